@@ -19,6 +19,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 )
 
@@ -78,17 +79,9 @@ func (t target) objects(ctx context.Context) ([]*v1.Service, []*v1.Node, error) 
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot read the cluster's Nodes: %w", err)
 	}
-	all := pointers(nodeList.Items)
+	all := lists.Pointers(nodeList.Items)
 	t.inventory.Track(nodes.ProviderVMs(all)...)
-	return pointers(services.Items), all, nil
-}
-
-func pointers[T any](items []T) []*T {
-	out := make([]*T, len(items))
-	for i := range items {
-		out[i] = &items[i]
-	}
-	return out
+	return lists.Pointers(services.Items), all, nil
 }
 
 // newKubeClient uses the pod's credentials if kubeconfig is empty.

@@ -35,19 +35,19 @@ type flagReference struct {
 	Commands      []command
 }
 
-func writeFlags() error {
+func writeFlags() (names []string, err error) {
 	dir, err := os.MkdirTemp("", "osc-ccm")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer os.RemoveAll(dir)
 	binary := filepath.Join(dir, "osc-ccm")
 	if _, err := output("go", "build", "-ldflags=-s -w", "-o", binary, "./cmd/osc-ccm"); err != nil {
-		return err
+		return nil, err
 	}
 	help, err := output(binary, "--help")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var reference flagReference
 	sections := sectionTitle.Split(help, -1)
@@ -62,7 +62,7 @@ func writeFlags() error {
 	for _, line := range commandLine.FindAllStringSubmatch(sections[0], -1) {
 		c := command{Name: line[1], Summary: line[2]}
 		if help, err = output(binary, c.Name, "--help"); err != nil {
-			return err
+			return nil, err
 		}
 		for _, f := range parseFlags(help) {
 			if slices.Contains(reference.Own, f) {
@@ -74,9 +74,9 @@ func writeFlags() error {
 		reference.Commands = append(reference.Commands, c)
 	}
 	if err := write(flagsPage, "flags.md.tmpl", reference); err != nil {
-		return err
+		return nil, err
 	}
-	return checkVariables()
+	return reference.names(), checkVariables()
 }
 
 func parseFlags(help string) []flag {

@@ -1,8 +1,7 @@
 // Command generate writes the files that follow from the chart and the code: the plain manifest,
-// the Cluster API templates, and the reference pages of flags and metrics.
+// the Cluster API templates, and the reference pages of flags and metrics. It fails if a name that
+// users rely on has disappeared.
 package main
-
-//go:generate go run . ../..
 
 import (
 	"bytes"
@@ -15,6 +14,8 @@ import (
 	"strings"
 	"text/template"
 )
+
+//go:generate go run . ../..
 
 //go:embed templates
 var sources embed.FS
@@ -33,7 +34,16 @@ func main() {
 	if err := os.Chdir(os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
-	if err := errors.Join(writeManifests(), writeFlags(), writeMetrics()); err != nil {
+	errs := []error{writeManifests()}
+	var names []string
+	for _, list := range []func() ([]string, error){writeFlags, writeMetrics, annotationNames, chartValueNames, goNames} {
+		found, err := list()
+		names, errs = append(names, found...), append(errs, err)
+	}
+	if err := errors.Join(errs...); err != nil {
+		log.Fatal(err)
+	}
+	if err := keepPromises(names); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"go/ast"
 	"go/types"
 	"regexp"
@@ -17,9 +18,9 @@ type metric struct {
 }
 
 // writeMetrics reads the declarations, since a running process shows no vector before its first value.
-func writeMetrics() error {
+func writeMetrics() (names []string, err error) {
 	var all []metric
-	err := inspectProduct(func(node ast.Node) {
+	err = inspectProduct(func(node ast.Node) {
 		if call, ok := node.(*ast.CallExpr); ok {
 			if m := metricConstructor.FindStringSubmatch(types.ExprString(call.Fun)); m != nil {
 				all = append(all, parseMetric(strings.ToLower(m[1]), call.Args))
@@ -27,13 +28,16 @@ func writeMetrics() error {
 		}
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if slices.ContainsFunc(all, func(m metric) bool { return m.Name == "" || m.Help == "" }) {
-		return errors.New("every metric needs a literal Name and Help, for docs/metrics.md")
+		return nil, errors.New("every metric needs a literal Name and Help, for docs/metrics.md")
 	}
 	slices.SortFunc(all, func(a, b metric) int { return strings.Compare(a.Name, b.Name) })
-	return write("docs/metrics.md", "metrics.md.tmpl", all)
+	for _, m := range all {
+		names = append(names, fmt.Sprint("metric ", m.Name, " ", m.Type, " ", m.Labels))
+	}
+	return names, write("docs/metrics.md", "metrics.md.tmpl", all)
 }
 
 func parseMetric(kind string, args []ast.Expr) metric {

@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -20,9 +21,6 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
 )
-
-// patience is how long Delete waits for LBUs to go and to release their groups.
-const patience = 10 * time.Minute
 
 // Cleaner cleans up after one cluster.
 type Cleaner struct {
@@ -46,34 +44,33 @@ func (c Cleaner) List(ctx context.Context) (Report, error) {
 
 // Delete reads, plans and deletes until nothing is left. It reports what it did even if it fails.
 func (c Cleaner) Delete(ctx context.Context) (Report, error) {
-	applier, deadline := plan.NewApplier(c.Inventory), time.Now().Add(patience)
-	var done plan.Plan
-	for {
+	applier, report := plan.NewApplier(c.Inventory), Report{Deleted: []plan.Entry{}, Remaining: []plan.Entry{}}
+	err := controller.Until(ctx, c.Inventory.Timing, func(ctx context.Context) (bool, error) {
 		p, err := c.plan(ctx)
-		report := Report{Deleted: done.Entries(), Remaining: p.Entries()}
-		if err != nil || p.Empty() {
-			return report, err
+		if report.Remaining = p.Entries(); err != nil || p.Empty() {
+			return true, err
 		}
-		// The plan was made on fresh reads just now.
-		result := applier.Converge(ctx, plan.Work{Plan: func() plan.Plan { return p }, Refresh: func(context.Context) error { return nil }})
-		done.Steps = append(done.Steps, result.Done...)
-		if len(result.Failed) == 0 {
-			continue
+		result := applier.Converge(ctx, plan.Work{
+			Plan: func() plan.Plan { return p },
+			// The plan was made on fresh reads just now.
+			Refresh: func(context.Context) error { return nil },
+			Done:    func(batch plan.Batch) { report.Deleted = append(report.Deleted, batch.Entry()) },
+		})
+		if len(result.Done) > 0 {
+			return false, nil
 		}
-		if len(result.Done) == 0 && (time.Now().After(deadline) || !slices.ContainsFunc(result.Failed, func(f plan.Failure) bool { return outscale.MayPass(f) })) {
-			return report, result.Err()
+		// A failure that needs a person ends the command only once no other can pass.
+		if i := slices.IndexFunc(result.Failed, func(f plan.Failure) bool { return outscale.IsRetryable(f) }); i >= 0 {
+			return false, result.Failed[i]
 		}
-		select {
-		case <-time.After(2 * c.Inventory.Timing.Spacing()):
-		case <-ctx.Done():
-			return Report{Deleted: done.Entries(), Remaining: report.Remaining}, ctx.Err()
-		}
-	}
+		return false, result.Err()
+	})
+	return report, err
 }
 
 // plan reads the cloud before the cluster, so that nothing can belong to a Service that is newer than the list.
 func (c Cleaner) plan(ctx context.Context) (plan.Plan, error) {
-	if err := c.Inventory.Refresh(ctx, inventory.VMs|inventory.LBUs|inventory.Groups, time.Now()); err != nil {
+	if err := c.Inventory.Refresh(ctx, inventory.Core, time.Now()); err != nil {
 		return plan.Plan{}, err
 	}
 	cloud := c.Inventory.Snapshot()
@@ -86,8 +83,8 @@ func (c Cleaner) plan(ctx context.Context) (plan.Plan, error) {
 		return plan.Plan{}, err
 	}
 	p := loadbalancer.Leftovers(cloud, services)
-	for _, group := range cloud.Groups.Sorted() {
-		if len(vms) == 0 && cloud.Cluster.IsGroup(cluster.APIGroup, group.Name, group.Description) && cloud.UserOf(group.ID, nil) == "" {
+	for _, group := range cloud.OwnGroups(cluster.APIGroup) {
+		if len(vms) == 0 && cloud.UserOf(group.ID, nil) == "" {
 			p.AddGroupRemoval(cloud.Groups, group.ID, "the kube-api LBU of group "+group.Name+" is gone")
 		}
 	}
@@ -101,7 +98,7 @@ func (c Cleaner) plan(ctx context.Context) (plan.Plan, error) {
 func clusterVMs(cloud inventory.Snapshot) []*outscale.VM {
 	lbus := cloud.LBUs.Where(func(l *outscale.LBU) bool { return cloud.Cluster.Owns(l.Tags) && l.State != outscale.LBUDeleting })
 	return cloud.VMs.Where(func(vm *outscale.VM) bool {
-		return cloud.Cluster.Owns(vm.Tags) ||
+		return cloud.InCluster(vm) ||
 			!cloud.Cluster.IsForeign(vm.Tags) && slices.ContainsFunc(lbus, func(l *outscale.LBU) bool { return l.HasBackend(vm.ID) })
 	})
 }

@@ -105,7 +105,7 @@ func TestStoredFormatsNeverChange(t *testing.T) {
 	}, []string{
 		ProviderID("eu-west-2a", "i-8d5b8257"),
 		ServiceGroupName("web"),
-		c.ServiceGroupDescription("1234", types.NamespacedName{Namespace: "shop", Name: "web"}),
+		c.ServiceGroupDescription("1234", "shop/web"),
 		c.GroupName(APIGroup),
 		c.GroupName(PodGroup),
 		c.GroupDescription(),
@@ -122,15 +122,15 @@ func TestAGroupIsRecognisedWithoutItsTags(t *testing.T) {
 		{NewIdentity(strings.Repeat("c", 63) + "-" + uid), NewIdentity(uid)},
 	} {
 		writer, reader := tt[0], tt[1]
-		description := writer.ServiceGroupDescription(otherUID, long)
+		description := writer.ServiceGroupDescription(otherUID, long.String())
 		assert.LessOrEqual(t, len(description), 255)
-		service, _ := MarkedService(description, nil)
-		assert.Equal(t, types.UID(otherUID), service)
-		assert.True(t, reader.OwnsMarkedGroup(description, nil))
-		assert.False(t, stranger.OwnsMarkedGroup(description, stranger.Tags()))
+		service := GroupOwner(description, nil)
+		assert.Equal(t, OwnerID(otherUID), service)
+		assert.True(t, reader.MarkOf("k8s-elb-web", description, nil).Ours)
+		assert.False(t, stranger.MarkOf("k8s-elb-web", description, stranger.Tags()).Ours)
 
-		assert.True(t, reader.IsGroup(PodGroup, writer.GroupName(PodGroup), writer.GroupDescription()))
-		assert.False(t, reader.IsGroup(PodGroup, writer.GroupName(PodGroup), "made by hand"))
-		assert.False(t, stranger.IsGroup(PodGroup, writer.GroupName(PodGroup), writer.GroupDescription()))
+		assert.True(t, reader.MarkOf(writer.GroupName(PodGroup), writer.GroupDescription(), nil).Ours)
+		assert.False(t, reader.MarkOf(writer.GroupName(PodGroup), "made by hand", nil).Ours)
+		assert.False(t, stranger.MarkOf(writer.GroupName(PodGroup), writer.GroupDescription(), nil).Ours)
 	}
 }

@@ -3,8 +3,6 @@ package cluster
 import (
 	"fmt"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/types"
 )
 
 // GroupKind is the purpose of one of our security groups, and the prefix of its name.
@@ -27,31 +25,14 @@ const (
 // ServiceGroupName returns the name of the group of a Service whose first LBU is lbu.
 func ServiceGroupName(lbu LBUName) string { return string(ServiceGroup) + string(lbu) }
 
-// ServiceGroupDescription returns the description that marks a group as one Service's.
-// The Service's name comes last: it is for people, and may be cut.
-func (c Identity) ServiceGroupDescription(uid types.UID, service types.NamespacedName) string {
-	text := fmt.Sprintf("%suid=%s cluster=%s service=%s", descriptionPrefix, uid, groupText(c.ID()), service)
+// LBUOfGroup is the reverse of ServiceGroupName.
+func LBUOfGroup(name string) LBUName { return LBUName(strings.TrimPrefix(name, string(ServiceGroup))) }
+
+// ServiceGroupDescription returns the description that marks a group as one owner's.
+// The owner's name comes last: it is for people, and may be cut.
+func (c Identity) ServiceGroupDescription(owner OwnerID, name string) string {
+	text := fmt.Sprintf("%suid=%s cluster=%s service=%s", descriptionPrefix, owner, groupText(c.ID()), groupText(name))
 	return text[:min(len(text), maxDescription)]
-}
-
-// MarkedService returns the Service that a ServiceGroup names as its owner: in its description or, if it was adopted, in a tag.
-func MarkedService(description string, tags Tags) (types.UID, bool) {
-	if rest, ok := strings.CutPrefix(description, descriptionPrefix+"uid="); ok {
-		uid, _, _ := strings.Cut(rest, " ")
-		return types.UID(uid), true
-	}
-	uid, ok := tags[TagServiceUID]
-	return types.UID(uid), ok
-}
-
-// OwnsMarkedGroup reports whether a group that names a Service names this cluster too.
-func (c Identity) OwnsMarkedGroup(description string, tags Tags) bool {
-	if !strings.HasPrefix(description, descriptionPrefix) {
-		return c.Owns(tags)
-	}
-	_, rest, _ := strings.Cut(description, " cluster=")
-	id, _, _ := strings.Cut(rest, " ")
-	return c.isInGroupText(id)
 }
 
 // GroupName returns the name of the cluster's one APIGroup or PodGroup.
@@ -62,8 +43,39 @@ func (c Identity) GroupDescription() string {
 	return descriptionPrefix + "cluster=" + groupText(c.ID())
 }
 
-// IsGroup reports whether a name and a description are those of the cluster's APIGroup or PodGroup.
-func (c Identity) IsGroup(kind GroupKind, name, description string) bool {
-	id, ok := strings.CutPrefix(name, string(kind))
-	return ok && description == descriptionPrefix+"cluster="+id && c.isInGroupText(id)
+// GroupMark is what a group's name, description and tags say of its purpose.
+type GroupMark struct {
+	// Kind is empty for a group that neither osc-ccm nor Outscale's CCM would have made.
+	Kind GroupKind
+	// Owner is set for a ServiceGroup that names one.
+	Owner OwnerID
+	// Ours is true if the group has a Kind and names this cluster.
+	Ours bool
+}
+
+// GroupOwner returns the owner that a ServiceGroup names: in its description or, if it was inherited, in a tag.
+func GroupOwner(description string, tags Tags) OwnerID {
+	if rest, ok := strings.CutPrefix(description, descriptionPrefix+"uid="); ok {
+		id, _, _ := strings.Cut(rest, " ")
+		return OwnerID(id)
+	}
+	return OwnerID(tags[TagServiceUID])
+}
+
+// MarkOf reads the mark of a group.
+func (c Identity) MarkOf(name, description string, tags Tags) GroupMark {
+	if strings.HasPrefix(name, string(ServiceGroup)) {
+		if !strings.HasPrefix(description, descriptionPrefix) {
+			return GroupMark{ServiceGroup, GroupOwner(description, tags), c.Owns(tags)}
+		}
+		_, rest, _ := strings.Cut(description, " cluster=")
+		id, _, _ := strings.Cut(rest, " ")
+		return GroupMark{ServiceGroup, GroupOwner(description, tags), c.isInGroupText(id)}
+	}
+	for _, kind := range []GroupKind{APIGroup, PodGroup} {
+		if id, ok := strings.CutPrefix(name, string(kind)); ok && description == descriptionPrefix+"cluster="+id {
+			return GroupMark{Kind: kind, Ours: c.isInGroupText(id)}
+		}
+	}
+	return GroupMark{}
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/textfile"
 )
 
 // CloudConfig is the part of v0's --cloud-config file that has an effect.
@@ -62,7 +62,7 @@ func readCloudConfig(path string) (CloudConfig, error) {
 	if path == "" {
 		return CloudConfig{}, nil
 	}
-	data, err := outscale.ReadText(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return CloudConfig{}, fmt.Errorf("--cloud-config: %w", err)
 	}

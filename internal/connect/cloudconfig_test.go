@@ -68,8 +68,6 @@ func TestABadCloudConfigIsNamed(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		require.ErrorContains(t, err, "cloud.conf")
 	}
-	_, err := readCloudConfig(saved(t, strings.Repeat("#", 1<<20+1)))
-	assert.ErrorContains(t, err, "larger than the limit")
 }
 
 func TestUnknownKeysAreNamedButStrayLinesAreNot(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"time"
 	"unicode"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -90,7 +90,7 @@ func (c *Connection) Open(ctx context.Context) (*inventory.Inventory, error) {
 	if len(c.ClusterIDs) > 0 {
 		return inventory.New(ctx, c.Client, cluster.NewIdentity(c.ClusterIDs[0], c.ClusterIDs[1:]...), cmp.Or(c.CloudConfig.Net, c.selfNet), c.Timing), nil
 	}
-	vms, err := c.Client.ReadVMsByID(outscale.Once(ctx), []cluster.VMID{c.Self})
+	vms, err := c.Client.ReadVMsByID(outscale.WithoutRetries(ctx), []cluster.VMID{c.Self})
 	if err != nil {
 		return nil, fmt.Errorf("cannot read this VM to learn the cluster id: %w", err)
 	}
@@ -106,17 +106,14 @@ func (c *Connection) Open(ctx context.Context) (*inventory.Inventory, error) {
 }
 
 // Await is Open for a daemon: it waits out an outage or bad credentials.
-func (c *Connection) Await(ctx context.Context) (*inventory.Inventory, error) {
-	for {
-		inv, err := c.Open(ctx)
-		if err == nil || errors.Is(err, ErrNoClusterID) {
-			return inv, err
+func (c *Connection) Await(ctx context.Context) (inv *inventory.Inventory, err error) {
+	// The inventory lives as long as ctx, not as long as the poll.
+	err = wait.PollUntilContextCancel(ctx, c.Timing.Recent()/2, true, func(context.Context) (bool, error) {
+		if inv, err = c.Open(ctx); err == nil || errors.Is(err, ErrNoClusterID) {
+			return true, err
 		}
 		klog.FromContext(ctx).Error(err, "Waiting for the Outscale API")
-		select {
-		case <-time.After(c.Timing.Recent() / 2):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
+		return false, nil
+	})
+	return inv, err
 }

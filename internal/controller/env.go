@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -20,6 +21,9 @@ import (
 
 // FieldManager owns what osc-ccm writes by server-side apply.
 const FieldManager = "osc-ccm"
+
+// ApplyOptions are those of every server-side apply.
+var ApplyOptions = metav1.ApplyOptions{FieldManager: FieldManager, Force: true}
 
 // eventSource is the name that Outscale's CCM uses, so that filters on it keep working.
 const eventSource = "osc-cloud-provider"
@@ -47,6 +51,9 @@ func (m *RepairMode) String() string { return string(*m) }
 // Type names the values in the help.
 func (m *RepairMode) Type() string { return "fix|report" }
 
+// Holds reports whether the mode leaves a step undone.
+func (m *RepairMode) Holds(step plan.Step) bool { return *m == Report && step.Repair }
+
 // Env is a controller's view of the cloud and the cluster.
 type Env struct {
 	Inventory *inventory.Inventory
@@ -68,7 +75,11 @@ func NewEnv(ctx context.Context, inv *inventory.Inventory, repair RepairMode, ku
 	}))
 	broadcaster.StartStructuredLogging(0)
 	broadcaster.StartRecordingToSink(&corev1.EventSinkImpl{Interface: kube.CoreV1().Events("")})
-	events := broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: eventSource})
+	return Wire(inv, repair, kube, factory, broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: eventSource}))
+}
+
+// Wire returns an environment that hands its events to a recorder.
+func Wire(inv *inventory.Inventory, repair RepairMode, kube kubernetes.Interface, factory informers.SharedInformerFactory, events record.EventRecorder) Env {
 	return Env{
 		Inventory: inv, Applier: plan.NewApplier(inv), Journal: plan.NewJournal(events),
 		Repair: repair, Kube: kube, Informers: factory, Events: events, Watchdog: &Watchdog{},

@@ -7,12 +7,6 @@ import (
 	"time"
 )
 
-const (
-	// passTimeout is the deadline of one pass of any loop. A pass that meets it is simply tried again.
-	passTimeout = 5 * time.Minute
-	stuckAfter  = 2 * passTimeout
-)
-
 // Watchdog tells a stuck loop from a cloud outage: in an outage, passes fail or time out, but they end.
 // The zero value is ready to use.
 type Watchdog struct {

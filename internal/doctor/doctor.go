@@ -75,7 +75,7 @@ func (e *examination) read(ctx context.Context) (err error) {
 		e.kubeDown = true
 		e.warn("only the cloud was read: %v", err)
 	}
-	if err := e.inv.Refresh(ctx, inventory.VMs|inventory.LBUs|inventory.Groups, time.Time{}); err != nil {
+	if err := e.inv.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
 		return err
 	}
 	s := e.inv.Snapshot()

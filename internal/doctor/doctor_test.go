@@ -34,52 +34,52 @@ const (
 
 func editAPI(edit func(*world, *simulator.LoadBalancer)) func(*world) string {
 	return func(w *world) string {
-		w.cloud.EditLoadBalancer(w.cluster.KubeAPI, func(lb *simulator.LoadBalancer) { edit(w, lb) })
-		return w.cluster.KubeAPI
+		w.Cloud.EditLoadBalancer(w.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { edit(w, lb) })
+		return w.Cluster.KubeAPI
 	}
 }
 
 func editWeb(edit func(*world, *simulator.LoadBalancer)) func(*world) string {
 	return func(w *world) string {
-		w.cloud.EditLoadBalancer(w.web.Name, func(lb *simulator.LoadBalancer) { edit(w, lb) })
+		w.Cloud.EditLoadBalancer(w.web.Name, func(lb *simulator.LoadBalancer) { edit(w, lb) })
 		return w.web.Name
 	}
 }
 
 func closeAPIFront(w *world) string {
-	w.dropRules(6443, w.cluster.Groups.LoadBalancer)
-	return w.cluster.Groups.LoadBalancer
+	w.dropRules(6443, w.Cluster.Groups.LoadBalancer)
+	return w.Cluster.Groups.LoadBalancer
 }
 
 func closeControlPlanes(port int) func(*world) string {
 	return func(w *world) string {
 		w.dropPodNetwork()
-		w.dropRules(port, w.cluster.Groups.ControlPlane)
-		return w.cluster.Groups.ControlPlane
+		w.dropRules(port, w.Cluster.Groups.ControlPlane)
+		return w.Cluster.Groups.ControlPlane
 	}
 }
 
 var damages = map[string]damage{
 	"a node may not go out": {public, func(w *world) string {
-		inNet := simulator.Allow(simulator.AnyProtocol, -1, -1, w.cloud.Ranges().Net)
-		w.dropOutbound(w.cluster.Groups.Worker)
-		w.cloud.EditGroup(w.cluster.Groups.Node, func(g *simulator.Group) { g.Outbound = inNet })
-		return w.cluster.Groups.Worker
+		inNet := simulator.Allow(simulator.AnyProtocol, -1, -1, w.Cloud.Ranges().Net)
+		w.dropOutbound(w.Cluster.Groups.Worker)
+		w.Cloud.EditGroup(w.Cluster.Groups.Node, func(g *simulator.Group) { g.Outbound = inNet })
+		return w.Cluster.Groups.Worker
 	}, endpoint, network.HopGroupsOut, false},
 	"a subnet has no default route": {public, func(w *world) string {
-		return w.dropRoute(w.cluster.Zones[1].Workers, simulator.Anywhere)
+		return w.dropRoute(w.Cluster.Zones[1].Workers, simulator.Anywhere)
 	}, endpoint, network.HopRouteTable, false},
 	"a NAT service is deleted": {public, func(w *world) string {
-		id := w.cluster.Zones[1].NATServiceID
-		w.cloud.Edit(func(s *simulator.State) { s.NATServices[id].State = simulator.NATDeleted })
+		id := w.Cluster.Zones[1].NATServiceID
+		w.Cloud.Edit(func(s *simulator.State) { s.NATServices[id].State = simulator.NATDeleted })
 		return id
 	}, endpoint, network.HopNAT, false},
 	"a NAT service has no way out": {public, func(w *world) string {
-		return w.dropRoute(w.cluster.Zones[1].Public, simulator.Anywhere)
+		return w.dropRoute(w.Cluster.Zones[1].Public, simulator.Anywhere)
 	}, endpoint, network.HopRouteTable, false},
 	"the internet service is unlinked": {public, func(w *world) string {
-		w.cloud.Edit(func(s *simulator.State) { s.InternetServices[w.cluster.InternetServiceID].NetID = "" })
-		return w.cluster.InternetServiceID
+		w.Cloud.Edit(func(s *simulator.State) { s.InternetServices[w.Cluster.InternetServiceID].NetID = "" })
+		return w.Cluster.InternetServiceID
 	}, "", network.HopInternetService, false},
 	"the kube-api LBU admits nobody":          {public, closeAPIFront, endpoint, network.HopLBUGroupsIn, false},
 	"the internal kube-api LBU admits nobody": {internal, closeAPIFront, endpoint, network.HopLBUGroupsIn, false},
@@ -90,39 +90,39 @@ var damages = map[string]damage{
 	"a control plane is stuck DOWN": {
 		public, editAPI(func(_ *world, lb *simulator.LoadBalancer) { lb.Backends[0].Stuck = true }), endpoint, network.HopBackendHealth, false},
 	"the kube-api LBU may not go out": {public, func(w *world) string {
-		w.dropOutbound(w.cluster.Groups.LoadBalancer)
-		return w.cluster.Groups.LoadBalancer
+		w.dropOutbound(w.Cluster.Groups.LoadBalancer)
+		return w.Cluster.Groups.LoadBalancer
 	}, endpoint, network.HopLBUGroupsOut, false},
 	"the kube-api LBU is gone": {public, func(w *world) string {
-		w.setFlags("--control-plane-lb", w.cluster.KubeAPI)
-		w.cloud.DeleteLoadBalancer(w.cluster.KubeAPI)
-		return w.cluster.KubeAPI
+		w.setFlags("--control-plane-lb", w.Cluster.KubeAPI)
+		w.Cloud.DeleteLoadBalancer(w.Cluster.KubeAPI)
+		return w.Cluster.KubeAPI
 	}, endpoint, network.HopLBU, false},
 	"control planes do not admit the LBU": {public, closeControlPlanes(6443), endpoint, network.HopGroupsIn, false},
 	"kubelets are closed":                 {public, closeControlPlanes(10250), endpoint, network.HopGroupsIn, false},
 	"etcd is closed":                      {public, closeControlPlanes(2380), endpoint, network.HopGroupsIn, false},
 
 	"the floating IP is unlinked": {floating, func(w *world) string {
-		w.cloud.UnlinkPublicIP(w.floating.ID)
+		w.Cloud.UnlinkPublicIP(w.floating.ID)
 		return w.floating.ID
 	}, endpoint, network.HopPublicIP, false},
 	"a stranger holds the floating IP": {floating, func(w *world) string {
-		spec := w.cluster.ControlPlane(0)
-		spec.SubnetID, spec.Tags = w.cluster.Zones[0].Public.ID, simulator.Tags{"OscK8sClusterID/other": "owned"}
-		w.cloud.LinkPublicIP(w.floating.ID, w.cloud.AddVM(spec).ID)
+		spec := w.Cluster.ControlPlane(0)
+		spec.SubnetID, spec.Tags = w.Cluster.Zones[0].Public.ID, simulator.Tags{"OscK8sClusterID/other": "owned"}
+		w.Cloud.LinkPublicIP(w.floating.ID, w.Cloud.AddVM(spec).ID)
 		return w.floating.ID
 	}, endpoint, network.HopPublicIP, false},
 	"the floating IP's holder admits nobody": {floating, func(w *world) string {
-		w.dropRules(6443, w.cluster.Groups.ControlPlane)
-		return w.cluster.Groups.ControlPlane
+		w.dropRules(6443, w.Cluster.Groups.ControlPlane)
+		return w.Cluster.Groups.ControlPlane
 	}, endpoint, network.HopGroupsIn, false},
 
 	"a Service's LBU is gone": {public, func(w *world) string {
-		w.cloud.DeleteLoadBalancer(w.web.Name)
+		w.Cloud.DeleteLoadBalancer(w.web.Name)
 		return "(none)"
 	}, service, network.HopLBU, true},
 	"a Service's subnet has no way out": {internal, func(w *world) string {
-		return w.dropRoute(*w.cloud.Snapshot().Subnets[w.web.SubnetID], simulator.Anywhere)
+		return w.dropRoute(*w.Cloud.Snapshot().Subnets[w.web.SubnetID], simulator.Anywhere)
 	}, service, network.HopRouteTable, false},
 	"a Service admits no client": {public, func(w *world) string {
 		w.dropRules(80, w.web.GroupIDs...)
@@ -143,31 +143,31 @@ var damages = map[string]damage{
 		return w.web.GroupIDs[0]
 	}, service, network.HopLBUGroupsOut, false},
 	"workers do not admit a Service's LBU": {public, func(w *world) string {
-		w.dropRules(nodePort, w.cluster.Groups.Node, w.cluster.Groups.Worker)
-		return w.cluster.Groups.Node
+		w.dropRules(nodePort, w.Cluster.Groups.Node, w.Cluster.Groups.Worker)
+		return w.Cluster.Groups.Node
 	}, service, network.HopGroupsIn, false},
 
 	"a table lacks a pod route": {public, func(w *world) string {
-		return w.dropRoute(w.cluster.Zones[1].Workers, w.cloud.Ranges().PodRange(0))
+		return w.dropRoute(w.Cluster.Zones[1].Workers, w.Cloud.Ranges().PodRange(0))
 	}, pods, network.HopRouteTable, false},
 	"a narrower route shadows a pod route": {public, func(w *world) string {
-		table, half := w.cluster.Zones[1].Workers.RouteTableID, netip.PrefixFrom(w.cloud.Ranges().PodRange(0).Addr(), 25)
-		w.cloud.EditRouteTable(table, func(t *simulator.RouteTable) {
+		table, half := w.Cluster.Zones[1].Workers.RouteTableID, netip.PrefixFrom(w.Cloud.Ranges().PodRange(0).Addr(), 25)
+		w.Cloud.EditRouteTable(table, func(t *simulator.RouteTable) {
 			t.Routes = append(t.Routes, simulator.Route{Destination: half, PeeringID: "pcx-00000001"})
 		})
 		return table
 	}, pods, network.HopRouteTable, false},
 	"a VM checks sources": {public, func(w *world) string {
-		w.cloud.EditVM(w.workers[0].ID, func(vm *simulator.VM) { vm.SourceDestCheck = true })
+		w.Cloud.EditVM(w.workers[0].ID, func(vm *simulator.VM) { vm.SourceDestCheck = true })
 		return w.workers[0].ID
 	}, pods, network.HopSourceDestCheck, false},
 	"a worker does not admit pods": {public, func(w *world) string {
-		w.cloud.EditVM(w.workers[0].ID, func(vm *simulator.VM) { vm.NICs[0].GroupIDs = w.cluster.Worker(0).GroupIDs })
-		return w.cluster.Groups.Worker
+		w.Cloud.EditVM(w.workers[0].ID, func(vm *simulator.VM) { vm.NICs[0].GroupIDs = w.Cluster.Worker(0).GroupIDs })
+		return w.Cluster.Groups.Worker
 	}, pods, network.HopGroupsIn, false},
 	"a pod CIDR is outside the cluster's": {public, func(w *world) string {
-		w.nodes[0].Spec.PodCIDRs = []string{w.cloud.Ranges().ClientRange(0).String()}
-		return w.nodes[0].Name
+		w.EditNode("cp-0", func(n *v1.Node) { n.Spec.PodCIDRs = []string{w.Cloud.Ranges().ClientRange(0).String()} })
+		return "cp-0"
 	}, pods, network.HopPodCIDR, true},
 }
 
@@ -217,10 +217,10 @@ func TestAHealthyClusterHasNoWarningAndOneLineForEachPurpose(t *testing.T) {
 func TestNodesThatShareAVerdictAreFolded(t *testing.T) {
 	inWorld(t, public, func(w *world) {
 		for i := range 20 {
-			w.join(fmt.Sprint("extra-", i), w.cluster.Worker(1))
+			w.join(fmt.Sprint("extra-", i), w.Cluster.Worker(1))
 		}
 		w.converge()
-		w.dropRoute(w.cluster.Zones[1].Workers, simulator.Anywhere)
+		w.dropRoute(w.Cluster.Zones[1].Workers, simulator.Anywhere)
 		report := w.examine()
 		findings := slices.DeleteFunc(report.Subjects[0].Findings, func(f doctor.Finding) bool { return f.State == network.Open })
 		require.Len(w, findings, 1)
@@ -234,11 +234,11 @@ func TestUnderTheLocalPolicyOnlyNoHealthyNodeIsBroken(t *testing.T) {
 		const checkPort = 31999
 		w.service.Spec.ExternalTrafficPolicy, w.service.Spec.HealthCheckNodePort = v1.ServiceExternalTrafficPolicyLocal, checkPort
 		w.converge()
-		w.cloud.SetAnswer(w.workers[0].ID, checkPort, simulator.Accepts)
+		w.Cloud.SetAnswer(w.workers[0].ID, checkPort, simulator.Accepts)
 		require.Equal(w, doctor.Healthy, w.examine().Verdict)
 		w.dropKubeconfig()
 		require.Equal(w, doctor.Healthy, w.examine().Verdict)
-		w.cloud.SetAnswer(w.workers[1].ID, checkPort, simulator.Accepts)
+		w.Cloud.SetAnswer(w.workers[1].ID, checkPort, simulator.Accepts)
 		require.Equal(w, doctor.Broken, w.examine().Verdict)
 	})
 }
@@ -257,16 +257,16 @@ func TestWhatBreaksNoPathIsAWarning(t *testing.T) {
 		},
 		"node ports are closed between nodes": func(w *world) {
 			w.dropPodNetwork()
-			w.cloud.EditGroup(w.cluster.Groups.Node, func(g *simulator.Group) {
+			w.Cloud.EditGroup(w.Cluster.Groups.Node, func(g *simulator.Group) {
 				g.Inbound = slices.DeleteFunc(g.Inbound, func(r simulator.Rule) bool { return r == betweenNodes(g.ID) })
 			})
 		},
 		"lack the EIM actions api:CreateTags, api:DeleteRoute;": func(w *world) {
 			w.deny("CreateTags", "DeleteRoute", "LinkPublicIp", "RegisterVmsInLoadBalancer")
 		},
-		"the paths to node worker-0 were not walked": func(w *world) { w.cloud.StopVM(w.workers[0].ID) },
+		"the paths to node worker-0 were not walked": func(w *world) { w.Cloud.StopVM(w.workers[0].ID) },
 		"no LBU made by Cluster API was found": func(w *world) {
-			w.cloud.EditLoadBalancer(w.cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Tags = nil })
+			w.Cloud.EditLoadBalancer(w.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Tags = nil })
 		},
 	} {
 		t.Run(warning, func(t *testing.T) {
@@ -282,7 +282,7 @@ func TestWhatBreaksNoPathIsAWarning(t *testing.T) {
 
 func (w *world) deny(actions ...string) {
 	all := slices.Concat(simulator.Actions(simulator.OAPI), simulator.Actions(simulator.ELB))
-	w.cloud.AllowOnly(slices.DeleteFunc(all, func(action string) bool { return slices.Contains(actions, action) })...)
+	w.Cloud.AllowOnly(slices.DeleteFunc(all, func(action string) bool { return slices.Contains(actions, action) })...)
 }
 
 func TestWhatCouldNotBeReadIsNeverCalledHealthy(t *testing.T) {
@@ -302,7 +302,7 @@ func TestWhatCouldNotBeReadIsNeverCalledHealthy(t *testing.T) {
 	})
 	t.Run("an outage", func(t *testing.T) {
 		inWorld(t, public, func(w *world) {
-			w.cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadRouteTables"})
+			w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadRouteTables"})
 			_, err := w.tryExamine()
 			require.ErrorContains(w, err, "ReadRouteTables")
 		})
@@ -310,7 +310,7 @@ func TestWhatCouldNotBeReadIsNeverCalledHealthy(t *testing.T) {
 	t.Run("a mistyped cluster id", func(t *testing.T) {
 		inWorld(t, public, func(w *world) {
 			w.dropKubeconfig()
-			w.cluster.ID = "typo"
+			w.ClusterID = "typo"
 			_, err := w.tryExamine()
 			require.ErrorContains(w, err, "check OSC_CLUSTER_ID")
 		})

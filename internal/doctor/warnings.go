@@ -65,13 +65,11 @@ func (e *examination) checkNodePorts() {
 // sampleNodes returns up to two running nodes for each subnet and set of groups, which stand for all pairs.
 func (e *examination) sampleNodes() (samples []*outscale.VM) {
 	s := e.inv.Snapshot()
-	main := s.Groups.Where(func(g *outscale.Group) bool { return s.Cluster.IsMainGroup(g.Tags) })
 	seen := map[string]int{}
 	for _, vm := range s.VMs.Sorted() {
 		_, isNode := e.names[vm.ID]
 		if e.nodes == nil {
-			// A bastion has the cluster's tag, but not its main group.
-			isNode = s.Cluster.Owns(vm.Tags) && (len(main) == 0 || slices.Contains(vm.Groups, main[0].ID))
+			isNode = s.InCluster(vm) && !s.HasRole(vm, cluster.RoleBastion)
 		}
 		if kind := fmt.Sprint(vm.Subnet, vm.Groups); isNode && vm.State == outscale.VMRunning && seen[kind] < 2 {
 			seen[kind]++

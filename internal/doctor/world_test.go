@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -30,12 +29,10 @@ const nodePort = 30080
 // world is a healthy cluster in two zones, with one Service and pod routes, as the controllers' plans leave it.
 type world struct {
 	*testing.T
-	cloud   *simulator.Cloud
-	cluster simulator.Cluster
+	*inproc.World
 	request doctor.Request
 
 	controlPlanes, workers []simulator.VM
-	nodes                  []*v1.Node
 	service                *v1.Service
 	web                    simulator.LoadBalancer
 	floating               simulator.PublicIP
@@ -44,17 +41,17 @@ type world struct {
 // inWorld gives the cluster a floating IP if it is to have no kube-api LBU.
 func inWorld(t *testing.T, endpoint simulator.KubeAPI, test func(*world)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, cloud: simulator.New(simulator.Options{Timing: simulator.Timing{Latency: time.Millisecond}})}
-		w.cluster = w.cloud.BuildCluster(simulator.ClusterSpec{Subregions: 2, KubeAPI: endpoint, NodePortsClosed: true})
-		w.cloud.EditGroup(w.cluster.Groups.Node, func(g *simulator.Group) { g.Inbound = append(g.Inbound, betweenNodes(g.ID)) })
+	options := simulator.Options{Timing: simulator.Timing{Latency: time.Millisecond}}
+	inproc.Run(t, options, simulator.ClusterSpec{Subregions: 2, KubeAPI: endpoint, NodePortsClosed: true}, func(t *testing.T, base *inproc.World) {
+		w := &world{T: t, World: base}
+		w.Cloud.EditGroup(w.Cluster.Groups.Node, func(g *simulator.Group) { g.Inbound = append(g.Inbound, betweenNodes(g.ID)) })
 		for zone := range 2 {
-			spec := w.cluster.ControlPlane(zone)
+			spec := w.Cluster.ControlPlane(zone)
 			if endpoint == simulator.NoKubeAPI {
-				spec.SubnetID, spec.PublicIP, spec.SecondaryIPs = w.cluster.Zones[zone].Public.ID, true, 1
+				spec.SubnetID, spec.PublicIP, spec.SecondaryIPs = w.Cluster.Zones[zone].Public.ID, true, 1
 			}
 			w.controlPlanes = append(w.controlPlanes, w.join(fmt.Sprint("cp-", zone), spec, "node-role.kubernetes.io/control-plane", v1.LabelNodeExcludeBalancers))
-			w.workers = append(w.workers, w.join(fmt.Sprint("worker-", zone), w.cluster.Worker(zone)))
+			w.workers = append(w.workers, w.join(fmt.Sprint("worker-", zone), w.Cluster.Worker(zone)))
 		}
 		w.service = &v1.Service{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "0a1b2c3d-0000-4000-8000-000000000001"},
@@ -64,19 +61,19 @@ func inWorld(t *testing.T, endpoint simulator.KubeAPI, test func(*world)) {
 			},
 		}
 		w.request = doctor.Request{
-			ClusterCIDR: w.cloud.Ranges().Pods,
+			ClusterCIDR: w.Cloud.Ranges().Pods,
 			ReadCluster: func(context.Context) ([]*v1.Service, []*v1.Node, error) {
-				return []*v1.Service{w.service}, w.nodes, nil
+				return []*v1.Service{w.service}, w.Nodes(), nil
 			},
 			Resolve: func(_ context.Context, host string) ([]netip.Addr, error) {
-				address, _ := w.cloud.Resolve(host)
+				address, _ := w.Cloud.Resolve(host)
 				return []netip.Addr{address}, nil
 			},
 		}
 		w.setFlags()
 		if endpoint == simulator.NoKubeAPI {
-			w.floating = w.cloud.AddPublicIP(nil)
-			w.cloud.EditGroup(w.cluster.Groups.ControlPlane, func(g *simulator.Group) {
+			w.floating = w.Cloud.AddPublicIP(nil)
+			w.Cloud.EditGroup(w.Cluster.Groups.ControlPlane, func(g *simulator.Group) {
 				g.Inbound = append(g.Inbound, simulator.Allow(simulator.TCP, 6443, 6443, simulator.Anywhere)...)
 			})
 			w.setFlags("--control-plane-ip", w.floating.ID)
@@ -84,7 +81,6 @@ func inWorld(t *testing.T, endpoint simulator.KubeAPI, test func(*world)) {
 		w.converge()
 		require.Equal(t, doctor.Healthy, w.examine().Verdict, w.examine())
 		test(w)
-		require.Empty(t, w.cloud.Misuses())
 	})
 }
 
@@ -100,34 +96,31 @@ func (w *world) setFlags(args ...string) {
 
 func (w *world) join(name string, spec simulator.VMSpec, labels ...string) simulator.VM {
 	spec.OtherPorts = simulator.Answers200
-	vm := w.cloud.AddVM(spec)
-	node := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{}},
-		Spec:       v1.NodeSpec{ProviderID: vm.ProviderID(), PodCIDRs: []string{w.cloud.Ranges().PodRange(len(w.nodes)).String()}},
-	}
-	for _, label := range labels {
-		node.Labels[label] = ""
-	}
-	w.nodes = append(w.nodes, node)
-	return vm
+	pods := w.Cloud.Ranges().PodRange(len(w.Nodes()))
+	return w.Join(spec, inproc.Named(name), func(node *v1.Node) {
+		node.Spec.PodCIDRs = []string{pods.String()}
+		for _, label := range labels {
+			node.Labels[label] = ""
+		}
+	})
 }
 
 // converge applies the controllers' plans until nothing is left.
 func (w *world) converge() {
-	ctx, inv := w.Context(), inproc.Inventory(w.Context(), w.cloud, w.cluster.ID)
+	ctx, inv := w.Context(), w.Inventory()
 	for range 3 {
 		require.NoError(w, inv.Refresh(ctx, network.PathKinds|inventory.PublicIPs, time.Now()))
 		require.NoError(w, plan.NewApplier(inv).Converge(ctx, plan.Work{
 			Refresh: func(context.Context) error { return nil },
 			Plan: func() (p plan.Plan) {
-				endpoint, err := controlplane.Survey(ctx, inv, w.request.Endpoint.OrAuto(), w.nodes)
+				endpoint, err := controlplane.Survey(ctx, inv, w.request.Endpoint.OrAuto(), w.Nodes())
 				require.NoError(w, err)
-				services, err := loadbalancer.Survey(ctx, inv, loadbalancer.Options{}, []*v1.Service{w.service}, w.nodes)
+				services, err := loadbalancer.Survey(ctx, inv, loadbalancer.Options{}, []*v1.Service{w.service}, w.Nodes())
 				require.NoError(w, err)
 				p.Append(endpoint.Plan)
 				p.Append(services.Services[0].Plan)
 				if w.request.ClusterCIDR.IsValid() {
-					pods, err := routes.Survey(ctx, inv, w.request.ClusterCIDR, w.nodes)
+					pods, err := routes.Survey(ctx, inv, w.request.ClusterCIDR, w.Nodes())
 					require.NoError(w, err)
 					p.Append(pods.Plan)
 				}
@@ -136,17 +129,17 @@ func (w *world) converge() {
 		}).Err())
 		time.Sleep(time.Minute)
 	}
-	for name, lbu := range w.cloud.Snapshot().LoadBalancers {
-		if name != w.cluster.KubeAPI {
+	for name, lbu := range w.Cloud.Snapshot().LoadBalancers {
+		if name != w.Cluster.KubeAPI {
 			w.web = *lbu
 		}
 	}
 }
 
 func (w *world) tryExamine() (doctor.Report, error) {
-	w.cloud.ResetCalls()
-	report, err := doctor.Examine(w.Context(), inproc.Inventory(w.Context(), w.cloud, w.cluster.ID), w.request)
-	require.Empty(w, w.cloud.Calls().Writes().Actions())
+	w.Cloud.ResetCalls()
+	report, err := doctor.Examine(w.Context(), w.Inventory(), w.request)
+	require.Empty(w, w.Cloud.Calls().Writes().Actions())
 	return report, err
 }
 
@@ -162,22 +155,22 @@ func (w *world) dropKubeconfig() {
 
 // dropPodNetwork removes the pods' group, which opens the nodes to each other.
 func (w *world) dropPodNetwork() {
-	group, _ := w.cloud.GroupNamed(w.cluster.NetID, "k8s-pods-"+w.cluster.ID)
-	w.cloud.EditGroup(group.ID, func(g *simulator.Group) { g.Inbound, g.Outbound = nil, nil })
+	group, _ := w.Cloud.GroupNamed(w.Cluster.NetID, "k8s-pods-"+w.Cluster.ID)
+	w.Cloud.EditGroup(group.ID, func(g *simulator.Group) { g.Inbound, g.Outbound = nil, nil })
 	w.request.ClusterCIDR = netip.Prefix{}
 }
 
 // dropRules removes the inbound rules that cover a TCP port from some groups.
 func (w *world) dropRules(port int, groups ...string) {
 	for _, id := range groups {
-		w.cloud.EditGroup(id, func(g *simulator.Group) {
+		w.Cloud.EditGroup(id, func(g *simulator.Group) {
 			g.Inbound = slices.DeleteFunc(g.Inbound, func(r simulator.Rule) bool { return r.Protocol == simulator.TCP && r.From <= port && port <= r.To })
 		})
 	}
 }
 
 func (w *world) dropRoute(subnet simulator.Subnet, destination netip.Prefix) (table string) {
-	w.cloud.EditRouteTable(subnet.RouteTableID, func(t *simulator.RouteTable) {
+	w.Cloud.EditRouteTable(subnet.RouteTableID, func(t *simulator.RouteTable) {
 		t.Routes = slices.DeleteFunc(t.Routes, func(r simulator.Route) bool { return r.Destination == destination })
 	})
 	return subnet.RouteTableID
@@ -185,6 +178,6 @@ func (w *world) dropRoute(subnet simulator.Subnet, destination netip.Prefix) (ta
 
 func (w *world) dropOutbound(groups ...string) {
 	for _, id := range groups {
-		w.cloud.EditGroup(id, func(g *simulator.Group) { g.Outbound = nil })
+		w.Cloud.EditGroup(id, func(g *simulator.Group) { g.Outbound = nil })
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// Details are the facts about an LBU that cost a call each, and so are not in the snapshot. A nil field was never read.
+// Details are the facts about an LBU that cost a call each. A nil field was never read.
 type Details struct {
 	Attributes *outscale.Attributes
 	// ProxyPorts are the backend ports that get the PROXY header.
@@ -21,22 +21,25 @@ type Details struct {
 	Health     map[cluster.VMID]outscale.Health
 	// HealthAt is when the read of Health began.
 	HealthAt time.Time
-	// Ghosts are dead VMs that the LBU still lists and refuses to unlink. Snapshots leave them out.
-	Ghosts sets.Set[cluster.VMID]
+	// Unremovable are dead VMs that the LBU still lists and refuses to unlink. Snapshots leave them out.
+	Unremovable sets.Set[cluster.VMID]
 
 	changedAt time.Time
 }
 
 type lbuDetails struct {
-	mu     sync.Mutex
+	mu sync.Mutex
+	// byName is replaced, never modified, so that snapshots can share it.
 	byName map[cluster.LBUName]Details
 }
 
 // Details returns what is known of an LBU, without a call.
-func (inv *Inventory) Details(name cluster.LBUName) Details {
-	inv.details.mu.Lock()
-	defer inv.details.mu.Unlock()
-	return inv.details.byName[name]
+func (inv *Inventory) Details(name cluster.LBUName) Details { return inv.details.current()[name] }
+
+func (l *lbuDetails) current() map[cluster.LBUName]Details {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.byName
 }
 
 // ChangedDetails records a write. change must replace sets and maps, not modify them.
@@ -50,9 +53,7 @@ func (inv *Inventory) ChangedDetails(name cluster.LBUName, change func(*Details)
 func (l *lbuDetails) update(name cluster.LBUName, change func(*Details)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.byName == nil {
-		l.byName = map[cluster.LBUName]Details{}
-	}
+	l.byName = maps.Clone(l.byName)
 	d := l.byName[name]
 	change(&d)
 	l.byName[name] = d
@@ -100,7 +101,7 @@ func (inv *Inventory) ReadHealth(ctx context.Context, name cluster.LBUName) erro
 	return err
 }
 
-// readLBUs lists LBUs without their ghosts, and forgets the details of those that are gone.
+// readLBUs lists LBUs without their unremovable backends, and forgets the details of those that are gone.
 func (inv *Inventory) readLBUs(ctx context.Context, _ cluster.NetID) ([]*outscale.LBU, error) {
 	started := time.Now()
 	lbus, err := inv.Client.ReadLBUs(ctx)
@@ -109,17 +110,23 @@ func (inv *Inventory) readLBUs(ctx context.Context, _ cluster.NetID) ([]*outscal
 	}
 	inv.details.mu.Lock()
 	defer inv.details.mu.Unlock()
+	inv.details.byName = maps.Clone(inv.details.byName)
 	listed := sets.New[cluster.LBUName]()
 	for _, lbu := range lbus {
 		listed.Insert(lbu.Name)
-		if d := inv.details.byName[lbu.Name]; len(d.Ghosts) > 0 {
-			d.Ghosts = d.Ghosts.Intersection(sets.New(lbu.Backends...))
+		if d := inv.details.byName[lbu.Name]; len(d.Unremovable) > 0 {
+			d.Unremovable = d.Unremovable.Intersection(sets.New(lbu.Backends...))
 			inv.details.byName[lbu.Name] = d
-			lbu.Backends = slices.DeleteFunc(lbu.Backends, d.Ghosts.Has)
+			lbu.Backends = slices.DeleteFunc(lbu.Backends, d.Unremovable.Has)
 		}
 	}
 	maps.DeleteFunc(inv.details.byName, func(name cluster.LBUName, d Details) bool {
 		return !listed.Has(name) && inv.showsWrites(&d, started)
 	})
 	return lbus, nil
+}
+
+// DefaultDetails returns the details of a new LBU.
+func DefaultDetails() Details {
+	return Details{Attributes: new(outscale.DefaultAttributes), ProxyPorts: sets.New[outscale.Port]()}
 }

@@ -27,6 +27,9 @@ const (
 	PublicIPs
 	NATs
 	InternetServices
+
+	// Core are the kinds that nearly every plan needs, and that every sweep reads.
+	Core = VMs | LBUs | Groups
 )
 
 // Inventory reads the cloud for everyone. Writers record their changes in its sources.
@@ -44,15 +47,16 @@ type Inventory struct {
 	NATs             *Source[cluster.NATID, outscale.NAT]
 	InternetServices *Source[cluster.GatewayID, outscale.InternetService]
 
-	census  *census
+	tracker *vmTracker
 	details lbuDetails
 }
 
 // New returns an empty inventory that reads until ctx ends. net may be empty if it is not known.
 func New(ctx context.Context, client *outscale.Client, identity cluster.Identity, net cluster.NetID, timing Timing) *Inventory {
 	ctx = outscale.Urgent(ctx)
-	inv := &Inventory{Client: client, Cluster: identity, Timing: timing, census: newCensus(client, identity, net)}
-	inv.VMs = source(ctx, inv, inv.census.read, func(vm *outscale.VM) cluster.VMID { return vm.ID })
+	inv := &Inventory{Client: client, Cluster: identity, Timing: timing, tracker: newVMTracker(client, identity, net)}
+	inv.details.byName = map[cluster.LBUName]Details{}
+	inv.VMs = source(ctx, inv, inv.tracker.read, func(vm *outscale.VM) cluster.VMID { return vm.ID })
 	inv.LBUs = source(ctx, inv, inv.readLBUs, func(l *outscale.LBU) cluster.LBUName { return l.Name })
 	inv.Groups = source(ctx, inv, client.ReadGroups, func(g *outscale.Group) cluster.GroupID { return g.ID })
 	inv.Subnets = source(ctx, inv, client.ReadSubnets, func(s *outscale.Subnet) cluster.SubnetID { return s.ID })
@@ -71,7 +75,7 @@ func accountWide[T any](list func(context.Context) ([]*T, error)) lister[T] {
 
 func source[ID ~string, T any](ctx context.Context, inv *Inventory, list lister[T], idOf func(*T) ID) *Source[ID, T] {
 	return newSource(ctx, inv.Timing, func(ctx context.Context, previous Set[ID, T]) (Set[ID, T], error) {
-		net := inv.census.status().net
+		net := inv.tracker.status().net
 		items, err := list(ctx, net)
 		if err == nil && len(items) == 0 && net != "" && (previous == nil || len(previous) > 0) {
 			err = inv.confirmAccount(ctx, net)
@@ -123,17 +127,17 @@ func (inv *Inventory) Refresh(ctx context.Context, kinds Kinds, since time.Time)
 
 // Snapshot returns what is known, without a call.
 func (inv *Inventory) Snapshot() Snapshot {
-	status := inv.census.status()
+	status := inv.tracker.status()
 	vms, version := inv.VMs.versioned()
 	return Snapshot{
 		Cluster: inv.Cluster, Net: status.net, PublicCloud: status.publicCloud,
 		VMs: vms, VMsVersion: version, Gone: status.gone,
 		LBUs: inv.LBUs.Current(), Groups: inv.Groups.Current(), Subnets: inv.Subnets.Current(),
 		RouteTables: inv.RouteTables.Current(), PublicIPs: inv.PublicIPs.Current(),
-		NATs: inv.NATs.Current(), InternetServices: inv.InternetServices.Current(),
+		NATs: inv.NATs.Current(), InternetServices: inv.InternetServices.Current(), Details: inv.details.current(),
 	}
 }
 
 // Track makes the coming reads of VMs account for these: each is then in Snapshot.VMs, wherever
 // it runs, or on its way into Snapshot.Gone. Interest lapses unless it is renewed.
-func (inv *Inventory) Track(ids ...cluster.VMID) { inv.census.track(ids, inv.Timing.Slow()) }
+func (inv *Inventory) Track(ids ...cluster.VMID) { inv.tracker.track(ids, inv.Timing.Slow()) }

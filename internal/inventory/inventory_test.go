@@ -1,64 +1,59 @@
-package inventory
+package inventory_test
 
 import (
 	"context"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/tests/inproc"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
 // world is a cluster with one VM and the LBU "web", which the inventory has read a minute ago.
 type world struct {
-	*Inventory
-	cloud *simulator.Cloud
-	demo  simulator.Cluster
-	vm    cluster.VMID
-	keys  simulator.Credentials
+	*inventory.Inventory
+	*inproc.World
+	vm cluster.VMID
 }
 
 func inWorld(t *testing.T, timing simulator.Timing, test func(*testing.T, *world)) {
-	synctest.Test(t, func(t *testing.T) {
-		cloud := simulator.New(simulator.Options{Timing: timing, Behavior: simulator.Behavior{PageSize: 2}})
-		w := &world{cloud: cloud, demo: cloud.BuildCluster(simulator.ClusterSpec{}), keys: cloud.Credentials()}
-		w.vm = cluster.VMID(cloud.AddVM(w.demo.Worker(0)).ID)
-		cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: w.demo.Zones[0].Public.ID})
-		w.Inventory = New(t.Context(), outscale.NewClient(outscale.Config{
-			Region: cloud.Region(), APIEndpoint: cloud.Endpoints().API, LBUEndpoint: cloud.Endpoints().LBU, Transport: cloud.Transport(),
-			Credentials: func() outscale.Credentials { return outscale.Credentials(w.keys) },
-		}), cluster.NewIdentity(w.demo.ID), "", Timing{Period: 30 * time.Second})
+	options := simulator.Options{Timing: timing, Behavior: simulator.Behavior{PageSize: 2}}
+	inproc.Run(t, options, simulator.ClusterSpec{}, func(t *testing.T, base *inproc.World) {
+		w, cloud := &world{World: base, Inventory: base.Inventory()}, base.Cloud
+		w.vm = cluster.VMID(cloud.AddVM(base.Cluster.Worker(0)).ID)
+		cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: base.Cluster.Zones[0].Public.ID})
 		time.Sleep(time.Minute)
-		require.NoError(t, w.fresh(t, VMs|LBUs|Groups))
+		require.NoError(t, w.fresh(t, inventory.VMs|inventory.LBUs|inventory.Groups))
 		time.Sleep(time.Minute)
 		cloud.ResetCalls()
 		test(t, w)
 	})
 }
 
-func (w *world) fresh(t *testing.T, kinds Kinds) error {
+func (w *world) fresh(t *testing.T, kinds inventory.Kinds) error {
 	time.Sleep(time.Millisecond)
 	return w.Refresh(t.Context(), kinds, time.Now())
 }
 
 func TestCallersShareReadsAndNoneGetsOneOlderThanItAskedFor(t *testing.T) {
 	inWorld(t, simulator.Timing{Latency: time.Second}, func(t *testing.T, w *world) {
-		require.NoError(t, w.Refresh(t.Context(), LBUs, time.Now().Add(-2*time.Minute)))
-		assert.Empty(t, w.cloud.Calls())
+		require.NoError(t, w.Refresh(t.Context(), inventory.LBUs, time.Now().Add(-2*time.Minute)))
+		assert.Empty(t, w.Cloud.Calls())
 
 		var callers sync.WaitGroup
 		for range 50 {
-			callers.Go(func() { assert.NoError(t, w.Refresh(t.Context(), LBUs, time.Now())) })
+			callers.Go(func() { assert.NoError(t, w.Refresh(t.Context(), inventory.LBUs, time.Now())) })
 			time.Sleep(10 * time.Millisecond)
 		}
 		callers.Wait()
-		assert.Len(t, w.cloud.Calls(), 2, "one for the first caller, and one for all who came after it began")
+		assert.Len(t, w.Cloud.Calls(), 2, "one for the first caller, and one for all who came after it began")
 	})
 }
 
@@ -67,24 +62,24 @@ func TestACallerThatGivesUpDoesNotFailTheOthers(t *testing.T) {
 		since := time.Now()
 		impatient, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		require.ErrorIs(t, w.Refresh(impatient, LBUs, since), context.DeadlineExceeded)
-		require.NoError(t, w.Refresh(t.Context(), LBUs, since))
-		assert.Len(t, w.cloud.Calls(), 1)
+		require.ErrorIs(t, w.Refresh(impatient, inventory.LBUs, since), context.DeadlineExceeded)
+		require.NoError(t, w.Refresh(t.Context(), inventory.LBUs, since))
+		assert.Len(t, w.Cloud.Calls(), 1)
 	})
 }
 
 func TestAFailedReadLeavesTheSnapshotAsItWas(t *testing.T) {
 	for name, spoil := range map[string]func(*world){
 		"a page is lost": func(w *world) {
-			w.cloud.Inject(simulator.Fault{Kind: simulator.Empty200, BodyContains: "NextPageToken"})
+			w.Cloud.Inject(simulator.Fault{Kind: simulator.Empty200, BodyContains: "NextPageToken"})
 		},
-		"the keys are a stranger's": func(w *world) { w.keys = simulator.StrangerCredentials() },
+		"the keys are a stranger's": func(w *world) { w.UseKeys(simulator.StrangerCredentials()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, simulator.Timing{}, func(t *testing.T, w *world) {
 				before := w.Snapshot()
 				spoil(w)
-				require.Error(t, w.fresh(t, Groups))
+				require.Error(t, w.fresh(t, inventory.Groups))
 				assert.Equal(t, before, w.Snapshot())
 			})
 		})
@@ -93,19 +88,19 @@ func TestAFailedReadLeavesTheSnapshotAsItWas(t *testing.T) {
 
 func TestAnotherAccountsKeysMakeNothingDisappear(t *testing.T) {
 	inWorld(t, simulator.Timing{}, func(t *testing.T, w *world) {
-		w.keys = simulator.StrangerCredentials()
+		w.UseKeys(simulator.StrangerCredentials())
 		for range 5 {
 			w.Track(w.vm)
-			require.ErrorContains(t, w.fresh(t, VMs), "the cluster's account and region")
-			require.ErrorContains(t, w.fresh(t, LBUs), "the cluster's account and region")
-			time.Sleep(AbsenceProof)
+			require.ErrorContains(t, w.fresh(t, inventory.VMs), "the cluster's account and region")
+			require.ErrorContains(t, w.fresh(t, inventory.LBUs), "the cluster's account and region")
+			time.Sleep(inventory.AbsenceProof)
 		}
 		assert.Empty(t, w.Snapshot().Gone)
 		assert.Len(t, w.Snapshot().LBUs, 1)
 
-		w.keys = w.cloud.Credentials()
-		w.cloud.DeleteLoadBalancer("web")
-		require.NoError(t, w.fresh(t, LBUs))
+		w.UseKeys(w.Cloud.Credentials())
+		w.Cloud.DeleteLoadBalancer("web")
+		require.NoError(t, w.fresh(t, inventory.LBUs))
 		assert.Empty(t, w.Snapshot().LBUs)
 	})
 }
@@ -113,18 +108,18 @@ func TestAnotherAccountsKeysMakeNothingDisappear(t *testing.T) {
 func TestAWriteOutlivesLaggingReadsButHidesNoLaterDamage(t *testing.T) {
 	inWorld(t, simulator.Timing{ReadLag: time.Second}, func(t *testing.T, w *world) {
 		linked := func() bool {
-			require.NoError(t, w.fresh(t, LBUs))
+			require.NoError(t, w.fresh(t, inventory.LBUs))
 			return w.Snapshot().LBUs["web"].HasBackend(w.vm)
 		}
 		before := w.Snapshot()
-		require.NoError(t, w.Client.LinkBackends(t.Context(), "web", []cluster.VMID{w.vm}))
+		require.NoError(t, w.Inventory.Client.LinkBackends(t.Context(), "web", []cluster.VMID{w.vm}))
 		w.LBUs.Changed("web", func(l *outscale.LBU) { l.Backends = []cluster.VMID{w.vm} })
 		assert.Empty(t, before.LBUs["web"].Backends, "a snapshot never changes")
 		assert.True(t, linked(), "the cloud does not show the write yet")
 
 		time.Sleep(time.Second)
 		require.True(t, linked())
-		w.cloud.EditLoadBalancer("web", func(l *simulator.LoadBalancer) { l.Unlink(string(w.vm)) })
+		w.Cloud.EditLoadBalancer("web", func(l *simulator.LoadBalancer) { l.Unlink(string(w.vm)) })
 		time.Sleep(time.Second)
 		assert.False(t, linked())
 	})
@@ -135,7 +130,7 @@ func TestAWriteThatNeverShowsIsForgotten(t *testing.T) {
 		w.LBUs.Added("new", &outscale.LBU{Name: "new"})
 		w.LBUs.Removed("web")
 		for _, want := range []cluster.LBUName{"new", "web"} {
-			require.NoError(t, w.fresh(t, LBUs))
+			require.NoError(t, w.fresh(t, inventory.LBUs))
 			require.Len(t, w.Snapshot().LBUs, 1)
 			assert.Contains(t, w.Snapshot().LBUs, want)
 			time.Sleep(w.Timing.Lag())
@@ -145,12 +140,12 @@ func TestAWriteThatNeverShowsIsForgotten(t *testing.T) {
 
 func TestOnlyTheClustersNetIsReadButATrackedVMIsFoundAnywhere(t *testing.T) {
 	inWorld(t, simulator.Timing{}, func(t *testing.T, w *world) {
-		other := w.cloud.BuildCluster(simulator.ClusterSpec{Name: "other"})
-		tracked, ignored := cluster.VMID(w.cloud.AddVM(other.Worker(0)).ID), cluster.VMID(w.cloud.AddVM(other.Worker(0)).ID)
+		other := w.Cloud.BuildCluster(simulator.ClusterSpec{Name: "other"})
+		tracked, ignored := cluster.VMID(w.Cloud.AddVM(other.Worker(0)).ID), cluster.VMID(w.Cloud.AddVM(other.Worker(0)).ID)
 		w.Track(tracked)
-		require.NoError(t, w.fresh(t, VMs|Groups))
+		require.NoError(t, w.fresh(t, inventory.VMs|inventory.Groups))
 		snapshot := w.Snapshot()
-		assert.EqualValues(t, w.demo.NetID, snapshot.Net)
+		assert.EqualValues(t, w.World.Cluster.NetID, snapshot.Net)
 		assert.Contains(t, snapshot.VMs, tracked)
 		assert.NotContains(t, snapshot.VMs, ignored)
 		assert.NotContains(t, snapshot.Groups, cluster.GroupID(other.Groups.Node))

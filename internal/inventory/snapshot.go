@@ -29,6 +29,7 @@ type Snapshot struct {
 	PublicIPs        Set[cluster.PublicIPID, outscale.PublicIP]
 	NATs             Set[cluster.NATID, outscale.NAT]
 	InternetServices Set[cluster.GatewayID, outscale.InternetService]
+	Details          map[cluster.LBUName]Details
 }
 
 // Located reports whether a VM of the cluster has shown where the cluster is: in a Net, or in none.
@@ -47,4 +48,40 @@ func (s Snapshot) UserOf(group cluster.GroupID, except []*outscale.LBU) string {
 		return "VM " + string(vms[0].ID)
 	}
 	return ""
+}
+
+// MarkOf says whose a group is, and what it is for.
+func (s Snapshot) MarkOf(group *outscale.Group) cluster.GroupMark {
+	return s.Cluster.MarkOf(group.Name, group.Description, group.Tags)
+}
+
+// OwnGroups returns the cluster's groups of a kind: in its Net or, while that is unknown, anywhere.
+func (s Snapshot) OwnGroups(kind cluster.GroupKind) []*outscale.Group {
+	return s.Groups.Where(func(g *outscale.Group) bool {
+		mark := s.MarkOf(g)
+		return mark.Kind == kind && mark.Ours && (s.Net == "" || g.Net == s.Net)
+	})
+}
+
+// InCluster reports whether the cloud shows a VM to be the cluster's. Under Cluster API a new VM has no tag yet,
+// so the groups that only nodes carry count too. A VM that has a Node is the cluster's whatever this says.
+func (s Snapshot) InCluster(vm *outscale.VM) bool {
+	return s.Cluster.Owns(vm.Tags) || !s.Cluster.IsForeign(vm.Tags) && slices.ContainsFunc(vm.Groups, s.isNodeGroup)
+}
+
+func (s Snapshot) isNodeGroup(id cluster.GroupID) bool {
+	group := s.Groups[id]
+	if group == nil {
+		return false
+	}
+	role := s.Cluster.GroupRole(group.Name, group.Tags)
+	return role == cluster.RoleControlPlane || role == cluster.RoleWorker || s.Cluster.IsMainGroup(group.Tags) ||
+		s.MarkOf(group) == cluster.GroupMark{Kind: cluster.PodGroup, Ours: true}
+}
+
+// HasRole reports whether a VM's own tags, or one of its groups, give it a role in the cluster.
+func (s Snapshot) HasRole(vm *outscale.VM, role cluster.Role) bool {
+	return vm.Tags.HasRole(role) && s.Cluster.Owns(vm.Tags) || slices.ContainsFunc(vm.Groups, func(id cluster.GroupID) bool {
+		return s.Groups[id] != nil && s.Cluster.GroupRole(s.Groups[id].Name, s.Groups[id].Tags) == role
+	})
 }

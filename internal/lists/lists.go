@@ -26,11 +26,37 @@ func Select[T any](list []T, match func(T) bool) []T {
 
 // Without returns a new list of the items that are not among the others, each once, or nil.
 func Without[T comparable](list, others []T) []T {
-	var rest []T
+	seen := Set(others)
+	return Select(list, func(item T) bool {
+		first := !seen[item]
+		seen[item] = true
+		return first
+	})
+}
+
+// Set returns the items as the keys of a map.
+func Set[T comparable](list []T) map[T]bool {
+	set := make(map[T]bool, len(list))
 	for _, item := range list {
-		if !slices.Contains(others, item) {
-			rest = AppendNew(rest, item)
-		}
+		set[item] = true
 	}
-	return rest
+	return set
+}
+
+// Map returns a new list with the result of f for each item.
+func Map[T, U any](list []T, f func(T) U) []U {
+	out := make([]U, len(list))
+	for i, item := range list {
+		out[i] = f(item)
+	}
+	return out
+}
+
+// Pointers returns a pointer to each item.
+func Pointers[T any](items []T) []*T {
+	out := make([]*T, len(items))
+	for i := range items {
+		out[i] = &items[i]
+	}
+	return out
 }

@@ -22,13 +22,13 @@ func VMToVM(s inventory.Snapshot, from, to *outscale.VM, port outscale.Port) Pat
 		return w.Path
 	}
 	w.running(to)
-	w.leave(from, vmPeer(to), w.describe(to))
+	w.leave(from, VMPeer(to), w.describe(to))
 	if from.Net != to.Net {
 		w.stop(HopRouteTable, w.tableID(from.Subnet), "the two VMs are in different Nets", "keep all nodes in one Net")
 		return w.Path
 	}
 	w.Sources = []netip.Prefix{Host(from.PrivateIP)}
-	w.groups(HopGroupsIn, to.Groups, outscale.Inbound, w.describe(from), vmPeer(from))
+	w.groups(HopGroupsIn, to.Groups, outscale.Inbound, w.describe(from), VMPeer(from))
 	return w.Path
 }
 
@@ -43,9 +43,9 @@ func VMToLBU(s inventory.Snapshot, vm *outscale.VM, lbu *outscale.LBU, port outs
 	case vm.Net != lbu.Net:
 		w.stop(HopLBU, string(lbu.Name), "it is internal to another Net", "use an LBU in the VM's Net")
 	default:
-		w.leave(vm, w.lbuPeer(lbu), "the LBU")
+		w.leave(vm, LBUPeer(w.s, lbu), "the LBU")
 		w.Sources = []netip.Prefix{Host(vm.PrivateIP)}
-		w.enterLBU(lbu, w.describe(vm), vmPeer(vm))
+		w.enterLBU(lbu, w.describe(vm), VMPeer(vm))
 	}
 	return w.Path
 }
@@ -124,13 +124,6 @@ func VMToPublicIP(s inventory.Snapshot, vm *outscale.VM, ip *outscale.PublicIP, 
 	return w.Path
 }
 
-// Exposure judges whether a public IP in a subnet can answer the whole internet.
-func Exposure(s inventory.Snapshot, subnet cluster.SubnetID) Path {
-	w := newWalk(s, string(subnet), Anywhere.String(), outscale.AnyPort)
-	w.exposed(subnet, Anywhere)
-	return w.Path
-}
-
 // OwnPublicIP returns the public address that a VM's connections leave from when they pass no NAT service, if it has one.
 func OwnPublicIP(vm *outscale.VM) netip.Addr {
 	if len(vm.NICs) > 0 && len(vm.NICs[0].Addresses) > 0 {
@@ -139,7 +132,8 @@ func OwnPublicIP(vm *outscale.VM) netip.Addr {
 	return vm.PublicIP
 }
 
-func vmPeer(vm *outscale.VM) Peer { return Peer{Range: Host(vm.PrivateIP), Groups: vm.Groups} }
+// VMPeer returns a VM as the rules of others see it.
+func VMPeer(vm *outscale.VM) Peer { return Peer{Range: Host(vm.PrivateIP), Groups: vm.Groups} }
 
 func hostOrAnywhere(addr netip.Addr) netip.Prefix {
 	if addr.IsValid() {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -36,12 +37,12 @@ func (w *walk) describe(vm *outscale.VM) string {
 	return "the VM"
 }
 
-func (w *walk) lbuPeer(lbu *outscale.LBU) Peer {
-	peer := Peer{Range: hostOrAnywhere(lbu.PrivateIP), Groups: lbu.Groups}
-	if subnet := w.s.Subnets[lbu.Subnet]; subnet != nil && !lbu.PrivateIP.IsValid() {
-		peer.Range = subnet.Range
+// LBUPeer returns an LBU as the rules of a VM see it. Its private address can change, so a range must cover its whole subnet.
+func LBUPeer(s inventory.Snapshot, lbu *outscale.LBU) Peer {
+	if subnet := s.Subnets[lbu.Subnet]; subnet != nil {
+		return Peer{Range: subnet.Range, Groups: lbu.Groups}
 	}
-	return peer
+	return Peer{Range: hostOrAnywhere(lbu.PrivateIP), Groups: lbu.Groups}
 }
 
 // groups judges whether the carried groups allow the connection with all the peers, which who describes.
@@ -146,12 +147,7 @@ func (w *walk) route(id cluster.SubnetID, to netip.Prefix, fix string) (table st
 		w.doubt(HopRouteTable, string(id), "the route table of this subnet could not be read")
 		return "", best, false
 	}
-	for _, route := range found.Routes {
-		if route.Destination.IsValid() && Covers(route.Destination, to) && (!ok || route.Destination.Bits() > best.Destination.Bits()) {
-			best, ok = route, true
-		}
-	}
-	if !ok {
+	if best, ok = bestRoute(found, to); !ok {
 		w.stop(HopRouteTable, string(found.ID), "it has no default route", fix)
 	}
 	return string(found.ID), best, ok
@@ -204,14 +200,14 @@ func (w *walk) enterLBU(lbu *outscale.LBU, who string, clients ...Peer) {
 }
 
 func (w *walk) forward(lbu *outscale.LBU, vm *outscale.VM) {
-	switch peer := w.lbuPeer(lbu); {
+	switch peer := LBUPeer(w.s, lbu); {
 	case vm.Net != lbu.Net:
 		w.stop(HopLBU, string(lbu.Name), "it is not in the VM's Net", "use an LBU in the VM's Net")
 	case lbu.Net == "" && !Allows(w.s.Groups, vm.Groups, outscale.Inbound, w.Port, peer):
 		w.doubt(HopGroupsIn, cluster.Join(vm.Groups), "outside a Net, the API does not show where an LBU's connections come from")
 	default:
 		if lbu.Net != "" {
-			w.groups(HopLBUGroupsOut, lbu.Groups, outscale.Outbound, w.describe(vm), vmPeer(vm))
+			w.groups(HopLBUGroupsOut, lbu.Groups, outscale.Outbound, w.describe(vm), VMPeer(vm))
 		}
 		w.Sources = []netip.Prefix{peer.Range}
 		w.groups(HopGroupsIn, vm.Groups, outscale.Inbound, fmt.Sprintf("the LBU (%s)", cluster.Join(lbu.Groups)), peer)
@@ -219,17 +215,9 @@ func (w *walk) forward(lbu *outscale.LBU, vm *outscale.VM) {
 }
 
 func rangePeers(ranges []netip.Prefix) []Peer {
-	peers := make([]Peer, len(ranges))
-	for i, r := range ranges {
-		peers[i] = Peer{Range: r}
-	}
-	return peers
+	return lists.Map(ranges, func(r netip.Prefix) Peer { return Peer{Range: r} })
 }
 
 func listRanges(ranges []netip.Prefix) string {
-	texts := make([]string, len(ranges))
-	for i, r := range ranges {
-		texts[i] = r.String()
-	}
-	return strings.Join(texts, ", ")
+	return strings.Join(lists.Map(ranges, netip.Prefix.String), ", ")
 }

@@ -72,14 +72,9 @@ func (w *walk) podGroups(kind HopKind, vm *outscale.VM, flow outscale.Flow, clus
 }
 
 func (w *walk) podRoute(table *outscale.RouteTable, vm *outscale.VM, pods netip.Prefix) {
-	var best outscale.Route
+	best, _ := bestRoute(table, pods)
 	for _, route := range table.Routes {
-		switch {
-		case Covers(route.Destination, pods):
-			if route.Destination.Bits() > best.Destination.Bits() {
-				best = route
-			}
-		case Covers(pods, route.Destination) && !LeadsTo(route, vm):
+		if route.Destination != pods && Covers(pods, route.Destination) && !LeadsTo(route, vm) {
 			w.stop(HopRouteTable, string(table.ID), fmt.Sprintf("it sends %s, part of the node's pod CIDR, to %s", route.Destination, cmp.Or(route.Target(), "nothing")),
 				"delete that route")
 			return

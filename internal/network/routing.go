@@ -1,8 +1,10 @@
 package network
 
 import (
+	"net/netip"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
@@ -21,8 +23,30 @@ func TableOf(s inventory.Snapshot, subnet *outscale.Subnet) *outscale.RouteTable
 	return main
 }
 
-// IsPublic reports whether a subnet routes to an internet service.
-func IsPublic(s inventory.Snapshot, subnet *outscale.Subnet) bool {
-	table := TableOf(s, subnet)
-	return table != nil && slices.ContainsFunc(table.Routes, outscale.Route.ToInternet)
+// bestRoute returns the route with the longest prefix that covers a range.
+func bestRoute(table *outscale.RouteTable, to netip.Prefix) (best outscale.Route, ok bool) {
+	for _, route := range table.Routes {
+		if route.Destination.IsValid() && Covers(route.Destination, to) && (!ok || route.Destination.Bits() > best.Destination.Bits()) {
+			best, ok = route, true
+		}
+	}
+	return best, ok
+}
+
+// IsPublic reports whether a subnet's default route leads to an internet service that is not known to be broken.
+func IsPublic(s inventory.Snapshot, subnet cluster.SubnetID) bool {
+	_, blocked := ExposureObstacle(s, subnet)
+	return !blocked
+}
+
+// ExposureObstacle returns the hop that keeps a subnet from being public.
+func ExposureObstacle(s inventory.Snapshot, subnet cluster.SubnetID) (Hop, bool) {
+	w := newWalk(s, string(subnet), Anywhere.String(), outscale.AnyPort)
+	w.exposed(subnet, Anywhere)
+	for _, hop := range w.Hops {
+		if hop.State == Broken || hop.State == Unknown && hop.Kind == HopRouteTable {
+			return hop, true
+		}
+	}
+	return Hop{}, false
 }

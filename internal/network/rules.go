@@ -52,9 +52,11 @@ func CoversPort(rule outscale.Rule, port outscale.Port) bool {
 
 // Matches reports whether one rule allows TCP with a peer on a port. All fields must match in the same rule.
 func Matches(rule outscale.Rule, flow outscale.Flow, port outscale.Port, peer Peer) bool {
-	if rule.Flow != flow || !CoversPort(rule, port) {
-		return false
-	}
+	return rule.Flow == flow && CoversPort(rule, port) && NamesPeer(rule, peer)
+}
+
+// NamesPeer reports whether a rule is about a peer.
+func NamesPeer(rule outscale.Rule, peer Peer) bool {
 	if rule.Group != "" {
 		return slices.Contains(peer.Groups, rule.Group)
 	}

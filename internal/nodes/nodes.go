@@ -2,6 +2,7 @@
 package nodes
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -67,3 +68,8 @@ func ReadyCondition(node *v1.Node) v1.NodeCondition {
 
 // IsReady reports whether a Node is Ready.
 func IsReady(node *v1.Node) bool { return ReadyCondition(node).Status == v1.ConditionTrue }
+
+// NewestFirst orders Nodes by their creation, and then by name.
+func NewestFirst(a, b *v1.Node) int {
+	return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+}

@@ -66,7 +66,7 @@ type Client struct {
 func NewClient(cfg Config) *Client {
 	registerMetrics()
 	client := &http.Client{
-		Transport: checkedTransport{cfg.Transport},
+		Transport: boundedTransport{cfg.Transport},
 		// A redirect comes from a gateway, and following it would resend the signature elsewhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
@@ -88,8 +88,10 @@ func NewClient(cfg Config) *Client {
 
 type onceKey struct{}
 
-// Once marks calls that are not retried, for a caller with better things to do than wait.
-func Once(ctx context.Context) context.Context { return context.WithValue(ctx, onceKey{}, true) }
+// WithoutRetries marks calls that are not retried, for a caller with better things to do than wait.
+func WithoutRetries(ctx context.Context) context.Context {
+	return context.WithValue(ctx, onceKey{}, true)
+}
 
 // call makes a request, with retries. No write takes a client token, so one that may have been applied
 // is never repeated here: its caller reads again and makes a new plan.
@@ -99,6 +101,10 @@ func call[T any](ctx context.Context, c *Client, action Action, request func(con
 		var reply T
 		err := c.attempt(ctx, action, func(ctx context.Context) (resp *http.Response, err error) {
 			reply, resp, err = request(ctx)
+			// The SDK takes a gateway's empty 200 for a success.
+			if enveloped, ok := any(&reply).(interface{ HasResponseContext() bool }); ok && err == nil && !enveloped.HasResponseContext() {
+				err = errNoResult
+			}
 			return resp, err
 		})
 		failure, ok := errors.AsType[*Error](err)

@@ -142,7 +142,7 @@ func TestTheRateFallsUnderThrottlingAndRecovers(t *testing.T) {
 		tenCalls := func() float64 {
 			return seconds(func() {
 				for range 10 {
-					_ = readOAPI(Once(t.Context()), w.Client)
+					_ = readOAPI(WithoutRetries(t.Context()), w.Client)
 				}
 			})
 		}

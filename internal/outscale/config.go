@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/textfile"
 )
 
 var regionForm = regexp.MustCompile(`^[a-z][a-z0-9-]*[0-9]$`)
@@ -103,7 +104,7 @@ func (p profile) transport() (http.RoundTripper, error) {
 
 func pemFrom(path, encoded string) ([]byte, error) {
 	if path != "" {
-		return ReadText(path)
+		return textfile.Read(path)
 	}
 	return base64.StdEncoding.DecodeString(encoded)
 }

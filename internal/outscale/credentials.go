@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/osc-ccm/osc-ccm/internal/textfile"
 )
 
 // reloadInterval is the most that a rotation of the keys goes unnoticed.
@@ -49,7 +51,7 @@ func readSecretKeys(dir string) (Credentials, error) {
 	}
 	values := map[string]string{}
 	for _, name := range []string{"key_id", "access_key", "secret_key"} {
-		data, err := ReadText(filepath.Join(dir, name))
+		data, err := textfile.Read(filepath.Join(dir, name))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Credentials{}, fmt.Errorf("--credentials-dir: %w", err)
 		}

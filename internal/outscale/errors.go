@@ -94,9 +94,14 @@ func ClassOf(err error) Class {
 	return ""
 }
 
-// MayPass reports whether trying again soon can help, as opposed to someone having to act first.
-func MayPass(err error) bool {
+// IsRetryable reports whether trying again soon can help, as opposed to someone having to act first.
+func IsRetryable(err error) bool {
 	return !slices.Contains([]Class{Quota, Invalid, Denied, BadCredentials}, ClassOf(err))
+}
+
+// IsRefusal reports whether the cloud turned down the request itself, so that repeating it is unlikely to help.
+func IsRefusal(err error) bool {
+	return slices.Contains([]Class{Invalid, Conflict, NotFound}, ClassOf(err))
 }
 
 // required turns a reply that lacks its result into an error: a gateway's empty 200 must not read as "nothing exists".

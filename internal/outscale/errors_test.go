@@ -44,7 +44,7 @@ func TestAPIErrorsGetTheirClass(t *testing.T) {
 		bubble(t, string(tt.want), func(t *testing.T) {
 			client, expect := mocked(t)
 			expect.RoundTrip(gomock.Any()).DoAndReturn(tt.reply.send)
-			assert.Equal(t, tt.want, ClassOf(tt.call(Once(t.Context()), client)), "%v", tt.reply)
+			assert.Equal(t, tt.want, ClassOf(tt.call(WithoutRetries(t.Context()), client)), "%v", tt.reply)
 		})
 	}
 }
@@ -67,9 +67,9 @@ func TestAGatewaysReplyIsAPassingError(t *testing.T) {
 			bubble(t, name+"/"+kind, func(t *testing.T) {
 				client, expect := mocked(t)
 				expect.RoundTrip(gomock.Any()).DoAndReturn(gateway.send)
-				err := call(Once(t.Context()), client)
+				err := call(WithoutRetries(t.Context()), client)
 				assert.Equal(t, Transient, ClassOf(err), "%v", err)
-				assert.True(t, MayPass(err))
+				assert.True(t, IsRetryable(err))
 			})
 		}
 	}
@@ -84,7 +84,7 @@ func TestAReplyWithoutItsResultIsNotAnEmptyResult(t *testing.T) {
 				"<DescribeLoadBalancerAttributesResponse><DescribeLoadBalancerAttributesResult/></DescribeLoadBalancerAttributesResponse>"}.send),
 			expect.RoundTrip(gomock.Any()).DoAndReturn(oapiReply(`"LoadBalancers":[],`).send),
 		)
-		ctx := Once(t.Context())
+		ctx := WithoutRetries(t.Context())
 		assert.Equal(t, Transient, ClassOf(readOAPI(ctx, client)))
 		assert.Equal(t, Transient, ClassOf(readELB(ctx, client)))
 		assert.NoError(t, readOAPI(ctx, client))
@@ -101,7 +101,7 @@ func TestARepeatedNetworkErrorReadsTheSame(t *testing.T) {
 					Op: "read", Net: "tcp", Source: &net.TCPAddr{IP: server.IP, Port: 40000 + port}, Addr: server, Err: syscall.ECONNRESET,
 				})
 			}
-			first, second := call(Once(t.Context()), client), call(Once(t.Context()), client)
+			first, second := call(WithoutRetries(t.Context()), client), call(WithoutRetries(t.Context()), client)
 			require.ErrorContains(t, first, "connection reset")
 			assert.EqualError(t, second, first.Error())
 		})

@@ -2,9 +2,11 @@ package outscale
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 )
 
@@ -29,9 +31,9 @@ type gate struct {
 }
 
 type hold struct {
-	cause  *Error
-	length time.Duration
-	until  time.Time
+	cause *Error
+	pace  wait.Backoff
+	until time.Time
 }
 
 func newGate() *gate {
@@ -141,8 +143,11 @@ func (g *gate) refused(ctx context.Context, keys Credentials, failure *Error, ca
 	if time.Now().Before(last.until) {
 		return
 	}
-	length := min(max(2*last.length, firstHold), longestHold)
-	g.holds[key] = hold{cause: failure, length: length, until: time.Now().Add(length)}
+	if !repeated {
+		last.pace = wait.Backoff{Duration: firstHold, Factor: 2, Steps: math.MaxInt, Cap: longestHold}
+	}
+	length := last.pace.Step()
+	g.holds[key] = hold{cause: failure, pace: last.pace, until: time.Now().Add(length)}
 	if !repeated || key == allActions {
 		klog.FromContext(ctx).Error(failure, "Holding back calls that the cloud refuses", "retryIn", length)
 	}

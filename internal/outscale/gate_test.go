@@ -77,7 +77,7 @@ func TestARefusedActionAloneIsHeldBack(t *testing.T) {
 			for range 10 {
 				err := call(t.Context(), w.Client)
 				require.ErrorContains(t, err, "lack the action "+string(action))
-				assert.False(t, MayPass(err))
+				assert.False(t, IsRetryable(err))
 				require.NoError(t, readOAPI(t.Context(), w.Client))
 				require.NoError(t, readELB(t.Context(), w.Client))
 			}

@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"regexp"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 )
@@ -63,21 +66,15 @@ func (m *Metadata) Zone(ctx context.Context) (cluster.Zone, error) {
 }
 
 // Get returns the one-word value at a path below /latest/meta-data/.
-func (m *Metadata) Get(ctx context.Context, path string) (string, error) {
-	for attempt := 1; ; attempt++ {
-		value, err := m.get(ctx, path)
-		if err == nil {
-			return value, nil
-		}
-		if attempt == metadataAttempts {
-			return "", fmt.Errorf("metadata %s: %w", path, err)
-		}
-		select {
-		case <-time.After(metadataRetryWait):
-		case <-ctx.Done():
-			return "", ctx.Err()
-		}
+func (m *Metadata) Get(ctx context.Context, path string) (value string, err error) {
+	backoff := wait.Backoff{Duration: metadataRetryWait, Factor: 1, Steps: metadataAttempts}
+	if gaveUp := wait.ExponentialBackoffWithContext(ctx, backoff, func(ctx context.Context) (bool, error) {
+		value, err = m.get(ctx, path)
+		return err == nil, nil
+	}); gaveUp != nil {
+		return "", fmt.Errorf("metadata %s: %w", path, cmp.Or(ctx.Err(), err))
 	}
+	return value, nil
 }
 
 func (m *Metadata) get(ctx context.Context, path string) (string, error) {
@@ -93,7 +90,7 @@ func (m *Metadata) get(ctx context.Context, path string) (string, error) {
 	if resp.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("HTTP %d", resp.StatusCode)
 	}
-	body, err := readBounded(resp.Body, 1<<10)
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, 1<<10))
 	value := strings.TrimSpace(string(body))
 	if err == nil && !wordForm.MatchString(value) {
 		err = errors.New("the reply is not the metadata service's")

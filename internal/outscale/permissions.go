@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"io"
 	"net/http"
 	"strings"
@@ -60,6 +61,8 @@ func (c *Client) dryRun(action Action) request {
 		reply, err := io.ReadAll(resp.Body)
 		if err == nil && resp.StatusCode != http.StatusOK {
 			err = errorBody(reply)
+		} else if err == nil && !json.Valid(reply) {
+			err = errNoResult
 		}
 		return resp, err
 	}

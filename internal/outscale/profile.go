@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/osc-ccm/osc-ccm/internal/textfile"
 )
 
 // originalProfilePath is where the chart of Outscale's CCM mounts the profile, whichever user the image runs as.
@@ -89,7 +91,7 @@ func readProfileFile(secretDir string) (profile, error) {
 	if path == "" {
 		return profile{}, fmt.Errorf("OSC_PROFILE is %q, but there is no ~/.osc/config.json; set OSC_CONFIG_FILE", name)
 	}
-	data, err := ReadText(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		if !named && name == "" && errors.Is(err, fs.ErrPermission) {
 			return profile{}, nil

@@ -2,13 +2,13 @@ package plan
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"maps"
 	"slices"
 
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -24,137 +24,197 @@ type Applier struct {
 // NewApplier returns an applier that writes through the inventory's client.
 func NewApplier(inv *inventory.Inventory) *Applier { return &Applier{inv: inv} }
 
-// Work is something to converge.
+// Work is something to converge. Only Plan and Refresh are required.
 type Work struct {
 	// Plan plans against the inventory's current snapshot.
 	Plan func() Plan
-	// Refresh reads afresh all that Plan looks at. It is called before the first creation or removal.
+	// Refresh reads afresh all that Plan looks at. Creations and removals are made only after it has succeeded.
 	Refresh func(ctx context.Context) error
-	// Hold, if set, picks steps to leave undone.
+	// Hold picks steps to leave undone.
 	Hold func(Step) bool
-	// Before, if set, runs before each step. An error fails that step.
-	Before func(ctx context.Context, step Step) error
-	// Done, if set, hears of each step as soon as it has succeeded.
-	Done func(Step)
-	// Failed, if set, hears of each step as soon as it has failed.
+	// Recall returns how often a step has failed before. If it is too early to try again, it returns the last error too.
+	Recall func(Step) (attempts int, postponed error)
+	// Before runs before each call. An error fails the call's steps.
+	Before func(ctx context.Context, batch Batch) error
+	// Done hears of each call as soon as it has succeeded.
+	Done func(Batch)
+	// Failed hears of each step as soon as it has failed. It does not hear of postponed ones.
 	Failed func(Failure)
 }
 
-// Failure is a step that failed.
-type Failure struct {
-	Step
-	Err error
-}
-
-func (f Failure) Error() string { return fmt.Sprintf("cannot %s: %v", f.String(), f.Err) }
-func (f Failure) Unwrap() error { return f.Err }
-
-// Result is what became of the steps. Those that needed a failed or held step are in no list.
-type Result struct {
-	Done   []Step
-	Held   []Step
-	Failed []Failure
-	// Refused are optional steps that the EIM policy forbids.
-	Refused []Failure
-	// ReadErr is the failure of Work.Refresh.
-	ReadErr error
-}
-
-// Err joins all failures.
-func (r Result) Err() error {
-	errs := []error{r.ReadErr}
-	for _, f := range r.Failed {
-		errs = append(errs, f)
-	}
-	return errors.Join(errs...)
-}
-
-// Converge plans and applies until a round makes no progress. It tries each change once, and a failure
+// Converge plans and applies until no step is left to try. It tries each change once, and a failure
 // holds back only the steps that need it. It never waits for the cloud: the caller comes back later.
 func (a *Applier) Converge(ctx context.Context, work Work) Result {
-	run := convergence{Applier: a, work: work, succeeded: map[string]bool{}, busy: map[string]bool{}}
-	fresh := false
+	c := convergence{
+		Applier: a, work: work, succeeded: map[Key]bool{}, busy: map[string]bool{}, full: map[callKey]error{}, freed: map[string]bool{},
+	}
 	for range maxRounds {
-		p := work.Plan()
-		if !fresh && slices.ContainsFunc(p.Steps, run.needsFreshRead) {
-			if run.result.ReadErr = work.Refresh(ctx); run.result.ReadErr != nil {
-				break
+		c.replan()
+		if !c.fresh && c.result.ReadErr == nil && c.needsFreshRead() {
+			if c.result.ReadErr = work.Refresh(ctx); c.result.ReadErr == nil {
+				c.fresh = true
+				c.replan()
 			}
-			fresh, p = true, work.Plan()
 		}
-		if !run.round(ctx, p) {
+		if !c.round(ctx) {
 			break
 		}
 	}
-	return run.result
+	return c.result
 }
 
+// convergence is one run of Converge.
 type convergence struct {
 	*Applier
 	work Work
-	// succeeded has an entry for each change that was tried.
-	succeeded map[string]bool
+	// plan is the latest, and keys has the key of each of its steps.
+	plan Plan
+	keys []Key
+	// fresh is set once Work.Refresh has succeeded.
+	fresh bool
+	// succeeded has an entry for each change that was tried, held or postponed.
+	succeeded map[Key]bool
 	// busy holds the LBUs that refuse changes for now.
-	busy   map[string]bool
+	busy map[string]bool
+	// full holds the refusal of each kind of call that has met its quota, so that no further item is sent.
+	full map[callKey]error
+	// freed holds the resources from which something was removed.
+	freed  map[string]bool
 	result Result
 }
 
-func (c *convergence) isHeld(step Step) bool { return c.work.Hold != nil && c.work.Hold(step) }
-
-func (c *convergence) needsFreshRead(step Step) bool { return step.effect() != adds && !c.isHeld(step) }
-
-func (c *convergence) round(ctx context.Context, p Plan) (progress bool) {
-	ok := make([]bool, len(p.Steps))
-	for i, step := range p.Steps {
-		key := step.String()
-		succeeded, tried := c.succeeded[key]
-		switch {
-		case tried:
-			ok[i] = succeeded
-		case c.isHeld(step):
-			c.succeeded[key] = false
-			c.result.Held = append(c.result.Held, step)
-		case c.busy[step.Resource()], slices.ContainsFunc(step.Needs, func(id StepID) bool { return !ok[id] }):
-		default:
-			ok[i] = c.try(ctx, step)
-			c.succeeded[key] = ok[i]
-			progress = progress || ok[i]
-			if ok[i] && step.effect() == creates {
-				return true
-			}
+// replan makes a new plan, and sets aside its steps that are held or postponed.
+func (c *convergence) replan() {
+	c.plan = c.work.Plan()
+	c.keys = lists.Map(c.plan.Steps, Step.Key)
+	for i, step := range c.plan.Steps {
+		if c.isSettled(StepID(i)) {
+			continue
+		}
+		if c.work.Hold != nil && c.work.Hold(step) {
+			c.succeeded[c.keys[i]], c.result.Held = false, append(c.result.Held, step)
+		} else if _, err := c.recall(step); err != nil {
+			c.succeeded[c.keys[i]], c.result.Failed = false, append(c.result.Failed, Failure{step, err})
 		}
 	}
-	return progress
 }
 
-func (c *convergence) try(ctx context.Context, step Step) bool {
-	var err error
-	if c.work.Before != nil {
-		err = c.work.Before(ctx, step)
+func (c *convergence) recall(step Step) (attempts int, postponed error) {
+	if c.work.Recall == nil {
+		return 0, nil
+	}
+	if attempts, postponed = c.work.Recall(step); c.freed[step.Resource()] && outscale.ClassOf(postponed) == outscale.Quota && step.fillsResource() {
+		return 0, nil
+	}
+	return attempts, postponed
+}
+
+func (c *convergence) isSettled(id StepID) bool {
+	_, ok := c.succeeded[c.keys[id]]
+	return ok
+}
+
+func (c *convergence) isMet(id StepID) bool { return c.succeeded[c.keys[id]] }
+
+func (c *convergence) isDue(id StepID) bool {
+	step := c.plan.Steps[id]
+	return !c.isSettled(id) && !c.busy[step.Resource()] && (c.fresh || step.effect() == adds)
+}
+
+// needsFreshRead reports whether a creation or a removal can get its turn.
+func (c *convergence) needsFreshRead() bool {
+	possible := make([]bool, len(c.keys))
+	for i, step := range c.plan.Steps {
+		id := StepID(i)
+		possible[i] = !c.isSettled(id) && c.plan.isReady(id, nil, func(need StepID) bool { return possible[need] || c.isMet(need) })
+		if possible[i] && step.effect() != adds {
+			return true
+		}
+	}
+	return false
+}
+
+// round tries the steps that are due, and reports whether there were any. A creation ends it, since later steps need the new id.
+func (c *convergence) round(ctx context.Context) (tried bool) {
+	for call := range c.plan.calls(c.isDue, c.isMet) {
+		tried = true
+		c.send(ctx, call)
+		if c.isMet(call[0]) && c.plan.Steps[call[0]].effect() == creates {
+			break
+		}
+	}
+	return tried
+}
+
+// try makes one call, and records it if it succeeds.
+func (c *convergence) try(ctx context.Context, call []StepID) (err error) {
+	batch := c.plan.batch(call)
+	if err = c.full[batch[0].quotaKey()]; err == nil && c.work.Before != nil {
+		err = c.work.Before(ctx, batch)
 	}
 	if err == nil {
-		err = step.apply(ctx, c.Applier)
+		err = batch[0].apply(ctx, c.Applier, batch)
 	}
-	switch class := outscale.ClassOf(err); {
-	case err == nil:
-		klog.FromContext(ctx).Info("Changed the cloud", "change", step.String(), "reason", step.Why)
-		c.result.Done = append(c.result.Done, step)
-		if c.work.Done != nil {
-			c.work.Done(step)
+	if err != nil {
+		return err
+	}
+	klog.FromContext(ctx).Info("Changed the cloud", "change", batch.String(), "reason", batch.Why())
+	for _, id := range call {
+		c.succeeded[c.keys[id]] = true
+	}
+	c.result.Done = append(c.result.Done, batch...)
+	if batch[0].effect() == removes {
+		c.madeRoom(batch[0].Resource())
+	}
+	if c.work.Done != nil {
+		c.work.Done(batch)
+	}
+	return nil
+}
+
+// madeRoom gives the steps that met a quota of a resource another turn, since something was just removed from it.
+func (c *convergence) madeRoom(resource string) {
+	c.freed[resource] = true
+	maps.DeleteFunc(c.full, func(key callKey, _ error) bool { return key.resource == resource })
+	c.result.Failed = slices.DeleteFunc(c.result.Failed, func(f Failure) bool {
+		again := f.Resource() == resource && outscale.ClassOf(f) == outscale.Quota && f.fillsResource()
+		if again {
+			delete(c.succeeded, f.Key())
 		}
-		return true
-	case class == outscale.Denied && step.Optional:
-		c.result.Refused = append(c.result.Refused, Failure{step, err})
+		return again
+	})
+}
+
+func (c *convergence) fail(call []StepID, err error) {
+	class := outscale.ClassOf(err)
+	for _, id := range call {
+		failure := Failure{c.plan.Steps[id], err}
+		if c.succeeded[c.keys[id]] = class == outscale.Denied && failure.Optional; c.isMet(id) {
+			c.result.Refused = append(c.result.Refused, failure)
+			continue
+		}
+		if c.busy[failure.Resource()] = class == outscale.Busy; class == outscale.Quota && failure.fillsResource() {
+			c.full[failure.quotaKey()] = err
+		}
+		c.result.Failed = append(c.result.Failed, failure)
+		if c.work.Failed != nil {
+			c.work.Failed(failure)
+		}
+	}
+}
+
+// fillsResource reports whether every item of the step's kind counts the same against a quota of its resource.
+func (s Step) fillsResource() bool {
+	switch s.Change.(type) {
+	case Grant, CreateRoute:
 		return true
 	default:
-		c.busy[step.Resource()] = class == outscale.Busy
-		c.result.Failed = append(c.result.Failed, Failure{step, err})
-		if c.work.Failed != nil {
-			c.work.Failed(Failure{step, err})
-		}
 		return false
 	}
 }
+
+// quotaKey is equal for the steps that count against one quota.
+func (s Step) quotaKey() callKey { return callKey{kind: s.Kind(), resource: s.Resource()} }
 
 // ignoreNotFound makes removing what is gone already a success.
 func ignoreNotFound(err error) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -22,7 +23,7 @@ import (
 
 // world has eight VMs, the LBU "web" with the first as its backend, and an empty group. The inventory has read them all.
 type world struct {
-	cloud   *simulator.Cloud
+	*inproc.World
 	inv     *inventory.Inventory
 	applier *plan.Applier
 	vms     []cluster.VMID
@@ -30,10 +31,9 @@ type world struct {
 }
 
 func inWorld(t *testing.T, behavior simulator.Behavior, test func(*testing.T, *world)) {
-	synctest.Test(t, func(t *testing.T) {
-		cloud := simulator.New(simulator.Options{Behavior: behavior, Timing: simulator.Timing{Latency: 50 * time.Millisecond}})
-		demo := cloud.BuildCluster(simulator.ClusterSpec{})
-		w := &world{cloud: cloud, inv: inproc.Inventory(t.Context(), cloud, demo.ID)}
+	options := simulator.Options{Behavior: behavior, Timing: simulator.Timing{Latency: 50 * time.Millisecond}}
+	inproc.Run(t, options, simulator.ClusterSpec{}, func(t *testing.T, base *inproc.World) {
+		w, cloud, demo := &world{World: base, inv: base.Inventory()}, base.Cloud, base.Cluster
 		w.applier = plan.NewApplier(w.inv)
 		for range 8 {
 			w.vms = append(w.vms, cluster.VMID(cloud.AddVM(demo.Worker(0)).ID))
@@ -43,7 +43,6 @@ func inWorld(t *testing.T, behavior simulator.Behavior, test func(*testing.T, *w
 		require.NoError(t, w.refresh(t.Context()))
 		cloud.ResetCalls()
 		test(t, w)
-		assert.Empty(t, cloud.Misuses())
 	})
 }
 
@@ -58,28 +57,36 @@ func (w *world) work(build func(*plan.Plan)) plan.Work {
 	}}
 }
 
-func (w *world) apply(t *testing.T, change plan.Change) error {
-	return w.applier.Converge(t.Context(), w.work(func(p *plan.Plan) { p.Add(change, "") })).Err()
+func (w *world) apply(t *testing.T, changes ...plan.Change) error {
+	return w.applier.Converge(t.Context(), w.work(func(p *plan.Plan) {
+		for _, change := range changes {
+			p.Add(change, "")
+		}
+	})).Err()
+}
+
+func links(vms []cluster.VMID) []plan.Change {
+	return lists.Map(vms, func(vm cluster.VMID) plan.Change { return plan.Link{LBU: "web", VM: vm} })
 }
 
 func (w *world) backends() []string {
-	lbu, _ := w.cloud.LoadBalancer("web")
+	lbu, _ := w.Cloud.LoadBalancer("web")
 	return lbu.BackendIDs()
 }
 
 func (w *world) grant(port outscale.Port) plan.Grant {
-	return plan.Grant{Group: w.group, Rules: []outscale.Rule{network.FromRange(port, network.Anywhere)}}
+	return plan.Grant{Group: w.group, Rule: network.FromRange(port, network.Anywhere)}
 }
 
 func (w *world) rules() []simulator.Rule {
-	group, _ := w.cloud.Group(string(w.group))
+	group, _ := w.Cloud.Group(string(w.group))
 	return group.Inbound
 }
 
 func TestAStepWaitsOnlyForWhatItNeeds(t *testing.T) {
 	refuse := func(kind simulator.FaultKind) func(*world, *plan.Work) {
 		return func(w *world, _ *plan.Work) {
-			w.cloud.Inject(simulator.Fault{Kind: kind, Action: "CreateLoadBalancerTags"})
+			w.Cloud.Inject(simulator.Fault{Kind: kind, Action: "CreateLoadBalancerTags"})
 		}
 	}
 	hold := func(_ *world, work *plan.Work) { work.Hold = func(s plan.Step) bool { return s.Kind() == "tag-lbu" } }
@@ -102,7 +109,7 @@ func TestAStepWaitsOnlyForWhatItNeeds(t *testing.T) {
 					first := p.Add(plan.TagLBU{LBU: "web", Tags: cluster.Tags{"a": "b"}}, "")
 					p.Steps[0].Optional = tt.optional
 					p.Add(plan.TagGroup{Group: w.group, Tags: cluster.Tags{"a": "b"}}, "", first...)
-					p.Add(plan.Link{LBU: "web", VMs: w.vms[1:]}, "")
+					p.Add(plan.Link{LBU: "web", VM: w.vms[1]}, "")
 					p.Add(w.grant(80), "")
 				})
 				tt.arrange(w, &work)
@@ -113,7 +120,7 @@ func TestAStepWaitsOnlyForWhatItNeeds(t *testing.T) {
 				}
 				assert.Equal(t, tt.done, done)
 				assert.Len(t, result.Failed, tt.failed)
-				assert.Len(t, w.cloud.Calls().Where(func(c simulator.Call) bool { return c.Write && c.Applied }), len(tt.done))
+				assert.Len(t, w.Cloud.Calls().Where(func(c simulator.Call) bool { return c.Write && c.Applied }), len(tt.done))
 			})
 		})
 	}
@@ -126,19 +133,19 @@ func TestAnOldSnapshotNeverJustifiesARemoval(t *testing.T) {
 				p.Add(plan.DeleteGroup{Group: w.group}, "")
 			}
 		})
-		stop := w.cloud.Inject(simulator.Fault{Kind: simulator.HTMLPage, Action: "ReadSecurityGroups"})
+		stop := w.Cloud.Inject(simulator.Fault{Kind: simulator.HTMLPage, Action: "ReadSecurityGroups"})
 		require.Error(t, w.applier.Converge(t.Context(), work).ReadErr)
 		stop()
 
-		w.cloud.EditGroup(string(w.group), func(g *simulator.Group) { g.Tags = simulator.Tags{"keep": ""} })
+		w.Cloud.EditGroup(string(w.group), func(g *simulator.Group) { g.Tags = simulator.Tags{"keep": ""} })
 		require.NoError(t, w.applier.Converge(t.Context(), work).Err())
-		assert.Empty(t, w.cloud.Calls().Writes())
+		assert.Empty(t, w.Cloud.Calls().Writes())
 	})
 }
 
 func TestStepsArePlannedAgainOnceACreatedGroupHasItsID(t *testing.T) {
 	inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
-		w.cloud.Configure(func(o *simulator.Options) { o.Timing.ReadLag = 3 * time.Second })
+		w.Cloud.Configure(func(o *simulator.Options) { o.Timing.ReadLag = 3 * time.Second })
 		result := w.applier.Converge(t.Context(), w.work(func(p *plan.Plan) {
 			var needs []plan.StepID
 			w.group = plan.NewGroup
@@ -156,19 +163,19 @@ func TestStepsArePlannedAgainOnceACreatedGroupHasItsID(t *testing.T) {
 
 func TestOneBadVMDoesNotHoldBackTheOthers(t *testing.T) {
 	inWorld(t, simulator.Behavior{LinkStopped: simulator.Conflict, RefusedRepeats: simulator.AllRepeats}, func(t *testing.T, w *world) {
-		w.cloud.StopVM(string(w.vms[3]))
-		require.ErrorContains(t, w.apply(t, plan.Link{LBU: "web", VMs: w.vms}), string(w.vms[3])+": Link")
+		w.Cloud.StopVM(string(w.vms[3]))
+		require.ErrorContains(t, w.apply(t, links(w.vms)...), string(w.vms[3])+" to LBU web: Link")
 		assert.ElementsMatch(t, cluster.Strings(slices.Concat(w.vms[:3], w.vms[4:])), w.backends())
 
-		require.NoError(t, w.apply(t, plan.Unlink{LBU: "web", VMs: w.vms[1:]}))
+		require.NoError(t, w.apply(t, lists.Map(w.vms[1:], func(vm cluster.VMID) plan.Change { return plan.Unlink{LBU: "web", VM: vm} })...))
 		assert.Equal(t, cluster.Strings(w.vms[:1]), w.backends())
 	})
 }
 
 func TestADeadBackendThatCannotBeUnlinkedIsGivenUp(t *testing.T) {
 	inWorld(t, simulator.Behavior{TerminatedBackend: simulator.BackendUnremovable}, func(t *testing.T, w *world) {
-		w.cloud.TerminateVM(string(w.vms[0]))
-		require.NoError(t, w.apply(t, plan.Unlink{LBU: "web", VMs: w.vms[:1]}))
+		w.Cloud.TerminateVM(string(w.vms[0]))
+		require.NoError(t, w.apply(t, plan.Unlink{LBU: "web", VM: w.vms[0]}))
 		time.Sleep(time.Minute)
 		require.NoError(t, w.refresh(t.Context()))
 		require.Len(t, w.backends(), 1)
@@ -189,7 +196,7 @@ func TestRuleWritesShareCallsAndARefusalBlamesOnlyItsWriter(t *testing.T) {
 			return errs
 		}
 		assert.Equal(t, make([]error, 5), grantAll(1, 2, 3, 4, 5))
-		assert.Len(t, w.cloud.Calls(), 2)
+		assert.Len(t, w.Cloud.Calls(), 2)
 
 		errs := grantAll(6, 7, 1, 8)
 		assert.Equal(t, outscale.Conflict, outscale.ClassOf(errs[2]))
@@ -200,10 +207,35 @@ func TestRuleWritesShareCallsAndARefusalBlamesOnlyItsWriter(t *testing.T) {
 
 func TestAListOfGroupsIsReadJustBeforeItIsReplaced(t *testing.T) {
 	inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
-		theirs := w.cloud.AddGroup(simulator.Group{NetID: string(w.inv.Snapshot().Net), Name: "theirs"}).ID
-		w.cloud.EditVM(string(w.vms[0]), func(vm *simulator.VM) { vm.NICs[0].GroupIDs = []string{theirs} })
+		theirs := w.Cloud.AddGroup(simulator.Group{NetID: string(w.inv.Snapshot().Net), Name: "theirs"}).ID
+		w.Cloud.EditVM(string(w.vms[0]), func(vm *simulator.VM) { vm.NICs[0].GroupIDs = []string{theirs} })
 		require.NoError(t, w.apply(t, plan.JoinGroup{VM: w.vms[0], Group: w.group}))
-		vm, _ := w.cloud.VM(string(w.vms[0]))
+		vm, _ := w.Cloud.VM(string(w.vms[0]))
 		assert.ElementsMatch(t, []string{theirs, string(w.group)}, vm.NICs[0].GroupIDs)
+	})
+}
+
+func TestItemsShareCallsOfAtMostAHundred(t *testing.T) {
+	inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
+		var changes []plan.Change
+		for port := range outscale.Port(250) {
+			changes = append(changes, w.grant(port+1))
+		}
+		require.NoError(t, w.apply(t, append(changes, links(w.vms[1:])...)...))
+		assert.Equal(t, map[string]int{"CreateSecurityGroupRule": 3, "LinkLoadBalancerBackendMachines": 1}, w.Cloud.Calls().Counts())
+		assert.Len(t, w.rules(), 250)
+	})
+}
+
+func TestAQuotaTakesTheItemsThatFit(t *testing.T) {
+	inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
+		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 14 })
+		var changes []plan.Change
+		for port := range outscale.Port(64) {
+			changes = append(changes, w.grant(port+1))
+		}
+		require.ErrorContains(t, w.apply(t, changes...), "allow tcp 14 from")
+		assert.Len(t, w.rules(), 13, "the outbound rule counts too")
+		assert.Less(t, len(w.Cloud.Calls().Writes()), 14)
 	})
 }

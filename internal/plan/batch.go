@@ -1,87 +1,120 @@
 package plan
 
 import (
-	"context"
-	"sync"
+	"iter"
+	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
-// maxBatchRules keeps a request to a size that the API is assumed to take.
-const maxBatchRules = 100
+// maxBatch keeps a request to a size that the API is assumed to take.
+const maxBatch = 100
 
-// ruleBatcher merges the rule writes that many Services make on one node group.
-// There is no time window: writes that arrive while a call waits its turn share the next call.
-type ruleBatcher struct {
-	mu sync.Mutex
-	// last is the newest batch of each key that has not finished.
-	last map[batchKey]*batch
+// Batch is steps that share one call. It is never empty.
+type Batch []Step
+
+// batchable is a change that can share a call with others of its kind on its resource.
+type batchable interface {
+	Change
+	// describe is String for a whole batch.
+	describe(Batch) string
+	// isDone reports whether a snapshot shows the change already.
+	isDone(inventory.Snapshot) bool
 }
 
-type batchKey struct {
-	kind  Kind
-	group cluster.GroupID
-	flow  outscale.Flow
+// callKey is equal for the steps that may share a call.
+type callKey struct {
+	kind     Kind
+	resource string
+	// variant is what else a call has only one of.
+	variant          string
+	optional, repair bool
 }
 
-type batch struct {
-	rules   []outscale.Rule
-	writers int
-	sent    bool
-	done    chan struct{}
-	err     error
-}
-
-func (b *ruleBatcher) write(ctx context.Context, key batchKey, rules []outscale.Rule, send func([]outscale.Rule) error) error {
-	mine, before, leads := b.join(key, rules)
-	if leads {
-		if before != nil {
-			<-before.done
-		}
-		b.mu.Lock()
-		mine.sent = true
-		b.mu.Unlock()
-		mine.err = send(mine.rules)
-		b.finish(key, mine)
-	}
-	select {
-	case <-mine.done:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	// A refusal may be about someone else's rule, or about the sum, so each writer then tries alone.
-	switch outscale.ClassOf(mine.err) {
-	case outscale.Conflict, outscale.NotFound, outscale.Quota, outscale.Invalid:
-		if mine.writers > 1 {
-			return send(rules)
-		}
+func (s Step) callKey() callKey {
+	key := callKey{kind: s.Kind(), resource: s.Resource(), optional: s.Optional, repair: s.Repair}
+	switch change := s.Change.(type) {
+	case Grant:
+		key.variant = string(change.Rule.Flow)
+	case Revoke:
+		key.variant = string(change.Rule.Flow)
+	case batchable:
 	default:
+		key.variant = s.item()
 	}
-	return mine.err
+	return key
 }
 
-func (b *ruleBatcher) join(key batchKey, rules []outscale.Rule) (mine, before *batch, leads bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.last == nil {
-		b.last = map[batchKey]*batch{}
+func (b Batch) String() string {
+	if change, ok := b[0].Change.(batchable); ok {
+		return change.describe(b)
 	}
-	mine = b.last[key]
-	if leads = mine == nil || mine.sent || len(mine.rules)+len(rules) > maxBatchRules; leads {
-		before, mine = mine, &batch{done: make(chan struct{})}
-		b.last[key] = mine
-	}
-	mine.rules = edited(mine.rules, rules, nil)
-	mine.writers++
-	return mine, before, leads
+	return b[0].String()
 }
 
-func (b *ruleBatcher) finish(key batchKey, done *batch) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.last[key] == done {
-		delete(b.last, key)
+// Why lists the steps' reasons.
+func (b Batch) Why() string {
+	var reasons []string
+	for _, step := range b {
+		reasons = lists.AppendNew(reasons, step.Why)
 	}
-	close(done.done)
+	return cluster.Join(reasons)
+}
+
+// itemsOf returns one field of each change in a batch.
+func itemsOf[C Change, T any](b Batch, field func(C) T) []T {
+	return lists.Map(b, func(s Step) T { return field(s.Change.(C)) })
+}
+
+// Batches returns the calls that the plan takes if every step succeeds.
+func (p Plan) Batches() (batches []Batch) {
+	done := make([]bool, len(p.Steps))
+	for ids := range p.calls(func(id StepID) bool { return !done[id] }, func(id StepID) bool { return done[id] }) {
+		for _, id := range ids {
+			done[id] = true
+		}
+		batches = append(batches, p.batch(ids))
+	}
+	return batches
+}
+
+func (p Plan) batch(ids []StepID) Batch {
+	return lists.Map(ids, func(id StepID) Step { return p.Steps[id] })
+}
+
+// calls yields the steps of each call, in order. A step that is due joins an earlier step's call if each of its needs
+// is met, or is in that call too.
+func (p Plan) calls(isDue, isMet func(StepID) bool) iter.Seq[[]StepID] {
+	return func(yield func([]StepID) bool) {
+		keys, waiting := make([]callKey, len(p.Steps)), map[callKey][]StepID{}
+		for i, step := range p.Steps {
+			keys[i] = step.callKey()
+			waiting[keys[i]] = append(waiting[keys[i]], StepID(i))
+		}
+		for i, key := range keys {
+			candidates := waiting[key]
+			waiting[key] = candidates[1:]
+			if id := StepID(i); !isDue(id) || !p.isReady(id, nil, isMet) {
+				continue
+			}
+			var call []StepID
+			for _, id := range candidates {
+				if len(call) == maxBatch {
+					break
+				}
+				if isDue(id) && p.isReady(id, call, isMet) {
+					call = append(call, id)
+				}
+			}
+			if !yield(call) {
+				return
+			}
+		}
+	}
+}
+
+func (p Plan) isReady(id StepID, call []StepID, isMet func(StepID) bool) bool {
+	return !slices.ContainsFunc(p.Steps[id].Needs, func(need StepID) bool { return !isMet(need) && !slices.Contains(call, need) })
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -24,10 +24,11 @@ type CreateGroup struct {
 
 func (c CreateGroup) Kind() Kind       { return "create-group" }
 func (c CreateGroup) Resource() string { return c.Name }
+func (c CreateGroup) item() string     { return string(c.Net) }
 func (c CreateGroup) String() string   { return "create security group " + c.Name }
 func (c CreateGroup) effect() effect   { return creates }
 
-func (c CreateGroup) apply(ctx context.Context, a *Applier) error {
+func (c CreateGroup) apply(ctx context.Context, a *Applier, _ Batch) error {
 	group, err := a.inv.Client.CreateGroup(ctx, c.Net, c.Name, c.Description)
 	if err == nil {
 		a.inv.Groups.Added(group.ID, group)
@@ -40,10 +41,11 @@ type DeleteGroup struct{ Group cluster.GroupID }
 
 func (c DeleteGroup) Kind() Kind       { return "delete-group" }
 func (c DeleteGroup) Resource() string { return string(c.Group) }
+func (c DeleteGroup) item() string     { return "" }
 func (c DeleteGroup) String() string   { return fmt.Sprintf("delete security group %s", c.Group) }
 func (c DeleteGroup) effect() effect   { return removes }
 
-func (c DeleteGroup) apply(ctx context.Context, a *Applier) error {
+func (c DeleteGroup) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := ignoreNotFound(a.inv.Client.DeleteGroup(ctx, c.Group))
 	if err == nil {
 		a.inv.Groups.Removed(c.Group)
@@ -59,10 +61,11 @@ type TagGroup struct {
 
 func (c TagGroup) Kind() Kind       { return "tag-group" }
 func (c TagGroup) Resource() string { return string(c.Group) }
+func (c TagGroup) item() string     { return listTags(c.Tags) }
 func (c TagGroup) String() string   { return fmt.Sprintf("tag %s with %s", c.Group, listTags(c.Tags)) }
 func (c TagGroup) effect() effect   { return adds }
 
-func (c TagGroup) apply(ctx context.Context, a *Applier) error {
+func (c TagGroup) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := a.inv.Client.TagGroup(ctx, c.Group, c.Tags)
 	if err == nil {
 		a.inv.Groups.Changed(c.Group, func(g *outscale.Group) { g.Tags = g.Tags.With(c.Tags) })
@@ -78,12 +81,13 @@ type UntagGroup struct {
 
 func (c UntagGroup) Kind() Kind       { return "untag-group" }
 func (c UntagGroup) Resource() string { return string(c.Group) }
+func (c UntagGroup) item() string     { return listTags(c.Tags) }
 func (c UntagGroup) effect() effect   { return adds }
 func (c UntagGroup) String() string {
 	return fmt.Sprintf("remove tag %s from %s", listTags(c.Tags), c.Group)
 }
 
-func (c UntagGroup) apply(ctx context.Context, a *Applier) error {
+func (c UntagGroup) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := a.inv.Client.UntagGroup(ctx, c.Group, c.Tags)
 	if err == nil {
 		a.inv.Groups.Changed(c.Group, func(g *outscale.Group) { g.Tags = withoutTags(g.Tags, slices.Collect(maps.Keys(c.Tags))) })
@@ -91,47 +95,17 @@ func (c UntagGroup) apply(ctx context.Context, a *Applier) error {
 	return err
 }
 
-// Grant adds rules, all of one flow, to a security group.
-type Grant struct {
-	Group cluster.GroupID
-	Rules []outscale.Rule
+// Group returns the group as it will be once it is created.
+func (c CreateGroup) Group() *outscale.Group {
+	return &outscale.Group{ID: NewGroup, Net: c.Net, Name: c.Name, Description: c.Description, Rules: []outscale.Rule{network.AllowAllOut}}
 }
 
-func (c Grant) Kind() Kind       { return "add-rules" }
-func (c Grant) Resource() string { return string(c.Group) }
-func (c Grant) String() string   { return fmt.Sprintf("allow %s on %s", list(c.Rules), c.Group) }
-func (c Grant) effect() effect   { return adds }
-
-func (c Grant) apply(ctx context.Context, a *Applier) error {
-	return a.rules.write(ctx, batchKey{c.Kind(), c.Group, c.Rules[0].Flow}, c.Rules, func(rules []outscale.Rule) error {
-		err := a.inv.Client.CreateRules(ctx, c.Group, rules)
-		if err == nil {
-			a.inv.Groups.Changed(c.Group, func(g *outscale.Group) { g.Rules = edited(g.Rules, rules, nil) })
-		}
-		return err
-	})
-}
-
-// Revoke removes rules, all of one flow, from a security group.
-type Revoke struct {
-	Group cluster.GroupID
-	Rules []outscale.Rule
-}
-
-func (c Revoke) Kind() Kind       { return "remove-rules" }
-func (c Revoke) Resource() string { return string(c.Group) }
-func (c Revoke) String() string   { return fmt.Sprintf("withdraw %s on %s", list(c.Rules), c.Group) }
-func (c Revoke) effect() effect   { return removes }
-
-func (c Revoke) apply(ctx context.Context, a *Applier) error {
-	return a.rules.write(ctx, batchKey{c.Kind(), c.Group, c.Rules[0].Flow}, c.Rules, func(rules []outscale.Rule) error {
-		// Not found may be about one rule of several, so it is left for the next read to settle.
-		err := a.inv.Client.DeleteRules(ctx, c.Group, rules)
-		if err == nil {
-			a.inv.Groups.Changed(c.Group, func(g *outscale.Group) { g.Rules = edited(g.Rules, nil, rules) })
-		}
-		return err
-	})
+// AddGroup returns a group that exists. If that is nil, it adds the step that creates one, and returns the step too.
+func (p *Plan) AddGroup(existing *outscale.Group, create CreateGroup, why string) (*outscale.Group, []StepID) {
+	if existing != nil {
+		return existing, nil
+	}
+	return create.Group(), p.Add(create, why)
 }
 
 // AddGroupRemoval adds the steps that delete one of our groups: first the rules that name it, which would block that.
@@ -139,11 +113,7 @@ func (p *Plan) AddGroupRemoval(groups inventory.Set[cluster.GroupID, outscale.Gr
 	names := func(r outscale.Rule) bool { return r.Group == id }
 	all := slices.Clone(needs)
 	for _, other := range groups.Where(func(g *outscale.Group) bool { return g.ID != id && slices.ContainsFunc(g.Rules, names) }) {
-		for _, flow := range []outscale.Flow{outscale.Inbound, outscale.Outbound} {
-			if rules := lists.Select(other.Rules, func(r outscale.Rule) bool { return names(r) && r.Flow == flow }); len(rules) > 0 {
-				all = append(all, p.Add(Revoke{other.ID, rules}, why, needs...)...)
-			}
-		}
+		all = append(all, p.AddRevokes(other, names, why, needs...)...)
 	}
 	p.Add(DeleteGroup{id}, why, all...)
 }

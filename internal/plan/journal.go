@@ -57,9 +57,11 @@ func NewJournal(events record.EventRecorder) *Journal {
 	return &Journal{events: events, streaks: map[string]streak{}}
 }
 
-// Repaired reports a step that undid damage to the subject.
-func (j *Journal) Repaired(subject runtime.Object, step Step) {
-	j.Record(subject, step.Kind(), step.Why, step.String())
+// Repaired reports a call if it undid damage to the subject.
+func (j *Journal) Repaired(subject runtime.Object, batch Batch) {
+	if batch[0].Repair {
+		j.Record(subject, batch[0].Kind(), batch.Why(), batch.String())
+	}
 }
 
 // Record reports a repair: what was wrong, and what was done, in the imperative.

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -27,6 +25,7 @@ type CreateLBU struct{ LBU outscale.LBU }
 
 func (c CreateLBU) Kind() Kind       { return "create-lbu" }
 func (c CreateLBU) Resource() string { return string(c.LBU.Name) }
+func (c CreateLBU) item() string     { return "" }
 func (c CreateLBU) effect() effect   { return creates }
 func (c CreateLBU) String() string {
 	kind := "internet-facing"
@@ -36,7 +35,9 @@ func (c CreateLBU) String() string {
 	return fmt.Sprintf("create %s LBU %s in %s with %s", kind, c.LBU.Name, c.LBU.Subnet, list(c.LBU.Listeners))
 }
 
-func (c CreateLBU) apply(ctx context.Context, a *Applier) error {
+func (c CreateLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
+	// Whatever is known under this name is about an earlier LBU.
+	a.inv.ChangedDetails(c.LBU.Name, func(d *inventory.Details) { *d = inventory.Details{} })
 	lbu, err := a.inv.Client.CreateLBU(ctx, c.LBU)
 	if err != nil {
 		return err
@@ -45,9 +46,7 @@ func (c CreateLBU) apply(ctx context.Context, a *Applier) error {
 		lbu.PublicIP = c.LBU.PublicIP
 	}
 	a.inv.LBUs.Added(lbu.Name, lbu)
-	a.inv.ChangedDetails(lbu.Name, func(d *inventory.Details) {
-		*d = inventory.Details{Attributes: new(outscale.DefaultAttributes), ProxyPorts: sets.New[outscale.Port]()}
-	})
+	a.inv.ChangedDetails(lbu.Name, func(d *inventory.Details) { *d = inventory.DefaultDetails() })
 	return nil
 }
 
@@ -56,10 +55,11 @@ type DeleteLBU struct{ LBU cluster.LBUName }
 
 func (c DeleteLBU) Kind() Kind       { return "delete-lbu" }
 func (c DeleteLBU) Resource() string { return string(c.LBU) }
+func (c DeleteLBU) item() string     { return "" }
 func (c DeleteLBU) String() string   { return fmt.Sprintf("delete LBU %s", c.LBU) }
 func (c DeleteLBU) effect() effect   { return removes }
 
-func (c DeleteLBU) apply(ctx context.Context, a *Applier) error {
+func (c DeleteLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := ignoreNotFound(a.inv.Client.DeleteLBU(ctx, c.LBU))
 	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) { l.State = outscale.LBUDeleting })
 }
@@ -72,12 +72,13 @@ type SetHealthCheck struct {
 
 func (c SetHealthCheck) Kind() Kind       { return "set-health-check" }
 func (c SetHealthCheck) Resource() string { return string(c.LBU) }
+func (c SetHealthCheck) item() string     { return c.Check.String() }
 func (c SetHealthCheck) effect() effect   { return adds }
 func (c SetHealthCheck) String() string {
 	return fmt.Sprintf("set the health check of LBU %s to %s", c.LBU, c.Check)
 }
 
-func (c SetHealthCheck) apply(ctx context.Context, a *Applier) error {
+func (c SetHealthCheck) apply(ctx context.Context, a *Applier, _ Batch) error {
 	return a.changedLBU(c.LBU, a.inv.Client.SetHealthCheck(ctx, c.LBU, c.Check), func(l *outscale.LBU) { l.HealthCheck = c.Check })
 }
 
@@ -89,6 +90,7 @@ type SetPublicIP struct {
 
 func (c SetPublicIP) Kind() Kind       { return "set-public-ip" }
 func (c SetPublicIP) Resource() string { return string(c.LBU) }
+func (c SetPublicIP) item() string     { return c.To.String() }
 func (c SetPublicIP) effect() effect   { return removes }
 func (c SetPublicIP) String() string {
 	if !c.To.IsValid() {
@@ -97,41 +99,12 @@ func (c SetPublicIP) String() string {
 	return fmt.Sprintf("give LBU %s the public IP %s", c.LBU, c.To)
 }
 
-func (c SetPublicIP) apply(ctx context.Context, a *Applier) error {
+func (c SetPublicIP) apply(ctx context.Context, a *Applier, _ Batch) error {
 	return a.changedLBU(c.LBU, a.inv.Client.SetLBUPublicIP(ctx, c.LBU, c.To), func(l *outscale.LBU) {
 		if l.PublicIP == c.From {
 			l.PublicIP = c.To
 		}
 	})
-}
-
-// SetLBUGroups attaches and detaches security groups. The API replaces the list whole, so it is read just before.
-type SetLBUGroups struct {
-	LBU            cluster.LBUName
-	Attach, Detach []cluster.GroupID
-}
-
-func (c SetLBUGroups) Kind() Kind       { return "set-lbu-groups" }
-func (c SetLBUGroups) Resource() string { return string(c.LBU) }
-func (c SetLBUGroups) effect() effect   { return removes }
-func (c SetLBUGroups) String() string {
-	var parts []string
-	if len(c.Attach) > 0 {
-		parts = append(parts, "attach "+cluster.Join(c.Attach))
-	}
-	if len(c.Detach) > 0 {
-		parts = append(parts, "detach "+cluster.Join(c.Detach))
-	}
-	return fmt.Sprintf("%s on LBU %s", strings.Join(parts, " and "), c.LBU)
-}
-
-func (c SetLBUGroups) apply(ctx context.Context, a *Applier) error {
-	lbu, err := a.freshLBU(ctx, c.LBU)
-	if err != nil {
-		return err
-	}
-	err = a.inv.Client.SetLBUGroups(outscale.Once(outscale.Urgent(ctx)), c.LBU, edited(lbu.Groups, c.Attach, c.Detach))
-	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) { l.Groups = edited(l.Groups, c.Attach, c.Detach) })
 }
 
 func (a *Applier) freshLBU(ctx context.Context, name cluster.LBUName) (*outscale.LBU, error) {
@@ -153,10 +126,11 @@ type TagLBU struct {
 
 func (c TagLBU) Kind() Kind       { return "tag-lbu" }
 func (c TagLBU) Resource() string { return string(c.LBU) }
+func (c TagLBU) item() string     { return listTags(c.Tags) }
 func (c TagLBU) String() string   { return fmt.Sprintf("tag LBU %s with %s", c.LBU, listTags(c.Tags)) }
 func (c TagLBU) effect() effect   { return adds }
 
-func (c TagLBU) apply(ctx context.Context, a *Applier) error {
+func (c TagLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 	return a.changedLBU(c.LBU, a.inv.Client.TagLBU(ctx, c.LBU, c.Tags), func(l *outscale.LBU) { l.Tags = l.Tags.With(c.Tags) })
 }
 
@@ -168,11 +142,12 @@ type UntagLBU struct {
 
 func (c UntagLBU) Kind() Kind       { return "untag-lbu" }
 func (c UntagLBU) Resource() string { return string(c.LBU) }
+func (c UntagLBU) item() string     { return strings.Join(c.Keys, " ") }
 func (c UntagLBU) effect() effect   { return removes }
 func (c UntagLBU) String() string {
 	return fmt.Sprintf("remove tag %s from LBU %s", strings.Join(c.Keys, ", "), c.LBU)
 }
 
-func (c UntagLBU) apply(ctx context.Context, a *Applier) error {
+func (c UntagLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 	return a.changedLBU(c.LBU, a.inv.Client.UntagLBU(ctx, c.LBU, c.Keys), func(l *outscale.LBU) { l.Tags = withoutTags(l.Tags, c.Keys) })
 }

@@ -5,23 +5,36 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 // Kind names a kind of change. It is a label in metrics and a field in JSON output.
 type Kind string
 
-// Change is one write.
+// Change is a write of one item, such as a VM, a rule or a listener.
 type Change interface {
-	// String says what the change does, in the imperative. Equal changes have equal strings.
+	// String says what the change does, in the imperative.
 	fmt.Stringer
 	Kind() Kind
 	// Resource is the name or id of what is changed.
 	Resource() string
 
+	// item tells the change from the others of its kind on its resource.
+	item() string
 	effect() effect
-	// apply makes the write and records it in the inventory.
-	apply(ctx context.Context, a *Applier) error
+	// apply makes the write and records it in the inventory. The batch holds this change and all that share its call.
+	apply(ctx context.Context, a *Applier, batch Batch) error
 }
+
+// Key identifies a change from one plan to the next.
+type Key struct {
+	Kind           Kind
+	Resource, Item string
+}
+
+// KeyOf returns the key of a change.
+func KeyOf(change Change) Key { return Key{change.Kind(), change.Resource(), change.item()} }
 
 type effect int
 
@@ -46,7 +59,12 @@ type Step struct {
 	Needs []StepID
 	// Optional marks a step whose refusal by the EIM policy is no failure.
 	Optional bool
+	// Repair marks a step that undoes damage. The others follow an edit, or a Node that came or went.
+	Repair bool
 }
+
+// Key returns the key of the step's change.
+func (s Step) Key() Key { return KeyOf(s.Change) }
 
 // Plan is an ordered list of steps. The zero plan is empty.
 type Plan struct {
@@ -55,7 +73,7 @@ type Plan struct {
 
 // Add appends a step. It returns a list, ready to be a later step's needs.
 func (p *Plan) Add(change Change, why string, needs ...StepID) []StepID {
-	p.Steps = append(p.Steps, Step{Change: change, Why: why, Needs: slices.Clone(needs)})
+	p.Steps = append(p.Steps, Step{Change: change, Why: why, Needs: slices.Clip(needs)})
 	return []StepID{StepID(len(p.Steps) - 1)}
 }
 
@@ -83,11 +101,11 @@ func (p Plan) Empty() bool { return len(p.Steps) == 0 }
 
 // Contains reports whether the plan makes an equal change.
 func (p Plan) Contains(change Change) bool {
-	text := change.String()
-	return slices.ContainsFunc(p.Steps, func(s Step) bool { return s.String() == text })
+	key := KeyOf(change)
+	return slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Key() == key })
 }
 
-// Entry is a step as the plan and cleanup commands print it.
+// Entry is one call as the plan and cleanup commands print it.
 type Entry struct {
 	Kind     Kind   `json:"kind"`
 	Resource string `json:"resource"`
@@ -95,13 +113,10 @@ type Entry struct {
 	Reason   string `json:"reason"`
 }
 
-// Entries describes the steps.
-func (p Plan) Entries() []Entry {
-	entries := make([]Entry, len(p.Steps))
-	for i, s := range p.Steps {
-		entries[i] = Entry{Kind: s.Kind(), Resource: s.Resource(), Change: s.String(), Reason: s.Why}
-	}
-	return entries
-}
+// Entries describes the calls that the steps take.
+func (p Plan) Entries() []Entry { return lists.Map(p.Batches(), Batch.Entry) }
+
+// Entry describes a call.
+func (b Batch) Entry() Entry { return Entry{b[0].Kind(), b[0].Resource(), b.String(), b.Why()} }
 
 func (e Entry) String() string { return e.Change + "\n      because " + e.Reason }

@@ -23,6 +23,7 @@ type LinkPublicIP struct {
 
 func (c LinkPublicIP) Kind() Kind       { return "link-public-ip" }
 func (c LinkPublicIP) Resource() string { return string(c.IP) }
+func (c LinkPublicIP) item() string     { return string(c.To) }
 func (c LinkPublicIP) effect() effect   { return removes }
 func (c LinkPublicIP) String() string {
 	if c.From == "" {
@@ -31,7 +32,7 @@ func (c LinkPublicIP) String() string {
 	return fmt.Sprintf("move public IP %s from %s to %s (%s)", c.Address, c.From, c.To, c.Private)
 }
 
-func (c LinkPublicIP) apply(ctx context.Context, a *Applier) error {
+func (c LinkPublicIP) apply(ctx context.Context, a *Applier, _ Batch) error {
 	if err := a.inv.Client.LinkPublicIP(ctx, c.IP, c.NIC, c.Private, c.From != ""); err != nil {
 		return err
 	}
@@ -78,12 +79,13 @@ type UntagVM struct {
 
 func (c UntagVM) Kind() Kind       { return "untag-vm" }
 func (c UntagVM) Resource() string { return string(c.VM) }
+func (c UntagVM) item() string     { return c.Key }
 func (c UntagVM) effect() effect   { return removes }
 func (c UntagVM) String() string {
 	return fmt.Sprintf("remove tag %s=%s from %s", c.Key, c.Value, c.VM)
 }
 
-func (c UntagVM) apply(ctx context.Context, a *Applier) error {
+func (c UntagVM) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := ignoreNotFound(a.inv.Client.UntagVM(ctx, c.VM, cluster.Tags{c.Key: c.Value}))
 	if err == nil {
 		a.inv.VMs.Changed(c.VM, func(vm *outscale.VM) { vm.Tags = withoutTags(vm.Tags, []string{c.Key}) })

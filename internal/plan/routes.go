@@ -18,12 +18,13 @@ type CreateRoute struct {
 
 func (c CreateRoute) Kind() Kind       { return "create-route" }
 func (c CreateRoute) Resource() string { return string(c.Table) }
+func (c CreateRoute) item() string     { return c.Route.Destination.String() + " " + c.Route.Target() }
 func (c CreateRoute) effect() effect   { return adds }
 func (c CreateRoute) String() string {
 	return fmt.Sprintf("route %s to %s in %s", c.Route.Destination, c.Route.Target(), c.Table)
 }
 
-func (c CreateRoute) apply(ctx context.Context, a *Applier) error {
+func (c CreateRoute) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := a.inv.Client.CreateRoute(ctx, c.Table, c.Route)
 	if err == nil {
 		a.routed(c.Table, c.Route)
@@ -39,12 +40,13 @@ type UpdateRoute struct {
 
 func (c UpdateRoute) Kind() Kind       { return "update-route" }
 func (c UpdateRoute) Resource() string { return string(c.Table) }
+func (c UpdateRoute) item() string     { return c.Route.Destination.String() + " " + c.Route.Target() }
 func (c UpdateRoute) effect() effect   { return removes }
 func (c UpdateRoute) String() string {
 	return fmt.Sprintf("point the route of %s in %s at %s", c.Route.Destination, c.Table, c.Route.Target())
 }
 
-func (c UpdateRoute) apply(ctx context.Context, a *Applier) error {
+func (c UpdateRoute) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := a.inv.Client.UpdateRoute(ctx, c.Table, c.Route)
 	if err == nil {
 		a.routed(c.Table, c.Route)
@@ -60,12 +62,13 @@ type DeleteRoute struct {
 
 func (c DeleteRoute) Kind() Kind       { return "delete-route" }
 func (c DeleteRoute) Resource() string { return string(c.Table) }
+func (c DeleteRoute) item() string     { return c.Destination.String() }
 func (c DeleteRoute) effect() effect   { return removes }
 func (c DeleteRoute) String() string {
 	return fmt.Sprintf("delete the route of %s from %s", c.Destination, c.Table)
 }
 
-func (c DeleteRoute) apply(ctx context.Context, a *Applier) error {
+func (c DeleteRoute) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := ignoreNotFound(a.inv.Client.DeleteRoute(ctx, c.Table, c.Destination))
 	if err == nil {
 		a.inv.RouteTables.Changed(c.Table, func(t *outscale.RouteTable) {

@@ -18,12 +18,13 @@ type SetProxy struct {
 
 func (c SetProxy) Kind() Kind       { return "set-proxy-protocol" }
 func (c SetProxy) Resource() string { return string(c.LBU) }
+func (c SetProxy) item() string     { return fmt.Sprint(c.BackendPort, c.On) }
 func (c SetProxy) effect() effect   { return adds }
 func (c SetProxy) String() string {
 	return fmt.Sprintf("turn the PROXY protocol %s for node port %d of LBU %s", onOff(c.On), c.BackendPort, c.LBU)
 }
 
-func (c SetProxy) apply(ctx context.Context, a *Applier) error {
+func (c SetProxy) apply(ctx context.Context, a *Applier, _ Batch) error {
 	// A port that has the policy shows that it exists.
 	if c.On && len(a.inv.Details(c.LBU).ProxyPorts) == 0 {
 		if err := a.inv.Client.CreateProxyPolicy(ctx, c.LBU); err != nil {
@@ -53,6 +54,7 @@ type SetAttributes struct {
 
 func (c SetAttributes) Kind() Kind       { return "set-attributes" }
 func (c SetAttributes) Resource() string { return string(c.LBU) }
+func (c SetAttributes) item() string     { return fmt.Sprint(c.Attributes) }
 func (c SetAttributes) effect() effect   { return adds }
 func (c SetAttributes) String() string {
 	draining := "off"
@@ -62,7 +64,7 @@ func (c SetAttributes) String() string {
 	return fmt.Sprintf("set LBU %s to idle timeout %ds, connection draining %s", c.LBU, c.Attributes.IdleTimeout, draining)
 }
 
-func (c SetAttributes) apply(ctx context.Context, a *Applier) error {
+func (c SetAttributes) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := a.inv.Client.SetAttributes(ctx, c.LBU, c.Attributes)
 	a.inv.ChangedDetails(c.LBU, func(d *inventory.Details) {
 		if err == nil {
@@ -82,6 +84,7 @@ type SetAccessLog struct {
 
 func (c SetAccessLog) Kind() Kind       { return "set-access-log" }
 func (c SetAccessLog) Resource() string { return string(c.LBU) }
+func (c SetAccessLog) item() string     { return fmt.Sprint(c.Log) }
 func (c SetAccessLog) effect() effect   { return adds }
 func (c SetAccessLog) String() string {
 	if !c.Log.Enabled {
@@ -90,7 +93,7 @@ func (c SetAccessLog) String() string {
 	return fmt.Sprintf("publish the access log of LBU %s to %s/%s every %d minutes", c.LBU, c.Log.Bucket, c.Log.Prefix, c.Log.Interval)
 }
 
-func (c SetAccessLog) apply(ctx context.Context, a *Applier) error {
+func (c SetAccessLog) apply(ctx context.Context, a *Applier, _ Batch) error {
 	return a.changedLBU(c.LBU, a.inv.Client.SetAccessLog(ctx, c.LBU, c.Log), func(l *outscale.LBU) {
 		if l.AccessLog.Enabled = c.Log.Enabled; c.Log.Enabled {
 			l.AccessLog = c.Log

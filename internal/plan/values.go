@@ -10,13 +10,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
-func list[T fmt.Stringer](items []T) string {
-	texts := make([]string, len(items))
-	for i, item := range items {
-		texts[i] = item.String()
-	}
-	return strings.Join(texts, ", ")
-}
+func list[T fmt.Stringer](items []T) string { return cluster.Join(lists.Map(items, T.String)) }
 
 func listTags(tags cluster.Tags) string {
 	var texts []string
@@ -34,6 +28,5 @@ func withoutTags(tags cluster.Tags, keys []string) cluster.Tags {
 
 // edited returns a new list: items without remove, followed by those of add that it lacks.
 func edited[T comparable](items, add, remove []T) []T {
-	kept := slices.DeleteFunc(slices.Clone(items), func(item T) bool { return slices.Contains(remove, item) })
-	return lists.AppendNew(kept, add...)
+	return lists.Without(slices.Concat(lists.Without(items, remove), add), nil)
 }

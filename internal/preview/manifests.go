@@ -11,11 +11,13 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/yaml"
-	strictjson "sigs.k8s.io/json"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -33,7 +35,7 @@ func ParseManifests(data []byte) ([]*v1.Service, error) {
 			break
 		}
 		if err == nil {
-			services, err = appendServices(services, document, "")
+			services, err = appendServices(services, document)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", number, err)
@@ -45,33 +47,37 @@ func ParseManifests(data []byte) ([]*v1.Service, error) {
 	return services, nil
 }
 
-// appendServices takes impliedKind for a document that states none, as the items of a ServiceList do.
-func appendServices(services []*v1.Service, document []byte, impliedKind string) ([]*v1.Service, error) {
-	if len(document) == 0 {
-		return services, nil
-	}
-	var object struct {
-		Kind  string                 `json:"kind"`
-		Items []runtime.RawExtension `json:"items"`
-	}
-	err := json.Unmarshal(document, &object)
-	if err != nil {
+// decoder refuses a misspelt field, as kubectl does: dropping it would show a plan for another Service.
+var decoder = serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
+
+func appendServices(services []*v1.Service, document []byte) ([]*v1.Service, error) {
+	var header metav1.TypeMeta
+	if len(document) > 0 && json.Unmarshal(document, &header) != nil {
 		return nil, errors.New("it is not a Kubernetes object")
 	}
-	for _, item := range object.Items {
-		if services, err = appendServices(services, item.Raw, strings.TrimSuffix(object.Kind, "List")); err != nil {
-			return nil, err
-		}
-	}
-	if cmp.Or(object.Kind, impliedKind) != "Service" {
+	if !slices.Contains([]string{"Service", "ServiceList", "List"}, header.Kind) || strings.Contains(header.APIVersion, "/") {
 		return services, nil
 	}
-	service := &v1.Service{}
-	// As with kubectl, a misspelt field is an error: dropping it would show a plan for another Service.
-	unknown, err := strictjson.UnmarshalStrict(document, service)
-	if err = cmp.Or(append(unknown, err)...); err != nil {
-		return nil, err
+	object, _, err := decoder.Decode(document, new(v1.SchemeGroupVersion.WithKind(header.Kind)), nil)
+	items := []runtime.Object{object}
+	if err == nil && meta.IsListType(object) {
+		items, err = meta.ExtractList(object)
 	}
+	for _, item := range items {
+		if err != nil {
+			return nil, err
+		}
+		switch item := item.(type) {
+		case *v1.Service:
+			services, err = appendService(services, item)
+		case *runtime.Unknown:
+			services, err = appendServices(services, item.Raw)
+		}
+	}
+	return services, err
+}
+
+func appendService(services []*v1.Service, service *v1.Service) ([]*v1.Service, error) {
 	switch service.Spec.Type {
 	case v1.ServiceTypeLoadBalancer:
 	case "", v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeExternalName:

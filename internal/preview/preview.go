@@ -19,9 +19,8 @@ import (
 
 // Request says what to plan, with the settings that the controller would have.
 type Request struct {
-	// Services and Nodes are the cluster's. Both are nil if it was not read.
-	Services []*v1.Service
-	Nodes    []*v1.Node
+	// Cluster is empty if it was not read.
+	loadbalancer.Cluster
 	// Manifests, if not nil, are planned instead of everything else.
 	Manifests []*v1.Service
 
@@ -48,17 +47,17 @@ type Subject struct {
 // Make reads the cloud and changes nothing.
 func Make(ctx context.Context, inv *inventory.Inventory, req Request) (Report, error) {
 	report := Report{Subjects: []Subject{}}
-	services := req.Services
+	planned := req.Cluster
 	if req.Manifests != nil {
 		if err := inv.Refresh(ctx, inventory.LBUs, time.Time{}); err != nil {
 			return report, err
 		}
-		services, report.Notes = asApplied(inv.Snapshot(), req.Manifests, req.Services)
+		planned.Services, report.Notes = asApplied(inv.Snapshot(), req.Manifests, req.Services)
 	}
 	if req.Nodes == nil {
 		report.Notes = append(report.Notes, "Without --kubeconfig, the cluster's Services and Nodes are unknown, so what follows from them is not planned.")
 	}
-	survey, err := loadbalancer.Survey(ctx, inv, req.LoadBalancers, services, req.Nodes)
+	survey, err := loadbalancer.DryRun(ctx, inv, req.LoadBalancers, planned)
 	if err != nil {
 		return report, err
 	}
@@ -76,16 +75,37 @@ func Make(ctx context.Context, inv *inventory.Inventory, req Request) (Report, e
 		if err != nil {
 			return report, err
 		}
-		report.add("kube-api endpoint", endpoint.Plan, endpoint.Problems, endpoint.Warnings)
+		held := req.holdRepairs(&endpoint.Plan)
+		report.add("kube-api endpoint", endpoint.Plan, append(endpoint.Problems, held...), endpoint.Warnings)
 	}
 	if req.ClusterCIDR.IsValid() && req.Nodes != nil {
 		pods, err := routes.Survey(ctx, inv, req.ClusterCIDR, req.Nodes)
 		if err != nil {
 			return report, err
 		}
-		report.add("pod routes", pods.Plan, pods.Problems, nil)
+		held := req.holdRepairs(&pods.Plan)
+		report.add("pod routes", pods.Plan, append(pods.Problems, held...), nil)
 	}
 	return report, nil
+}
+
+// holdRepairs takes out of a plan what --drift-repair=report holds back, and describes it.
+func (req Request) holdRepairs(p *plan.Plan) (held []string) {
+	if !req.LoadBalancers.ReportOnly {
+		return nil
+	}
+	var allowed plan.Plan
+	for _, batch := range p.Batches() {
+		if batch[0].Repair {
+			held = append(held, fmt.Sprintf("%s; --drift-repair=report holds back the repair: %s", batch.Why(), batch))
+			continue
+		}
+		for _, step := range batch {
+			allowed.Add(step.Change, step.Why)
+		}
+	}
+	*p = allowed
+	return held
 }
 
 func (r *Report) add(name string, p plan.Plan, problems, warnings []string) {

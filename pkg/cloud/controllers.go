@@ -17,7 +17,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 )
 
-// Controllers returns the upstream controllers, each followed by the loop of ours that completes it.
+// Controllers returns the upstream controllers, each followed or replaced by a loop of ours.
 // So --controllers turns a concern off as a whole.
 func Controllers() map[string]app.ControllerInitFuncConstructor {
 	all := maps.Clone(app.DefaultInitFuncConstructors)
@@ -28,20 +28,18 @@ func Controllers() map[string]app.ControllerInitFuncConstructor {
 	return all
 }
 
-// newServiceController runs the upstream controller, which keeps the finalizers, and ours, which does the rest.
-func newServiceController(init app.ControllerInitContext, config *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
+// newServiceController runs our controller under the name of upstream's.
+func newServiceController(_ app.ControllerInitContext, config *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
 	return func(ctx context.Context, controllerContext genericapp.ControllerContext) (managed.Interface, bool, error) {
 		c, ok := provider.(*Cloud)
 		if !ok {
 			return nil, false, nil
 		}
-		upstream, err := c.balancers.NewUpstream(c, config.ClientBuilder.ClientOrDie(init.ClientName))
-		if err != nil {
-			return nil, false, err
-		}
-		workers := int(config.ComponentConfig.ServiceController.ConcurrentServiceSyncs)
-		go upstream.Run(ctx, workers, controllerContext.ControllerManagerMetrics)
-		go c.balancers.Run(ctx, workers)
+		go func() {
+			controllerContext.ControllerManagerMetrics.ControllerStarted("service")
+			defer controllerContext.ControllerManagerMetrics.ControllerStopped("service")
+			c.balancers.Run(ctx, int(config.ComponentConfig.ServiceController.ConcurrentServiceSyncs))
+		}()
 		return watched{names.ServiceLBController, c.env.Watchdog}, true, nil
 	}
 }

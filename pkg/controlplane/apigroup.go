@@ -28,45 +28,30 @@ func (n *apiGroupNeeds) add(rule outscale.Rule, why string) {
 }
 
 func (a *assessment) planAPIGroup(needs apiGroupNeeds) {
-	c := a.s.Cluster
-	group := &outscale.Group{ID: plan.NewGroup, Rules: []outscale.Rule{network.AllowAllOut}}
-	var ready []plan.StepID
-	if ours := a.s.Groups.Where(func(g *outscale.Group) bool {
-		return g.Net == a.lbu.Net && c.IsGroup(cluster.APIGroup, g.Name, g.Description)
-	}); len(ours) > 0 {
-		group = ours[0]
-	} else if len(needs.rules) > 0 {
-		ready = a.Plan.Add(plan.CreateGroup{Net: a.lbu.Net, Name: c.GroupName(cluster.APIGroup), Description: c.GroupDescription()}, needs.why)
+	var existing *outscale.Group
+	if ours := a.s.OwnGroups(cluster.APIGroup); len(ours) > 0 {
+		existing = ours[0]
 	}
 	if len(needs.rules) == 0 {
-		a.pruneAPIGroup(group, needs)
+		a.pruneAPIGroup(existing, needs)
 		return
 	}
-	created := slices.Clone(ready)
-	for _, flow := range []outscale.Flow{outscale.Inbound, outscale.Outbound} {
-		if rules := lists.Select(lists.Without(needs.rules, group.Rules), func(r outscale.Rule) bool { return r.Flow == flow }); len(rules) > 0 {
-			ready = append(ready, a.Plan.Add(plan.Grant{Group: group.ID, Rules: rules}, needs.why, created...)...)
-		}
-	}
+	c := a.s.Cluster
+	group, created := a.Plan.AddGroup(existing, plan.CreateGroup{Net: a.lbu.Net, Name: c.GroupName(cluster.APIGroup), Description: c.GroupDescription()}, needs.why)
+	granted := a.Plan.AddGrants(group, needs.rules, needs.why, created...)
 	if !slices.Contains(a.lbu.Groups, group.ID) {
-		a.Plan.Add(plan.SetLBUGroups{LBU: a.lbu.Name, Attach: []cluster.GroupID{group.ID}}, needs.why, ready...)
+		a.Plan.Add(plan.SetLBUGroup{LBU: a.lbu.Name, Group: group.ID, Attached: true}, needs.why, slices.Concat(created, granted)...)
 	}
 }
 
 // pruneAPIGroup withdraws the addresses that no node uses any more: a released one goes to another customer.
 func (a *assessment) pruneAPIGroup(group *outscale.Group, needs apiGroupNeeds) {
-	if a.addOnly || !needs.complete || len(needs.used) == 0 {
+	if group == nil || a.addOnly || !needs.complete || len(needs.used) == 0 {
 		return
 	}
-	written := lists.Select(group.Rules, func(r outscale.Rule) bool {
-		return r.Range.IsValid() && r == network.FromRange(a.Endpoint.Port, r.Range)
-	})
-	unused := lists.Without(written, needs.used)
-	// A wider rule, added by hand in an emergency, may be all that admits a node.
-	unused = slices.DeleteFunc(unused, func(r outscale.Rule) bool {
-		return slices.ContainsFunc(needs.used, func(used outscale.Rule) bool { return r.Range.Overlaps(used.Range) })
-	})
-	if len(unused) > 0 {
-		a.Plan.Add(plan.Revoke{Group: group.ID, Rules: unused}, fmt.Sprintf("no node arrives at LBU %s from %s any more", a.lbu.Name, unused[0].Range))
-	}
+	a.Plan.AddRevokes(group, func(r outscale.Rule) bool {
+		// A wider rule, added by hand in an emergency, may be all that admits a node.
+		return r.Range.IsValid() && r == network.FromRange(a.Endpoint.Port, r.Range) &&
+			!slices.ContainsFunc(needs.used, func(used outscale.Rule) bool { return r.Range.Overlaps(used.Range) })
+	}, fmt.Sprintf("no node arrives at LBU %s from there any more", a.lbu.Name))
 }

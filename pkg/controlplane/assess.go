@@ -27,8 +27,8 @@ type evidence struct {
 	refused sets.Set[cluster.VMID]
 	// health is nil when the LBU's view of its backends is not known.
 	health map[cluster.VMID]outscale.Health
-	// stuck is the backend that is due to be linked afresh, if there is one.
-	stuck cluster.VMID
+	// relinkDue are the backends that may be linked afresh now, and relinkExhausted those that have had all their tries.
+	relinkDue, relinkExhausted []cluster.VMID
 	// addOnly keeps the plan to what is safe beside other writers who know more.
 	addOnly bool
 }
@@ -51,8 +51,6 @@ type assessment struct {
 	// spares could take the floating IP, and skipped says why others could not.
 	spares  []cluster.VMID
 	skipped []string
-
-	missing missingRules
 }
 
 // assess judges every path and plans the repairs. It is pure.
@@ -66,6 +64,10 @@ func assess(s inventory.Snapshot, options Options, e evidence) *assessment {
 	}
 	a.assessNodePaths()
 	a.warnOfMembers()
+	// Nobody edits this endpoint through osc-ccm, so every step undoes damage.
+	for i := range a.Plan.Steps {
+		a.Plan.Steps[i].Repair = true
+	}
 	return a
 }
 
@@ -91,8 +93,8 @@ func (a *assessment) probeOf(m member) probe {
 
 func (a *assessment) answers(m member) bool { return m.running() && a.probeOf(m).answers() }
 
-// proviso completes the reason for a step that a survey cannot be sure of.
-func (a *assessment) proviso() string {
+// unprobedSuffix completes the reason for a step that a survey cannot be sure of.
+func (a *assessment) unprobedSuffix() string {
 	if a.probes == nil {
 		return " (only if the API server answers, which was not probed)"
 	}
@@ -140,7 +142,7 @@ var notOurs = map[network.HopKind]string{
 func (a *assessment) warnOfMembers() {
 	if len(a.controlPlanes) == 0 {
 		a.warn("no control plane was found; tag their VMs, or a group that only they carry, %s%s and %s%s",
-			cluster.TagClusterPrefix, a.s.Cluster.ID(), cluster.TagRolePrefix, roleControlPlane)
+			cluster.TagClusterPrefix, a.s.Cluster.ID(), cluster.TagRolePrefix, cluster.RoleControlPlane)
 	}
 	for _, m := range a.controlPlanes {
 		if !m.running() {

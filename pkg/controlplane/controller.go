@@ -27,26 +27,26 @@ func Start(ctx context.Context, env controller.Env, options Options, kube *rest.
 	default:
 		c.caFiles = []string{kube.CAFile, podCAFile, kubeadmCAFile}
 	}
-	start(ctx, env, newKeeper(env.Inventory, env.Applier, options, env.Repair, c))
+	start(ctx, env, newReconciler(env.Inventory, env.Applier, options, env.Repair, c))
 }
 
-func start(ctx context.Context, env controller.Env, k *keeper) {
+func start(ctx context.Context, env controller.Env, r *reconciler) {
 	core := env.Informers.Core().V1()
 	nodes, service := core.Nodes().Lister(), newStatusService(env)
 	synced := []cache.InformerSynced{core.Nodes().Informer().HasSynced, core.Services().Informer().HasSynced}
-	k.nodes = func() []*v1.Node {
+	r.nodes = func() []*v1.Node {
 		all, _ := nodes.List(labels.Everything()) // A cache does not fail.
 		return all
 	}
-	k.repaired = func(step plan.Step) { env.Journal.Repaired(service.subject.Load(), step) }
+	r.repaired = func(batch plan.Batch) { env.Journal.Repaired(service.subject.Load(), batch) }
 	go func() {
 		if !cache.WaitForCacheSync(ctx.Done(), synced...) {
 			return
 		}
 		service.ensure(ctx)
 		go service.run(ctx)
-		env.Every(ctx, k.interval(), ControllerName, func(ctx context.Context) {
-			s := k.pass(ctx)
+		env.Every(ctx, r.interval(), ControllerName, func(ctx context.Context) {
+			s := r.pass(ctx)
 			for _, c := range s.changed {
 				kind := v1.EventTypeWarning
 				if c.Status == metav1.ConditionTrue {

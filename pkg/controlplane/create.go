@@ -9,18 +9,17 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
-
-// createTimeout bounds the wait for a new LBU to serve.
-const createTimeout = 10 * time.Minute
 
 // NewLBU describes the LBU that Guard.Create makes. Declare its flags with AddFlags.
 type NewLBU struct {
@@ -60,46 +59,38 @@ func (n NewLBU) rules(options Options) ([]outscale.Rule, error) {
 // Create makes the named LBU unless it exists, opens its paths, and returns it once it has an address.
 // It can be cut short anywhere and run again.
 func (g *Guard) Create(ctx context.Context, want NewLBU) (Endpoint, error) {
-	k := g.keeper
-	if err := want.Validate(k.options); err != nil {
+	r := g.reconciler
+	if err := want.Validate(r.options); err != nil {
 		return Endpoint{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, createTimeout)
-	defer cancel()
-	for {
-		done, err := g.tryCreate(ctx, want)
-		switch class := outscale.ClassOf(err); {
-		case done:
-			k.pass(ctx)
-			a := k.assess()
-			return a.Endpoint, k.failures(a.Plan)
-		case class == outscale.Busy, class == outscale.Transient, class == outscale.Throttled:
-			klog.FromContext(ctx).Info("Waiting for the cloud", "err", err)
-		case err != nil:
-			return Endpoint{}, err
-		}
-		select {
-		case <-time.After(k.interval()):
-		case <-ctx.Done():
-			return Endpoint{}, fmt.Errorf("LBU %s does not serve yet; run this again: %w", k.options.lbu, errors.Join(ctx.Err(), err))
-		}
+	if err := controller.Until(ctx, r.inv.Timing, func(ctx context.Context) (bool, error) { return g.tryCreate(ctx, want) }); wait.Interrupted(err) {
+		return Endpoint{}, fmt.Errorf("LBU %s does not serve yet; run this again: %w", r.options.lbu, err)
+	} else if err != nil {
+		return Endpoint{}, err
 	}
+	r.pass(ctx)
+	a := r.assess()
+	return a.Endpoint, r.failures(a.Plan)
 }
 
 func (g *Guard) tryCreate(ctx context.Context, want NewLBU) (done bool, err error) {
-	k := g.keeper
-	refresh := func(ctx context.Context) error { return k.inv.Refresh(ctx, network.PathKinds, time.Now()) }
+	r := g.reconciler
+	refresh := func(ctx context.Context) error { return r.inv.Refresh(ctx, network.PathKinds, time.Now()) }
 	if err := refresh(ctx); err != nil {
 		return false, err
 	}
-	result := k.applier.Converge(ctx, plan.Work{Refresh: refresh, Plan: func() (p plan.Plan) {
-		p, err = planCreation(k.inv.Snapshot(), k.options, want)
+	result := r.applier.Converge(ctx, plan.Work{Refresh: refresh, Plan: func() (p plan.Plan) {
+		p, err = planCreation(r.inv.Snapshot(), r.options, want)
 		return p
 	}})
-	if err = errors.Join(err, result.Err()); err != nil {
+	if err != nil {
+		return true, err
+	}
+	if err := result.Err(); err != nil {
+		klog.FromContext(ctx).Info("Waiting for the cloud", "err", err)
 		return false, err
 	}
-	lbu, _ := k.options.findLBU(k.inv.Snapshot())
+	lbu, _ := r.options.findLBU(r.inv.Snapshot())
 	return lbu != nil && !lbu.Starting() && lbu.Address().IsValid() && lbu.DNSName != "", nil
 }
 
@@ -130,21 +121,17 @@ func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan
 	if err != nil {
 		return p, err
 	}
-	groupName, description := options.lbu+"-clients", "Clients of the kube-api LBU "+options.lbu
-	groups := s.Groups.Where(func(g *outscale.Group) bool { return g.Net == subnet.Net && g.Name == groupName })
-	if len(groups) == 0 {
-		p.Add(plan.CreateGroup{Net: subnet.Net, Name: groupName, Description: description}, why)
-		return p, nil
+	create := plan.CreateGroup{Net: subnet.Net, Name: options.lbu + "-clients", Description: "Clients of the kube-api LBU " + options.lbu}
+	var existing *outscale.Group
+	for _, existing = range s.Groups.Where(func(g *outscale.Group) bool { return g.Net == create.Net && g.Name == create.Name }) {
+		if existing.Description != create.Description {
+			return p, fmt.Errorf("security group %s already has the name %s; choose another name for the LBU", existing.ID, create.Name)
+		}
 	}
-	if groups[0].Description != description {
-		return p, fmt.Errorf("security group %s already has the name %s; choose another name for the LBU", groups[0].ID, groupName)
-	}
-	var granted []plan.StepID
-	if missing := lists.Without(rules, groups[0].Rules); len(missing) > 0 {
-		granted = p.Add(plan.Grant{Group: groups[0].ID, Rules: missing}, why)
-	}
+	group, created := p.AddGroup(existing, create, why)
+	granted := slices.Concat(created, p.AddGrants(group, rules, why, created...))
 	p.Add(plan.CreateLBU{LBU: outscale.LBU{
-		Name: name, Internal: want.internal, Subnet: subnet.ID, Groups: []cluster.GroupID{groups[0].ID}, Tags: s.Cluster.Tags(),
+		Name: name, Internal: want.internal, Subnet: subnet.ID, Groups: []cluster.GroupID{group.ID}, Tags: s.Cluster.Tags(),
 		Listeners: []outscale.Listener{{Port: port, Protocol: outscale.ProtocolTCP, BackendPort: port, BackendProtocol: outscale.ProtocolTCP}},
 	}}, why, granted...)
 	return p, nil
@@ -152,7 +139,7 @@ func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan
 
 func (n NewLBU) findSubnet(s inventory.Snapshot) (*outscale.Subnet, error) {
 	fits := func(subnet *outscale.Subnet) bool {
-		return n.internal || network.Exposure(s, subnet.ID).State() == network.Open
+		return n.internal || network.IsPublic(s, subnet.ID)
 	}
 	if n.subnet != "" {
 		switch subnet := s.Subnets[cluster.SubnetID(n.subnet)]; {
@@ -178,7 +165,7 @@ func (n NewLBU) findSubnet(s inventory.Snapshot) (*outscale.Subnet, error) {
 		if n.internal {
 			return slices.ContainsFunc(members, func(m member) bool { return m.controlPlane && m.Subnet == subnet.ID })
 		}
-		return subnet.Tags.Has(cluster.TagRolePrefix + "loadbalancer")
+		return subnet.Tags.HasRole("loadbalancer")
 	}
 	return slices.MinFunc(subnets, func(x, y *outscale.Subnet) int { return trueFirst(preferred(x), preferred(y)) }), nil
 }

@@ -98,7 +98,7 @@ func (a *assessment) planHolder() {
 	case why != "" && len(candidates) > 0:
 		to := candidates[0]
 		move := plan.LinkPublicIP{IP: a.ip.ID, Address: a.ip.Address, From: a.ip.VM, To: to.ID, NIC: to.NICs[0].ID, Private: to.private}
-		a.planAutoAttach(to.member, a.Plan.Add(move, why+a.proviso()))
+		a.planAutoAttach(to.member, a.Plan.Add(move, why+a.unprobedSuffix()))
 	case why != "":
 		a.problem("%s, and no other control plane can take it", why)
 	default:
@@ -145,11 +145,8 @@ func (m member) readyNodeMadeAt() time.Time {
 
 // freeAddress returns a private address that has no public one, which a link might silently replace, or else why there is none.
 func (a *assessment) freeAddress(m member) (private netip.Addr, obstacle string) {
-	exposure := network.Exposure(a.s, m.Subnet)
-	if i := slices.IndexFunc(exposure.Hops, func(h network.Hop) bool {
-		return h.State == network.Broken || h.State == network.Unknown && h.Kind == network.HopRouteTable
-	}); i >= 0 {
-		return private, "its subnet must route to the internet service: " + exposure.Hops[i].String()
+	if hop, blocked := network.ExposureObstacle(a.s, m.Subnet); blocked {
+		return private, "its subnet must route to the internet service: " + hop.String()
 	}
 	if len(m.NICs) == 0 {
 		return private, "it is in no Net"

@@ -50,8 +50,8 @@ func TestTheIPMovesOnceWithinFifteenSecondsAndNeverBack(t *testing.T) {
 	for name, trouble := range map[string]func(*world, simulator.VM){
 		"silent":     func(w *world, vm simulator.VM) { w.say(unreachable, vm) },
 		"not ready":  func(w *world, vm simulator.VM) { w.say(notReady, vm) },
-		"stopped":    func(w *world, vm simulator.VM) { w.cloud.StopVM(vm.ID) },
-		"terminated": func(w *world, vm simulator.VM) { w.cloud.TerminateVM(vm.ID) },
+		"stopped":    func(w *world, vm simulator.VM) { w.Cloud.StopVM(vm.ID) },
+		"terminated": func(w *world, vm simulator.VM) { w.Cloud.TerminateVM(vm.ID) },
 		"cordoned":   (*world).cordon,
 		"being deleted": func(w *world, vm simulator.VM) {
 			w.editNode(vm, func(n *v1.Node) { n.DeletionTimestamp = new(metav1.Now()) })
@@ -64,7 +64,7 @@ func TestTheIPMovesOnceWithinFifteenSecondsAndNeverBack(t *testing.T) {
 				w.awaitServed(moveLimit, w.planes[0])
 
 				if name != "terminated" {
-					w.cloud.StartVM(holder.ID)
+					w.Cloud.StartVM(holder.ID)
 					w.say(ready, holder)
 				}
 				time.Sleep(5 * period)
@@ -116,11 +116,11 @@ func TestTheIPStaysWhenAllFailAndTheHolderIsNotTheFirstBack(t *testing.T) {
 func TestAnOutageOfTheCloudMovesNothingEvenIfTheHolderFailsDuringIt(t *testing.T) {
 	for _, kind := range []simulator.FaultKind{simulator.ServerError, simulator.Hang, simulator.Empty200, simulator.Throttle} {
 		withHeldIP(t, func(w *world, holder simulator.VM) {
-			w.cloud.Inject(simulator.Fault{Kind: kind})
+			w.Cloud.Inject(simulator.Fault{Kind: kind})
 			w.say(unreachable, holder)
 			time.Sleep(3 * period)
 			w.say(ready, holder)
-			w.cloud.ClearFaults()
+			w.Cloud.ClearFaults()
 			time.Sleep(3 * period)
 
 			require.Empty(w, w.writes())
@@ -131,7 +131,7 @@ func TestAnOutageOfTheCloudMovesNothingEvenIfTheHolderFailsDuringIt(t *testing.T
 func TestAMoveWhoseReplyIsLostIsNotRepeated(t *testing.T) {
 	withIP(t, simulator.Options{}, func(w *world) {
 		w.start()
-		w.cloud.Inject(simulator.Fault{Kind: simulator.LostReply, Action: linkIP})
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.LostReply, Action: linkIP})
 		w.say(unreachable, w.planes[1])
 		time.Sleep(3 * period)
 
@@ -142,7 +142,7 @@ func TestAMoveWhoseReplyIsLostIsNotRepeated(t *testing.T) {
 
 func TestTheIPGoesToTheNextCandidateIfTheCloudRefusesTheFirst(t *testing.T) {
 	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: linkIP, BodyContains: w.planes[0].NICs[0].ID})
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: linkIP, BodyContains: w.planes[0].NICs[0].ID})
 		w.say(unreachable, holder)
 
 		w.awaitServed(moveLimit, w.planes[2])
@@ -178,9 +178,9 @@ func TestTheIPGoesToACordonedControlPlaneOnlyFromAFailedOne(t *testing.T) {
 func TestALinkLostOnStopAndStartIsRestored(t *testing.T) {
 	withHeldIP(t, func(w *world, holder simulator.VM) {
 		w.say(unreachable, w.planes[0], w.planes[2])
-		w.cloud.StopVM(holder.ID)
+		w.Cloud.StopVM(holder.ID)
 		time.Sleep(2 * period)
-		w.cloud.StartVM(holder.ID)
+		w.Cloud.StartVM(holder.ID)
 
 		w.awaitServed(moveLimit, holder)
 	})
@@ -188,13 +188,13 @@ func TestALinkLostOnStopAndStartIsRestored(t *testing.T) {
 
 func TestAFormerHolderLosesItsAutoAttachTagAndCannotTakeTheIPBack(t *testing.T) {
 	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.cloud.EditVM(holder.ID, func(vm *simulator.VM) { vm.Tags[autoAttachTag] = w.ip.Address.String() })
+		w.Cloud.EditVM(holder.ID, func(vm *simulator.VM) { vm.Tags[autoAttachTag] = w.ip.Address.String() })
 		time.Sleep(sweep)
 		require.Empty(w, w.writes())
 
-		w.cloud.StopVM(holder.ID)
+		w.Cloud.StopVM(holder.ID)
 		time.Sleep(period)
-		w.cloud.StartVM(holder.ID)
+		w.Cloud.StartVM(holder.ID)
 
 		require.Equal(w, w.planes[0].ID, w.holder())
 		require.Equal(w, []string{linkIP, "DeleteTags"}, w.writes())
@@ -203,16 +203,16 @@ func TestAFormerHolderLosesItsAutoAttachTagAndCannotTakeTheIPBack(t *testing.T) 
 
 func TestAControlPlaneThatCannotCarryTheIPIsSkippedWithTheReason(t *testing.T) {
 	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.cloud.TerminateVM(w.planes[0].ID)
-		w.cloud.TerminateVM(w.planes[2].ID)
+		w.Cloud.TerminateVM(w.planes[0].ID)
+		w.Cloud.TerminateVM(w.planes[2].ID)
 		full := w.publicPlane()
 		full.SecondaryIPs = 0
 		w.join(full, true)
-		w.join(w.cluster.ControlPlane(0), true)
+		w.join(w.Cluster.ControlPlane(0), true)
 		w.say(unreachable, holder)
 		time.Sleep(2 * sweep)
 
-		require.Empty(w, w.cloud.Calls().Of(linkIP))
+		require.Empty(w, w.Cloud.Calls().Of(linkIP))
 		require.Contains(w, w.condition(conditionFailover).Message, "no free secondary private IP")
 		require.Contains(w, w.condition(conditionFailover).Message, "must route to the internet service")
 
@@ -224,11 +224,11 @@ func TestAControlPlaneThatCannotCarryTheIPIsSkippedWithTheReason(t *testing.T) {
 
 func TestAMoveLeavesAControlPlanesOwnPublicIPInPlace(t *testing.T) {
 	withHeldIP(t, func(w *world, holder simulator.VM) {
-		before := w.cloud.Snapshot().PublicIPs
+		before := w.Cloud.Snapshot().PublicIPs
 		w.cordon(holder)
 		w.awaitServed(moveLimit, w.planes[0])
 
-		after := w.cloud.Snapshot().PublicIPs
+		after := w.Cloud.Snapshot().PublicIPs
 		delete(before, w.ip.ID)
 		delete(after, w.ip.ID)
 		require.Equal(w, before, after)
@@ -237,20 +237,20 @@ func TestAMoveLeavesAControlPlanesOwnPublicIPInPlace(t *testing.T) {
 
 func TestAnIPHeldOutsideTheControlPlaneIsNeverTaken(t *testing.T) {
 	for name, take := range map[string]func(*world){
-		"a worker": func(w *world) { w.cloud.LinkPublicIP(w.ip.ID, w.worker.ID) },
+		"a worker": func(w *world) { w.Cloud.LinkPublicIP(w.ip.ID, w.worker.ID) },
 		"a VM of another Net": func(w *world) {
-			w.cloud.LinkPublicIP(w.ip.ID, w.cloud.AddVM(w.cloud.BuildCluster(simulator.ClusterSpec{Name: "other"}).ControlPlane(0)).ID)
+			w.Cloud.LinkPublicIP(w.ip.ID, w.Cloud.AddVM(w.Cloud.BuildCluster(simulator.ClusterSpec{Name: "other"}).ControlPlane(0)).ID)
 		},
 		"an LBU": func(w *world) {
-			w.cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: w.cluster.Zones[0].Public.ID, PublicIP: w.ip.Address})
+			w.Cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: w.Cluster.Zones[0].Public.ID, PublicIP: w.ip.Address})
 		},
 		"a NAT service": func(w *world) {
-			w.cloud.Edit(func(s *simulator.State) { s.NATServices[w.cluster.Zones[0].NATServiceID].PublicIPID = w.ip.ID })
+			w.Cloud.Edit(func(s *simulator.State) { s.NATServices[w.Cluster.Zones[0].NATServiceID].PublicIPID = w.ip.ID })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withHeldIP(t, func(w *world, _ simulator.VM) {
-				w.cloud.UnlinkPublicIP(w.ip.ID)
+				w.Cloud.UnlinkPublicIP(w.ip.ID)
 				take(w)
 				time.Sleep(5 * period)
 
@@ -273,7 +273,7 @@ func TestAnUpgradeMovesTheIPOnceAndLeavesNoGap(t *testing.T) {
 				require.NotEmpty(w, w.served())
 				time.Sleep(100 * time.Millisecond)
 			}
-			w.cloud.TerminateVM(old.ID)
+			w.Cloud.TerminateVM(old.ID)
 			w.deleteNode(old)
 			require.NotEmpty(w, w.served())
 		}
@@ -293,7 +293,7 @@ func TestSurveyPlansTheMoveThatTheControllerMakes(t *testing.T) {
 
 		w.start()
 		require.Contains(w, w.eventsOf("Repaired")[0], report.Plan.Steps[0].String())
-		address, err := w.options().FloatingIP(w.ctx, w.inv)
+		address, err := w.options().FloatingIP(w.Life, w.inv)
 		require.NoError(w, err)
 		require.Equal(w, w.ip.Address, address)
 	})

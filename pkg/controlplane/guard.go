@@ -18,7 +18,7 @@ import (
 
 // Guard makes the controller's repairs with cloud credentials alone. It knows no Node and has no lease,
 // so it only adds, and any number can run beside the controller.
-type Guard struct{ keeper *keeper }
+type Guard struct{ reconciler *reconciler }
 
 // NewGuard returns a guard. self is the VM that it runs on, if any: the only backend that it may link afresh.
 func NewGuard(inv *inventory.Inventory, options Options, repair controller.RepairMode, self cluster.VMID) *Guard {
@@ -26,24 +26,24 @@ func NewGuard(inv *inventory.Inventory, options Options, repair controller.Repai
 	if options.caFile != "" {
 		c.caFiles = []string{options.caFile}
 	}
-	k := newKeeper(inv, plan.NewApplier(inv), options, repair, c)
-	k.guard, k.self = true, self
-	return &Guard{k}
+	r := newReconciler(inv, plan.NewApplier(inv), options, repair, c)
+	r.guard, r.self = true, self
+	return &Guard{r}
 }
 
 // Run repairs until ctx ends.
 func (g *Guard) Run(ctx context.Context) {
-	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { g.keeper.pass(ctx) }, g.keeper.interval())
+	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { g.reconciler.pass(ctx) }, g.reconciler.interval())
 }
 
 // Once makes one pass and prints its repairs. It fails if it leaves something that needs repair.
 func (g *Guard) Once(ctx context.Context, out io.Writer) error {
 	repairs := 0
-	g.keeper.repaired = func(step plan.Step) {
+	g.reconciler.repaired = func(batch plan.Batch) {
 		repairs++
-		fmt.Fprintf(out, "%s; repaired: %s\n", step.Why, step)
+		fmt.Fprintf(out, "%s; repaired: %s\n", batch.Why(), batch)
 	}
-	conditions := g.keeper.pass(ctx).conditions
+	conditions := g.reconciler.pass(ctx).conditions
 	repaired, paths := meta.FindStatusCondition(conditions, conditionRepaired), meta.FindStatusCondition(conditions, conditionPathsOpen)
 	switch {
 	case repaired == nil:

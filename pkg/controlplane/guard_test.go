@@ -17,7 +17,7 @@ func TestOnePassOfAGuardRepairsAHopOrFailsWithTheReason(t *testing.T) {
 	eachBreakage(t, simulator.Options{}, func(w *world, b breakage) {
 		b.apply(w)
 		var out strings.Builder
-		err := w.guard("").Once(w.ctx, &out)
+		err := w.guard("").Once(w.Life, &out)
 
 		switch {
 		case b.refusal != "":
@@ -38,13 +38,13 @@ func TestSeveralGuardsAndTheControllerAgree(t *testing.T) {
 			w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
 			closeLBU(w)
 			for _, vm := range w.planes {
-				go w.guard(vm.ID).Run(w.ctx)
+				go w.guard(vm.ID).Run(w.Life)
 			}
 			w.start()
 			w.within(2*sweep, "every path works", w.works)
 
 			time.Sleep(sweep)
-			w.cloud.ResetCalls()
+			w.Cloud.ResetCalls()
 			time.Sleep(5 * period)
 			require.Empty(w, w.writes())
 			require.Len(w, w.lbu().GroupIDs, 2)
@@ -55,8 +55,8 @@ func TestSeveralGuardsAndTheControllerAgree(t *testing.T) {
 func TestAGuardRemovesNothingAndLinksAfreshOnlyItsOwnVM(t *testing.T) {
 	withLBU(t, simulator.Options{Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers}}, simulator.ClusterSpec{}, func(w *world) {
 		w.stick(w.planes...)
-		w.cloud.TerminateVM(w.planes[2].ID)
-		go w.guard(w.planes[1].ID).Run(w.ctx)
+		w.Cloud.TerminateVM(w.planes[2].ID)
+		go w.guard(w.planes[1].ID).Run(w.Life)
 		time.Sleep(10 * period)
 
 		require.Equal(w, ids(w.planes[1]), w.served())
@@ -66,11 +66,11 @@ func TestAGuardRemovesNothingAndLinksAfreshOnlyItsOwnVM(t *testing.T) {
 
 func TestAGuardLinksItsOwnVMWhenNothingMarksItAsAControlPlane(t *testing.T) {
 	inWorld(t, simulator.Options{}, simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}, func(w *world) {
-		w.flags = []string{"--control-plane-lb=" + w.cluster.KubeAPI}
-		spec := w.cluster.ControlPlane(0)
+		w.flags = []string{"--control-plane-lb=" + w.Cluster.KubeAPI}
+		spec := w.Cluster.ControlPlane(0)
 		spec.GroupIDs = nil
 		self := w.boot(spec, true)
-		go w.guard(self.ID).Run(w.ctx)
+		go w.guard(self.ID).Run(w.Life)
 
 		w.awaitServed(sweep, self)
 	})
@@ -80,13 +80,13 @@ func TestAGuardRestoresALostIPButNeverTakesItFromARunningVM(t *testing.T) {
 	kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
 		withIP(t, options, func(w *world) {
 			for _, vm := range w.planes {
-				go w.guard(vm.ID).Run(w.ctx)
+				go w.guard(vm.ID).Run(w.Life)
 			}
 			w.say(unreachable, w.planes[1])
 			time.Sleep(5 * period)
 			require.Empty(w, w.writes())
 
-			w.cloud.StopVM(w.planes[1].ID)
+			w.Cloud.StopVM(w.planes[1].ID)
 			w.awaitServed(sweep, w.planes[0])
 		})
 	})
@@ -96,8 +96,8 @@ func withoutLBU(t *testing.T, options simulator.Options, test func(*world)) {
 	t.Helper()
 	options.Timing.Creation = time.Minute
 	inWorld(t, options, simulator.ClusterSpec{}, func(w *world) {
-		w.cluster.KubeAPI, w.flags = "api", []string{"--control-plane-lb=api"}
-		w.planes = []simulator.VM{w.boot(w.cluster.ControlPlane(0), true)}
+		w.Cluster.KubeAPI, w.flags = "api", []string{"--control-plane-lb=api"}
+		w.planes = []simulator.VM{w.boot(w.Cluster.ControlPlane(0), true)}
 		w.say(unreachable, w.planes[0])
 		time.Sleep(options.Timing.ReadLag)
 		test(w)
@@ -108,20 +108,20 @@ func TestCreateMakesAnLBUThatServesOnceTheFirstAPIServerIsUp(t *testing.T) {
 	for _, internal := range []bool{false, true} {
 		kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
 			withoutLBU(t, options, func(w *world) {
-				ranges := w.cloud.Ranges()
-				require.Error(w, w.guard("").Once(w.ctx, io.Discard))
+				ranges := w.Cloud.Ranges()
+				require.Error(w, w.guard("").Once(w.Life, io.Discard))
 				require.Empty(w, w.writes(), "an LBU is never made unasked")
 
-				endpoint, err := w.guard("").Create(w.ctx, NewLBU{internal: internal, clients: []string{ranges.ClientRange(0).String()}})
+				endpoint, err := w.guard("").Create(w.Life, NewLBU{internal: internal, clients: []string{ranges.ClientRange(0).String()}})
 				require.NoError(w, err)
 				require.Equal(w, Endpoint{Name: "api", DNSName: w.lbu().DNSName, Address: w.lbu().Address(), Port: apiPort}, endpoint)
 				require.True(w, w.reach().Admitted)
 
-				go w.guard(w.planes[0].ID).Run(w.ctx)
+				go w.guard(w.planes[0].ID).Run(w.Life)
 				w.say(ready, w.planes[0])
 				w.awaitServed(period, w.planes[0])
-				require.Equal(w, !internal, w.cloud.ClientToLoadBalancer(ranges.Client(0), "api", apiPort).OK())
-				require.False(w, w.cloud.ClientToLoadBalancer(ranges.Client(1), "api", apiPort).OK())
+				require.Equal(w, !internal, w.Cloud.ClientToLoadBalancer(ranges.Client(0), "api", apiPort).OK())
+				require.False(w, w.Cloud.ClientToLoadBalancer(ranges.Client(1), "api", apiPort).OK())
 			})
 		})
 	}
@@ -131,12 +131,12 @@ func TestCreateSurvivesTheLossOfAnyReplyAndChangesNothingTheSecondTime(t *testin
 	for skip := range 4 {
 		withoutLBU(t, simulator.Options{}, func(w *world) {
 			want := NewLBU{clients: []string{"0.0.0.0/0"}}
-			w.cloud.Inject(simulator.Fault{Kind: simulator.LostReply, WritesOnly: true, Skip: skip, Times: 1})
-			first, err := w.guard("").Create(w.ctx, want)
+			w.Cloud.Inject(simulator.Fault{Kind: simulator.LostReply, WritesOnly: true, Skip: skip, Times: 1})
+			first, err := w.guard("").Create(w.Life, want)
 			require.NoError(w, err)
-			require.True(w, slices.ContainsFunc(w.cloud.ResetCalls(), func(c simulator.Call) bool { return c.Status == 0 }))
+			require.True(w, slices.ContainsFunc(w.Cloud.ResetCalls(), func(c simulator.Call) bool { return c.Status == 0 }))
 
-			second, err := w.guard("").Create(w.ctx, want)
+			second, err := w.guard("").Create(w.Life, want)
 			require.NoError(w, err)
 			require.Equal(w, first, second)
 			require.Empty(w, w.writes())
@@ -149,10 +149,10 @@ func TestCreateRefusesWhatCannotWorkBeforeAnyWrite(t *testing.T) {
 	withoutLBU(t, simulator.Options{}, func(w *world) {
 		for message, want := range map[string]NewLBU{
 			"has no subnet subnet-00000000":         {subnet: "subnet-00000000"},
-			"does not route to an internet service": {subnet: w.cluster.Zones[0].Workers.ID},
+			"does not route to an internet service": {subnet: w.Cluster.Zones[0].Workers.ID},
 			"is not an IPv4 range":                  {clients: []string{"office"}},
 		} {
-			_, err := w.guard("").Create(w.ctx, want)
+			_, err := w.guard("").Create(w.Life, want)
 			require.ErrorContains(w, err, message)
 		}
 		require.Empty(w, w.writes())

@@ -9,15 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 )
 
-const (
-	// failuresToAct is how many probes in a row must fail before the floating IP moves, or the endpoint counts as unreachable.
-	failuresToAct = 3
-	// relinkCoolDown is the wait before a backend that stayed DOWN after being linked afresh gets another try.
-	relinkCoolDown = 5 * time.Minute
-)
+// failuresToAct is how many probes in a row must fail before the floating IP moves, or the endpoint counts as unreachable.
+const failuresToAct = 3
 
 // history is what one pass remembers of those before. Losing it, as a restart does, only delays an action.
 type history struct {
@@ -35,16 +32,11 @@ type history struct {
 	// refused are the VMs that the cloud would not link the floating IP to, since it last moved.
 	refused sets.Set[cluster.VMID]
 
-	downSince  map[cluster.VMID]time.Time
-	relinkedAt map[cluster.VMID]time.Time
-	lastRelink time.Time
+	stuck controller.StuckBackends
 }
 
 func newHistory() history {
-	return history{
-		hadNode: sets.New[cluster.VMID](), refused: sets.New[cluster.VMID](),
-		downSince: map[cluster.VMID]time.Time{}, relinkedAt: map[cluster.VMID]time.Time{},
-	}
+	return history{hadNode: sets.New[cluster.VMID](), refused: sets.New[cluster.VMID]()}
 }
 
 func (h *history) noteNodes(s inventory.Snapshot, all []*v1.Node) {
@@ -95,34 +87,16 @@ func (h *history) noteDial(p probe) {
 	}
 }
 
+// noteBackends times the backends that are wrongly down. One that is merely unlinked keeps its cool-down.
 func (h *history) noteBackends(a *assessment) {
-	maps.DeleteFunc(h.downSince, func(id cluster.VMID, _ time.Time) bool { return !slices.Contains(a.wronglyDown, id) })
+	for _, id := range h.stuck.Suspects() {
+		if a.s.VMs[id] == nil || slices.Contains(a.serving, id) && a.health != nil {
+			h.stuck.Forget(id)
+		} else if !slices.Contains(a.wronglyDown, id) {
+			h.stuck.Excuse(id)
+		}
+	}
 	for _, id := range a.wronglyDown {
-		if h.downSince[id].IsZero() {
-			h.downSince[id] = time.Now()
-		}
+		h.stuck.Suspect(id, time.Now())
 	}
-	maps.DeleteFunc(h.relinkedAt, func(id cluster.VMID, at time.Time) bool {
-		return slices.Contains(a.serving, id) || time.Since(at) >= relinkCoolDown
-	})
-}
-
-func (h *history) noteRelink(id cluster.VMID) {
-	delete(h.downSince, id)
-	h.lastRelink = time.Now()
-	h.relinkedAt[id] = h.lastRelink
-}
-
-// stuck returns a backend that a read made at healthAt still showed DOWN after all its patience, or "".
-// The one before it gets the same time to come up.
-func (h *history) stuck(healthAt time.Time, patience time.Duration, eligible func(cluster.VMID) bool) cluster.VMID {
-	if time.Since(h.lastRelink) < patience {
-		return ""
-	}
-	for _, id := range slices.Sorted(maps.Keys(h.downSince)) {
-		if _, cooling := h.relinkedAt[id]; !cooling && eligible(id) && healthAt.Sub(h.downSince[id]) >= patience {
-			return id
-		}
-	}
-	return ""
 }

@@ -29,105 +29,105 @@ type breakage struct {
 }
 
 func closeLBU(w *world) string {
-	w.closePort(w.cluster.Groups.LoadBalancer, apiPort)
-	return w.cluster.Groups.LoadBalancer
+	w.closePort(w.Cluster.Groups.LoadBalancer, apiPort)
+	return w.Cluster.Groups.LoadBalancer
 }
 
 func dropDefaultRoute(w *world) string {
-	w.setRoutes(w.cluster.Zones[0].Workers)
-	return w.cluster.Zones[0].Workers.RouteTableID
+	w.setRoutes(w.Cluster.Zones[0].Workers)
+	return w.Cluster.Zones[0].Workers.RouteTableID
 }
 
 func deleteNAT(w *world) string {
 	w.replaceNAT(false)
-	return w.cluster.Zones[0].NATServiceID
+	return w.Cluster.Zones[0].NATServiceID
 }
 
 func closeOnPlanes(port int) func(*world) string {
 	return func(w *world) string {
-		w.closePort(w.cluster.Groups.ControlPlane, port)
-		return w.cluster.Groups.ControlPlane
+		w.closePort(w.Cluster.Groups.ControlPlane, port)
+		return w.Cluster.Groups.ControlPlane
 	}
 }
 
 var breakages = []breakage{
 	{name: "a node's groups out", hop: network.HopGroupsOut, refusal: "adds no outbound rule", apply: func(w *world) string {
-		for _, id := range []string{w.cluster.Groups.Worker, w.cluster.Groups.Node} {
-			w.cloud.EditGroup(id, func(g *simulator.Group) { g.Outbound = []simulator.Rule{} })
+		for _, id := range []string{w.Cluster.Groups.Worker, w.Cluster.Groups.Node} {
+			w.Cloud.EditGroup(id, func(g *simulator.Group) { g.Outbound = []simulator.Rule{} })
 		}
-		return w.cluster.Groups.Worker
+		return w.Cluster.Groups.Worker
 	}},
 	{name: "no default route", hop: network.HopRouteTable, apply: dropDefaultRoute, flag: repairRoutes},
 	{name: "no default route, unasked", hop: network.HopRouteTable, apply: dropDefaultRoute, refusal: repairRoutes},
 	{name: "deleted NAT", hop: network.HopNAT, apply: deleteNAT, flag: repairRoutes},
 	{name: "deleted NAT, unasked", hop: network.HopNAT, apply: deleteNAT, refusal: repairRoutes},
 	{name: "no NAT left", hop: network.HopNAT, flag: repairRoutes, refusal: "no working NAT service", apply: func(w *world) string {
-		w.cloud.Edit(func(s *simulator.State) { clear(s.NATServices) })
-		return w.cluster.Zones[0].NATServiceID
+		w.Cloud.Edit(func(s *simulator.State) { clear(s.NATServices) })
+		return w.Cluster.Zones[0].NATServiceID
 	}},
 	{name: "NAT still starting", hop: network.HopNAT, flag: repairRoutes, refusal: "not available yet", apply: func(w *world) string {
-		w.cloud.AddNATService(w.cluster.Zones[0].Public.ID, nil)
-		w.cloud.Edit(func(s *simulator.State) { s.NATServices[w.cluster.Zones[0].NATServiceID].State = simulator.NATPending })
-		return w.cluster.Zones[0].NATServiceID
+		w.Cloud.AddNATService(w.Cluster.Zones[0].Public.ID, nil)
+		w.Cloud.Edit(func(s *simulator.State) { s.NATServices[w.Cluster.Zones[0].NATServiceID].State = simulator.NATPending })
+		return w.Cluster.Zones[0].NATServiceID
 	}},
 	{name: "the public subnet's route", hop: network.HopRouteTable, flag: repairRoutes, refusal: "only restores the default route of a private subnet", apply: func(w *world) string {
-		w.setRoutes(w.cluster.Zones[0].Public)
-		return w.cluster.Zones[0].Public.RouteTableID
+		w.setRoutes(w.Cluster.Zones[0].Public)
+		return w.Cluster.Zones[0].Public.RouteTableID
 	}},
 	{name: "internet service", hop: network.HopInternetService, refusal: "does not change internet services", apply: func(w *world) string {
-		w.cloud.Edit(func(s *simulator.State) { s.InternetServices[w.cluster.InternetServiceID].NetID = "" })
-		return w.cluster.InternetServiceID
+		w.Cloud.Edit(func(s *simulator.State) { s.InternetServices[w.Cluster.InternetServiceID].NetID = "" })
+		return w.Cluster.InternetServiceID
 	}},
 	{name: "a private node routed to the internet service", hop: network.HopPublicIP, flag: repairRoutes, refusal: "never gives a node a public IP", apply: func(w *world) string {
-		w.setRoutes(w.cluster.Zones[0].Workers, simulator.Route{Destination: simulator.Anywhere, GatewayID: w.cluster.InternetServiceID})
+		w.setRoutes(w.Cluster.Zones[0].Workers, simulator.Route{Destination: simulator.Anywhere, GatewayID: w.Cluster.InternetServiceID})
 		return w.worker.ID
 	}},
 	{name: "the LBU's groups in", hop: network.HopLBUGroupsIn, apply: closeLBU},
 	{name: "an internal LBU's groups in", hop: network.HopLBUGroupsIn, apply: closeLBU, spec: simulator.ClusterSpec{KubeAPI: simulator.InternalKubeAPI}},
 	{name: "a new NAT address", hop: network.HopLBUGroupsIn, spec: simulator.ClusterSpec{RestrictKubeAPI: []netip.Prefix{}}, apply: func(w *world) string {
 		w.replaceNAT(true)
-		return w.cluster.Groups.LoadBalancer
+		return w.Cluster.Groups.LoadBalancer
 	}},
 	{name: "listener", hop: network.HopListener, refusal: "leaves this LBU's listeners alone", apply: func(w *world) string {
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Listeners = nil })
-		return w.cluster.KubeAPI
+		return w.Cluster.KubeAPI
 	}},
 	{name: "listener's backend port", hop: network.HopListener, refusal: "forwards to port 8443", apply: func(w *world) string {
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Listeners[0].BackendPort = 8443 })
-		return w.cluster.KubeAPI
+		return w.Cluster.KubeAPI
 	}},
 	{name: "vanished LBU", hop: network.HopLBU, flag: "--control-plane-lb=demo-k8s", refusal: "guard --create", apply: func(w *world) string {
-		w.cloud.DeleteLoadBalancer(w.cluster.KubeAPI)
-		return w.cluster.KubeAPI
+		w.Cloud.DeleteLoadBalancer(w.Cluster.KubeAPI)
+		return w.Cluster.KubeAPI
 	}},
 	{name: "backend link", hop: network.HopBackendLink, apply: func(w *world) string {
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
-		return w.cluster.KubeAPI
+		return w.Cluster.KubeAPI
 	}},
 	{name: "the LBU's groups out", hop: network.HopLBUGroupsOut, apply: func(w *world) string {
-		w.cloud.EditGroup(w.cluster.Groups.LoadBalancer, func(g *simulator.Group) { g.Outbound = []simulator.Rule{} })
-		return w.cluster.Groups.LoadBalancer
+		w.Cloud.EditGroup(w.Cluster.Groups.LoadBalancer, func(g *simulator.Group) { g.Outbound = []simulator.Rule{} })
+		return w.Cluster.Groups.LoadBalancer
 	}},
 	{name: "a control plane's groups in", hop: network.HopGroupsIn, apply: closeOnPlanes(apiPort)},
 	{name: "the health check's port", hop: network.HopLBUGroupsOut, apply: func(w *world) string {
 		for _, vm := range w.planes {
-			w.cloud.SetAnswer(vm.ID, 9000, simulator.Accepts)
+			w.Cloud.SetAnswer(vm.ID, 9000, simulator.Accepts)
 		}
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Check.Port = 9000 })
-		return w.cluster.Groups.LoadBalancer
+		return w.Cluster.Groups.LoadBalancer
 	}},
 	{name: "backend health", hop: network.HopBackendHealth, apply: func(w *world) string {
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends[0].Stuck, lb.Backends[0].Health = true, simulator.Down })
-		return w.cluster.KubeAPI
+		return w.Cluster.KubeAPI
 	}},
 	{name: "kubelet", hop: network.HopGroupsIn, apply: func(w *world) string {
-		w.closePort(w.cluster.Groups.Worker, 10250)
-		return w.cluster.Groups.Worker
+		w.closePort(w.Cluster.Groups.Worker, 10250)
+		return w.Cluster.Groups.Worker
 	}},
 	{name: "etcd", hop: network.HopGroupsIn, apply: closeOnPlanes(2379)},
 	{name: "etcd, with no group of control planes alone", hop: network.HopGroupsIn, refusal: "no security group that only control planes carry", apply: func(w *world) string {
-		w.cloud.AddVM(simulator.VMSpec{
-			NICSpec: simulator.NICSpec{SubnetID: w.cluster.Zones[0].Workers.ID, GroupIDs: []string{w.cluster.Groups.ControlPlane}},
+		w.Cloud.AddVM(simulator.VMSpec{
+			NICSpec: simulator.NICSpec{SubnetID: w.Cluster.Zones[0].Workers.ID, GroupIDs: []string{w.Cluster.Groups.ControlPlane}},
 			Tags:    simulator.Tags{"OscK8sClusterID/another": "owned"},
 		})
 		return closeOnPlanes(2379)(w)
@@ -139,17 +139,17 @@ func (w *world) works() bool {
 	for _, from := range w.planes {
 		for _, to := range w.planes {
 			for _, port := range []int{2379, 2380, 10250} {
-				if !w.cloud.VMToVM(from.ID, to.ID, simulator.TCP, port).OK() {
+				if !w.Cloud.VMToVM(from.ID, to.ID, simulator.TCP, port).OK() {
 					return false
 				}
 			}
 		}
-		if !w.cloud.VMToVM(from.ID, w.worker.ID, simulator.TCP, 10250).OK() || !w.cloud.VMToLoadBalancer(from.ID, w.cluster.KubeAPI, apiPort).OK() {
+		if !w.Cloud.VMToVM(from.ID, w.worker.ID, simulator.TCP, 10250).OK() || !w.Cloud.VMToLoadBalancer(from.ID, w.Cluster.KubeAPI, apiPort).OK() {
 			return false
 		}
 	}
 	return slices.Equal(w.served(), ids(w.planes...)) && !slices.ContainsFunc(w.planes, func(vm simulator.VM) bool {
-		return !w.cloud.LoadBalancerToVM(w.cluster.KubeAPI, vm.ID, w.lbu().Check.Port).OK()
+		return !w.Cloud.LoadBalancerToVM(w.Cluster.KubeAPI, vm.ID, w.lbu().Check.Port).OK()
 	})
 }
 
@@ -166,7 +166,7 @@ func eachBreakage(t *testing.T, options simulator.Options, test func(*world, bre
 					w.flags = append(w.flags, b.flag)
 				}
 				// Cluster API v0 leaves etcd's peer port closed.
-				w.cloud.EditGroup(w.cluster.Groups.ControlPlane, func(g *simulator.Group) { g.Inbound = append(g.Inbound, simulator.AllowGroup(2380, g.ID)) })
+				w.Cloud.EditGroup(w.Cluster.Groups.ControlPlane, func(g *simulator.Group) { g.Inbound = append(g.Inbound, simulator.AllowGroup(2380, g.ID)) })
 				time.Sleep(options.Timing.ReadLag)
 				require.True(w, w.works())
 				test(w, b)
@@ -227,7 +227,7 @@ func TestABrokenHopIsRepairedOrExplained(t *testing.T) {
 			require.Equal(w, before.Listeners, w.lbu().Listeners)
 			require.Subset(w, w.lbu().GroupIDs, before.GroupIDs)
 
-			w.cloud.ResetCalls()
+			w.Cloud.ResetCalls()
 			time.Sleep(5 * period)
 			require.Empty(w, w.writes())
 			require.True(w, w.works())
@@ -237,7 +237,7 @@ func TestABrokenHopIsRepairedOrExplained(t *testing.T) {
 
 func TestReportModeHoldsBackEveryRepair(t *testing.T) {
 	eachBreakage(t, simulator.Options{}, func(w *world, b breakage) {
-		w.repair = controller.Report
+		w.Repair = controller.Report
 		w.start()
 		b.apply(w)
 		time.Sleep(5 * period)
@@ -250,10 +250,10 @@ func TestReportModeHoldsBackEveryRepair(t *testing.T) {
 
 func TestRepairsSurvivePruningByClusterAPI(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		theirs := []string{w.cluster.Groups.LoadBalancer, w.cluster.Groups.ControlPlane, w.cluster.Groups.Worker, w.cluster.Groups.Node}
+		theirs := []string{w.Cluster.Groups.LoadBalancer, w.Cluster.Groups.ControlPlane, w.Cluster.Groups.Worker, w.Cluster.Groups.Node}
 		prune := func() {
 			for _, id := range theirs {
-				w.cloud.EditGroup(id, func(g *simulator.Group) {
+				w.Cloud.EditGroup(id, func(g *simulator.Group) {
 					g.Inbound = slices.DeleteFunc(g.Inbound, func(r simulator.Rule) bool { return r.GroupID == "" })
 				})
 			}
@@ -264,35 +264,35 @@ func TestRepairsSurvivePruningByClusterAPI(t *testing.T) {
 
 		prune()
 		require.True(w, w.works())
-		require.False(w, w.cloud.VMToVM(w.worker.ID, w.planes[0].ID, simulator.TCP, 2379).OK(), "etcd is open to a worker")
-		require.False(w, w.cloud.ClientToLoadBalancer(w.cloud.Ranges().Client(0), w.cluster.KubeAPI, apiPort).Admitted)
+		require.False(w, w.Cloud.VMToVM(w.worker.ID, w.planes[0].ID, simulator.TCP, 2379).OK(), "etcd is open to a worker")
+		require.False(w, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), w.Cluster.KubeAPI, apiPort).Admitted)
 	})
 }
 
 func TestAFormerNATAddressIsWithdrawnFromOurGroupOnly(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{RestrictKubeAPI: []netip.Prefix{}}, func(w *world) {
-		theirs, _ := w.cloud.Group(w.cluster.Groups.LoadBalancer)
+		theirs, _ := w.Cloud.Group(w.Cluster.Groups.LoadBalancer)
 		w.start()
 		var address netip.Addr
 		for range 2 {
-			ip, _ := w.cloud.PublicIP(w.replaceNAT(true).PublicIPID)
+			ip, _ := w.Cloud.PublicIP(w.replaceNAT(true).PublicIPID)
 			address = ip.Address
 			time.Sleep(sweep)
 		}
 
-		ours, _ := w.cloud.GroupNamed(w.cluster.NetID, "k8s-api-"+w.cluster.ID)
+		ours, _ := w.Cloud.GroupNamed(w.Cluster.NetID, "k8s-api-"+w.Cluster.ID)
 		require.Equal(w, simulator.Allow(simulator.TCP, apiPort, apiPort, network.Host(address)), ours.Inbound)
-		after, _ := w.cloud.Group(theirs.ID)
+		after, _ := w.Cloud.Group(theirs.ID)
 		require.Equal(w, theirs, after)
 	})
 }
 
 func TestANodeWithoutTheMainGroupIsReported(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.cloud.EditVM(w.worker.ID, func(vm *simulator.VM) { vm.NICs[0].GroupIDs = []string{w.cluster.Groups.Worker} })
+		w.Cloud.EditVM(w.worker.ID, func(vm *simulator.VM) { vm.NICs[0].GroupIDs = []string{w.Cluster.Groups.Worker} })
 		w.start()
 
-		require.Contains(w, w.condition(conditionNoWarnings).Message, w.cluster.Groups.Node+" is not on node-"+w.worker.ID)
+		require.Contains(w, w.condition(conditionNoWarnings).Message, w.Cluster.Groups.Node+" is not on node-"+w.worker.ID)
 		require.Empty(w, w.writes())
 	})
 }

@@ -58,7 +58,6 @@ func (a *assessment) assessLBU() {
 	front := a.assessFront()
 	a.assessBack(&front)
 	a.planAPIGroup(front)
-	a.planRules()
 	a.planBackends()
 }
 
@@ -164,21 +163,22 @@ func (a *assessment) leftOut(m member) bool {
 
 func (a *assessment) planBackends() {
 	var linked []plan.StepID
-	var link []cluster.VMID
 	for _, m := range a.controlPlanes {
 		switch {
 		case a.lbu.HasBackend(m.ID), !m.running(), a.leftOut(m):
 		case a.answers(m):
-			link = append(link, m.ID)
+			why := fmt.Sprintf("LBU %s lacks control plane %s%s", a.lbu.Name, m.ID, a.unprobedSuffix())
+			linked = append(linked, a.Plan.Add(plan.Link{LBU: a.lbu.Name, VM: m.ID}, why)...)
 		default:
 			a.problem("control plane %s is not linked until its API server answers: %s", m, a.probeOf(m))
 		}
 	}
-	if len(link) > 0 {
-		linked = a.Plan.Add(plan.Link{LBU: a.lbu.Name, VMs: link}, fmt.Sprintf("LBU %s lacks control plane %s%s", a.lbu.Name, cluster.Join(link), a.proviso()))
+	isDown := func(id cluster.VMID) bool { return slices.Contains(a.wronglyDown, id) }
+	if due := lists.Select(a.relinkDue, isDown); len(due) > 0 {
+		a.Plan.Add(plan.Relink{LBU: a.lbu.Name, VM: due[0]}, fmt.Sprintf("%s answers and its path is open, but LBU %s keeps it DOWN", due[0], a.lbu.Name))
 	}
-	if slices.Contains(a.wronglyDown, a.stuck) {
-		a.Plan.Add(plan.Relink{LBU: a.lbu.Name, VM: a.stuck}, fmt.Sprintf("%s answers and its path is open, but LBU %s keeps it DOWN", a.stuck, a.lbu.Name))
+	for _, id := range lists.Select(a.relinkExhausted, isDown) {
+		a.problem("%s answers and was linked afresh several times, but LBU %s keeps it DOWN; check the LBU's health check, then ask Outscale's support", id, a.lbu.Name)
 	}
 	if !a.addOnly {
 		a.planUnlink(linked)
@@ -205,7 +205,7 @@ func (a *assessment) planUnlink(linked []plan.StepID) {
 			unlink = unlink[:len(unlink)-1]
 		}
 	}
-	if len(unlink) > 0 {
-		a.Plan.Add(plan.Unlink{LBU: a.lbu.Name, VMs: unlink}, fmt.Sprintf("backend %s is gone, or no longer a control plane", cluster.Join(unlink)), needs...)
+	for _, id := range unlink {
+		a.Plan.Add(plan.Unlink{LBU: a.lbu.Name, VM: id}, fmt.Sprintf("backend %s is gone, or no longer a control plane", id), needs...)
 	}
 }

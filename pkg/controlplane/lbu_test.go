@@ -10,11 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/testutil"
 
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -56,7 +56,7 @@ func TestANewControlPlaneIsLinkedOnceItAnswersEvenWithNoNodeAndNoTag(t *testing.
 			t.Run(fmt.Sprint(layout, "/", o), func(t *testing.T) {
 				withLBU(t, simulator.Options{}, simulator.ClusterSpec{Layout: layout}, func(w *world) {
 					w.start()
-					spec := w.cluster.ControlPlane(0)
+					spec := w.Cluster.ControlPlane(0)
 					spec.Tags, spec.TagNodeName = nil, false
 					vm := w.boot(spec, true)
 					w.say(o, vm)
@@ -71,8 +71,8 @@ func TestANewControlPlaneIsLinkedOnceItAnswersEvenWithNoNodeAndNoTag(t *testing.
 
 func TestAControlPlaneKnownOnlyByItsNodeIsLinked(t *testing.T) {
 	withServingLBU(t, func(w *world) {
-		spec := w.cluster.ControlPlane(0)
-		spec.Tags, spec.GroupIDs = nil, []string{w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID}).ID}
+		spec := w.Cluster.ControlPlane(0)
+		spec.Tags, spec.GroupIDs = nil, []string{w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID}).ID}
 		w.planes = append(w.planes, w.join(spec, true))
 
 		w.within(sweep+2*timeToHealthy, "every path works", w.works)
@@ -82,10 +82,10 @@ func TestAControlPlaneKnownOnlyByItsNodeIsLinked(t *testing.T) {
 func TestAnotherClusterInTheNetIsLeftAlone(t *testing.T) {
 	withServingLBU(t, func(w *world) {
 		tags := simulator.Tags{"OscK8sClusterID/another": "owned", "OscK8sRole/controlplane": ""}
-		group := w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Tags: tags})
-		w.boot(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: w.cluster.Zones[0].ControlPlane.ID, GroupIDs: []string{group.ID}}, Tags: tags}, true)
-		w.cloud.AddLoadBalancer(simulator.LoadBalancer{
-			Name: "other-k8s", SubnetID: w.cluster.Zones[0].Public.ID, Tags: simulator.Tags{"Name": "other-k8s-5c1e7d20-43aa-4f0b-9d61-ffffffffffff"},
+		group := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Tags: tags})
+		w.boot(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: w.Cluster.Zones[0].ControlPlane.ID, GroupIDs: []string{group.ID}}, Tags: tags}, true)
+		w.Cloud.AddLoadBalancer(simulator.LoadBalancer{
+			Name: "other-k8s", SubnetID: w.Cluster.Zones[0].Public.ID, Tags: simulator.Tags{"Name": "other-k8s-5c1e7d20-43aa-4f0b-9d61-ffffffffffff"},
 		})
 		time.Sleep(2 * sweep)
 
@@ -96,7 +96,7 @@ func TestAnotherClusterInTheNetIsLeftAlone(t *testing.T) {
 
 func TestAServicesLBUIsNeverTakenForTheEndpoint(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: w.cluster.Zones[0].Public.ID, Tags: w.cluster.Tags("OscK8sService", "web")})
+		w.Cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: w.Cluster.Zones[0].Public.ID, Tags: w.Cluster.Tags("OscK8sService", "web")})
 		w.flags = []string{"--control-plane-lb=web"}
 		w.start()
 
@@ -110,7 +110,7 @@ func TestAListenerOnAnotherFrontPortIsFollowed(t *testing.T) {
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Listeners[0].Port = 443 })
 		w.start()
 
-		require.Equal(w, ids(w.planes...), w.cloud.VMToLoadBalancer(w.worker.ID, w.cluster.KubeAPI, 443).VMs)
+		require.Equal(w, ids(w.planes...), w.Cloud.VMToLoadBalancer(w.worker.ID, w.Cluster.KubeAPI, 443).VMs)
 		require.Equal(w, "443", w.service().Annotations[annotationPrefix+"port"])
 	})
 }
@@ -142,7 +142,7 @@ func TestARetiringControlPlaneIsLinkedOnlyWhenNoOtherIsUp(t *testing.T) {
 func TestABackendThatIsOnlyDownOrStoppedStaysLinked(t *testing.T) {
 	withServingLBU(t, func(w *world) {
 		w.say(unreachable, w.planes[0])
-		w.cloud.StopVM(w.planes[1].ID)
+		w.Cloud.StopVM(w.planes[1].ID)
 		w.deleteNode(w.planes[1])
 		time.Sleep(20 * period)
 
@@ -158,12 +158,12 @@ func TestABackendThatIsGoneIsUnlinkedButNeverTheLast(t *testing.T) {
 		withLBU(t, options, simulator.ClusterSpec{}, func(w *world) {
 			w.start()
 			for _, vm := range w.planes {
-				w.cloud.TerminateVM(vm.ID)
+				w.Cloud.TerminateVM(vm.ID)
 			}
 			time.Sleep(5 * period)
 			require.Len(w, w.lbu().Backends, 1)
 
-			successor := w.boot(w.cluster.ControlPlane(0), true)
+			successor := w.boot(w.Cluster.ControlPlane(0), true)
 			time.Sleep(sweep)
 			require.Equal(w, ids(successor), w.lbu().BackendIDs())
 		})
@@ -172,7 +172,7 @@ func TestABackendThatIsGoneIsUnlinkedButNeverTheLast(t *testing.T) {
 
 func TestAWorkerIsUnlinkedAndAStrangerIsNot(t *testing.T) {
 	withServingLBU(t, func(w *world) {
-		stranger := w.cloud.AddVM(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: w.cluster.Zones[0].Workers.ID}})
+		stranger := w.Cloud.AddVM(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: w.Cluster.Zones[0].Workers.ID}})
 		w.editLBU(func(lb *simulator.LoadBalancer) {
 			lb.Backends = append(lb.Backends, simulator.UpBackends(w.worker.ID, stranger.ID)...)
 		})
@@ -190,9 +190,9 @@ func TestEveryControlPlaneServesAgainAfterAStopAndAStart(t *testing.T) {
 			withLBU(t, options, simulator.ClusterSpec{}, func(w *world) {
 				w.start()
 				for _, vm := range w.planes {
-					w.cloud.StopVM(vm.ID)
+					w.Cloud.StopVM(vm.ID)
 					time.Sleep(2 * period)
-					w.cloud.StartVM(vm.ID)
+					w.Cloud.StartVM(vm.ID)
 					w.awaitServed(4*timeToHealthy, w.planes...)
 				}
 				require.Equal(w, fate == simulator.BackendKept, len(w.writes()) == 0)
@@ -207,7 +207,7 @@ func TestStuckBackendsAreLinkedAfreshOneAtATimeAfterTwiceTheTimeToHealthy(t *tes
 		w.stick(w.planes...)
 		w.awaitServed(8*period, w.planes...)
 
-		writes := w.cloud.Calls().Writes()
+		writes := w.Cloud.Calls().Writes()
 		require.Equal(w, []string{unlink, link, unlink, link, unlink, link}, writes.Actions())
 		for pair := range slices.Chunk(writes, 2) {
 			require.GreaterOrEqual(w, pair[0].Time.Sub(last), 2*timeToHealthy)
@@ -219,10 +219,10 @@ func TestStuckBackendsAreLinkedAfreshOneAtATimeAfterTwiceTheTimeToHealthy(t *tes
 
 func TestTheOnlyBackendIsLinkedAfreshEvenIfTheLinkFailsAtFirst(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.cloud.TerminateVM(w.planes[1].ID)
-		w.cloud.TerminateVM(w.planes[2].ID)
+		w.Cloud.TerminateVM(w.planes[1].ID)
+		w.Cloud.TerminateVM(w.planes[2].ID)
 		w.stick(w.planes[0])
-		w.cloud.Inject(simulator.Fault{Kind: simulator.Busy, Action: link, Times: 2})
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.Busy, Action: link, Times: 2})
 		w.start()
 
 		w.awaitServed(4*timeToHealthy, w.planes[0])
@@ -232,8 +232,8 @@ func TestTheOnlyBackendIsLinkedAfreshEvenIfTheLinkFailsAtFirst(t *testing.T) {
 func TestABackendThatStaysDownIsLinkedAfreshOnlyOnceInACoolDown(t *testing.T) {
 	withServingLBU(t, func(w *world) {
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Check.Protocol, lb.Check.Path = "HTTPS", "/readyz" })
-		w.cloud.SetAnswer(w.planes[0].ID, apiPort, simulator.Accepts)
-		time.Sleep(2 * relinkCoolDown)
+		w.Cloud.SetAnswer(w.planes[0].ID, apiPort, simulator.Accepts)
+		time.Sleep(2 * controller.RelinkCoolDown)
 
 		require.Equal(w, []string{unlink, link, unlink, link}, w.writes())
 	})
@@ -246,7 +246,7 @@ func TestAFailureWithEveryHopOpenIsReportedWithEvidenceAndChangesNothing(t *test
 
 		c := w.condition(conditionReachable)
 		require.Equal(w, reasonUnexplained, c.Reason)
-		for _, fact := range []string{w.cluster.NetID, w.lbu().DNSName, w.cluster.Zones[0].NATServiceID, w.cluster.Zones[0].NATAddress.String(), w.planes[0].ID} {
+		for _, fact := range []string{w.Cluster.NetID, w.lbu().DNSName, w.Cluster.Zones[0].NATServiceID, w.Cluster.Zones[0].NATAddress.String(), w.planes[0].ID} {
 			require.Contains(w, c.Message, fact)
 		}
 		require.Len(w, w.eventsOf(reasonUnexplained), 1)
@@ -274,8 +274,8 @@ func TestARepairLandsWithinFiveSecondsOfDetectionBehindABacklog(t *testing.T) {
 				time.Sleep(offset)
 				for range 50 {
 					go func() {
-						for w.ctx.Err() == nil {
-							_, _ = w.inv.Client.ReadAttributes(w.ctx, "demo-k8s")
+						for w.Life.Err() == nil {
+							_, _ = w.inv.Client.ReadAttributes(w.Life, "demo-k8s")
 						}
 					}()
 				}
@@ -284,7 +284,7 @@ func TestARepairLandsWithinFiveSecondsOfDetectionBehindABacklog(t *testing.T) {
 				c.damage(w)
 				w.within(sweep, "requests are let in and led on", func() bool { return w.reach().Admitted && len(w.lbu().Backends) == 3 })
 
-				calls := w.cloud.Calls().Where(func(call simulator.Call) bool { return call.Time.After(damaged.Add(-latency)) })
+				calls := w.Cloud.Calls().Where(func(call simulator.Call) bool { return call.Time.After(damaged.Add(-latency)) })
 				require.NotEmpty(w, calls.Of("DescribeLoadBalancerAttributes"))
 				longest = max(longest, time.Since(calls.Of(c.shownBy)[0].Time))
 			})
@@ -297,18 +297,20 @@ func TestARepairLandsWithinFiveSecondsOfDetectionBehindABacklog(t *testing.T) {
 func TestAtRestOnlyHealthIsReadBesideTheSweepAndNothingIsWritten(t *testing.T) {
 	withServingLBU(t, func(w *world) {
 		const periods = 10
-		w.kube.ClearActions()
-		w.cloud.ResetCalls()
+		w.Kube.Intercept(func(action clienttesting.Action) error {
+			w.Errorf("the API server got %s %s", action.GetVerb(), action.GetResource())
+			return nil
+		})
+		w.Cloud.ResetCalls()
 		for range periods {
 			began := time.Now()
-			require.NoError(w, w.inv.Refresh(w.ctx, network.PathKinds, began))
+			require.NoError(w, w.inv.Refresh(w.Life, network.PathKinds, began))
 			time.Sleep(period - time.Since(began))
 		}
 
-		for action, count := range w.cloud.Calls().Counts() {
+		for action, count := range w.Cloud.Calls().Counts() {
 			require.LessOrEqual(w, count, periods, action)
 		}
-		require.Empty(w, w.kube.Actions())
 	})
 }
 
@@ -316,13 +318,13 @@ func TestAnOutageOfTheCloudRemovesNothingAndRepairsResumeAfterIt(t *testing.T) {
 	for _, kind := range simulator.FaultKinds() {
 		t.Run(kind.String(), func(t *testing.T) {
 			withServingLBU(t, func(w *world) {
-				w.cloud.Inject(simulator.Fault{Kind: kind})
+				w.Cloud.Inject(simulator.Fault{Kind: kind})
 				w.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(w.planes[0].ID) })
 				time.Sleep(4 * period)
 				require.Equal(w, "CloudUnreadable", w.condition(conditionRepaired).Reason)
 				require.Empty(w, w.writes())
 
-				w.cloud.ClearFaults()
+				w.Cloud.ClearFaults()
 				w.awaitServed(10*period, w.planes...)
 			})
 		})
@@ -331,36 +333,57 @@ func TestAnOutageOfTheCloudRemovesNothingAndRepairsResumeAfterIt(t *testing.T) {
 
 func TestANarrowPolicyStillLetsBackendsBeLinkedAndNamesWhatIsMissing(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.cloud.AllowOnly("ReadVms", "ReadSubnets", "ReadLoadBalancers", "ReadSecurityGroups", link)
+		w.Cloud.AllowOnly("ReadVms", "ReadSubnets", "ReadLoadBalancers", "ReadSecurityGroups", link)
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
 		w.start()
 
 		w.awaitServed(sweep, w.planes...)
 		require.Contains(w, w.condition(conditionRepaired).Message, "lack the action")
-		require.Zero(w, w.cloud.Lockouts())
+		require.Zero(w, w.Cloud.Lockouts())
 	})
 }
 
 func TestARefusedRepairIsReportedAndNotHammered(t *testing.T) {
 	withServingLBU(t, func(w *world) {
-		w.cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: "CreateSecurityGroup"})
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: "CreateSecurityGroup"})
 		closeLBU(w)
-		w.cloud.ResetCalls()
+		w.Cloud.ResetCalls()
 		time.Sleep(10 * period)
 
 		require.Contains(w, w.condition(conditionRepaired).Message, "a quota is exhausted")
 		require.LessOrEqual(w, len(w.writes()), 12)
-		require.Less(w, len(w.cloud.Calls()), 130)
+		require.Less(w, len(w.Cloud.Calls()), 130)
 		require.Len(w, w.eventsOf("RepairFailed"), 1)
 	})
 }
 
 func TestRepairsGoOnWhileTheStatusCannotBeWritten(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.kube.PrependReactor("patch", "services", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, context.DeadlineExceeded })
+		w.Kube.Intercept(func(action clienttesting.Action) error {
+			if action.Matches("patch", "services") {
+				return context.DeadlineExceeded
+			}
+			return nil
+		})
 		w.start()
 		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
 
 		w.awaitServed(sweep, w.planes...)
+	})
+}
+
+func TestTheCoolDownHoldsWhenTheLBUIsBusyBetweenUnlinkAndLink(t *testing.T) {
+	options := simulator.Options{Behavior: simulator.Behavior{BusyWhileReloading: true}, Timing: simulator.Timing{Reload: 2 * time.Second}}
+	withLBU(t, options, simulator.ClusterSpec{}, func(w *world) {
+		w.start()
+		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Check.Protocol, lb.Check.Path = "HTTPS", "/readyz" })
+		w.Cloud.SetAnswer(w.planes[0].ID, apiPort, simulator.Accepts)
+		time.Sleep(time.Hour)
+
+		unlinks := w.Cloud.Calls().Of(unlink)
+		require.Len(w, unlinks, 3)
+		require.GreaterOrEqual(w, unlinks[1].Time.Sub(unlinks[0].Time), controller.RelinkCoolDown)
+		require.Contains(w, w.lbu().BackendIDs(), w.planes[0].ID)
+		require.Contains(w, w.condition(conditionRepaired).Message, "linked afresh several times")
 	})
 }

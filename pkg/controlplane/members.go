@@ -2,8 +2,6 @@ package controlplane
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -12,22 +10,6 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
-
-// role is what a VM or a security group is for, in the words of Cluster API's tags.
-type role string
-
-const (
-	roleControlPlane role = "controlplane"
-	roleWorker       role = "worker"
-	roleBastion      role = "bastion"
-)
-
-// v0GroupNames are what Cluster API v0, which writes no role tag, has in the names of its groups.
-var v0GroupNames = map[role]string{
-	roleControlPlane: "-securitygroup-kcp-",
-	roleWorker:       "-securitygroup-kw-",
-	roleBastion:      "-securitygroup-bastion-",
-}
 
 // member is a VM that is a node of the cluster, or about to be one.
 type member struct {
@@ -63,11 +45,10 @@ func findMembers(s inventory.Snapshot, e evidence) []member {
 	var members []member
 	for _, vm := range s.VMs.Sorted() {
 		m := member{VM: vm, node: nodeOf[vm.ID]}
-		roles, inMainGroup := rolesOf(s, vm)
-		m.controlPlane = slices.Contains(roles, roleControlPlane) || isControlPlaneNode(m.node) || e.departed.Has(vm.ID) || e.probes[vm.ID].answers()
-		m.worker = !m.controlPlane && (m.node != nil || slices.Contains(roles, roleWorker))
-		tagged := s.Cluster.Owns(vm.Tags) && !slices.Contains(roles, roleBastion)
-		if vm.Net != s.Net || m.node == nil && (s.Cluster.IsForeign(vm.Tags) || !m.controlPlane && !m.worker && !inMainGroup && !tagged) {
+		m.controlPlane = s.HasRole(vm, cluster.RoleControlPlane) || isControlPlaneNode(m.node) || e.departed.Has(vm.ID) || e.probes[vm.ID].answers()
+		m.worker = !m.controlPlane && (m.node != nil || s.HasRole(vm, cluster.RoleWorker))
+		isNode := m.controlPlane || m.worker || s.InCluster(vm) && !s.HasRole(vm, cluster.RoleBastion)
+		if vm.Net != s.Net || m.node == nil && (s.Cluster.IsForeign(vm.Tags) || !isNode) {
 			continue
 		}
 		switch {
@@ -101,35 +82,4 @@ func isControlPlaneNode(node *v1.Node) bool {
 	_, current := node.Labels["node-role.kubernetes.io/control-plane"]
 	_, former := node.Labels["node-role.kubernetes.io/master"]
 	return current || former
-}
-
-func rolesOf(s inventory.Snapshot, vm *outscale.VM) (roles []role, inMainGroup bool) {
-	if s.Cluster.Owns(vm.Tags) {
-		for _, tagged := range vm.Tags.Roles() {
-			roles = append(roles, role(tagged))
-		}
-	}
-	for _, id := range vm.Groups {
-		if group := s.Groups[id]; group != nil {
-			roles = append(roles, groupRole(s.Cluster, group))
-			inMainGroup = inMainGroup || s.Cluster.IsMainGroup(group.Tags)
-		}
-	}
-	return roles, inMainGroup
-}
-
-// groupRole returns the one role that a group of the cluster gives to the VMs that carry it, or "".
-func groupRole(c cluster.Identity, group *outscale.Group) role {
-	if !c.Owns(group.Tags) || c.IsMainGroup(group.Tags) {
-		return ""
-	}
-	if roles := group.Tags.Roles(); len(roles) == 1 {
-		return role(roles[0])
-	}
-	for r, part := range v0GroupNames {
-		if strings.Contains(group.Name, part) {
-			return r
-		}
-	}
-	return ""
 }

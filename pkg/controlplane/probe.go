@@ -15,7 +15,8 @@ import (
 	"os"
 	"strings"
 	"syscall"
-	"time"
+
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 )
 
 const (
@@ -24,8 +25,6 @@ const (
 	podCAFile     = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
 	podTokenFile  = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 	kubeadmCAFile = "/etc/kubernetes/pki/ca.crt"
-
-	probeTimeout = 2 * time.Second
 )
 
 // outcome is the result of a probe, and a label in metrics. The zero outcome means that none was made.
@@ -91,7 +90,7 @@ func (c credentials) probe(ctx context.Context, address netip.AddrPort) probe {
 	if err != nil {
 		return probe{detail: fmt.Sprintf("there is no CA to verify it with (%v); set --control-plane-ca-file", err)}
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, controller.ProbeTimeout)
 	defer cancel()
 	transport := &http.Transport{
 		TLSClientConfig:   &tls.Config{RootCAs: roots, ServerName: serverName, MinVersion: tls.VersionTLS12},
@@ -110,7 +109,7 @@ func (c credentials) probe(ctx context.Context, address netip.AddrPort) probe {
 	case badCertificate:
 		return probe{untrusted, fmt.Sprintf("the certificate of %s is not valid for %s under the cluster's CA", address, serverName)}
 	case err != nil && ctx.Err() != nil:
-		return probe{unreachable, fmt.Sprintf("%s does not answer within %s", address, probeTimeout)}
+		return probe{unreachable, fmt.Sprintf("%s does not answer within %s", address, controller.ProbeTimeout)}
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
 		return probe{unreachable, fmt.Sprintf("%s cuts the connection", address)}
 	case err != nil:

@@ -6,34 +6,28 @@ import (
 	"slices"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
-const (
-	// briefWait is how long a pass waits for reads that it can do without. They go on, for a later pass.
-	briefWait = 2 * time.Second
-	// longWait is how long it waits for those that it cannot.
-	longWait = 30 * time.Second
-)
-
 var errSilent = errors.New("the Outscale API does not answer")
 
-// reader decides when the keeper calls the cloud. While nothing looks wrong, it lives on the reads of the sweep.
+// reader decides when the reconciler calls the cloud. While nothing looks wrong, it lives on the reads of the sweep.
 type reader struct {
 	inv     *inventory.Inventory
 	options Options
 
-	// doubtedAt is when something last looked wrong. No read from before then will do.
-	doubtedAt time.Time
+	// staleBefore is when something last looked wrong. No read from before then will do.
+	staleBefore time.Time
 	// readErr is why the snapshot is not current, and readAt when it last was.
 	readErr error
 	readAt  time.Time
-	// healthAt is the latest attempt to read the backends' health, and endpointDoubtedAt makes that due.
-	healthAt, endpointDoubtedAt time.Time
-	healthErr                   error
+	// healthAt is the latest attempt to read the backends' health, and endpointStaleBefore makes that due.
+	healthAt, endpointStaleBefore time.Time
+	healthErr                     error
 }
 
 // kinds returns what must be read once a period, and what hardly changes.
@@ -58,20 +52,20 @@ func (r *reader) hasEndpointKinds() bool {
 // readShared accepts reads a little over a period old, so that the sweep's come just in time.
 func (r *reader) readShared(ctx context.Context) {
 	now, timing := time.Now(), r.inv.Timing
-	wait := briefWait
+	wait := controller.BriefReadWait
 	if r.readAt.IsZero() && r.readErr == nil {
-		wait = longWait
+		wait = controller.LongReadWait
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	r.options.track(r.inv)
 	often, seldom := r.kinds()
-	err := r.inv.Refresh(ctx, often, inventory.Later(now.Add(-timing.Period-timing.Period/20), r.doubtedAt))
+	err := r.inv.Refresh(ctx, often, inventory.Later(now.Add(-timing.Period-timing.Period/20), r.staleBefore))
 	oldest := timing.Slow()
 	if r.hasUnknownSubnet() {
 		oldest = timing.Period
 	}
-	if slowErr := r.inv.Refresh(ctx, seldom, inventory.Later(now.Add(-oldest), r.doubtedAt)); err == nil {
+	if slowErr := r.inv.Refresh(ctx, seldom, inventory.Later(now.Add(-oldest), r.staleBefore)); err == nil {
 		err = slowErr
 	}
 	switch {
@@ -79,7 +73,7 @@ func (r *reader) readShared(ctx context.Context) {
 		r.readErr, r.readAt = nil, time.Now()
 	case outscale.ClassOf(err) != "":
 		r.readErr = err
-	case r.readErr == nil && time.Since(r.readAt) > max(timing.Period, longWait):
+	case r.readErr == nil && time.Since(r.readAt) > max(timing.Period, controller.LongReadWait):
 		r.readErr = errSilent
 	}
 }
@@ -91,16 +85,16 @@ func (r *reader) hasUnknownSubnet() bool {
 
 // readAll reads afresh all that a path rests on.
 func (r *reader) readAll(ctx context.Context) {
-	r.doubtedAt = time.Now()
+	r.staleBefore = time.Now()
 	r.readShared(ctx)
 }
 
 // readEndpoint reads afresh what a VM's stop or start changes. If that fails, the next shared read tells.
 func (r *reader) readEndpoint(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, briefWait)
+	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
 	defer cancel()
-	r.endpointDoubtedAt = time.Now()
-	_ = r.inv.Refresh(ctx, r.options.endpointKinds(), r.endpointDoubtedAt)
+	r.endpointStaleBefore = time.Now()
+	_ = r.inv.Refresh(ctx, r.options.endpointKinds(), r.endpointStaleBefore)
 }
 
 // readHealth reads the backends' health once a period, and more often while one that answers is not up.
@@ -112,26 +106,28 @@ func (r *reader) readHealth(ctx context.Context, a *assessment) {
 	if slices.ContainsFunc(a.controlPlanes, func(m member) bool { return a.lbu.HasBackend(m.ID) && a.answers(m) && !a.isUp(m) }) {
 		every = r.inv.Timing.Recent() / 2
 	}
-	if time.Since(r.healthAt) < every && !r.healthAt.Before(inventory.Later(r.doubtedAt, r.endpointDoubtedAt)) {
+	if time.Since(r.healthAt) < every && !r.healthAt.Before(inventory.Later(r.staleBefore, r.endpointStaleBefore)) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, briefWait)
+	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
 	defer cancel()
 	r.healthAt = time.Now()
 	r.healthErr = r.inv.ReadHealth(ctx, a.lbu.Name)
 }
 
 // healthLifetime is how long a read of health counts when later ones fail.
-func (r *reader) healthLifetime() time.Duration { return max(3*r.inv.Timing.Period, longWait) }
+func (r *reader) healthLifetime() time.Duration {
+	return max(3*r.inv.Timing.Period, controller.LongReadWait)
+}
 
 // readFor reads afresh what the removals of a plan rest on, and no more: a read that fails holds back the whole plan.
 func (r *reader) readFor(ctx context.Context, p plan.Plan) error {
-	ctx, cancel := context.WithTimeout(ctx, longWait)
+	ctx, cancel := context.WithTimeout(ctx, controller.LongReadWait)
 	defer cancel()
 	kinds := r.options.endpointKinds()
 	for _, step := range p.Steps {
 		switch change := step.Change.(type) {
-		case plan.CreateGroup, plan.SetLBUGroups, plan.Unlink:
+		case plan.CreateGroup, plan.SetLBUGroup, plan.Unlink:
 			kinds |= inventory.Groups
 		case plan.UpdateRoute:
 			kinds |= inventory.RouteTables | inventory.NATs

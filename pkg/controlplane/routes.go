@@ -48,7 +48,7 @@ func (a *assessment) planDefaultRoute(m member, path network.Path) {
 
 func (a *assessment) planRouteToNAT(table cluster.RouteTableID, zone cluster.Zone, exists bool, hop network.Hop) {
 	usable := a.s.NATs.Where(func(nat *outscale.NAT) bool {
-		return nat.Available && !a.s.Cluster.IsForeign(nat.Tags) && network.Exposure(a.s, nat.Subnet).State() == network.Open
+		return nat.Available && !a.s.Cluster.IsForeign(nat.Tags) && network.IsPublic(a.s, nat.Subnet)
 	})
 	if len(usable) == 0 {
 		a.problem("%s (the Net has no working NAT service, and osc-ccm creates none)", hop)

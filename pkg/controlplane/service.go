@@ -7,14 +7,11 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	applyv1 "k8s.io/client-go/applyconfigurations/core/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/kubernetes"
 	listers "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
 
@@ -24,26 +21,23 @@ import (
 const (
 	serviceName      = "kube-api-endpoint"
 	annotationPrefix = "osc-ccm/"
-	kubeTimeout      = 5 * time.Second
 )
-
-var applyOptions = metav1.ApplyOptions{FieldManager: controller.FieldManager, Force: true}
 
 // statusService is the object that carries the endpoint's conditions and events. It routes nothing:
 // with the address in externalIPs or status.loadBalancer, kube-proxy would capture the endpoint's traffic.
 type statusService struct {
-	client corev1.ServiceInterface
-	cache  listers.ServiceNamespaceLister
+	kube  kubernetes.Interface
+	cache listers.ServiceNamespaceLister
 	// latest hands statuses to the writer, so that a dead API server never delays a repair.
 	latest chan status
 	// subject is the Service as last written. Events need its UID to show in kubectl describe.
 	subject atomic.Pointer[v1.Service]
-	failing bool
+	failing controller.Reported[bool]
 }
 
 func newStatusService(env controller.Env) *statusService {
 	s := &statusService{
-		client: env.Kube.CoreV1().Services(metav1.NamespaceSystem),
+		kube:   env.Kube,
 		cache:  env.Informers.Core().V1().Services().Lister().Services(metav1.NamespaceSystem),
 		latest: make(chan status, 1),
 	}
@@ -81,13 +75,12 @@ func (s *statusService) ensure(ctx context.Context) {
 }
 
 func (s *statusService) write(ctx context.Context, next status) {
-	ctx, cancel := context.WithTimeout(ctx, kubeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
 	defer cancel()
 	err := s.apply(ctx, next)
-	if err != nil && !s.failing {
+	if news := s.failing.Update(err != nil); err != nil && len(news) > 0 {
 		klog.FromContext(ctx).Error(err, "Cannot write the status of the kube-api endpoint; repairs go on", "service", klog.KObj(s.subject.Load()))
 	}
-	s.failing = err != nil
 }
 
 // apply writes only what differs from the cached Service.
@@ -99,24 +92,14 @@ func (s *statusService) apply(ctx context.Context, next status) error {
 			WithLabels(map[string]string{"app.kubernetes.io/managed-by": controller.FieldManager}).
 			WithAnnotations(annotations).
 			WithSpec(applyv1.ServiceSpec().WithClusterIP(v1.ClusterIPNone))
-		if current, err = s.client.Apply(ctx, service, applyOptions); err != nil {
+		if current, err = s.kube.CoreV1().Services(metav1.NamespaceSystem).Apply(ctx, service, controller.ApplyOptions); err != nil {
 			return err
 		}
 	}
 	s.subject.Store(current)
 
-	conditions, differs := applyv1.ServiceStatus(), false
-	for _, c := range next.conditions {
-		before := meta.FindStatusCondition(current.Status.Conditions, c.Type)
-		// A new leader has not seen the transition.
-		if before != nil && before.Status == c.Status {
-			c.LastTransitionTime = before.LastTransitionTime
-		}
-		differs = differs || !equality.Semantic.DeepEqual(before, &c)
-		conditions.WithConditions(controller.ApplyConditions(c)...)
-	}
-	if differs {
-		_, err = s.client.ApplyStatus(ctx, applyv1.Service(serviceName, metav1.NamespaceSystem).WithStatus(conditions), applyOptions)
+	if len(next.conditions) > 0 {
+		_, err = controller.WriteStatus(ctx, s.kube, current, controller.Status{Conditions: next.conditions})
 	}
 	return err
 }

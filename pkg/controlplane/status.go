@@ -63,37 +63,37 @@ func unknownStatus(readErr error) status {
 	return status{conditions: []metav1.Condition{unknown(conditionReady, "CloudUnreadable", cmp.Or(readErr, errSilent).Error())}}
 }
 
-func (k *keeper) statusOf(a *assessment, readErr error) status {
-	reachable := k.reachable(a)
+func (r *reconciler) statusOf(a *assessment, readErr error) status {
+	reachable := r.reachable(a)
 	measure(a, reachable.Reason == reasonUnexplained)
-	conditions := []metav1.Condition{a.ready(reachable), a.pathsOpen(), a.apiServersReady(), reachable, k.repairs(a, readErr), a.noWarnings(k.healthErr)}
+	conditions := []metav1.Condition{a.ready(reachable), a.pathsOpen(), a.apiServersReady(), reachable, r.repairs(a, readErr), a.noWarnings(r.healthErr)}
 	if a.ip != nil {
 		conditions = append(conditions, a.failoverPossible())
 	}
 	return status{endpoint: a.Endpoint, conditions: conditions}
 }
 
-// publish dates the conditions, and logs those that changed.
-func (k *keeper) publish(ctx context.Context, s status) status {
-	for i := range s.conditions {
-		c := &s.conditions[i]
-		c.LastTransitionTime = metav1.Now().Rfc3339Copy()
-		before := meta.FindStatusCondition(k.conditions, c.Type)
-		if before != nil && before.Status == c.Status {
-			c.LastTransitionTime = before.LastTransitionTime
+// publish finds the conditions that are news, and logs them. A good one is news when it follows a bad one, or if it is Ready.
+func (r *reconciler) publish(ctx context.Context, s status) status {
+	var current []metav1.Condition
+	for _, c := range s.conditions {
+		if c.Status == metav1.ConditionTrue {
+			c = metav1.Condition{Type: c.Type, Status: c.Status}
 		}
-		isGood := c.Status == metav1.ConditionTrue
-		if before != nil && *before == *c || isGood && (before == nil && c.Type != conditionReady || before != nil && before.Status == c.Status) {
+		current = append(current, c)
+	}
+	for _, news := range r.reported.Update(current...) {
+		c := *meta.FindStatusCondition(s.conditions, news.Type)
+		if c.Status == metav1.ConditionTrue && c.Type != conditionReady && !r.wasBad[c.Type] {
 			continue
 		}
-		s.changed = append(s.changed, *c)
+		s.changed, r.wasBad[c.Type] = append(s.changed, c), c.Status != metav1.ConditionTrue
 		if logger := klog.FromContext(ctx).WithValues("condition", c.Type, "status", c.Status, "reason", c.Reason, "message", c.Message); c.Status == metav1.ConditionFalse {
 			logger.Error(nil, "The kube-api endpoint needs attention")
 		} else {
 			logger.Info("The state of the kube-api endpoint changed")
 		}
 	}
-	k.conditions = s.conditions
 	return s
 }
 
@@ -152,20 +152,20 @@ func (a *assessment) apiServersReady() metav1.Condition {
 }
 
 // reachable reports the dial of the endpoint, which decides nothing.
-func (k *keeper) reachable(a *assessment) metav1.Condition {
+func (r *reconciler) reachable(a *assessment) metav1.Condition {
 	switch {
-	case k.dialed.outcome == "":
-		return unknown(conditionReachable, "NotDialled", cmp.Or(k.dialed.detail, "the endpoint has no address, or this process runs outside the cluster"))
-	case k.dialFailures < failuresToAct:
+	case r.dialed.outcome == "":
+		return unknown(conditionReachable, "NotDialled", cmp.Or(r.dialed.detail, "the endpoint has no address, or this process runs outside the cluster"))
+	case r.dialFailures < failuresToAct:
 		return good(conditionReachable, "Connected", "connections to %s do not keep failing", a.Endpoint.Name)
-	case !a.everyHopOpen() || k.readErr != nil:
-		return bad(conditionReachable, "DialFailed", k.dialed.String())
+	case !a.everyHopOpen() || r.readErr != nil:
+		return bad(conditionReachable, "DialFailed", r.dialed.String())
 	}
 	host, _ := os.Hostname()
 	return bad(conditionReachable, reasonUnexplained, fmt.Sprintf(
 		"since %s, connections from host %s to the endpoint fail (%s), although the API shows every hop open. "+
 			"Look for a firewall on that host; if there is none, give this to Outscale's support: %s",
-		k.failingSince.UTC().Format(time.RFC3339), host, k.dialed, a.supportEvidence()))
+		r.failingSince.UTC().Format(time.RFC3339), host, r.dialed, a.supportEvidence()))
 }
 
 // everyHopOpen reports whether a connection from any node must get through. A backend that
@@ -197,19 +197,19 @@ func (a *assessment) supportEvidence() string {
 }
 
 // repairs says what is left to do, and why.
-func (k *keeper) repairs(a *assessment, readErr error) metav1.Condition {
+func (r *reconciler) repairs(a *assessment, readErr error) metav1.Condition {
 	var pending []string
-	for _, step := range a.Plan.Steps {
-		pending = append(pending, fmt.Sprintf("%s: %s", step.Why, step))
+	for _, batch := range a.Plan.Batches() {
+		pending = append(pending, fmt.Sprintf("%s: %s", batch.Why(), batch))
 	}
-	switch failures, readErr := k.failures(a.Plan), cmp.Or(readErr, k.readErr); {
+	switch failures, readErr := r.failures(a.Plan), cmp.Or(readErr, r.readErr); {
 	case failures != nil:
 		return bad(conditionRepaired, "RepairFailed", strings.Split(failures.Error(), "\n")...)
 	case errors.Is(readErr, context.DeadlineExceeded):
 		return bad(conditionRepaired, "CloudUnreadable", errSilent.Error())
 	case readErr != nil:
 		return bad(conditionRepaired, "CloudUnreadable", readErr.Error())
-	case len(pending) > 0 && k.repair == controller.Report:
+	case len(pending) > 0 && r.repair == controller.Report:
 		return bad(conditionRepaired, "RepairHeld", slices.Concat([]string{"--drift-repair=report holds back these repairs"}, pending, a.Problems)...)
 	case len(a.Problems) > 0:
 		return bad(conditionRepaired, "CannotRepair", a.Problems...)

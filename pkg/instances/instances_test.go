@@ -23,18 +23,15 @@ import (
 // world is a cluster with one control plane.
 type world struct {
 	*Instances
-	inv      *inventory.Inventory
-	cloud    *simulator.Cloud
-	demo     simulator.Cluster
+	inv *inventory.Inventory
+	*inproc.World
 	floating netip.Addr
 }
 
 func inWorld(t *testing.T, behavior simulator.Behavior, test func(*testing.T, *world)) {
-	synctest.Test(t, func(t *testing.T) {
-		cloud := simulator.New(simulator.Options{Behavior: behavior})
-		w := &world{cloud: cloud, demo: cloud.BuildCluster(simulator.ClusterSpec{})}
-		cloud.AddVM(w.demo.ControlPlane(0))
-		w.inv = inproc.Inventory(t.Context(), cloud, w.demo.ID)
+	inproc.Run(t, simulator.Options{Behavior: behavior}, simulator.ClusterSpec{}, func(t *testing.T, base *inproc.World) {
+		w := &world{World: base, inv: base.Inventory()}
+		w.Cloud.AddVM(w.Cluster.ControlPlane(0))
 		w.Instances = New(w.inv, Labels{}, func(context.Context) (netip.Addr, error) { return w.floating, nil })
 		test(t, w)
 	})
@@ -59,10 +56,10 @@ func (w *world) addresses(t *testing.T, vm simulator.VM) (kinds []v1.NodeAddress
 
 func TestThePrimaryAddressOfTheFirstNICComesFirst(t *testing.T) {
 	inWorld(t, simulator.Behavior{ReversedLists: true}, func(t *testing.T, w *world) {
-		spec := w.demo.Worker(0)
+		spec := w.Cluster.Worker(0)
 		spec.ExtraNICs, spec.PublicIP = []simulator.NICSpec{spec.NICSpec}, true
 		spec.SecondaryIPs = 1
-		vm := w.cloud.AddVM(spec)
+		vm := w.Cloud.AddVM(spec)
 
 		kinds, values := w.addresses(t, vm)
 		require.Equal(t, []v1.NodeAddressType{"InternalIP", "InternalIP", "InternalIP", "ExternalIP", "InternalDNS", "Hostname", "ExternalDNS"}, kinds)
@@ -76,7 +73,7 @@ func TestThePrimaryAddressOfTheFirstNICComesFirst(t *testing.T) {
 
 func TestAVMOutsideAnyNetHasItsAddress(t *testing.T) {
 	inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
-		vm := w.cloud.AddVM(simulator.VMSpec{})
+		vm := w.Cloud.AddVM(simulator.VMSpec{})
 		_, values := w.addresses(t, vm)
 		assert.Equal(t, []string{vm.IP().String(), vm.PrivateDNSName, vm.PrivateDNSName}, values)
 	})
@@ -86,7 +83,7 @@ func TestAVMCreatedAfterTheLastReadIsFoundByName(t *testing.T) {
 	inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
 		require.NoError(t, w.inv.Refresh(t.Context(), inventory.VMs, time.Now()))
 		time.Sleep(1500 * time.Millisecond)
-		vm := w.cloud.AddVM(w.demo.Worker(0))
+		vm := w.Cloud.AddVM(w.Cluster.Worker(0))
 		node := nodeOf(vm)
 		node.Spec.ProviderID = ""
 		metadata, err := w.InstanceMetadata(t.Context(), node)
@@ -98,7 +95,7 @@ func TestAVMCreatedAfterTheLastReadIsFoundByName(t *testing.T) {
 
 func TestANodeIsGivenUpOnlyWhenItsVMIsGone(t *testing.T) {
 	state := func(state simulator.VMState) func(*world, string, *v1.Node) {
-		return func(w *world, id string, _ *v1.Node) { w.cloud.EditVM(id, func(vm *simulator.VM) { vm.State = state }) }
+		return func(w *world, id string, _ *v1.Node) { w.Cloud.EditVM(id, func(vm *simulator.VM) { vm.State = state }) }
 	}
 	providerID := func(id string) func(*world, string, *v1.Node) {
 		return func(_ *world, _ string, node *v1.Node) { node.Name, node.Spec.ProviderID = "elsewhere", id }
@@ -111,15 +108,15 @@ func TestANodeIsGivenUpOnlyWhenItsVMIsGone(t *testing.T) {
 		"stopping":         {state(simulator.VMStopping), [2]string{"up", "up"}},
 		"quarantine":       {state(simulator.VMQuarantine), [2]string{"up", "up"}},
 		"stopped":          {state(simulator.VMStopped), [2]string{"shut down", "shut down"}},
-		"terminated":       {func(w *world, id string, _ *v1.Node) { w.cloud.TerminateVM(id) }, [2]string{"gone", "gone"}},
-		"untagged":         {func(w *world, id string, _ *v1.Node) { w.cloud.EditVM(id, func(vm *simulator.VM) { vm.Tags = nil }) }, [2]string{"up", "up"}},
+		"terminated":       {func(w *world, id string, _ *v1.Node) { w.Cloud.TerminateVM(id) }, [2]string{"gone", "gone"}},
+		"untagged":         {func(w *world, id string, _ *v1.Node) { w.Cloud.EditVM(id, func(vm *simulator.VM) { vm.Tags = nil }) }, [2]string{"up", "up"}},
 		"never listed":     {providerID("aws:///eu-west-2a/i-ffffffff"), [2]string{"up", "gone"}},
 		"another provider": {providerID("aws:///us-east-1a/i-0123456789abcdef0"), [2]string{"up", "up"}},
 		"no provider id":   {providerID(""), [2]string{"up", "up"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
-				vm := w.cloud.AddVM(w.demo.Worker(0))
+				vm := w.Cloud.AddVM(w.Cluster.Worker(0))
 				node := nodeOf(vm)
 				tt.arrange(w, vm.ID, node)
 				verdict := func() string {
@@ -147,13 +144,13 @@ func TestManyNodesCostOneRead(t *testing.T) {
 	inWorld(t, simulator.Behavior{PageSize: 100}, func(t *testing.T, w *world) {
 		var vms []simulator.VM
 		for range 150 {
-			vms = append(vms, w.cloud.AddVM(w.demo.Worker(0)))
+			vms = append(vms, w.Cloud.AddVM(w.Cluster.Worker(0)))
 		}
 		for _, vm := range vms {
 			_, values := w.addresses(t, vm)
 			require.Equal(t, vm.IP().String(), values[0])
 		}
-		assert.Equal(t, []string{"ReadVms", "ReadVms"}, w.cloud.Calls().Actions(), "two pages")
+		assert.Equal(t, []string{"ReadVms", "ReadVms"}, w.Cloud.Calls().Actions(), "two pages")
 	})
 }
 

@@ -52,7 +52,7 @@ func TestLabelsFollowTheVMButNotOverAPersonsValue(t *testing.T) {
 		var err error
 		w.labels, err = ParseLabels(map[string]string{"team": "{{ .Tags.team }}"})
 		require.NoError(t, err)
-		vm := w.cloud.AddVM(w.demo.Worker(0))
+		vm := w.Cloud.AddVM(w.Cluster.Worker(0))
 		kube := fake.NewSimpleClientset(nodeOf(vm))
 		env := controller.Env{Inventory: w.inv, Kube: kube, Informers: informers.NewSharedInformerFactory(kube, 0), Watchdog: &controller.Watchdog{}}
 		w.KeepLabels(t.Context(), env)
@@ -61,13 +61,13 @@ func TestLabelsFollowTheVMButNotOverAPersonsValue(t *testing.T) {
 		// Act between passes: the fake client ignores the precondition that settles a race with one.
 		time.Sleep(w.inv.Timing.Period / 2)
 		retag := func(tags ...string) map[string]string {
-			w.cloud.EditVM(vm.ID, func(vm *simulator.VM) { vm.Tags = w.demo.Tags(tags...) })
+			w.Cloud.EditVM(vm.ID, func(vm *simulator.VM) { vm.Tags = w.Cluster.Tags(tags...) })
 			time.Sleep(5 * time.Minute)
 			node, err := kube.CoreV1().Nodes().Get(t.Context(), vm.PrivateDNSName, metav1.GetOptions{})
 			require.NoError(t, err)
 			return node.Labels
 		}
-		assert.Equal(t, map[string]string{labelNet: w.demo.NetID, "team": "a"}, retag("team", "a"))
+		assert.Equal(t, map[string]string{labelNet: w.Cluster.NetID, "team": "a"}, retag("team", "a"))
 		assert.Equal(t, "b", retag("team", "b")["team"])
 		assert.Contains(t, retag("OscK8sRole/gpu", ""), "role.outscale.com/gpu")
 		assert.Equal(t, "c", retag("team", "c")["team"], "the tag was away for a while")

@@ -13,11 +13,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
-	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
-
-// firstBoot is how soon after its creation a Node that turned Ready was surely doing so for the first time.
-const firstBoot = 30 * time.Second
 
 // nodeWatch follows the Nodes, and works out the backends once for all Services.
 type nodeWatch struct {
@@ -34,28 +30,10 @@ type nodeWatch struct {
 	neverReady map[types.UID]bool
 }
 
-// nodeView is immutable.
-type nodeView struct {
-	backends []backend
-	// returns holds the latest comeback of each Node that has had one.
-	returns map[types.UID]comeback
-	// changedAt and returnedAt are when any Node last changed and came back.
-	changedAt, returnedAt time.Time
-	// outdated is set if the snapshot lacks a backend's VM, or has it not running while its Node is Ready.
-	outdated bool
-}
-
-// comeback is a Node's return to Ready, or a reboot too quick to leave it.
-type comeback struct {
-	at time.Time
-	// witnessed is false for one that happened before the process started.
-	witnessed bool
-}
-
 func newNodeWatch(lister corelisters.NodeLister, inv *inventory.Inventory, changed func()) *nodeWatch {
 	return &nodeWatch{
 		lister: lister, inventory: inv, changed: changed, stale: true,
-		view: nodeView{returns: map[types.UID]comeback{}}, neverReady: map[types.UID]bool{},
+		view: nodeView{returns: map[types.UID]nodeReturn{}}, neverReady: map[types.UID]bool{},
 	}
 }
 
@@ -67,12 +45,7 @@ func (w *nodeWatch) current(cloud inventory.Snapshot) nodeView {
 		all, _ := w.lister.List(labels.Everything()) // A lister fails only on a bad selector.
 		w.inventory.Track(nodes.ProviderVMs(all)...)
 		w.stale, w.vmsVersion = false, cloud.VMsVersion
-		w.view.backends, w.view.outdated = backendsOf(cloud, all), false
-		for _, b := range w.view.backends {
-			if vm := cloud.VMs[b.id]; vm == nil || vm.State != outscale.VMRunning && nodes.IsReady(b.node) {
-				w.view.outdated = true
-			}
-		}
+		w.view.setNodes(cloud, all)
 	}
 	return w.view
 }
@@ -85,12 +58,9 @@ func (w *nodeWatch) update(change func()) {
 	w.changed()
 }
 
-func (w *nodeWatch) noteReturn(uid types.UID, back comeback) {
+func (w *nodeWatch) noteReturn(uid types.UID, back nodeReturn) {
 	w.view.returns = maps.Clone(w.view.returns)
 	w.view.returns[uid] = back
-	if back.witnessed {
-		w.view.returnedAt = back.at
-	}
 }
 
 // OnAdd, OnUpdate and OnDelete implement cache.ResourceEventHandler.
@@ -100,12 +70,10 @@ func (w *nodeWatch) OnAdd(object any, atStart bool) {
 		return
 	}
 	w.update(func() {
-		since := nodes.ReadyCondition(node).LastTransitionTime.Time
-		switch ready := nodes.IsReady(node); {
-		case !ready && !atStart:
+		if back, ok := earlierReturn(node); ok && atStart {
+			w.noteReturn(node.UID, back)
+		} else if !nodes.IsReady(node) && !atStart {
 			w.neverReady[node.UID] = true
-		case ready && atStart && since.Sub(node.CreationTimestamp.Time) > firstBoot:
-			w.noteReturn(node.UID, comeback{at: since})
 		}
 	})
 }
@@ -129,7 +97,8 @@ func (w *nodeWatch) OnUpdate(oldObject, object any) {
 	}
 	w.update(func() {
 		if ready && (rebooted || !nodes.IsReady(old)) && !w.neverReady[node.UID] {
-			w.noteReturn(node.UID, comeback{at: time.Now(), witnessed: true})
+			w.view.lastReturn, w.view.returnedAt = w.view.lastReturn+1, time.Now()
+			w.noteReturn(node.UID, nodeReturn{w.view.returnedAt, w.view.lastReturn})
 		}
 		if ready {
 			delete(w.neverReady, node.UID)

@@ -1,7 +1,7 @@
 // Package loadbalancer gives each LoadBalancer Service its LBUs, and keeps them right.
 //
-// The planner (plan*.go) is a pure function of a Service, the Nodes and a snapshot of the cloud. The controller
-// observes, applies its plans and reports; Survey and Leftovers show the same plans to the subcommands.
+// It watches Services and Nodes, turns them into a desired balancer, and has package planner say what that needs.
+// The controller applies those plans and reports on them. DryRun and Leftovers show the same plans to the subcommands.
 package loadbalancer
 
 import (
@@ -20,6 +20,8 @@ type Options struct {
 	SharedGroup cluster.GroupID
 	// NoNodeRules is v0's DisableSecurityGroupIngress.
 	NoNodeRules bool
+	// ReportOnly is --drift-repair=report. A controller takes it from its environment.
+	ReportOnly bool
 }
 
 // ParseTags checks the value of --extra-loadbalancer-tags.

@@ -1,215 +1,164 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	discovery "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
-// pass is one sync of one Service: observe, plan, apply, report.
-type pass struct {
-	*progress
+// balancerSync is one sync of one balancer: observe, plan, apply, report.
+type balancerSync struct {
+	*balancer
 	c       *Controller
 	inv     *inventory.Inventory
 	service *v1.Service
+	gone    bool
 	start   time.Time
+	// finalizerErr holds back every creation, since the Service could vanish without a clean-up.
+	finalizerErr error
 
-	want intent
-	view nodeView
-	// latest is the newest plan, if planned, and cloud the snapshot that it was made on.
-	planned bool
-	latest  outcome
-	cloud   inventory.Snapshot
-	// drift is the plan for the intent last applied. Whatever it holds too is a repair, not part of an edit.
-	drift plan.Plan
-	// endpoints are read only if a backend may be stuck.
-	endpoints *discovery.EndpointSliceList
+	request request
+	view    nodeView
+	// result is the latest plan, or nil if the cloud could not be read.
+	result *planner.Result
+
+	notes planner.Notes
+	// retryAt is zero if the next sweep is soon enough.
+	retryAt time.Time
 }
 
-func wantsLoadBalancer(service *v1.Service) bool {
-	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
-}
-
-func (c *Controller) sync(ctx context.Context, k key) {
-	service, err := c.services.Services(k.Namespace).Get(k.Name)
-	live := err == nil && service.UID == k.uid
-
-	var rec *record
-	var ensure, remove bool
-	c.withRecord(k, func(r *record) {
-		rec = r
-		switch {
-		case live && wantsLoadBalancer(service):
-			ensure, r.doomed, r.clean, r.awaited = true, nil, false, false
-		case live && servicehelpers.HasLBFinalizer(service), r.doomed != nil && (!r.clean || r.awaited):
-			remove = !r.clean
-			if !live {
-				service = r.doomed
-			}
-		default:
-			r.gauges.set(gauges{})
-			delete(c.records, k)
-		}
-	})
-	if !ensure && !remove {
+// ensure brings the cloud as close to the Service as it can get without waiting, and reports.
+func (s *balancerSync) ensure(ctx context.Context) {
+	if s.phase >= deleting {
+		s.phase = idle
+	}
+	s.request = requestOf(s.service, s.c.options)
+	owned, err := s.observe(ctx)
+	if err != nil {
+		s.classifyFailures(s.stillWaitingFor(owned), plan.Result{ReadErr: err})
+		s.report(ctx, s.service.Status.LoadBalancer.Ingress)
 		return
 	}
-	if rec.written != nil {
-		if order, err := resourceversion.CompareResourceVersion(service.ResourceVersion, rec.written.ResourceVersion); err == nil && order < 0 {
-			service = service.DeepCopy()
-			service.Status = rec.written.Status
-		} else {
-			rec.written = nil
+	if lbu := s.stillWaitingFor(owned); lbu != "" && time.Since(s.wait.refusedAt) < s.inv.Timing.Period {
+		s.waitFor(lbu)
+		return
+	}
+	s.watchReboots(ctx, owned)
+	s.plan()
+	// A failure of the ELB API holds back nothing else.
+	settingsErr := readSettings(ctx, s.inv, s.result.Unread)
+	applied := plan.Result{}
+	if !s.result.Plan.Empty() || len(s.result.Unread) > 0 {
+		applied = s.apply(ctx)
+	}
+	s.retries.Prune(s.result.Plan)
+	if len(s.result.Unread) > 0 && settingsErr == nil {
+		s.retryIn(0)
+	}
+	applied.ReadErr = cmp.Or(applied.ReadErr, settingsErr)
+	retrying := s.classifyFailures(s.result.Waiting, applied)
+	s.notes = slices.Concat(s.notes, s.request.notes(s.result.LBUs), s.result.Notes)
+	s.scheduleRebootChecks()
+	s.announceEnsured()
+	s.publish(ctx, retrying)
+}
+
+// plan plans against the current snapshot, and keeps the history for the next plan.
+func (s *balancerSync) plan() plan.Plan {
+	cloud := s.inv.Snapshot()
+	s.view = s.c.nodes.current(cloud)
+	want := s.request.desired
+	if s.request.selector != nil {
+		s.told.selector = s.request.selector
+	}
+	if s.told.selector != nil {
+		want.Backends = s.view.selected(cloud, s.told.selector)
+	} else {
+		want.Backends = s.view.linked(cloud, want.OwnedLBUs(cloud))
+	}
+	if s.desired == nil {
+		s.told.record, s.history = recall(s.service, s.c.options, want, want.OwnedLBUs(cloud))
+		s.told.addressDue = s.history.Unknown.Has(planner.Instances)
+	} else {
+		s.history = s.history.WithEdits(*s.desired, want)
+	}
+	result := planner.Plan(want, planner.Observed{Cloud: cloud, History: s.history, Failed: s.refusals(), Stuck: s.stuckBackends(cloud)})
+	s.desired, s.history, s.result = &want, result.History, &result
+	s.told.addressDue = s.told.addressDue || result.MovesAddress()
+	return result.Plan
+}
+
+func (s *balancerSync) refusals() map[plan.Key]planner.Refusal {
+	refusals := map[plan.Key]planner.Refusal{}
+	for key, backoff := range s.retries.Steps {
+		if backoff.IsLasting() && outscale.ClassOf(backoff.Err) != outscale.Busy {
+			refusals[key] = planner.Refusal{Due: !time.Now().Before(backoff.RetryAt)}
 		}
 	}
-	p := &pass{progress: &rec.progress, c: c, inv: c.env.Inventory, service: service, start: time.Now()}
-	var v verdict
-	if ensure {
-		v = p.ensure(ctx)
-	} else {
-		v = p.remove(ctx, live)
-	}
-	if v.retryIn > 0 {
-		c.queue.AddAfter(k, v.retryIn)
-	}
+	return refusals
 }
 
-func (p *pass) ensure(ctx context.Context) verdict {
-	p.groupDeleted = false
-	if status := p.service.Status.LoadBalancer; len(status.Ingress) > 0 {
-		p.published = status
-	}
-	p.want = intentOf(p.service, p.c.options)
-	p.noticeEdit()
-	if err := p.observe(ctx); err != nil {
-		v := p.judge(p.inv.Timing, p.cloud, p.stillWaitingFor(), plan.Result{ReadErr: err})
-		p.report(ctx, &v, p.service.Status.LoadBalancer.Ingress)
-		return v
-	}
-	if lbu := p.stillWaitingFor(); lbu != "" && time.Since(p.refusedAt) < p.inv.Timing.Period {
-		v := p.waitFor(p.inv.Timing, lbu)
-		return verdict{retryIn: v.retryIn}
-	}
-	// A failure of the ELB API holds back nothing else.
-	var settingsErr error
-	if p.needsSettings && p.want.valid() {
-		settingsErr = readSettings(ctx, p.inv, p.latest.lbus)
-	}
-	result := p.c.env.Applier.Converge(ctx, plan.Work{
-		Plan: p.plan, Refresh: p.refresh, Hold: p.holds, Before: p.before, Done: p.done,
+func (s *balancerSync) apply(ctx context.Context) plan.Result {
+	applied := s.retries.Converge(ctx, s.c.env.Applier, s.inv.Timing, plan.Work{
+		Plan: s.plan, Refresh: s.refresh, Before: s.beforeCall, Done: s.afterCall,
 	})
-	v := p.judge(p.inv.Timing, p.cloud, p.latest.waiting, result, settingsErr)
-	v.notes = append(v.notes, p.latest.notes...)
-	p.noteUndone(&v, result)
-	wasApplied := p.applied != nil && p.applied.revision == p.want.revision && !p.midEdit
-	if v.converged {
-		p.conclude(&v)
+	for _, refusal := range applied.Refused {
+		s.c.reportMissingAction(s.service, refusal.Err, "osc-ccm works without it, but cannot "+refusal.String())
 	}
-	if v.converged && onlyRecords(p.latest.plan) {
-		p.checkSuspects(ctx, &v)
-	}
-	p.report(ctx, &v, p.chooseIngress(&v, wasApplied))
-	return v
+	return applied
 }
 
-func (p *pass) plan() plan.Plan {
-	p.cloud = p.inv.Snapshot()
-	p.view = p.c.nodes.current(p.cloud)
-	p.want.chooseBackends(p.view.backends, p.applied, linkedTo(p.latest.lbus))
-	p.recoverApplied()
-	in := input{options: p.c.options, cloud: p.cloud, details: p.inv.Details, service: p.service, want: p.want, takeover: p.takeover}
-	p.planned, p.latest, p.drift = true, planService(in), plan.Plan{}
-	switch {
-	case p.applied == nil || p.latest.plan.Empty():
-	case !p.want.sameAs(p.applied):
-		in.want, in.takeover.edited = *p.applied, in.takeover.edited && p.applied.annotations == p.want.annotations
-		p.drift = planService(in).plan
-	case !p.midEdit:
-		p.drift = p.latest.plan
-	}
-	return p.latest.plan
-}
+func isEdit(step plan.Step) bool { return !step.Repair && !step.Optional }
 
-func (p *pass) before(ctx context.Context, step plan.Step) error {
-	if !p.isRepair(step) && !step.Optional {
-		p.midEdit = true
+func (s *balancerSync) beforeCall(ctx context.Context, batch plan.Batch) error {
+	if isEdit(batch[0]) && s.phase != editing {
+		s.phase = editing
+		if s.history.Edited().Has(planner.AllSettings &^ planner.BackendSet) {
+			s.event(reasonEnsuring, "Ensuring load balancer")
+		}
+		// If the process died now and the edit were undone, the next would take this write for damage, and hold its repair.
+		if s.desired.HeldBy != "" {
+			s.writeStatus(ctx, s.service.Status.LoadBalancer.Ingress)
+		}
 	}
-	switch change := step.Change.(type) {
+	switch change := batch[0].Change.(type) {
 	case plan.CreateGroup, plan.CreateLBU:
-		defer func() { p.createdAt = time.Now() }()
-		return p.ensureFinalizer(ctx)
-	case plan.CreateListeners:
-		p.needsSettings = true
-		p.takeover.noteMade(change.Listeners)
-	case plan.SetProxy, plan.SetAttributes:
-		p.needsSettings = true
+		s.wait.createdAt = time.Now()
+		return s.finalizerErr
+	case plan.Relink:
+		s.reboots[change.LBU].Relinking(change.VM)
 	}
 	return nil
 }
 
-func (p *pass) done(step plan.Step) {
-	repair := p.isRepair(step)
-	if repair {
-		p.c.env.Journal.Repaired(p.service, step)
-	}
-	switch change := step.Change.(type) {
-	case plan.CreateLBU:
-		p.createdAt = time.Now()
-		if repair || len(p.latest.lbus) < min(len(p.service.Status.LoadBalancer.Ingress), len(p.want.Instances)) {
-			p.c.env.Events.Eventf(p.service, v1.EventTypeWarning, string(reasonRecreated),
-				"LBU %s had been deleted and was created again. Its address may have changed; update whatever points at the old one", change.LBU.Name)
+func (s *balancerSync) afterCall(batch plan.Batch) {
+	s.c.env.Journal.Repaired(s.service, batch)
+	s.noteHealthChanges(batch)
+	if create, ok := batch[0].Change.(plan.CreateLBU); ok {
+		s.wait.createdAt = time.Now()
+		if batch[0].Repair || len(s.result.LBUs) < min(len(s.desired.Owner.Published), len(s.desired.Instances)) {
+			s.c.env.Events.Eventf(s.service, v1.EventTypeWarning, reasonRecreated,
+				"LBU %s had been deleted and was created again. Its address may have changed; update whatever points at the old one", create.LBU.Name)
 		}
-		// Setting the new LBU up is part of the same repair.
-		p.applied, p.midEdit = nil, true
-	case plan.Link:
-		p.noteLinked(change)
-	case plan.SetPublicIP:
-		p.addressPending = true
-	case plan.Unlink:
-	default:
-		p.reconfiguredAt = time.Now()
 	}
 }
 
-func (p *pass) noteUndone(v *verdict, result plan.Result) {
-	for _, step := range result.Held {
-		p.noteHeld(v, step.Why, step.String())
-	}
-	for _, refusal := range result.Refused {
-		p.c.reportMissingAction(p.service, refusal.Err, "osc-ccm works without it, but cannot "+refusal.String())
+func (s *balancerSync) announceEnsured() {
+	if s.phase == editing && len(s.result.Unread) == 0 && !slices.ContainsFunc(s.result.Plan.Steps, isEdit) &&
+		!s.notes.Include(planner.Invalid, planner.Blocked, planner.Waiting, planner.Failed) {
+		s.phase = idle
+		s.event(reasonEnsured, "Ensured load balancer")
 	}
 }
 
-// conclude records that the cloud matches the intent, once the settings are known to match too.
-func (p *pass) conclude(v *verdict) {
-	known := !slices.ContainsFunc(p.latest.lbus, func(l *outscale.LBU) bool {
-		details := p.inv.Details(l.Name)
-		return l.Net != "" && (details.ProxyPorts == nil || details.Attributes == nil)
-	})
-	if !known && p.needsSettings && p.want.valid() && p.failures == 0 {
-		v.converged = false
-		v.retryBy(0)
-		return
-	}
-	if known && p.want.valid() && len(p.latest.lbus) > 0 && !v.notes.include(reasonTakeover, reasonBlocked, reasonInvalid) {
-		p.takeover.clean = true
-	}
-	// What is blocked has not been applied, and doing it later is no repair.
-	if v.notes.include(reasonBlocked) && (p.applied == nil || p.applied.revision != p.want.revision) {
-		return
-	}
-	if p.midEdit && !v.notes.include(reasonInvalid, reasonFailed) {
-		p.c.env.Events.Event(p.service, v1.EventTypeNormal, string(reasonEnsured), "Ensured load balancer")
-	}
-	p.applied, p.midEdit = p.want.reached(p.cloud, p.applied, linkedTo(p.latest.lbus)), false
-	p.needsSettings = p.needsSettings && !known
+func (s *balancerSync) event(reason, message string) {
+	s.c.env.Events.Event(s.service, v1.EventTypeNormal, reason, message)
 }

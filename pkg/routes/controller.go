@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -37,11 +36,16 @@ type Routes struct {
 	wake     chan struct{}
 
 	// Only the loop uses these.
-	routed   sets.Set[types.UID]
-	reported map[types.UID]string
+	retries  controller.Retries
+	reported controller.Reported[nodeProblem]
 
 	mu     sync.Mutex
 	latest *outcome
+}
+
+type nodeProblem struct {
+	node types.UID
+	text string
 }
 
 // outcome is what one pass found.
@@ -104,26 +108,20 @@ func (r *Routes) trigger() {
 // run makes a pass once a period and when a Node comes or goes. After a failure that may pass, it comes back sooner.
 func (r *Routes) run(ctx context.Context) {
 	timing := r.env.Inventory.Timing
-	backoff, hurried := timing.Spacing(), false
+	var trouble controller.Backoff
+	// Between troubles, the VMs and groups that the other loops read will do.
+	maxAge := timing.Period + timing.Spacing()
 	for {
-		// Between troubles, the VMs and groups that the other loops read will do.
-		maxAge := timing.Period + timing.Spacing()
-		if hurried {
-			maxAge = 0
-		}
-		var retry bool
-		r.env.Watchdog.Watch(ctx, "pod routes", func(ctx context.Context) { retry = r.pass(ctx, maxAge) })
+		r.env.Watchdog.Watch(ctx, "pod routes", func(ctx context.Context) { trouble.Note(timing, r.pass(ctx, maxAge)) })
 		pause := timing.Period
-		if hurried = retry && backoff < pause; hurried {
-			pause, backoff = backoff, 2*backoff
-		} else if !retry {
-			backoff = timing.Spacing()
+		if maxAge = timing.Period + timing.Spacing(); trouble.Err != nil && time.Until(trouble.RetryAt) < pause/2 {
+			pause, maxAge = time.Until(trouble.RetryAt), 0
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-r.wake:
-			backoff = timing.Spacing()
+			trouble = controller.Backoff{}
 		case <-time.After(pause):
 		}
 	}
@@ -134,7 +132,8 @@ func (r *Routes) nodes() []*v1.Node {
 	return all
 }
 
-func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (retry bool) {
+// pass returns a trouble that is worth an early retry, if there is one.
+func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error) {
 	all := r.nodes()
 	err := r.observer.look(ctx, all, maxAge)
 	if err == nil {
@@ -145,12 +144,14 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (retry bool) {
 			klog.FromContext(ctx).Error(err, "Cannot check the pod routes")
 		}
 		r.publish(nil, err)
-		return mayPass(err)
+		if errors.Is(err, ErrUnroutable) {
+			return nil
+		}
+		return err
 	}
 
 	var current routing
-	full := map[string]error{}
-	result := r.env.Applier.Converge(ctx, plan.Work{
+	result := r.retries.Converge(ctx, r.env.Applier, r.env.Inventory.Timing, plan.Work{
 		Plan: func() plan.Plan {
 			current = planRouting(r.observer.view(all))
 			return current.Plan
@@ -159,70 +160,50 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (retry bool) {
 			all = r.nodes()
 			return r.observer.look(ctx, all, 0)
 		},
-		Hold: func(step plan.Step) bool { return r.env.Repair == controller.Report && r.isRepair(current, step) },
-		Failed: func(failure plan.Failure) {
-			if _, ok := failure.Change.(plan.CreateRoute); ok && outscale.ClassOf(failure.Err) == outscale.Quota {
-				full[failure.Resource()] = failure.Err
-			}
-		},
-		// One refusal a pass is enough to know that a table is full.
-		Before: func(_ context.Context, step plan.Step) error { return full[step.Resource()] },
-		Done: func(step plan.Step) {
-			if r.isRepair(current, step) {
-				r.env.Journal.Repaired(reference(current.waiting[step.String()][0]), step)
+		Hold: r.env.Repair.Holds,
+		Done: func(batch plan.Batch) {
+			if batch[0].Repair {
+				r.env.Journal.Repaired(reference(current.waiting[batch[0].Key()][0]), batch)
 			}
 		},
 	})
 	if err := result.Err(); err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Cannot complete the pod routes")
-		retry = mayPass(result.ReadErr) || slices.ContainsFunc(result.Failed, func(f plan.Failure) bool { return mayPass(f) })
 	}
-	problems := problemsOf(planRouting(r.observer.view(all)), result)
+	trouble = result.ReadErr
+	for _, failure := range result.Failed {
+		if outscale.IsRetryable(failure) {
+			trouble = failure
+		}
+	}
+	problems := problemsOf(current, result)
 	for _, problem := range problems {
-		retry = retry || errors.Is(problem, errUnsettled)
+		if errors.Is(problem, errUnsettled) {
+			trouble = problem
+		}
 	}
-	r.conclude(all, problems)
-	return retry
-}
-
-func mayPass(err error) bool {
-	return err != nil && !errors.Is(err, ErrUnroutable) && outscale.MayPass(err)
-}
-
-// wasRouted reports whether a Node has had its routes. Its condition carries that over a restart.
-func (r *Routes) wasRouted(node *v1.Node) bool {
-	return r.routed.Has(node.UID) || slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
-		return c.Type == v1.NodeNetworkUnavailable && c.Status == v1.ConditionFalse && c.Reason == "RouteCreated"
-	})
-}
-
-// isRepair tells a step that undoes damage from one that follows the arrival or departure of a Node.
-func (r *Routes) isRepair(current routing, step plan.Step) bool {
-	if create, ok := step.Change.(plan.CreateRoute); ok && !slices.ContainsFunc(current.users[create.Table], r.wasRouted) {
-		return false
-	}
-	waiting := current.waiting[step.String()]
-	return len(waiting) > 0 && !slices.ContainsFunc(waiting, func(node *v1.Node) bool { return !r.wasRouted(node) })
+	r.conclude(r.observer.view(all), all, problems)
+	return trouble
 }
 
 // problemsOf returns, by name, the first thing that each Node still lacks.
 func problemsOf(left routing, result plan.Result) map[string]error {
-	causes := map[string]error{}
+	causes := map[plan.Key]error{}
 	for _, step := range result.Held {
-		causes[step.String()] = fmt.Errorf("%s; would %s, but --drift-repair is report", step.Why, step)
+		causes[step.Key()] = fmt.Errorf("%s; would %s, but --drift-repair is report", step.Why, step)
 	}
 	for _, failure := range result.Failed {
-		causes[failure.String()] = failure
+		causes[failure.Key()] = failure
 		if create, ok := failure.Change.(plan.CreateRoute); ok && outscale.ClassOf(failure.Err) == outscale.Quota {
-			causes[failure.String()] = tableFullError{create, failure.Err}
+			causes[failure.Key()] = tableFullError{create, failure.Err}
 		}
 	}
 	for _, step := range left.Steps {
-		cause := causes[step.String()]
+		cause := causes[step.Key()]
 		if cause == nil {
 			cause = errors.Join(errors.New(step.Why), result.ReadErr)
 		}
-		for _, node := range left.waiting[step.String()] {
+		for _, node := range left.waiting[step.Key()] {
 			if left.problems[node.Name] == nil {
 				left.problems[node.Name] = cause
 			}
@@ -242,30 +223,32 @@ func (e tableFullError) Error() string {
 
 // conclude reports each problem once. A Node that was routed stays available whatever breaks later:
 // the condition taints it, and one damaged table would otherwise stop scheduling in the whole cluster.
-func (r *Routes) conclude(all []*v1.Node, problems map[string]error) {
-	verdicts, routed, reported := map[string]verdict{}, sets.New[types.UID](), map[types.UID]string{}
+func (r *Routes) conclude(v view, all []*v1.Node, problems map[string]error) {
+	verdicts, routed := map[string]verdict{}, sets.New[types.UID]()
+	var current []nodeProblem
 	for _, node := range all {
 		if len(node.Spec.PodCIDRs) == 0 {
 			continue
 		}
 		problem := problems[node.Name]
 		if problem != nil {
-			reported[node.UID] = problem.Error()
+			current = append(current, nodeProblem{node.UID, problem.Error()})
 			reason := reasonNotRouted
 			if _, ok := errors.AsType[tableFullError](problem); ok {
 				reason = reasonTableFull
 			}
-			if reported[node.UID] != r.reported[node.UID] {
+			if !r.reported.Has(current[len(current)-1]) {
 				r.env.Events.Event(reference(node), v1.EventTypeWarning, reason, problem.Error())
 			}
 		}
-		if problem == nil || r.wasRouted(node) {
+		if problem == nil || v.wasRouted(node) {
 			routed.Insert(node.UID)
 			problem = nil
 		}
 		verdicts[node.Name] = verdict{node.UID, node.Spec.PodCIDRs, problem}
 	}
-	r.routed, r.reported = routed, reported
+	r.observer.routed = routed
+	r.reported.Update(current...)
 	r.publish(verdicts, nil)
 }
 

@@ -23,17 +23,17 @@ func TestPodsReachEachOtherInEveryTableThatServesANode(t *testing.T) {
 		w.start(controller.Fix)
 		require.Empty(w, w.blocked())
 
-		onMainTable := w.cluster.Worker(0)
-		onMainTable.SubnetID = w.cloud.AddSubnet(simulator.Subnet{NetID: w.cluster.NetID}).ID
-		onMainTable.ExtraNICs = []simulator.NICSpec{{SubnetID: w.cluster.Zones[0].Workers.ID}}
+		onMainTable := w.Cluster.Worker(0)
+		onMainTable.SubnetID = w.Cloud.AddSubnet(simulator.Subnet{NetID: w.Cluster.NetID}).ID
+		onMainTable.ExtraNICs = []simulator.NICSpec{{SubnetID: w.Cluster.Zones[0].Workers.ID}}
 		late := w.join(onMainTable, 3)
 		time.Sleep(period / 2)
 		require.Empty(w, w.blocked())
 		require.NoError(w, w.available(late.name, late.pods.String()))
 		require.Len(w, w.routesTo(late.pods), 4, "a table that serves no node gets no route")
-		require.NotContains(w, fmt.Sprint(w.takeEvents()), "Repaired")
+		require.NotContains(w, fmt.Sprint(w.Kube.TakeEvents()), "Repaired")
 
-		w.cloud.AddRouteTable(simulator.RouteTable{NetID: w.cluster.NetID}, onMainTable.SubnetID)
+		w.Cloud.AddRouteTable(simulator.RouteTable{NetID: w.Cluster.NetID}, onMainTable.SubnetID)
 		require.NotEmpty(w, w.blocked())
 		time.Sleep(2 * period)
 		require.Empty(w, w.blocked())
@@ -44,16 +44,16 @@ func TestARebootOrAStopCostsNoWrite(t *testing.T) {
 	inEveryWorld(t, func(w *world) {
 		w.joinThree()
 		w.start(controller.Fix)
-		w.cloud.ResetCalls()
-		w.cloud.RebootVM(w.nodes[0].ID, period)
-		w.cloud.StopVM(w.nodes[1].ID)
+		w.Cloud.ResetCalls()
+		w.Cloud.RebootVM(w.nodes[0].ID, period)
+		w.Cloud.StopVM(w.nodes[1].ID)
 		time.Sleep(5 * period)
 		w.start(controller.Fix)
 		time.Sleep(5 * period)
 		require.NoError(w, w.available(w.nodes[1].name, w.nodes[1].pods.String()))
-		w.cloud.StartVM(w.nodes[1].ID)
+		w.Cloud.StartVM(w.nodes[1].ID)
 		time.Sleep(5 * period)
-		require.Empty(w, w.cloud.Calls().Writes().Actions())
+		require.Empty(w, w.Cloud.Calls().Writes().Actions())
 		require.Empty(w, w.blocked())
 	})
 }
@@ -62,24 +62,24 @@ func TestAReusedPodCIDREndsOnTheNewVM(t *testing.T) {
 	for name, replace := range map[string]func(w *world, old node){
 		"while the old VM runs": func(w *world, old node) {
 			w.deleteNode(old)
-			w.join(w.cluster.Worker(0), 1)
+			w.join(w.Cluster.Worker(0), 1)
 		},
 		"once the old VM is gone": func(w *world, old node) {
-			w.cloud.TerminateVM(old.ID)
+			w.Cloud.TerminateVM(old.ID)
 			w.deleteNode(old)
-			w.join(w.cluster.Worker(0), 1)
+			w.join(w.Cluster.Worker(0), 1)
 		},
 		"before the old Node is deleted": func(w *world, old node) {
-			w.join(w.cluster.Worker(0), 1)
+			w.join(w.Cluster.Worker(0), 1)
 			time.Sleep(time.Second)
-			w.cloud.TerminateVM(old.ID)
+			w.Cloud.TerminateVM(old.ID)
 			w.deleteNode(old)
 		},
 		"while the controller is down": func(w *world, old node) {
-			w.stop()
-			w.cloud.TerminateVM(old.ID)
+			w.Kill()
+			w.Cloud.TerminateVM(old.ID)
 			w.deleteNode(old)
-			w.join(w.cluster.Worker(0), 1)
+			w.join(w.Cluster.Worker(0), 1)
 			w.start(controller.Fix)
 		},
 	} {
@@ -102,7 +102,7 @@ func TestANamesakeIsAvailableOnlyOnceItsOwnRoutesAreThere(t *testing.T) {
 		w.start(controller.Fix)
 		namesake := w.nodes[1]
 		w.deleteNode(namesake)
-		namesake.VM = w.cloud.AddVM(w.cluster.Worker(0))
+		namesake.VM = w.Cloud.AddVM(w.Cluster.Worker(0))
 		w.register(namesake.name, namesake.ProviderID(), namesake.pods.String())
 		w.nodes = append(w.nodes, namesake)
 		synctest.Wait()
@@ -114,32 +114,32 @@ func TestANamesakeIsAvailableOnlyOnceItsOwnRoutesAreThere(t *testing.T) {
 func TestScaleDownRemovesOnlyRoutesThatAreOurs(t *testing.T) {
 	inEveryWorld(t, func(w *world) {
 		w.joinThree()
-		ranges, table := w.cloud.Ranges(), w.tableOf(w.nodes[0])
+		ranges, table := w.Cloud.Ranges(), w.tableOf(w.nodes[0])
 		running, stopped := w.neighbour(), w.neighbour()
 		others := []simulator.Route{
 			routeTo(running, ranges.PodRange(10)),
 			routeTo(stopped, ranges.PodRange(11)),
 			{Destination: ranges.PodRange(12), PeeringID: "pcx-00000001"},
-			{Destination: ranges.PodRange(13), NICID: w.cloud.AddNIC(simulator.NICSpec{SubnetID: w.cluster.Zones[0].Workers.ID}).ID},
+			{Destination: ranges.PodRange(13), NICID: w.Cloud.AddNIC(simulator.NICSpec{SubnetID: w.Cluster.Zones[0].Workers.ID}).ID},
 			routeTo(w.nodes[0].VM, netip.PrefixFrom(ranges.Pods.Addr(), 12).Masked()),
 			routeTo(w.nodes[0].VM, ranges.ClientRange(0)),
 		}
 		w.plant(table, others...)
 		w.start(controller.Fix)
-		w.cloud.StopVM(stopped.ID)
+		w.Cloud.StopVM(stopped.ID)
 
 		drained := w.nodes[1]
 		w.deleteNode(drained)
 		time.Sleep(5 * period)
 		require.Empty(w, w.routesTo(drained.pods))
 
-		w.cloud.StartVM(stopped.ID)
+		w.Cloud.StartVM(stopped.ID)
 		lost := w.nodes[1]
-		w.cloud.TerminateVM(lost.ID)
+		w.Cloud.TerminateVM(lost.ID)
 		w.deleteNode(lost)
 		time.Sleep(5 * period)
 		require.Empty(w, w.routesTo(lost.pods))
-		after, _ := w.cloud.RouteTable(table)
+		after, _ := w.Cloud.RouteTable(table)
 		require.Subset(w, after.Routes, others)
 	})
 }
@@ -164,13 +164,13 @@ func TestDamageIsRepairedOrInReportModeOnlyNamed(t *testing.T) {
 			w.unroute(w.tableOf(w.nodes[0]), w.nodes[1].pods)
 			w.plant(w.tableOf(w.nodes[0]), routeTo(w.nodes[2].VM, w.nodes[1].pods))
 		},
-		"check turned on": func(w *world) { w.cloud.EditVM(w.nodes[1].ID, func(vm *simulator.VM) { vm.SourceDestCheck = true }) },
+		"check turned on": func(w *world) { w.Cloud.EditVM(w.nodes[1].ID, func(vm *simulator.VM) { vm.SourceDestCheck = true }) },
 		"group taken off": func(w *world) {
-			w.cloud.EditVM(w.nodes[1].ID, func(vm *simulator.VM) { vm.NICs[0].GroupIDs = w.cluster.Worker(0).GroupIDs })
+			w.Cloud.EditVM(w.nodes[1].ID, func(vm *simulator.VM) { vm.NICs[0].GroupIDs = w.Cluster.Worker(0).GroupIDs })
 		},
 		"rules deleted": func(w *world) {
 			group, _ := w.podGroup()
-			w.cloud.EditGroup(group.ID, func(g *simulator.Group) { g.Inbound = nil })
+			w.Cloud.EditGroup(group.ID, func(g *simulator.Group) { g.Inbound = nil })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,28 +178,28 @@ func TestDamageIsRepairedOrInReportModeOnlyNamed(t *testing.T) {
 				w.joinThree()
 				w.start(controller.Report)
 				require.Empty(w, w.blocked(), "first routes are no repair")
-				w.cloud.ResetCalls()
+				w.Cloud.ResetCalls()
 				damage(w)
 				time.Sleep(3 * period)
 				require.NotEmpty(w, w.blocked())
-				require.Contains(w, fmt.Sprint(w.takeEvents()), "--drift-repair is report")
+				require.Contains(w, fmt.Sprint(w.Kube.TakeEvents()), "--drift-repair is report")
 				require.NoError(w, w.available(w.nodes[1].name, w.nodes[1].pods.String()), "drift must not taint a Node")
 
-				for _, object := range w.nodeObjects() {
+				for _, object := range w.Nodes() {
 					object.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse, Reason: "RouteCreated"}}
-					_, err := w.kube.CoreV1().Nodes().UpdateStatus(w.Context(), object, metav1.UpdateOptions{})
+					_, err := w.Client().CoreV1().Nodes().UpdateStatus(w.Context(), object, metav1.UpdateOptions{})
 					require.NoError(w, err)
 				}
 				w.start(controller.Report)
-				require.Empty(w, w.cloud.Calls().Writes().Actions())
-				w.takeEvents()
+				require.Empty(w, w.Cloud.Calls().Writes().Actions())
+				w.Kube.TakeEvents()
 
 				w.start(controller.Fix)
 				require.Empty(w, w.blocked())
 				damage(w)
 				time.Sleep(3 * period)
 				require.Empty(w, w.blocked())
-				events := w.takeEvents()
+				events := w.Kube.TakeEvents()
 				require.Len(w, events, 2)
 				require.Contains(w, events[1], "Normal Repaired")
 			})
@@ -209,20 +209,20 @@ func TestDamageIsRepairedOrInReportModeOnlyNamed(t *testing.T) {
 
 func TestAFullTableIsNamedOnTheNodeAndUsedOnceItHasRoom(t *testing.T) {
 	inWorld(t, simulator.Options{Quotas: simulator.Quotas{RoutesPerTable: 4}}, func(w *world) {
-		first := w.join(w.cluster.Worker(0), 0)
-		w.join(w.cluster.Worker(0), 1)
+		first := w.join(w.Cluster.Worker(0), 0)
+		w.join(w.Cluster.Worker(0), 1)
 		w.start(controller.Fix)
-		third := w.join(w.cluster.Worker(0), 2)
+		third := w.join(w.Cluster.Worker(0), 2)
 		time.Sleep(period / 2)
-		fourth := w.join(w.cluster.Worker(0), 3)
+		fourth := w.join(w.Cluster.Worker(0), 3)
 		time.Sleep(period / 2)
-		w.cloud.ResetCalls()
+		w.Cloud.ResetCalls()
 		time.Sleep(10 * period)
 
 		require.ErrorContains(w, w.available(third.name, third.pods.String()), "quota of routes per route table")
 		require.NoError(w, w.available(first.name, first.pods.String()))
-		require.LessOrEqual(w, len(w.cloud.Calls().Writes()), 10, "one try a period, however many Nodes wait")
-		events := w.takeEvents()
+		require.LessOrEqual(w, len(w.Cloud.Calls().Writes()), 10, "one try a period, however many Nodes wait")
+		events := w.Kube.TakeEvents()
 		require.Len(w, events, 2)
 		require.Contains(w, events[0], "Warning RouteTableFull route table "+w.tableOf(third))
 
@@ -237,39 +237,39 @@ func TestTheFrameworksLoopCostsNoReadAndOursOneAPeriod(t *testing.T) {
 	inWorld(t, simulator.Options{}, func(w *world) {
 		w.joinThree()
 		w.start(controller.Fix)
-		w.cloud.ResetCalls()
+		w.Cloud.ResetCalls()
 		const periods = 20
 		for range 3 * periods {
 			require.NoError(w, w.available(w.nodes[0].name, w.nodes[0].pods.String()))
 			time.Sleep(period / 3)
 		}
 		// With no other loop to share them, VMs and groups are read every other period.
-		require.Equal(w, map[string]int{"ReadRouteTables": periods, "ReadVms": periods / 2, "ReadSecurityGroups": periods / 2}, w.cloud.Calls().Counts())
+		require.Equal(w, map[string]int{"ReadRouteTables": periods, "ReadVms": periods / 2, "ReadSecurityGroups": periods / 2}, w.Cloud.Calls().Counts())
 	})
 }
 
 func TestThePodsGroupOpensNoMoreThanThePodNetworkNeeds(t *testing.T) {
 	inWorld(t, simulator.Options{}, func(w *world) {
-		inNet := simulator.Allow(simulator.AnyProtocol, -1, -1, w.cloud.Ranges().Net)
-		for _, id := range []string{w.cluster.Groups.Node, w.cluster.Groups.Worker, w.cluster.Groups.ControlPlane} {
-			w.cloud.EditGroup(id, func(g *simulator.Group) { g.Outbound = inNet })
+		inNet := simulator.Allow(simulator.AnyProtocol, -1, -1, w.Cloud.Ranges().Net)
+		for _, id := range []string{w.Cluster.Groups.Node, w.Cluster.Groups.Worker, w.Cluster.Groups.ControlPlane} {
+			w.Cloud.EditGroup(id, func(g *simulator.Group) { g.Outbound = inNet })
 		}
 		w.joinThree()
-		before := w.cloud.Snapshot().Groups
-		w.cloud.SetHooks(simulator.Hooks{After: func(simulator.Call) error {
-			verdict := w.cloud.VMToPublicIP(w.nodes[0].ID, w.cloud.Ranges().Client(0), 443).Verdict
+		before := w.Cloud.Snapshot().Groups
+		w.Cloud.SetHooks(simulator.Hooks{After: func(simulator.Call) error {
+			verdict := w.Cloud.VMToPublicIP(w.nodes[0].ID, w.Cloud.Ranges().Client(0), 443).Verdict
 			assert.Equal(w, simulator.HopGroupsOut, verdict.Hop, "the node must never get a way out to the internet")
 			return nil
 		}})
 		w.start(controller.Fix)
 
 		require.Empty(w, w.blocked())
-		require.True(w, w.cloud.VMToVM(w.nodes[1].ID, w.nodes[0].ID, simulator.TCP, 9443).OK(), "a node's own address reaches the others' pods")
-		require.False(w, w.cloud.VMToVM(w.neighbour().ID, w.nodes[0].ID, simulator.TCP, 9443).OK())
+		require.True(w, w.Cloud.VMToVM(w.nodes[1].ID, w.nodes[0].ID, simulator.TCP, 9443).OK(), "a node's own address reaches the others' pods")
+		require.False(w, w.Cloud.VMToVM(w.neighbour().ID, w.nodes[0].ID, simulator.TCP, 9443).OK())
 		for id, group := range before {
-			require.Equal(w, group, w.cloud.Snapshot().Groups[id])
+			require.Equal(w, group, w.Cloud.Snapshot().Groups[id])
 		}
-		vm, _ := w.cloud.VM(w.nodes[0].ID)
+		vm, _ := w.Cloud.VM(w.nodes[0].ID)
 		require.Subset(w, vm.NICs[0].GroupIDs, w.nodes[0].NICs[0].GroupIDs)
 	})
 }
@@ -277,7 +277,7 @@ func TestThePodsGroupOpensNoMoreThanThePodNetworkNeeds(t *testing.T) {
 func TestNoGroupIsMadeWhereThePodRangeIsAdmitted(t *testing.T) {
 	inWorld(t, simulator.Options{}, func(w *world) {
 		fromPods := simulator.Allow(simulator.AnyProtocol, -1, -1, w.clusterCIDR())
-		w.cloud.EditGroup(w.cluster.Groups.Node, func(g *simulator.Group) { g.Inbound = append(g.Inbound, fromPods...) })
+		w.Cloud.EditGroup(w.Cluster.Groups.Node, func(g *simulator.Group) { g.Inbound = append(g.Inbound, fromPods...) })
 		w.joinThree()
 		w.start(controller.Fix)
 		require.Empty(w, w.blocked())
@@ -289,12 +289,12 @@ func TestNoGroupIsMadeWhereThePodRangeIsAdmitted(t *testing.T) {
 func TestOddNodesHoldBackNoOther(t *testing.T) {
 	inWorld(t, simulator.Options{}, func(w *world) {
 		w.joinThree()
-		ranges := w.cloud.Ranges()
+		ranges := w.Cloud.Ranges()
 		w.register("elsewhere", "metal://rack-1", ranges.PodRange(7).String())
 		w.register("unknown", "", ranges.PodRange(8).String())
-		w.register("outside", w.cloud.AddVM(w.cluster.Worker(0)).ProviderID(), ranges.ClientRange(0).String())
-		w.register("dual", w.cloud.AddVM(w.cluster.Worker(0)).ProviderID(), "2001:db8::/64", ranges.PodRange(9).String())
-		w.register("waiting", w.cloud.AddVM(w.cluster.Worker(0)).ProviderID())
+		w.register("outside", w.Cloud.AddVM(w.Cluster.Worker(0)).ProviderID(), ranges.ClientRange(0).String())
+		w.register("dual", w.Cloud.AddVM(w.Cluster.Worker(0)).ProviderID(), "2001:db8::/64", ranges.PodRange(9).String())
+		w.register("waiting", w.Cloud.AddVM(w.Cluster.Worker(0)).ProviderID())
 		w.start(controller.Fix)
 
 		require.Empty(w, w.blocked())
@@ -313,7 +313,7 @@ func TestRoutesConvergeWhicheverCallFails(t *testing.T) {
 			t.Run(fmt.Sprint(kind, "/", skip), func(t *testing.T) {
 				inWorld(t, simulator.Options{}, func(w *world) {
 					w.joinThree()
-					w.cloud.Inject(simulator.Fault{Kind: kind, Skip: skip, Times: 1})
+					w.Cloud.Inject(simulator.Fault{Kind: kind, Skip: skip, Times: 1})
 					w.start(controller.Fix)
 					time.Sleep(2 * period)
 					require.Empty(w, w.blocked())
@@ -327,12 +327,12 @@ func TestEmptyAnswersRemoveNothing(t *testing.T) {
 	inWorld(t, simulator.Options{}, func(w *world) {
 		w.joinThree()
 		w.start(controller.Fix)
-		w.cloud.ResetCalls()
-		w.cloud.Inject(simulator.Fault{Kind: simulator.Empty200, Action: "ReadVms"})
+		w.Cloud.ResetCalls()
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.Empty200, Action: "ReadVms"})
 		time.Sleep(10 * period)
 		_, err := w.provider.ListRoutes(w.Context(), "")
 		require.Error(w, err, "so the framework leaves the Nodes' conditions alone")
-		require.Empty(w, w.cloud.Calls().Writes().Actions())
+		require.Empty(w, w.Cloud.Calls().Writes().Actions())
 	})
 }
 
@@ -351,9 +351,9 @@ func TestABadClusterCIDRIsRefusedWithTheReason(t *testing.T) {
 
 	inWorld(t, simulator.Options{}, func(w *world) {
 		w.joinThree()
-		require.NoError(w, routes.CheckClusterCIDR(w.Context(), w.inventory(), w.clusterCIDR()))
-		err := routes.CheckClusterCIDR(w.Context(), w.inventory(), w.cluster.Zones[0].Workers.Range)
+		require.NoError(w, routes.CheckClusterCIDR(w.Context(), w.Inventory(), w.clusterCIDR()))
+		err := routes.CheckClusterCIDR(w.Context(), w.Inventory(), w.Cluster.Zones[0].Workers.Range)
 		require.ErrorIs(w, err, routes.ErrUnroutable)
-		require.ErrorContains(w, err, "overlaps "+w.cloud.Ranges().Net.String())
+		require.ErrorContains(w, err, "overlaps "+w.Cloud.Ranges().Net.String())
 	})
 }

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -26,7 +27,7 @@ func Leftovers(ctx context.Context, inv *inventory.Inventory, clusterCIDR netip.
 	v := o.view(nodes)
 	if len(v.VMs.Where(func(vm *outscale.VM) bool { return v.members.Has(vm.ID) && vm.State == outscale.VMRunning })) > 0 {
 		for _, route := range routesIn(v.Snapshot, clusterCIDR) {
-			if v.standingOf(route) == dead {
+			if v.ownerOf(route) == dead {
 				p.Add(plan.DeleteRoute{Table: route.table, Destination: route.Destination}, "its target is gone")
 			}
 		}
@@ -37,7 +38,7 @@ func Leftovers(ctx context.Context, inv *inventory.Inventory, clusterCIDR netip.
 	}
 	// No VM may be left to vouch for the reads, but seeing the cluster's Net does.
 	o.patience = 0
-	o.noteAdrift(ctx, v)
+	o.noteDangling(ctx, v)
 	return planRemoval(o.view(nodes)), o.nicErr
 }
 
@@ -45,7 +46,7 @@ func Leftovers(ctx context.Context, inv *inventory.Inventory, clusterCIDR netip.
 func planRemoval(v view) plan.Plan {
 	const why = "no VM of the cluster runs"
 	nets := sets.New(v.Net)
-	for _, group := range v.podGroups() {
+	for _, group := range v.OwnGroups(cluster.PodGroup) {
 		nets.Insert(group.Net)
 	}
 	for _, subnet := range v.Subnets {
@@ -55,13 +56,13 @@ func planRemoval(v view) plan.Plan {
 	}
 	var p plan.Plan
 	for _, route := range routesIn(v.Snapshot, v.clusterCIDR) {
-		standing := v.standingOf(route)
-		vanished := standing == unproven && route.VM != ""
-		if nets.Has(v.RouteTables[route.table].Net) && (standing == ours || standing == dead || vanished) {
+		whose := v.ownerOf(route)
+		vanished := whose == unproven && route.VM != ""
+		if nets.Has(v.RouteTables[route.table].Net) && (whose == ours || whose == dead || vanished) {
 			p.Add(plan.DeleteRoute{Table: route.table, Destination: route.Destination}, why)
 		}
 	}
-	for _, group := range v.podGroups() {
+	for _, group := range v.OwnGroups(cluster.PodGroup) {
 		var released []plan.StepID
 		for _, vm := range v.VMs.Where(func(vm *outscale.VM) bool { return v.members.Has(vm.ID) && slices.Contains(vm.Groups, group.ID) }) {
 			released = append(released, p.Add(plan.LeaveGroup{VM: vm.ID, Group: group.ID}, why)...)

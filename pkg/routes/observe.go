@@ -8,6 +8,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -29,8 +30,12 @@ type observer struct {
 	holders map[cluster.NICID]cluster.VMID
 	// asked are the VMs that were missing at the last look, and have been asked for by id.
 	asked sets.Set[cluster.VMID]
-	// adrift says since when each route has led nowhere.
-	adrift map[placedRoute]time.Time
+	// danglingSince says since when each route has led nowhere.
+	danglingSince map[placedRoute]time.Time
+	// routed are the Nodes that had all their routes after the last pass, or before it.
+	routed sets.Set[types.UID]
+	// lookedAt is the end of the last look, so that a view reads no clock.
+	lookedAt time.Time
 	// nicErr is why the NICs could not be read at the last look.
 	nicErr error
 }
@@ -58,7 +63,7 @@ func (o *observer) look(ctx context.Context, all []*v1.Node, maxAge time.Duratio
 		return err
 	}
 	o.rememberHolders()
-	o.noteAdrift(ctx, o.view(all))
+	o.noteDangling(ctx, o.view(all))
 	return nil
 }
 
@@ -95,8 +100,8 @@ func (o *observer) rememberHolders() {
 	o.holders = holders
 }
 
-// noteAdrift times the routes that name a NIC which does not exist, or nothing at all.
-func (o *observer) noteAdrift(ctx context.Context, v view) {
+// noteDangling times the routes that name a NIC which does not exist, or nothing at all.
+func (o *observer) noteDangling(ctx context.Context, v view) {
 	nameless := slices.DeleteFunc(routesIn(v.Snapshot, o.clusterCIDR), func(r placedRoute) bool {
 		return !r.ToVM() || v.vmOf(r.Route) != ""
 	})
@@ -105,19 +110,20 @@ func (o *observer) noteAdrift(ctx context.Context, v view) {
 	if slices.ContainsFunc(nameless, func(r placedRoute) bool { return r.NIC != "" }) {
 		nics, o.nicErr = o.inv.Client.ReadNICIDs(ctx, v.Net)
 	}
-	before := o.adrift
-	o.adrift = map[placedRoute]time.Time{}
+	before := o.danglingSince
+	o.lookedAt = time.Now()
+	o.danglingSince = map[placedRoute]time.Time{}
 	// Reads that show none of our VMs are no evidence, unless the cluster is known to be gone.
 	if len(v.members) == 0 && o.patience > 0 {
 		return
 	}
 	for _, route := range nameless {
-		if route.NIC != "" && (o.nicErr != nil || slices.Contains(nics, route.NIC)) || route.NIC == "" && v.mayBeAsleep(route.Route) {
+		if route.NIC != "" && (o.nicErr != nil || slices.Contains(nics, route.NIC)) || route.NIC == "" && v.mayTargetStoppedVM(route.Route) {
 			continue
 		}
-		o.adrift[route] = time.Now()
+		o.danglingSince[route] = o.lookedAt
 		if since, ok := before[route]; ok {
-			o.adrift[route] = since
+			o.danglingSince[route] = since
 		}
 	}
 }
@@ -125,9 +131,9 @@ func (o *observer) noteAdrift(ctx context.Context, v view) {
 // view returns what is known, without a call.
 func (o *observer) view(all []*v1.Node) view {
 	v := newView(o.inv.Snapshot(), o.clusterCIDR, all)
-	v.holders, v.nicErr = o.holders, o.nicErr
-	for route, since := range o.adrift {
-		if time.Since(since) >= o.patience {
+	v.holders, v.nicErr, v.routed = o.holders, o.nicErr, o.routed
+	for route, since := range o.danglingSince {
+		if o.lookedAt.Sub(since) >= o.patience {
 			v.lost.Insert(route)
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -17,8 +16,8 @@ import (
 // routing is the plan for all Nodes, and what it means for each.
 type routing struct {
 	plan.Plan
-	// waiting lists, by the text of a step, the Nodes that are not routed without it.
-	waiting map[string][]*v1.Node
+	// waiting lists, for each step, the Nodes that are not routed without it.
+	waiting map[plan.Key][]*v1.Node
 	// users lists the Nodes that each route table serves.
 	users map[cluster.RouteTableID][]*v1.Node
 	// problems are what no step can cure, by the name of the Node.
@@ -26,13 +25,13 @@ type routing struct {
 }
 
 func (r *routing) add(change plan.Change, why string, waiting []*v1.Node, needs ...plan.StepID) []plan.StepID {
-	r.waiting[change.String()] = waiting
+	r.waiting[plan.KeyOf(change)] = waiting
 	return r.Add(change, why, needs...)
 }
 
 // planRouting is pure. Deletions come first, because they make room in a full table.
 func planRouting(v view) routing {
-	r := routing{waiting: map[string][]*v1.Node{}, users: map[cluster.RouteTableID][]*v1.Node{}, problems: map[string]error{}}
+	r := routing{waiting: map[plan.Key][]*v1.Node{}, users: map[cluster.RouteTableID][]*v1.Node{}, problems: map[string]error{}}
 	var routed []*claim
 	for _, c := range slices.Backward(v.claims) {
 		if c.vm != nil {
@@ -62,7 +61,19 @@ func planRouting(v view) routing {
 			}
 		}
 	}
+	for i, step := range r.Steps {
+		r.Steps[i].Repair = r.isRepair(v, step)
+	}
 	return r
+}
+
+// isRepair tells a step that undoes damage from one that follows the arrival or departure of a Node.
+func (r *routing) isRepair(v view, step plan.Step) bool {
+	if create, ok := step.Change.(plan.CreateRoute); ok && !slices.ContainsFunc(r.users[create.Table], v.wasRouted) {
+		return false
+	}
+	waiting := r.waiting[step.Key()]
+	return len(waiting) > 0 && !slices.ContainsFunc(waiting, func(node *v1.Node) bool { return !v.wasRouted(node) })
 }
 
 // route names the primary NIC: a VM with several cannot be a target, and only that one can have its check turned off.
@@ -72,19 +83,19 @@ func (c *claim) route() outscale.Route {
 
 // review plans for a route that exists.
 func (r *routing) review(v view, route placedRoute) {
-	owner, standing := v.owners[route.Destination], v.standingOf(route)
+	owner, whose := v.owners[route.Destination], v.ownerOf(route)
 	remove := plan.DeleteRoute{Table: route.table, Destination: route.Destination}
 	switch {
-	case owner == nil && standing == dead:
+	case owner == nil && whose == dead:
 		r.add(remove, "its target is gone", nil)
-	case owner == nil && standing == ours:
+	case owner == nil && whose == ours:
 		r.add(remove, "no Node has that pod CIDR", nil)
 	case owner == nil || !owner.routable() || network.LeadsTo(route.Route, owner.vm):
-	case standing == ours || standing == dead:
+	case whose == ours || whose == dead:
 		r.add(plan.UpdateRoute{Table: route.table, Route: owner.route()},
 			fmt.Sprintf("%s does not send %s to node %s", route.table, route.Destination, owner.node.Name), []*v1.Node{owner.node})
 	case r.users[route.table] == nil:
-	case standing == foreign:
+	case whose == foreign:
 		r.problems[owner.node.Name] = fmt.Errorf("%s sends its pod CIDR %s to %s, which is not of this cluster; delete that route, or give each cluster a range of its own",
 			route.table, route.Destination, route.Target())
 	case route.NIC != "" && v.nicErr != nil:
@@ -97,12 +108,8 @@ func (r *routing) review(v view, route placedRoute) {
 
 // planGroup opens the VMs to the pods through a group of our own, unless their other groups do so already.
 func (r *routing) planGroup(v view, routed []*claim) {
-	group := v.podGroup
-	if group == nil {
-		group = &outscale.Group{ID: plan.NewGroup, Rules: []outscale.Rule{network.AllowAllOut}}
-	}
 	if !slices.ContainsFunc(routed, func(c *claim) bool {
-		others := slices.DeleteFunc(slices.Clone(c.vm.Groups), func(id cluster.GroupID) bool { return id == group.ID })
+		others := slices.DeleteFunc(slices.Clone(c.vm.Groups), func(id cluster.GroupID) bool { return v.podGroup != nil && id == v.podGroup.ID })
 		return !network.AllowsPods(v.Groups, others, outscale.Inbound, v.clusterCIDR) || !network.AllowsPods(v.Groups, others, outscale.Outbound, v.clusterCIDR)
 	}) {
 		return
@@ -112,10 +119,8 @@ func (r *routing) planGroup(v view, routed []*claim) {
 		all = append(all, c.node)
 	}
 	closed := fmt.Sprintf("the nodes' security groups are closed to the pod range %s", v.clusterCIDR)
-	var ready []plan.StepID
-	if v.podGroup == nil {
-		ready = r.add(plan.CreateGroup{Net: v.Net, Name: v.Cluster.GroupName(cluster.PodGroup), Description: v.Cluster.GroupDescription()}, closed, all)
-	}
+	create := plan.CreateGroup{Net: v.Net, Name: v.Cluster.GroupName(cluster.PodGroup), Description: v.Cluster.GroupDescription()}
+	group, created := r.AddGroup(v.podGroup, create, closed)
 	everything := outscale.Rule{Protocol: outscale.AnyProtocol, From: outscale.AnyPort, To: outscale.AnyPort}
 	fromPods, fromNodes, toPods := everything, everything, everything
 	fromPods.Flow, fromPods.Range = outscale.Inbound, v.clusterCIDR
@@ -123,18 +128,13 @@ func (r *routing) planGroup(v view, routed []*claim) {
 	fromNodes.Flow, fromNodes.Group = outscale.Inbound, group.ID
 	toPods.Flow, toPods.Range = outscale.Outbound, v.clusterCIDR
 
-	created := slices.Clone(ready)
-	for _, wanted := range [][]outscale.Rule{{fromPods, fromNodes}, {toPods}} {
-		granted := created
-		if missing := lists.Without(wanted, group.Rules); len(missing) > 0 {
-			granted = r.add(plan.Grant{Group: group.ID, Rules: missing}, closed, all, created...)
-			ready = append(ready, granted...)
-		}
-		// A new group lets everything out, which would undo the nodes' own outbound rules. So no VM joins before this.
-		ranges := lists.Select(group.Rules, func(rule outscale.Rule) bool { return rule.Flow == wanted[0].Flow && rule.Group == "" })
-		if extra := lists.Without(ranges, wanted); len(extra) > 0 {
-			ready = append(ready, r.add(plan.Revoke{Group: group.ID, Rules: extra}, "the pods' group allows more than the pod range", all, granted...)...)
-		}
+	wanted := []outscale.Rule{fromPods, fromNodes, toPods}
+	ready := slices.Concat(created, r.AddGrants(group, wanted, closed, created...))
+	// A new group lets everything out, which would undo the nodes' own outbound rules. So no VM joins before this.
+	isExtra := func(rule outscale.Rule) bool { return rule.Group == "" && !slices.Contains(wanted, rule) }
+	ready = slices.Concat(ready, r.AddRevokes(group, isExtra, "the pods' group allows more than the pod range", ready...))
+	for _, id := range ready {
+		r.waiting[r.Steps[id].Key()] = all
 	}
 	for _, c := range routed {
 		if !slices.Contains(c.vm.Groups, group.ID) {

@@ -3,14 +3,12 @@ package routes
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	cloudprovider "k8s.io/cloud-provider"
-)
 
-// callTimeout bounds a call from the framework, which sets no deadline and tries again by itself.
-const callTimeout = 30 * time.Second
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+)
 
 var _ cloudprovider.Routes = (*Routes)(nil)
 
@@ -53,7 +51,7 @@ func (r *Routes) DeleteRoute(context.Context, string, *cloudprovider.Route) erro
 
 // await returns the first outcome that is enough, or the error of a pass that could not read the cloud.
 func (r *Routes) await(ctx context.Context, enough func(*outcome) bool) (*outcome, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, controller.FrameworkTimeout)
 	defer cancel()
 	for {
 		r.mu.Lock()

@@ -65,7 +65,7 @@ func Survey(ctx context.Context, inv *inventory.Inventory, clusterCIDR netip.Pre
 func impliedNodes(v view) []*v1.Node {
 	implied := map[string]*v1.Node{}
 	for _, route := range routesIn(v.Snapshot, v.clusterCIDR) {
-		if v.standingOf(route) == ours {
+		if v.ownerOf(route) == ours {
 			vm := v.VMs[v.vmOf(route.Route)]
 			name := fmt.Sprint(vm.ID, " ", route.Destination)
 			implied[name] = &v1.Node{

@@ -16,16 +16,16 @@ import (
 func TestSurveyShowsTheControllersPlanAndWritesNothing(t *testing.T) {
 	inWorld(t, simulator.Options{}, func(w *world) {
 		w.joinThree()
-		before, err := routes.Survey(w.Context(), w.inventory(), w.clusterCIDR(), w.nodeObjects())
+		before, err := routes.Survey(w.Context(), w.Inventory(), w.clusterCIDR(), w.Nodes())
 		require.NoError(w, err)
-		require.Empty(w, w.cloud.Calls().Writes().Actions())
+		require.Empty(w, w.Cloud.Calls().Writes().Actions())
 		w.start(controller.Fix)
-		require.Len(w, before.Plan.Steps, len(w.cloud.Calls().Writes()))
+		require.Len(w, before.Plan.Entries(), len(w.Cloud.Calls().Writes()))
 
-		after, err := routes.Survey(w.Context(), w.inventory(), w.clusterCIDR(), w.nodeObjects())
+		after, err := routes.Survey(w.Context(), w.Inventory(), w.clusterCIDR(), w.Nodes())
 		require.NoError(w, err)
 		require.Empty(w, after.Plan.Entries())
-		blind, err := routes.Survey(w.Context(), w.inventory(), w.clusterCIDR(), nil)
+		blind, err := routes.Survey(w.Context(), w.Inventory(), w.clusterCIDR(), nil)
 		require.NoError(w, err)
 		require.Empty(w, blind.Plan.Entries())
 		require.Len(w, blind.Paths, 3)
@@ -34,7 +34,7 @@ func TestSurveyShowsTheControllersPlanAndWritesNothing(t *testing.T) {
 
 func (w *world) cleanUp() {
 	time.Sleep(period)
-	inv := w.inventory()
+	inv := w.Inventory()
 	leftovers, err := routes.Leftovers(w.Context(), inv, w.clusterCIDR(), nil)
 	require.NoError(w, err)
 	require.NoError(w, plan.NewApplier(inv).Converge(w.Context(), plan.Work{
@@ -46,14 +46,14 @@ func TestLeftoversOfARunningClusterAreOnlyDeadRoutes(t *testing.T) {
 	inWorld(t, simulator.Options{}, func(w *world) {
 		w.joinThree()
 		w.start(controller.Fix)
-		w.stop()
+		w.Kill()
 		lost, asleep := w.nodes[1], w.nodes[2]
-		w.cloud.TerminateVM(lost.ID)
-		w.cloud.StopVM(asleep.ID)
+		w.Cloud.TerminateVM(lost.ID)
+		w.Cloud.StopVM(asleep.ID)
 		w.forget(lost)
 		w.cleanUp()
 		require.Empty(w, w.routesTo(lost.pods))
-		w.cloud.StartVM(asleep.ID)
+		w.Cloud.StartVM(asleep.ID)
 		require.Empty(w, w.blocked())
 	})
 }
@@ -62,17 +62,17 @@ func TestLeftoversOfADeadClusterAreAllItsRoutesAndItsGroup(t *testing.T) {
 	for _, keepOne := range []bool{false, true} {
 		inEveryWorld(t, func(w *world) {
 			w.joinThree()
-			neighbours := routeTo(w.neighbour(), w.cloud.Ranges().PodRange(10))
+			neighbours := routeTo(w.neighbour(), w.Cloud.Ranges().PodRange(10))
 			w.plant(w.tableOf(w.nodes[0]), neighbours)
-			elsewhere := simulator.Route{Destination: w.cloud.Ranges().PodRange(11), VMID: "i-0000dead"}
-			w.plant(w.cloud.AddNet(nil).MainRouteTableID, elsewhere)
+			elsewhere := simulator.Route{Destination: w.Cloud.Ranges().PodRange(11), VMID: "i-0000dead"}
+			w.plant(w.Cloud.AddNet(nil).MainRouteTableID, elsewhere)
 			w.start(controller.Fix)
-			w.stop()
+			w.Kill()
 			for i, n := range w.nodes {
 				if keepOne && i == 0 {
-					w.cloud.StopVM(n.ID)
+					w.Cloud.StopVM(n.ID)
 				} else {
-					w.cloud.TerminateVM(n.ID)
+					w.Cloud.TerminateVM(n.ID)
 				}
 			}
 			w.cleanUp()

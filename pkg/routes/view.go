@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -36,6 +37,8 @@ type view struct {
 	// lost are the routes that name no VM and are proven dead.
 	lost   sets.Set[placedRoute]
 	nicErr error
+	// routed are the Nodes that this process has seen with all their routes.
+	routed sets.Set[types.UID]
 }
 
 // claim is what one Node asks of the network.
@@ -56,27 +59,19 @@ func newView(s inventory.Snapshot, clusterCIDR netip.Prefix, all []*v1.Node) vie
 		Snapshot: s, clusterCIDR: clusterCIDR,
 		owners: map[netip.Prefix]*claim{}, members: sets.New[cluster.VMID](), lost: sets.New[placedRoute](),
 	}
-	if groups := v.podGroups(); len(groups) > 0 {
+	if groups := v.OwnGroups(cluster.PodGroup); len(groups) > 0 {
 		v.podGroup = groups[0]
 	}
 	for id, vm := range s.VMs {
-		if s.Cluster.Owns(vm.Tags) || v.podGroup != nil && slices.Contains(vm.Groups, v.podGroup.ID) && !s.Cluster.IsForeign(vm.Tags) {
+		if s.InCluster(vm) {
 			v.members.Insert(id)
 		}
 	}
 	// A replacement can get a pod CIDR while the old Node is still listed.
-	for _, node := range slices.SortedFunc(slices.Values(all), func(a, b *v1.Node) int {
-		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	}) {
+	for _, node := range slices.SortedFunc(slices.Values(all), nodes.NewestFirst) {
 		v.addClaim(node)
 	}
 	return v
-}
-
-func (v *view) podGroups() []*outscale.Group {
-	return v.Groups.Where(func(g *outscale.Group) bool {
-		return (v.Net == "" || g.Net == v.Net) && v.Cluster.IsGroup(cluster.PodGroup, g.Name, g.Description)
-	})
 }
 
 func (v *view) addClaim(node *v1.Node) {
@@ -125,9 +120,9 @@ func (v *view) vmOf(route outscale.Route) cluster.VMID {
 	return cmp.Or(route.VM, v.holders[route.NIC])
 }
 
-// mayBeAsleep reports whether a route that names nothing could be that of a stopped VM:
+// mayTargetStoppedVM reports whether a route that names nothing could be that of a stopped VM:
 // the Node's own, or one of another cluster or of someone's router.
-func (v *view) mayBeAsleep(route outscale.Route) bool {
+func (v *view) mayTargetStoppedVM(route outscale.Route) bool {
 	owner := v.owners[route.Destination]
 	return len(v.VMs.Where(func(vm *outscale.VM) bool {
 		routes := !v.members.Has(vm.ID) && (!vm.SourceDestChecked || v.Cluster.IsForeign(vm.Tags))
@@ -135,11 +130,11 @@ func (v *view) mayBeAsleep(route outscale.Route) bool {
 	})) > 0
 }
 
-// standing is whose a route inside the cluster CIDR is.
-type standing int
+// routeOwner is whose a route inside the cluster CIDR is.
+type routeOwner int
 
 const (
-	foreign standing = iota
+	foreign routeOwner = iota
 	// unproven leads nowhere that the API shows, and is not proven dead either.
 	unproven
 	// ours leads to a VM of the cluster.
@@ -147,7 +142,7 @@ const (
 	dead
 )
 
-func (v *view) standingOf(route placedRoute) standing {
+func (v *view) ownerOf(route placedRoute) routeOwner {
 	switch id := v.vmOf(route.Route); {
 	case !route.ToVM():
 		return foreign
@@ -160,4 +155,11 @@ func (v *view) standingOf(route placedRoute) standing {
 	default:
 		return unproven
 	}
+}
+
+// wasRouted reports whether a Node has had its routes. Its condition carries that over a restart.
+func (v *view) wasRouted(node *v1.Node) bool {
+	return v.routed.Has(node.UID) || slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+		return c.Type == v1.NodeNetworkUnavailable && c.Status == v1.ConditionFalse && c.Reason == "RouteCreated"
+	})
 }

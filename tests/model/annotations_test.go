@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/tests/inproc"
 	"github.com/osc-ccm/osc-ccm/tests/legacy"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -15,21 +16,21 @@ import (
 func TestTheTagsStoredOnAnLBUKeepTheirFormat(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
 		w.options.Tags = cluster.Tags{"team": "platform", "site": "paris"}
-		ip := w.cloud.AddPublicIP(nil)
+		ip := w.Cloud.AddPublicIP(nil)
 		web := w.create("shop/web", annotated("ip-id", ip.ID), annotated("additional-resource-tags", "team=web,OscK8sService=other,OscK8sClusterID/other=owned"))
 		old := w.create("old", annotated("connection-idle-timeout", "90"))
 		w.inherit("old", legacy.Deployment{Version: legacy.V0})
 		w.start()
 		w.awaitServing("shop/web", "old")
-		require.Equal(w.t, w.cluster.Tags(
+		require.Equal(w.T, w.Cluster.Tags(
 			"OscK8sService", "web", "OscK8sNamespace", "shop", "OscK8sServiceID", string(web.UID),
 			"team", "web", "site", "paris", "OscK8sManagedTags", "a1b52 eef08", "OscK8sPinnedIP", ip.Address.String(),
 		), w.lbu("shop/web").Tags)
-		require.Equal(w.t, w.cluster.Tags(
+		require.Equal(w.T, w.Cluster.Tags(
 			"OscK8sService", "old", "OscK8sNamespace", "default", "OscK8sServiceID", string(old.UID), "kubernetes.io/service-name", "default/old",
 			"team", "platform", "site", "paris", "OscK8sManagedTags", "a1b52 eef08", "OscK8sAdoptedWith", "8d99e57fb7bb",
 		), w.lbu("old").Tags)
-		require.Equal(w.t, w.cluster.Tags("OscK8sServiceID", string(old.UID)), w.ownGroup("old").Tags)
+		require.Equal(w.T, w.Cluster.Tags("OscK8sServiceID", string(old.UID)), w.ownGroup("old").Tags)
 	})
 }
 
@@ -38,16 +39,16 @@ func TestOnlyTagsThatTheServiceSetAreRemoved(t *testing.T) {
 		w.create("web")
 		w.start()
 		w.awaitServing("web")
-		w.cloud.EditLoadBalancer(w.lbu("web").Name, func(l *simulator.LoadBalancer) { l.Tags["billing"] = "by hand" })
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(l *simulator.LoadBalancer) { l.Tags["billing"] = "by hand" })
 		before := w.lbu("web").Tags
 		w.edit("web", annotated("additional-resource-tags", "team=web,tier=front"))
-		w.pass(period)
-		require.Subset(w.t, w.lbu("web").Tags, simulator.Tags{"team": "web", "tier": "front", "billing": "by hand"})
-		w.kill()
+		w.Pass(period)
+		require.Subset(w.T, w.lbu("web").Tags, simulator.Tags{"team": "web", "tier": "front", "billing": "by hand"})
+		w.Kill()
 		w.edit("web", annotated("additional-resource-tags", ""))
 		w.start()
-		w.pass(period)
-		require.Equal(w.t, before, w.lbu("web").Tags)
+		w.Pass(period)
+		require.Equal(w.T, before, w.lbu("web").Tags)
 	})
 }
 
@@ -58,7 +59,7 @@ func TestSettingsAreWrittenOnceWhateverIsLeftUnset(t *testing.T) {
 		w.create("off", annotated("connection-draining-timeout", "30"), annotated("access-log-emit-interval", "5"))
 		w.start()
 		w.awaitServing("web", "off")
-		w.restart()
+		w.start()
 		w.requireQuiet(20 * period)
 	})
 }
@@ -70,18 +71,18 @@ func TestAnEditThatTheCloudCannotApplyKeepsTheLBUServing(t *testing.T) {
 		w.start()
 		w.awaitServing("web")
 		w.keepsServing(w.lbu("web"))
-		for suffix, value := range map[string]string{"name": "store", "internal": "true", "subnet-id": w.cluster.Zones[0].Workers.ID} {
+		for suffix, value := range map[string]string{"name": "store", "internal": "true", "subnet-id": w.Cluster.Zones[0].Workers.ID} {
 			w.edit("web", annotated(suffix, value))
 			w.awaitRefusal("web", "EditNotApplied", map[bool]string{true: "internal", false: value}[suffix == "internal"])
 		}
-		w.restart()
+		w.start()
 		w.edit("web", ports(80, 443))
-		w.within(ample, func() error { return w.reaches("web", w.nodes...) })
-		require.Equal(w.t, []string{"shop eu-west-2a"}, w.placements("web"))
-		w.cloud.SetHooks(simulator.Hooks{})
+		w.Within(ample, func() error { return w.reaches("web", w.nodes...) })
+		require.Equal(w.T, []string{"shop eu-west-2a"}, w.placements("web"))
+		w.Cloud.SetHooks(simulator.Hooks{})
 		w.delete("web")
 		w.awaitGone("web")
-		require.Equal(w.t, empty, w.footprint())
+		require.Equal(w.T, empty, w.footprint())
 	})
 }
 
@@ -96,15 +97,15 @@ func TestAMistypedCertificateClosesNoPort(t *testing.T) {
 				w.keepsServing(before)
 				w.edit("web", annotated("ssl-cert", "orn:ows:idauth::012345678910:sever-certificate/new"))
 				w.awaitRefusal("web", "SyncLoadBalancerFailed", "sever-certificate/new")
-				require.Equal(w.t, before.Listeners, w.lbu("web").Listeners)
+				require.Equal(w.T, before.Listeners, w.lbu("web").Listeners)
 
-				w.cloud.SetHooks(simulator.Hooks{})
+				w.Cloud.SetHooks(simulator.Hooks{})
 				w.edit("web", annotated("ssl-cert", certificateORN+"new"))
-				w.pass(period)
+				w.Pass(period)
 				w.awaitServing("web")
 				port := before.Listeners[0].BackendPort
-				require.Equal(w.t, []simulator.Listener{{Port: 443, Protocol: "SSL", BackendPort: port, BackendProtocol: "TCP", CertificateID: certificateORN + "new"}}, w.lbu("web").Listeners)
-				require.True(w.t, w.lbu("web").ProxyProtocol(port))
+				require.Equal(w.T, []simulator.Listener{{Port: 443, Protocol: "SSL", BackendPort: port, BackendProtocol: "TCP", CertificateID: certificateORN + "new"}}, w.lbu("web").Listeners)
+				require.True(w.T, w.lbu("web").ProxyProtocol(port))
 			})
 		})
 	}
@@ -112,11 +113,11 @@ func TestAMistypedCertificateClosesNoPort(t *testing.T) {
 
 func TestASelectorThatMatchesNoNodeLinksNoVM(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
-		w.cloud.AddVM(w.cluster.Worker(0))
+		w.Cloud.AddVM(w.Cluster.Worker(0))
 		w.create("web", annotated("target-node-labels", "pool=edge"))
 		w.start()
-		w.pass(3 * period)
-		require.Empty(w.t, w.lbu("web").Backends)
+		w.Pass(3 * period)
+		require.Empty(w.T, w.lbu("web").Backends)
 	})
 }
 
@@ -137,7 +138,7 @@ func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) 
 				w.create("ours", annotated("name", "ours"))
 				w.start()
 				w.awaitServing("ours")
-				w.kill()
+				w.Kill()
 				w.create("inherited", annotated("name", "inherited"))
 				w.inherit("inherited", legacy.Deployment{Version: legacy.V1, Name: "inherited"})
 				w.create("never", annotated("name", "never"))
@@ -145,26 +146,26 @@ func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) 
 				for _, name := range names {
 					w.edit(name, spoil, annotated("connection-idle-timeout", "90"))
 				}
-				w.cloud.ResetCalls()
+				w.Cloud.ResetCalls()
 				w.start()
 				for _, name := range names {
 					w.awaitRefusal(name, "InvalidService", says)
 				}
-				require.Empty(w.t, w.cloud.Calls().Writes())
+				require.Empty(w.T, w.Cloud.Calls().Writes())
 
-				vm := w.cluster.Worker(0)
-				vm.GroupIDs = []string{w.cluster.Groups.ControlPlane}
+				vm := w.Cluster.Worker(0)
+				vm.GroupIDs = []string{w.Cluster.Groups.ControlPlane}
 				w.join(vm)
 				w.leave(w.nodes[0])
-				w.pass(2 * period)
+				w.Pass(2 * period)
 				for _, name := range names[:2] {
-					require.Equal(w.t, w.nodes, w.cloud.ClientToLoadBalancer(w.cloud.Ranges().Client(0), name, 80).VMs)
+					require.Equal(w.T, w.nodes, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), name, 80).VMs)
 				}
 				for _, name := range names {
 					w.delete(name)
 					w.awaitGone(name)
 				}
-				require.Equal(w.t, empty, w.footprint())
+				require.Equal(w.T, empty, w.footprint())
 			})
 		})
 	}
@@ -172,15 +173,15 @@ func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) 
 
 func TestAnUnreadableSelectorLetsNoOtherNodeIn(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
-		edge := w.join(w.cluster.Worker(0), labelled("pool", "edge"))
+		edge := w.join(w.Cluster.Worker(0), inproc.Labelled("pool", "edge"))
 		w.create("web", annotated("target-node-labels", "pool=edge"))
 		w.start()
-		w.within(ample, func() error { return w.reaches("web", edge) })
+		w.Within(ample, func() error { return w.reaches("web", edge) })
 		w.edit("web", annotated("target-node-labels", "pool in (edge)"))
 		w.awaitRefusal("web", "InvalidService", "target-node-labels")
-		require.NoError(w.t, w.reaches("web", edge))
-		w.restart()
-		w.pass(3 * period)
-		require.NoError(w.t, w.reaches("web", edge))
+		require.NoError(w.T, w.reaches("web", edge))
+		w.start()
+		w.Pass(3 * period)
+		require.NoError(w.T, w.reaches("web", edge))
 	})
 }

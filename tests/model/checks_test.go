@@ -22,7 +22,7 @@ const ample = 3 * time.Minute
 func (w *world) lbus(name string) ([]simulator.LoadBalancer, error) {
 	var lbus []simulator.LoadBalancer
 	for _, entry := range w.service(name).Status.LoadBalancer.Ingress {
-		lbu, ok := w.cloud.LoadBalancerAt(cmp.Or(entry.Hostname, entry.IP))
+		lbu, ok := w.Cloud.LoadBalancerAt(cmp.Or(entry.Hostname, entry.IP))
 		if !ok {
 			return nil, fmt.Errorf("no LBU is at the address of %s, %s%s", name, entry.Hostname, entry.IP)
 		}
@@ -36,22 +36,22 @@ func (w *world) lbus(name string) ([]simulator.LoadBalancer, error) {
 
 // lbu returns a Service's first LBU.
 func (w *world) lbu(name string) simulator.LoadBalancer {
-	w.t.Helper()
+	w.T.Helper()
 	lbus, err := w.lbus(name)
-	require.NoError(w.t, err)
+	require.NoError(w.T, err)
 	return lbus[0]
 }
 
 // reaches checks, by the simulator's verdict, that an allowed client reaches exactly these VMs on every port of every LBU of a Service.
 func (w *world) reaches(name string, vms ...string) error {
 	lbus, err := w.lbus(name)
-	service, client := w.service(name), w.cloud.Ranges().Client(0)
+	service, client := w.service(name), w.Cloud.Ranges().Client(0)
 	if ranges := service.Spec.LoadBalancerSourceRanges; len(ranges) > 0 {
 		client = netip.MustParsePrefix(ranges[0]).Addr().Next()
 	}
 	for _, lbu := range lbus {
 		for _, port := range service.Spec.Ports {
-			reach := w.cloud.ClientToLoadBalancer(client, lbu.Name, int(port.Port))
+			reach := w.Cloud.ClientToLoadBalancer(client, lbu.Name, int(port.Port))
 			if listener, _ := lbu.Listener(int(port.Port)); listener.BackendPort != int(port.NodePort) {
 				return fmt.Errorf("%s port %d goes to %d, not %d", name, port.Port, listener.BackendPort, port.NodePort)
 			}
@@ -72,8 +72,8 @@ func (w *world) isInSync(name string) error {
 
 // awaitServing waits until each Service is in sync and reaches all nodes.
 func (w *world) awaitServing(names ...string) {
-	w.t.Helper()
-	w.within(ample, func() error {
+	w.T.Helper()
+	w.Within(ample, func() error {
 		var errs []error
 		for _, name := range names {
 			errs = append(errs, w.reaches(name, w.nodes...), w.isInSync(name))
@@ -84,8 +84,8 @@ func (w *world) awaitServing(names ...string) {
 
 // awaitGone waits until a Service's deletion has finished.
 func (w *world) awaitGone(name string) {
-	w.t.Helper()
-	w.within(ample, func() error {
+	w.T.Helper()
+	w.Within(ample, func() error {
 		if w.service(name) != nil {
 			return fmt.Errorf("%s still exists: %s", name, w.condition(name, inSync).Message)
 		}
@@ -96,7 +96,7 @@ func (w *world) awaitGone(name string) {
 // footprint lists the LBUs, groups and rules in the cloud. Two equal footprints mean that nothing was leaked or lost in between.
 func (w *world) footprint() []string {
 	var lines []string
-	state := w.cloud.Snapshot()
+	state := w.Cloud.Snapshot()
 	for _, lbu := range state.LoadBalancers {
 		if lbu.State != simulator.Deleted {
 			lines = append(lines, "LBU "+lbu.Name)
@@ -120,21 +120,21 @@ func (w *world) footprint() []string {
 
 // ownGroup returns the group that osc-ccm made for a Service.
 func (w *world) ownGroup(name string) simulator.Group {
-	w.t.Helper()
+	w.T.Helper()
 	for _, id := range w.lbu(name).GroupIDs {
-		if group, _ := w.cloud.Group(id); strings.HasPrefix(group.Name, "k8s-elb-") {
+		if group, _ := w.Cloud.Group(id); strings.HasPrefix(group.Name, "k8s-elb-") {
 			return group
 		}
 	}
-	require.Fail(w.t, "the LBU has no group of its own")
+	require.Fail(w.T, "the LBU has no group of its own")
 	return simulator.Group{}
 }
 
 // requireQuiet lets time pass, and fails on any write to the cloud and any event.
 func (w *world) requireQuiet(d time.Duration) {
-	w.t.Helper()
-	writes, events := len(w.cloud.Calls().Writes()), len(w.kube.recorded())
-	w.pass(d)
-	require.Empty(w.t, w.cloud.Calls().Writes()[writes:].Actions())
-	require.Empty(w.t, w.kube.recorded()[events:])
+	w.T.Helper()
+	writes, events := len(w.Cloud.Calls().Writes()), len(w.Kube.Events())
+	w.Pass(d)
+	require.Empty(w.T, w.Cloud.Calls().Writes()[writes:].Actions())
+	require.Empty(w.T, w.Kube.Events()[events:])
 }

@@ -35,23 +35,23 @@ func TestCallsStayWithinTheirBudgets(t *testing.T) {
 			return nil
 		}
 		spend := func(work string, budget int, act func()) simulator.CallLog {
-			w.cloud.ResetCalls()
+			w.Cloud.ResetCalls()
 			start := time.Now()
 			act()
-			calls := w.cloud.Calls()
-			w.t.Logf("%s: %d calls in %s: %v", work, len(calls), time.Since(start), calls.Counts())
-			require.LessOrEqual(w.t, len(calls), budget, work)
+			calls := w.Cloud.Calls()
+			w.T.Logf("%s: %d calls in %s: %v", work, len(calls), time.Since(start), calls.Counts())
+			require.LessOrEqual(w.T, len(calls), budget, work)
 			return calls
 		}
 		w.start()
-		w.pass(5 * time.Second)
+		w.Pass(5 * time.Second)
 
-		spend("the first Service", 25, func() { create(1); w.within(ample, serving) })
-		spend("49 more", 430, func() { create(49); w.within(ample, serving) })
-		w.pass(period)
-		spend("a node joins", 60, func() { w.join(w.cluster.Worker(0)); w.within(ample, serving) })
-		require.Empty(w.t, spend("a restart", 20, func() { w.restart(); w.pass(period + time.Second) }).Writes())
-		require.Empty(w.t, spend("an idle minute", 12, func() { w.pass(time.Minute) }).Writes())
+		spend("the first Service", 25, func() { create(1); w.Within(ample, serving) })
+		spend("49 more", 430, func() { create(49); w.Within(ample, serving) })
+		w.Pass(period)
+		spend("a node joins", 60, func() { w.join(w.Cluster.Worker(0)); w.Within(ample, serving) })
+		require.Empty(w.T, spend("a restart", 20, func() { w.start(); w.Pass(period + time.Second) }).Writes())
+		require.Empty(w.T, spend("an idle minute", 12, func() { w.Pass(time.Minute) }).Writes())
 		spend("deleting all", 300, func() {
 			for _, name := range names {
 				w.delete(name)
@@ -60,6 +60,6 @@ func TestCallsStayWithinTheirBudgets(t *testing.T) {
 				w.awaitGone(name)
 			}
 		})
-		require.Empty(w.t, w.warnings())
+		require.Empty(w.T, w.warnings())
 	})
 }

@@ -18,16 +18,16 @@ func (w *world) dieAtWrite(n int, applied bool) (died *atomic.Bool) {
 	died = &atomic.Bool{}
 	hook := func(call simulator.Call) error {
 		if call.Write && int(seen.Add(1)) == n+1 {
-			w.cut()
+			w.Cut()
 			died.Store(true)
 			return errors.New("killed")
 		}
 		return nil
 	}
 	if applied {
-		w.cloud.SetHooks(simulator.Hooks{After: hook})
+		w.Cloud.SetHooks(simulator.Hooks{After: hook})
 	} else {
-		w.cloud.SetHooks(simulator.Hooks{Before: hook})
+		w.Cloud.SetHooks(simulator.Hooks{Before: hook})
 	}
 	return died
 }
@@ -46,16 +46,16 @@ func TestCreateEditAndDeleteSurviveACrashAtEveryWrite(t *testing.T) {
 				crashes := 0
 				for crashed := true; crashed; crashes++ {
 					run(t, s, func(w *world) {
-						w.t.Logf("crash at write %d", crashes)
-						w.pass(period)
+						w.T.Logf("crash at write %d", crashes)
+						w.Pass(period)
 						died := w.dieAtWrite(crashes, applied)
 						crashed = false
 						w.start()
 						w.lifecycle(func(check func() error) {
-							w.within(2*ample, func() error {
+							w.Within(2*ample, func() error {
 								if died.Swap(false) {
 									crashed = true
-									w.restart()
+									w.start()
 								}
 								return check()
 							})
@@ -75,25 +75,25 @@ func TestServiceDeletedWhileTheProcessIsDeadLeaksNothing(t *testing.T) {
 			crashes := 0
 			for crashed := true; crashed; crashes++ {
 				run(t, s, func(w *world) {
-					w.t.Logf("crash at write %d", crashes)
-					w.pass(period)
+					w.T.Logf("crash at write %d", crashes)
+					w.Pass(period)
 					empty := w.footprint()
 					died := w.dieAtWrite(crashes, true)
 					w.start()
 					w.create("web", annotated("name", "web"), annotated("proxy-protocol", "*"))
-					w.within(ample, func() error {
+					w.Within(ample, func() error {
 						if crashed = died.Load(); crashed {
 							return nil
 						}
 						return w.isInSync("web")
 					})
-					w.kill()
-					w.cloud.SetHooks(simulator.Hooks{})
+					w.Kill()
+					w.Cloud.SetHooks(simulator.Hooks{})
 					w.edit("web", annotated("name", ""))
 					w.delete("web")
 					w.start()
 					w.awaitGone("web")
-					require.Equal(w.t, empty, w.footprint())
+					require.Equal(w.T, empty, w.footprint())
 				})
 			}
 			require.Greater(t, crashes, 8)

@@ -21,39 +21,39 @@ const repairTime = 3 * time.Second
 // damages are the ways in which the cloud can drift from a Service named web, with no Kubernetes event.
 var damages = map[string]func(*world){
 	"a dropped backend": func(w *world) {
-		w.cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.Unlink(w.nodes[0]) })
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.Unlink(w.nodes[0]) })
 	},
 	"a foreign backend": func(w *world) {
-		stranger := w.cloud.AddVM(w.cluster.Worker(0))
-		w.cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) {
+		stranger := w.Cloud.AddVM(w.Cluster.Worker(0))
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) {
 			lb.Backends = append(lb.Backends, simulator.UpBackends(stranger.ID)...)
 		})
 	},
 	"a deleted rule of its own group": func(w *world) {
-		w.cloud.EditGroup(w.ownGroup("web").ID, func(g *simulator.Group) { g.Inbound = g.Inbound[1:] })
+		w.Cloud.EditGroup(w.ownGroup("web").ID, func(g *simulator.Group) { g.Inbound = g.Inbound[1:] })
 	},
 	"an added rule on its own group": func(w *world) {
-		w.cloud.EditGroup(w.ownGroup("web").ID, func(g *simulator.Group) {
+		w.Cloud.EditGroup(w.ownGroup("web").ID, func(g *simulator.Group) {
 			g.Inbound = append(g.Inbound, simulator.Allow(simulator.TCP, 1, 1000, simulator.Anywhere)...)
 		})
 	},
 	"a deleted outbound rule": func(w *world) {
-		w.cloud.EditGroup(w.ownGroup("web").ID, func(g *simulator.Group) { g.Outbound = nil })
+		w.Cloud.EditGroup(w.ownGroup("web").ID, func(g *simulator.Group) { g.Outbound = nil })
 	},
 	"a deleted node rule": func(w *world) {
 		own := w.ownGroup("web").ID
-		w.cloud.EditGroup(w.cluster.Groups.Worker, func(g *simulator.Group) {
+		w.Cloud.EditGroup(w.Cluster.Groups.Worker, func(g *simulator.Group) {
 			g.Inbound = slices.DeleteFunc(g.Inbound, func(r simulator.Rule) bool { return r.GroupID == own })
 		})
 	},
 	"a deleted listener": func(w *world) {
-		w.cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.Listeners = lb.Listeners[1:] })
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.Listeners = lb.Listeners[1:] })
 	},
 	"a changed health check": func(w *world) {
-		w.cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.Check.Port = 22 })
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.Check.Port = 22 })
 	},
 	"a replaced list of groups": func(w *world) {
-		w.cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.GroupIDs = []string{w.cluster.Groups.LoadBalancer} })
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.GroupIDs = []string{w.Cluster.Groups.LoadBalancer} })
 	},
 	"an erased status": func(w *world) {
 		w.edit("web", func(s *v1.Service) { s.Status = v1.ServiceStatus{} })
@@ -62,7 +62,7 @@ var damages = map[string]func(*world){
 
 // describe returns all that osc-ccm keeps right about the Service web, in a form that compares.
 func (w *world) describe(lbuName string) string {
-	lbu, _ := w.cloud.LoadBalancer(lbuName)
+	lbu, _ := w.Cloud.LoadBalancer(lbuName)
 	slices.SortFunc(lbu.Listeners, func(a, b simulator.Listener) int { return a.Port - b.Port })
 	return fmt.Sprintln(slices.Sorted(slices.Values(lbu.BackendIDs())), lbu.Listeners, lbu.Check, lbu.GroupIDs,
 		w.service("web").Status.LoadBalancer.Ingress, w.footprint())
@@ -72,7 +72,7 @@ func (w *world) serveWeb(changes ...change) (lbuName string, isIntact func() err
 	w.start()
 	w.create("web", append([]change{ports(80, 443)}, changes...)...)
 	w.awaitServing("web")
-	w.pass(period)
+	w.Pass(period)
 	lbuName = w.lbu("web").Name
 	intact := w.describe(lbuName)
 	return lbuName, func() error {
@@ -89,13 +89,13 @@ func TestDamageIsRepairedWithinOnePeriodAndReportedOnce(t *testing.T) {
 			run(t, realistic(3), func(w *world) {
 				_, isIntact := w.serveWeb()
 				damage(w)
-				require.Error(w.t, isIntact())
+				require.Error(w.T, isIntact())
 
-				w.within(period+repairTime, isIntact)
+				w.Within(period+repairTime, isIntact)
 				w.awaitServing("web")
 				w.requireQuiet(5 * period)
-				require.Len(w.t, w.events("web", "Repaired"), 1)
-				require.Empty(w.t, w.warnings())
+				require.Len(w.T, w.events("web", "Repaired"), 1)
+				require.Empty(w.T, w.warnings())
 			})
 		})
 	}
@@ -105,32 +105,32 @@ func TestRepairsAreHeldBackUntilAllowed(t *testing.T) {
 	for name, damage := range damages {
 		t.Run("report mode/"+name, func(t *testing.T) {
 			run(t, realistic(3), func(w *world) {
-				w.repair = controller.Report
+				w.Repair = controller.Report
 				_, isIntact := w.serveWeb()
 				damage(w)
-				w.cloud.ResetCalls()
-				w.pass(3 * period)
-				require.Len(w.t, w.events("web", "RepairHeld"), 1)
-				require.Equal(w.t, "RepairHeld", w.condition("web", inSync).Reason)
+				w.Cloud.ResetCalls()
+				w.Pass(3 * period)
+				require.Len(w.T, w.events("web", "RepairHeld"), 1)
+				require.Equal(w.T, "RepairHeld", w.condition("web", inSync).Reason)
 
-				w.restart()
-				w.pass(3 * period)
-				require.Empty(w.t, w.cloud.Calls().Writes())
-				require.Error(w.t, isIntact())
+				w.start()
+				w.Pass(3 * period)
+				require.Empty(w.T, w.Cloud.Calls().Writes())
+				require.Error(w.T, isIntact())
 
-				w.repair = controller.Fix
-				w.restart()
-				w.within(period, isIntact)
+				w.Repair = controller.Fix
+				w.start()
+				w.Within(period, isIntact)
 			})
 		})
 		t.Run("paused/"+name, func(t *testing.T) {
 			run(t, realistic(3), func(w *world) {
 				_, isIntact := w.serveWeb(annotated("paused", "true"))
 				damage(w)
-				w.pass(3 * period)
-				require.Error(w.t, isIntact())
+				w.Pass(3 * period)
+				require.Error(w.T, isIntact())
 				w.edit("web", annotated("paused", ""))
-				w.within(repairTime, isIntact)
+				w.Within(repairTime, isIntact)
 			})
 		})
 	}
@@ -138,18 +138,18 @@ func TestRepairsAreHeldBackUntilAllowed(t *testing.T) {
 
 func TestReportModeAppliesEditsAndJoinsButLeavesTheDamage(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
-		w.repair = controller.Report
+		w.Repair = controller.Report
 		name, _ := w.serveWeb()
 		damages["a changed health check"](w)
-		w.pass(period + repairTime)
+		w.Pass(period + repairTime)
 
-		joined := w.join(w.cluster.Worker(0))
+		joined := w.join(w.Cluster.Worker(0))
 		w.edit("web", ports(80, 443, 8080))
-		w.pass(period)
-		lbu, _ := w.cloud.LoadBalancer(name)
-		require.Contains(w.t, lbu.BackendIDs(), joined)
-		require.Len(w.t, lbu.Listeners, 3)
-		require.Equal(w.t, 22, lbu.Check.Port)
+		w.Pass(period)
+		lbu, _ := w.Cloud.LoadBalancer(name)
+		require.Contains(w.T, lbu.BackendIDs(), joined)
+		require.Len(w.T, lbu.Listeners, 3)
+		require.Equal(w.T, 22, lbu.Check.Port)
 	})
 }
 
@@ -157,15 +157,15 @@ func TestDeletedLBUIsRecreatedWithAWarning(t *testing.T) {
 	run(t, realistic(3), func(w *world) {
 		name, _ := w.serveWeb(annotated("proxy-protocol", "*"))
 		before := w.footprint()
-		w.cloud.DeleteLoadBalancer(name)
-		w.pass(period)
+		w.Cloud.DeleteLoadBalancer(name)
+		w.Pass(period)
 
 		w.awaitServing("web")
-		require.True(w.t, w.lbu("web").ProxyProtocol(int(w.service("web").Spec.Ports[0].NodePort)))
-		require.Equal(w.t, before, w.footprint())
-		require.Len(w.t, w.events("web", "Repaired"), 1)
-		require.Len(w.t, w.warnings(), 1)
-		require.Contains(w.t, w.events("web", "LoadBalancerRecreated")[0], "address may have changed")
+		require.True(w.T, w.lbu("web").ProxyProtocol(int(w.service("web").Spec.Ports[0].NodePort)))
+		require.Equal(w.T, before, w.footprint())
+		require.Len(w.T, w.events("web", "Repaired"), 1)
+		require.Len(w.T, w.warnings(), 1)
+		require.Contains(w.T, w.events("web", "LoadBalancerRecreated")[0], "address may have changed")
 	})
 }
 
@@ -174,15 +174,15 @@ func TestSlowRoundRepairsSettingsWithFourCallsAMinute(t *testing.T) {
 		name, _ := w.serveWeb(annotated("proxy-protocol", "*"), annotated("connection-idle-timeout", "120"))
 		w.create("other")
 		w.awaitServing("other")
-		w.cloud.EditLoadBalancer(name, func(lb *simulator.LoadBalancer) { lb.IdleTimeout, lb.BackendPolicies = 5, map[int][]string{} })
-		w.cloud.ResetCalls()
+		w.Cloud.EditLoadBalancer(name, func(lb *simulator.LoadBalancer) { lb.IdleTimeout, lb.BackendPolicies = 5, map[int][]string{} })
+		w.Cloud.ResetCalls()
 
 		const minutes = 5
-		w.pass(minutes * time.Minute)
+		w.Pass(minutes * time.Minute)
 		lbu := w.lbu("web")
-		require.Equal(w.t, 120, lbu.IdleTimeout)
-		require.True(w.t, lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort))
-		require.LessOrEqual(w.t, len(w.cloud.Calls().Of("ReadVmsHealth", "DescribeLoadBalancers", "DescribeLoadBalancerAttributes")), 4*minutes)
+		require.Equal(w.T, 120, lbu.IdleTimeout)
+		require.True(w.T, lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort))
+		require.LessOrEqual(w.T, len(w.Cloud.Calls().Of("ReadVmsHealth", "DescribeLoadBalancers", "DescribeLoadBalancerAttributes")), 4*minutes)
 	})
 }
 
@@ -190,10 +190,10 @@ func TestRepeatedRepairIsReportedAsAFight(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		_, isIntact := w.serveWeb()
 		for round := range 5 {
-			require.Len(w.t, w.events("web", "RepairRepeated"), min(round/3, 1))
+			require.Len(w.T, w.events("web", "RepairRepeated"), min(round/3, 1))
 			damages["a deleted node rule"](w)
-			w.pass(2 * period)
-			require.NoError(w.t, isIntact())
+			w.Pass(2 * period)
+			require.NoError(w.T, isIntact())
 		}
 	})
 }
@@ -209,17 +209,17 @@ func TestHealthConditionNamesTheNodesThatAreDown(t *testing.T) {
 				return nil
 			}
 		}
-		w.within(2*time.Minute, hasReason("Healthy"))
+		w.Within(2*time.Minute, hasReason("Healthy"))
 
-		w.cloud.StopVM(w.nodes[1])
-		w.within(2*time.Minute, hasReason("SomeBackendsDown"))
-		require.Equal(w.t, metav1.ConditionFalse, w.condition("web", healthy).Status)
-		require.Contains(w.t, w.condition("web", healthy).Message, w.nodes[1])
-		require.NoError(w.t, w.isInSync("web"))
+		w.Cloud.StopVM(w.nodes[1])
+		w.Within(2*time.Minute, hasReason("SomeBackendsDown"))
+		require.Equal(w.T, metav1.ConditionFalse, w.condition("web", healthy).Status)
+		require.Contains(w.T, w.condition("web", healthy).Message, w.nodes[1])
+		require.NoError(w.T, w.isInSync("web"))
 
-		w.cloud.StopVM(w.nodes[0])
-		w.cloud.StopVM(w.nodes[2])
-		w.within(2*time.Minute, hasReason("NoHealthyBackend"))
+		w.Cloud.StopVM(w.nodes[0])
+		w.Cloud.StopVM(w.nodes[2])
+		w.Within(2*time.Minute, hasReason("NoHealthyBackend"))
 	})
 }
 
@@ -227,9 +227,9 @@ func TestQuietClusterWritesNothingAnywhere(t *testing.T) {
 	run(t, realistic(3), func(w *world) {
 		w.serveWeb(annotated("connection-draining-enabled", "true"), annotated("access-log-enabled", "true"),
 			annotated("access-log-oos-bucket-name", "logs"), policy(v1.ServiceExternalTrafficPolicyLocal))
-		w.pass(2 * time.Minute)
-		writes := w.kube.serviceWrites()
+		w.Pass(2 * time.Minute)
+		writes := w.Kube.ServiceWrites()
 		w.requireQuiet(time.Hour)
-		require.Equal(w.t, writes, w.kube.serviceWrites())
+		require.Equal(w.T, writes, w.Kube.ServiceWrites())
 	})
 }

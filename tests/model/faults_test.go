@@ -17,18 +17,18 @@ import (
 func TestOutageRemovesNothingAndWorkResumesWithinOnePeriod(t *testing.T) {
 	outages := map[string]func(*world) (end func()){
 		"a wrong account's keys": func(w *world) func() {
-			w.useKeys(simulator.StrangerCredentials())
-			return func() { w.useKeys(w.cloud.Credentials()) }
+			w.UseKeys(simulator.StrangerCredentials())
+			return func() { w.UseKeys(w.Cloud.Credentials()) }
 		},
 		"revoked keys": func(w *world) func() {
-			fresh := w.cloud.RotateKey()
-			return func() { w.useKeys(fresh) }
+			fresh := w.Cloud.RotateKey()
+			return func() { w.UseKeys(fresh) }
 		},
 	}
 	for _, kind := range simulator.FaultKinds() {
 		// Keys that are refused everything are retried slowly on purpose.
 		if kind != simulator.Forbidden {
-			outages[kind.String()] = func(w *world) func() { return w.cloud.Inject(simulator.Fault{Kind: kind}) }
+			outages[kind.String()] = func(w *world) func() { return w.Cloud.Inject(simulator.Fault{Kind: kind}) }
 		}
 	}
 	for name, begin := range outages {
@@ -37,14 +37,14 @@ func TestOutageRemovesNothingAndWorkResumesWithinOnePeriod(t *testing.T) {
 				_, isIntact := w.serveWeb()
 				old := append([]string{}, w.nodes...)
 				end := begin(w)
-				w.join(w.cluster.Worker(0))
+				w.join(w.Cluster.Worker(0))
 				w.create("late")
-				w.pass(20 * time.Minute)
-				require.NoError(w.t, isIntact())
-				require.NoError(w.t, w.reaches("web", old...))
+				w.Pass(20 * time.Minute)
+				require.NoError(w.T, isIntact())
+				require.NoError(w.T, w.reaches("web", old...))
 
 				end()
-				w.within(period, w.hasBackends("web", w.nodes...))
+				w.Within(period, w.hasBackends("web", w.nodes...))
 				w.awaitServing("web", "late")
 			})
 		})
@@ -74,10 +74,10 @@ func (w *world) lifecycle(await func(check func() error)) {
 			annotated("additional-resource-tags", fmt.Sprintf("idle=%d,only-%[1]d", idle))(s)
 		}
 	}
-	w.create("web", ports(80, 443), from(w.cloud.Ranges().ClientRange(1)), annotated("name", "web"), settings(100))
+	w.create("web", ports(80, 443), from(w.Cloud.Ranges().ClientRange(1)), annotated("name", "web"), settings(100))
 	await(serving(100))
 
-	w.edit("web", ports(8080, 443), from(w.cloud.Ranges().ClientRange(2)), policy(v1.ServiceExternalTrafficPolicyLocal),
+	w.edit("web", ports(8080, 443), from(w.Cloud.Ranges().ClientRange(2)), policy(v1.ServiceExternalTrafficPolicyLocal),
 		annotated("ssl-cert", "orn:ows:idauth::012345678910:server-certificate/web"), annotated("ssl-ports", "443"), settings(200))
 	await(func() error {
 		if err := serving(200)(); err != nil {
@@ -89,8 +89,8 @@ func (w *world) lifecycle(await func(check func() error)) {
 		}
 		return nil
 	})
-	require.NotContains(w.t, w.lbu("web").Tags, "only-100")
-	require.False(w.t, w.cloud.ClientToLoadBalancer(w.cloud.Ranges().Client(1), "web", 443).Admitted)
+	require.NotContains(w.T, w.lbu("web").Tags, "only-100")
+	require.False(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(1), "web", 443).Admitted)
 
 	w.delete("web")
 	await(func() error {
@@ -99,7 +99,7 @@ func (w *world) lifecycle(await func(check func() error)) {
 		}
 		return nil
 	})
-	require.Equal(w.t, empty, w.footprint())
+	require.Equal(w.T, empty, w.footprint())
 }
 
 func TestEveryFaultAtEveryWriteIsSurvived(t *testing.T) {
@@ -109,10 +109,10 @@ func TestEveryFaultAtEveryWriteIsSurvived(t *testing.T) {
 			t.Parallel()
 			for n := range writes {
 				run(t, realistic(2), func(w *world) {
-					w.t.Logf("fault at write %d", n)
-					w.cloud.Inject(simulator.Fault{Kind: kind, WritesOnly: true, Skip: n, Times: 1})
+					w.T.Logf("fault at write %d", n)
+					w.Cloud.Inject(simulator.Fault{Kind: kind, WritesOnly: true, Skip: n, Times: 1})
 					w.start()
-					w.lifecycle(func(check func() error) { w.within(ample, check) })
+					w.lifecycle(func(check func() error) { w.Within(ample, check) })
 				})
 			}
 		})
@@ -123,8 +123,8 @@ func countWrites(t *testing.T, s setup) (writes int) {
 	t.Helper()
 	run(t, s, func(w *world) {
 		w.start()
-		w.lifecycle(func(check func() error) { w.within(ample, check) })
-		writes = len(w.cloud.Calls().Writes())
+		w.lifecycle(func(check func() error) { w.Within(ample, check) })
+		writes = len(w.Cloud.Calls().Writes())
 	})
 	require.Greater(t, writes, 20)
 	return writes
@@ -134,11 +134,11 @@ func TestReadsThatLagCauseNoFalseAlarm(t *testing.T) {
 	s := realistic(2)
 	s.cloud.Timing.ReadLag = 4 * time.Second
 	run(t, s, func(w *world) {
-		w.pass(period)
+		w.Pass(period)
 		w.start()
-		w.lifecycle(func(check func() error) { w.within(ample, check) })
-		require.Empty(w.t, w.events("web", "Repaired"))
-		require.Empty(w.t, w.warnings())
+		w.lifecycle(func(check func() error) { w.Within(ample, check) })
+		require.Empty(w.T, w.events("web", "Repaired"))
+		require.Empty(w.T, w.warnings())
 	})
 }
 
@@ -147,14 +147,14 @@ func TestFailingServicesDelayNoOther(t *testing.T) {
 		run(t, realistic(2), func(w *world) {
 			w.start()
 			if fault != nil {
-				w.cloud.Inject(*fault)
+				w.Cloud.Inject(*fault)
 				for i := range 5 {
 					w.create(fmt.Sprint("bad", i), annotated("name", fmt.Sprint("doomed", i)))
 				}
 			}
-			w.pass(2 * period)
+			w.Pass(2 * period)
 			w.create("web")
-			took = w.within(ample, func() error { return w.reaches("web", w.nodes...) })
+			took = w.Within(ample, func() error { return w.reaches("web", w.nodes...) })
 		})
 		return took
 	}
@@ -169,41 +169,41 @@ func TestRuleQuotaIsNamedAndClosesNoWorkingPath(t *testing.T) {
 	s := realistic(2)
 	s.cloud.Quotas.RulesPerGroup = 40
 	run(t, s, func(w *world) {
-		w.serveWeb(from(w.cloud.Ranges().ClientRange(0)))
+		w.serveWeb(from(w.Cloud.Ranges().ClientRange(0)))
 		var many []netip.Prefix
 		for i := range 20 {
-			many = append(many, w.cloud.Ranges().ClientRange(i+1))
+			many = append(many, w.Cloud.Ranges().ClientRange(i+1))
 		}
 		w.edit("web", from(many...))
-		w.pass(10 * period)
-		require.True(w.t, w.cloud.ClientToLoadBalancer(w.cloud.Ranges().Client(0), w.lbu("web").Name, 80).OK())
+		w.Pass(10 * period)
+		require.True(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), w.lbu("web").Name, 80).OK())
 		told := w.events("web", "SyncLoadBalancerFailed")
-		require.NotEmpty(w.t, told)
-		w.pass(10 * period)
-		require.Equal(w.t, told, w.events("web", "SyncLoadBalancerFailed"), "the same failure is not announced again")
-		require.Contains(w.t, w.condition("web", inSync).Message, "quota")
+		require.NotEmpty(w.T, told)
+		w.Pass(10 * period)
+		require.Equal(w.T, told, w.events("web", "SyncLoadBalancerFailed"), "the same failure is not announced again")
+		require.Contains(w.T, w.condition("web", inSync).Message, "quota")
 
-		w.cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 0 })
-		w.within(period+repairTime, func() error { return w.isInSync("web") })
-		require.False(w.t, w.cloud.ClientToLoadBalancer(w.cloud.Ranges().Client(0), w.lbu("web").Name, 80).Admitted)
+		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 0 })
+		w.Within(period+repairTime, func() error { return w.isInSync("web") })
+		require.False(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), w.lbu("web").Name, 80).Admitted)
 	})
 }
 
 func TestMissingPermissionIsNamedOnceAndPickedUpWhenGranted(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		all := slices.Concat(simulator.Actions(simulator.OAPI), simulator.Actions(simulator.ELB))
-		w.cloud.AllowOnly(slices.DeleteFunc(all, func(action string) bool { return action == "ModifyLoadBalancerAttributes" })...)
+		w.Cloud.AllowOnly(slices.DeleteFunc(all, func(action string) bool { return action == "ModifyLoadBalancerAttributes" })...)
 		w.start()
 		w.create("web", annotated("connection-idle-timeout", "120"))
-		w.pass(time.Hour)
-		require.NoError(w.t, w.reaches("web", w.nodes...))
-		require.Len(w.t, w.warnings(), 1)
-		require.Contains(w.t, w.warnings()[0], "elasticloadbalancing:ModifyLoadBalancerAttributes")
-		require.Zero(w.t, w.cloud.Lockouts())
+		w.Pass(time.Hour)
+		require.NoError(w.T, w.reaches("web", w.nodes...))
+		require.Len(w.T, w.warnings(), 1)
+		require.Contains(w.T, w.warnings()[0], "elasticloadbalancing:ModifyLoadBalancerAttributes")
+		require.Zero(w.T, w.Cloud.Lockouts())
 
-		w.cloud.AllowAll()
-		w.within(10*time.Minute+period, func() error { return w.isInSync("web") })
-		require.Equal(w.t, 120, w.lbu("web").IdleTimeout)
+		w.Cloud.AllowAll()
+		w.Within(10*time.Minute+period, func() error { return w.isInSync("web") })
+		require.Equal(w.T, 120, w.lbu("web").IdleTimeout)
 	})
 }
 
@@ -211,32 +211,32 @@ func TestProcessThatStartsWithAnotherAccountsKeysKeepsTheFinalizer(t *testing.T)
 	run(t, realistic(2), func(w *world) {
 		empty := w.footprint()
 		w.serveWeb()
-		w.useKeys(simulator.StrangerCredentials())
-		w.restart()
+		w.UseKeys(simulator.StrangerCredentials())
+		w.start()
 		w.delete("web")
-		w.pass(10 * period)
-		require.NotNil(w.t, w.service("web"))
-		require.Contains(w.t, w.condition("web", inSync).Message, "account")
+		w.Pass(10 * period)
+		require.NotNil(w.T, w.service("web"))
+		require.Contains(w.T, w.condition("web", inSync).Message, "account")
 
-		w.useKeys(w.cloud.Credentials())
+		w.UseKeys(w.Cloud.Credentials())
 		w.awaitGone("web")
-		require.Equal(w.t, empty, w.footprint())
+		require.Equal(w.T, empty, w.footprint())
 	})
 }
 
 func TestClientsMovedToAUsersGroupStayAdmittedWhileItCannotBeAttached(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		name, _ := w.serveWeb()
-		clients := w.cloud.Ranges()
-		theirs := w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: "partners", Inbound: simulator.Allow(simulator.TCP, 80, 80, clients.ClientRange(2))})
-		w.cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "UpdateLoadBalancer"})
+		clients := w.Cloud.Ranges()
+		theirs := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "partners", Inbound: simulator.Allow(simulator.TCP, 80, 80, clients.ClientRange(2))})
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "UpdateLoadBalancer"})
 		w.edit("web", annotated("security-group", theirs.ID), from(clients.ClientRange(1)))
-		w.pass(3 * period)
-		require.True(w.t, w.cloud.ClientToLoadBalancer(clients.Client(2), name, 80).OK())
+		w.Pass(3 * period)
+		require.True(w.T, w.Cloud.ClientToLoadBalancer(clients.Client(2), name, 80).OK())
 
-		w.cloud.ClearFaults()
+		w.Cloud.ClearFaults()
 		w.awaitServing("web")
-		require.True(w.t, w.cloud.ClientToLoadBalancer(clients.Client(2), name, 80).OK())
-		require.False(w.t, w.cloud.ClientToLoadBalancer(clients.Client(0), name, 80).Admitted)
+		require.True(w.T, w.Cloud.ClientToLoadBalancer(clients.Client(2), name, 80).OK())
+		require.False(w.T, w.Cloud.ClientToLoadBalancer(clients.Client(0), name, 80).Admitted)
 	})
 }

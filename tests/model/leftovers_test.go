@@ -20,26 +20,8 @@ func (w *world) abandon(name string) {
 	w.edit(name, func(s *v1.Service) { s.Finalizers, s.DeletionTimestamp = nil, new(metav1.Now()) })
 }
 
-// objects lists the cluster's Services and Nodes, as the subcommands do.
-func (w *world) objects(ctx context.Context) (services []*v1.Service, nodes []*v1.Node, err error) {
-	list, err := w.kube.client(func() bool { return true }).CoreV1().Services("").List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, nil, err
-	}
-	for i := range list.Items {
-		services = append(services, &list.Items[i])
-	}
-	nodes = []*v1.Node{}
-	for _, name := range w.nodes {
-		nodes = append(nodes, w.node(name))
-	}
-	return services, nodes, nil
-}
-
 func (w *world) cleaner(read func(context.Context) ([]*v1.Service, []*v1.Node, error)) (context.Context, cleanup.Cleaner) {
-	ctx, cancel := context.WithCancel(context.Background())
-	w.t.Cleanup(cancel)
-	return ctx, cleanup.Cleaner{Inventory: w.openInventory(ctx), ReadCluster: read}
+	return w.Life, cleanup.Cleaner{Inventory: w.Inventory(), ReadCluster: read}
 }
 
 func noKubeconfig(context.Context) ([]*v1.Service, []*v1.Node, error) { return nil, nil, nil }
@@ -48,17 +30,17 @@ func TestOrphanedLBUIsReportedAndOnlyItsGroupIsEverCollected(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		empty := w.footprint()
 		name, _ := w.serveWeb()
-		w.kill()
+		w.Kill()
 		w.abandon("web")
 		w.start()
-		w.pass(period)
+		w.Pass(period)
 		w.requireQuiet(10 * period)
-		require.Len(w.t, w.events("web", "OrphanLoadBalancer"), 1)
-		require.Len(w.t, w.cloud.ClientToLoadBalancer(w.cloud.Ranges().Client(0), name, 80).VMs, 2)
+		require.Len(w.T, w.events("web", "OrphanLoadBalancer"), 1)
+		require.Len(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), name, 80).VMs, 2)
 
-		w.cloud.DeleteLoadBalancer(name)
-		w.pass(3 * period)
-		require.Equal(w.t, empty, w.footprint())
+		w.Cloud.DeleteLoadBalancer(name)
+		w.Pass(3 * period)
+		require.Equal(w.T, empty, w.footprint())
 	})
 }
 
@@ -66,16 +48,16 @@ func TestDeletionThatHasBegunFinishesWithoutItsFinalizer(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		empty := w.footprint()
 		w.serveWeb()
-		w.cloud.Inject(simulator.Fault{Kind: simulator.ServerError})
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError})
 		w.delete("web")
-		w.pass(period)
-		require.NotEmpty(w.t, w.service("web").Finalizers)
+		w.Pass(period)
+		require.NotEmpty(w.T, w.service("web").Finalizers)
 		w.abandon("web")
-		w.pass(period)
-		w.cloud.ClearFaults()
-		w.pass(2 * period)
-		require.Equal(w.t, empty, w.footprint())
-		require.Len(w.t, w.events("web", "DeletingLoadBalancer"), 1)
+		w.Pass(period)
+		w.Cloud.ClearFaults()
+		w.Pass(2 * period)
+		require.Equal(w.T, empty, w.footprint())
+		require.Len(w.T, w.events("web", "DeletingLoadBalancer"), 1)
 	})
 }
 
@@ -84,14 +66,14 @@ func TestChangeOfTypeRemovesEverythingAndTheConditions(t *testing.T) {
 		empty := w.footprint()
 		w.serveWeb(annotated("name", "shop"))
 		w.edit("web", func(s *v1.Service) { s.Spec.Type, s.Annotations = v1.ServiceTypeClusterIP, nil })
-		w.pass(period)
-		require.Equal(w.t, empty, w.footprint())
-		require.Empty(w.t, w.service("web").Finalizers)
-		require.Empty(w.t, w.service("web").Status.Conditions)
+		w.Pass(period)
+		require.Equal(w.T, empty, w.footprint())
+		require.Empty(w.T, w.service("web").Finalizers)
+		require.Empty(w.T, w.service("web").Status.Conditions)
 
 		w.edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeLoadBalancer })
 		w.awaitServing("web")
-		require.NotEmpty(w.t, w.service("web").Finalizers)
+		require.NotEmpty(w.T, w.service("web").Finalizers)
 	})
 }
 
@@ -103,35 +85,35 @@ func TestCleanupOfARunningClusterNeedsThatClustersOwnServices(t *testing.T) {
 		kept := w.footprint()
 		w.create("lost")
 		w.awaitServing("lost")
-		w.kill()
+		w.Kill()
 		w.abandon("lost")
-		w.cloud.ResetCalls()
+		w.Cloud.ResetCalls()
 
-		management := w.cloud.BuildCluster(simulator.ClusterSpec{Name: "management"})
-		managementVM := w.cloud.AddVM(management.Worker(0))
+		management := w.Cloud.BuildCluster(simulator.ClusterSpec{Name: "management"})
+		managementVM := w.Cloud.AddVM(management.Worker(0))
 		kept = append(kept, slices.DeleteFunc(w.footprint(), func(line string) bool { return !strings.Contains(line, "management") })...)
 		ctx, cleaner := w.cleaner(func(context.Context) ([]*v1.Service, []*v1.Node, error) {
 			return []*v1.Service{}, []*v1.Node{{Spec: v1.NodeSpec{ProviderID: managementVM.ProviderID()}}}, nil
 		})
 		_, err := cleaner.Delete(ctx)
-		require.ErrorContains(w.t, err, "--kubeconfig is not that of cluster")
+		require.ErrorContains(w.T, err, "--kubeconfig is not that of cluster")
 		ctx, cleaner = w.cleaner(noKubeconfig)
 		_, err = cleaner.Delete(ctx)
-		require.ErrorContains(w.t, err, "pass that cluster's --kubeconfig")
+		require.ErrorContains(w.T, err, "pass that cluster's --kubeconfig")
 
-		ctx, cleaner = w.cleaner(w.objects)
+		ctx, cleaner = w.cleaner(w.Objects)
 		listed, err := cleaner.List(ctx)
-		require.NoError(w.t, err)
-		require.Len(w.t, listed.Remaining, 3, "the LBU, its node rule and its group")
-		require.Empty(w.t, w.cloud.Calls().Writes())
+		require.NoError(w.T, err)
+		require.Len(w.T, listed.Remaining, 3, "the LBU, its node rule and its group")
+		require.Empty(w.T, w.Cloud.Calls().Writes())
 
 		before := w.footprint()
 		done, err := cleaner.Delete(ctx)
-		require.NoError(w.t, err)
-		require.ElementsMatch(w.t, listed.Remaining, done.Deleted)
-		require.Subset(w.t, w.footprint(), kept)
-		require.Len(w.t, w.footprint(), len(before)-6)
-		require.NoError(w.t, w.reaches("web", w.nodes...))
+		require.NoError(w.T, err)
+		require.ElementsMatch(w.T, listed.Remaining, done.Deleted)
+		require.Subset(w.T, w.footprint(), kept)
+		require.Len(w.T, w.footprint(), len(before)-6)
+		require.NoError(w.T, w.reaches("web", w.nodes...))
 	})
 }
 
@@ -139,21 +121,21 @@ func TestCleanupOfADeadClusterLeavesOnlyWhatClusterAPIMade(t *testing.T) {
 	s := realistic(2)
 	s.cluster.KubeAPI = simulator.PublicKubeAPI
 	run(t, s, func(w *world) {
-		w.cloud.EditLoadBalancer(w.cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Tags = w.cluster.Tags() })
-		w.cloud.AddLoadBalancer(simulator.LoadBalancer{
-			Name: "neighbour", SubnetID: w.cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(80, 30080)},
+		w.Cloud.EditLoadBalancer(w.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Tags = w.Cluster.Tags() })
+		w.Cloud.AddLoadBalancer(simulator.LoadBalancer{
+			Name: "neighbour", SubnetID: w.Cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(80, 30080)},
 			Tags: simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sService": "web"},
 		})
 		empty := w.footprint()
 		w.serveWeb()
-		w.kill()
+		w.Kill()
 		for _, vm := range w.nodes {
-			w.cloud.TerminateVM(vm)
+			w.Cloud.TerminateVM(vm)
 		}
 		ctx, cleaner := w.cleaner(noKubeconfig)
 		_, err := cleaner.Delete(ctx)
-		require.NoError(w.t, err)
-		require.Equal(w.t, empty, w.footprint())
+		require.NoError(w.T, err)
+		require.Equal(w.T, empty, w.footprint())
 	})
 }
 
@@ -163,9 +145,9 @@ func TestInheritedLBUOfAnInvalidServiceGoesWithAChangeOfType(t *testing.T) {
 		w.create("web", annotated("name", "shop"), annotated("healthcheck-interval", "3"))
 		w.inherit("web", legacy.Deployment{Version: legacy.V1, Name: "shop"})
 		w.start()
-		w.pass(period)
+		w.Pass(period)
 		w.edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeClusterIP })
-		w.pass(2 * period)
-		require.Equal(w.t, empty, w.footprint())
+		w.Pass(2 * period)
+		require.Equal(w.T, empty, w.footprint())
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/component-base/metrics/testutil"
 
@@ -14,7 +15,7 @@ import (
 // metric sums the series of a counter or a gauge that have these labels.
 func (w *world) metric(name string, labels map[string]string) (sum float64) {
 	families, err := legacyregistry.DefaultGatherer.Gather()
-	require.NoError(w.t, err)
+	require.NoError(w.T, err)
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
 			if family.GetName() == name && testutil.LabelsMatch(series, labels) {
@@ -43,21 +44,21 @@ func TestMetricsFollowRepairsHealthOrphansAndSweeps(t *testing.T) {
 		w.serveWeb()
 		w.create("bad", annotated("healthcheck-interval", "3"))
 		damages["a dropped backend"](w)
-		w.cloud.StopVM(w.nodes[2])
-		w.pass(5 * time.Minute)
-		require.Equal(w.t, []float64{2, 1, 1, 1}, []float64{up(), down(), outOfSync(), repairs()})
-		require.LessOrEqual(w.t, sweepAge(), period+time.Second)
+		w.Cloud.StopVM(w.nodes[2])
+		w.Pass(5 * time.Minute)
+		require.Equal(w.T, []float64{2, 1, 1, 1}, []float64{up(), down(), outOfSync(), repairs()})
+		require.LessOrEqual(w.T, sweepAge(), period+time.Second)
 
-		lift := w.cloud.Inject(simulator.Fault{Kind: simulator.Throttle})
-		w.pass(5 * time.Minute)
-		require.Positive(w.t, throttled())
-		require.GreaterOrEqual(w.t, sweepAge(), 5*time.Minute)
+		lift := w.Cloud.Inject(simulator.Fault{Kind: simulator.Throttle})
+		w.Pass(5 * time.Minute)
+		require.Positive(w.T, throttled())
+		require.GreaterOrEqual(w.T, sweepAge(), 5*time.Minute)
 		lift()
 
 		w.delete("bad")
-		w.abandon("web")
-		w.pass(3 * period)
-		require.Equal(w.t, []float64{0, 0, 0}, []float64{up(), down(), outOfSync()})
-		require.InDelta(w.t, 1, w.metric("osc_ccm_orphans", map[string]string{"kind": "lbu"}), 0)
+		w.Kube.LoseService(metav1.NamespaceDefault, "web")
+		w.Pass(3 * period)
+		require.Equal(w.T, []float64{0, 0, 0}, []float64{up(), down(), outOfSync()})
+		require.InDelta(w.T, 1, w.metric("osc_ccm_orphans", map[string]string{"kind": "lbu"}), 0)
 	})
 }

@@ -19,32 +19,8 @@ import (
 // join adds a VM that answers on every port, and its Node. It returns the VM's id, which is also the Node's name.
 func (w *world) join(spec simulator.VMSpec, changes ...func(*v1.Node)) string {
 	spec.OtherPorts = simulator.Answers200
-	vm := w.cloud.AddVM(spec)
-	// No machine reboots within a minute of its registration.
-	registered := metav1.NewTime(time.Now().Add(-time.Minute))
-	node := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: vm.ID, UID: w.kube.newUID(), CreationTimestamp: registered, Labels: map[string]string{}},
-		Spec:       v1.NodeSpec{ProviderID: vm.ProviderID()},
-	}
-	node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue, LastTransitionTime: registered}}
-	for _, change := range changes {
-		change(node)
-	}
-	require.NoError(w.t, w.kube.tracker.Create(nodesResource, node, ""))
-	w.nodes = append(w.nodes, vm.ID)
-	return vm.ID
-}
-
-func (w *world) node(name string) *v1.Node {
-	object, err := w.kube.tracker.Get(nodesResource, "", name)
-	require.NoError(w.t, err)
-	return object.(*v1.Node)
-}
-
-func (w *world) editNode(name string, change func(*v1.Node)) {
-	node := w.node(name)
-	change(node)
-	require.NoError(w.t, w.kube.tracker.Update(nodesResource, node, ""))
+	w.nodes = append(w.nodes, w.Join(spec, changes...).ID)
+	return w.nodes[len(w.nodes)-1]
 }
 
 func ready(is bool) func(*v1.Node) {
@@ -54,24 +30,20 @@ func ready(is bool) func(*v1.Node) {
 	}
 }
 
-func labelled(key, value string) func(*v1.Node) {
-	return func(node *v1.Node) { metav1.SetMetaDataLabel(&node.ObjectMeta, key, value) }
-}
-
 // leave terminates a VM and deletes its Node.
 func (w *world) leave(vm string) {
-	w.cloud.TerminateVM(vm)
-	require.NoError(w.t, w.kube.tracker.Delete(nodesResource, "", vm))
+	w.Cloud.TerminateVM(vm)
+	w.DeleteNode(vm)
 	w.nodes = slices.DeleteFunc(w.nodes, func(id string) bool { return id == vm })
 }
 
 // reboot stops a VM for a while and starts it again, and its Node follows.
 func (w *world) reboot(vm string, downtime time.Duration) {
-	w.cloud.StopVM(vm)
-	w.editNode(vm, ready(false))
-	w.pass(downtime)
-	w.cloud.StartVM(vm)
-	w.editNode(vm, ready(true))
+	w.Cloud.StopVM(vm)
+	w.EditNode(vm, ready(false))
+	w.Pass(downtime)
+	w.Cloud.StartVM(vm)
+	w.EditNode(vm, ready(true))
 }
 
 // A change edits a Service.
@@ -127,25 +99,25 @@ func splitName(name string) types.NamespacedName {
 func (w *world) create(name string, changes ...change) *v1.Service {
 	id := splitName(name)
 	service := &v1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: id.Namespace, Name: id.Name, UID: w.kube.newUID()},
+		ObjectMeta: metav1.ObjectMeta{Namespace: id.Namespace, Name: id.Name, UID: w.Kube.NewUID()},
 		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer},
 	}
 	for _, apply := range append([]change{ports(80)}, changes...) {
 		apply(service)
 	}
-	w.kube.createService(service)
+	w.Kube.CreateService(service)
 	return service
 }
 
 func (w *world) edit(name string, changes ...change) {
 	id := splitName(name)
-	_, err := w.kube.updateService(id.Namespace, id.Name, func(service *v1.Service) error {
+	_, err := w.Kube.UpdateService(id.Namespace, id.Name, func(service *v1.Service) error {
 		for _, apply := range changes {
 			apply(service)
 		}
 		return nil
 	})
-	require.NoError(w.t, err)
+	require.NoError(w.T, err)
 }
 
 func (w *world) delete(name string) {
@@ -155,7 +127,7 @@ func (w *world) delete(name string) {
 // service returns nil once a Service is gone.
 func (w *world) service(name string) *v1.Service {
 	id := splitName(name)
-	return w.kube.service(id.Namespace, id.Name)
+	return w.Kube.Service(id.Namespace, id.Name)
 }
 
 // The conditions of a Service.
@@ -174,7 +146,7 @@ func (w *world) condition(name, kind string) metav1.Condition {
 // events returns the messages of osc-ccm's events on a Service that have a reason.
 func (w *world) events(name, reason string) []string {
 	var messages []string
-	for _, event := range w.kube.recorded() {
+	for _, event := range w.Kube.Events() {
 		if (types.NamespacedName{Namespace: event.InvolvedObject.Namespace, Name: event.InvolvedObject.Name}) == splitName(name) && event.Reason == reason {
 			messages = append(messages, event.Message)
 		}
@@ -185,7 +157,7 @@ func (w *world) events(name, reason string) []string {
 // warnings returns all of osc-ccm's Warning events as "reason: message".
 func (w *world) warnings() []string {
 	var messages []string
-	for _, event := range w.kube.recorded() {
+	for _, event := range w.Kube.Events() {
 		if event.Type == v1.EventTypeWarning {
 			messages = append(messages, event.Reason+": "+event.Message)
 		}

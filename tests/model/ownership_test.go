@@ -14,8 +14,8 @@ import (
 
 // plantLBU adds an LBU that no Service of the cluster has in its status.
 func (w *world) plantLBU(name string, tags simulator.Tags) simulator.LoadBalancer {
-	return w.cloud.AddLoadBalancer(simulator.LoadBalancer{
-		Name: name, SubnetID: w.cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(6443, 6443)}, Tags: tags,
+	return w.Cloud.AddLoadBalancer(simulator.LoadBalancer{
+		Name: name, SubnetID: w.Cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(6443, 6443)}, Tags: tags,
 	})
 }
 
@@ -40,21 +40,21 @@ func TestSomeoneElsesLBUIsRefusedAndNeitherChangedNorDeleted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, realistic(1), func(w *world) {
-				w.cloud.Edit(func(s *simulator.State) {
-					s.Subnets[w.cluster.Zones[0].Public.ID].Tags["OscK8sClusterID/other"] = "shared"
+				w.Cloud.Edit(func(s *simulator.State) {
+					s.Subnets[w.Cluster.Zones[0].Public.ID].Tags["OscK8sClusterID/other"] = "shared"
 				})
-				lbu := w.plantLBU("shop", c.tags(w.cluster))
+				lbu := w.plantLBU("shop", c.tags(w.Cluster))
 				w.create("web", annotated("name", "shop"))
 				w.start()
 				w.awaitRefusal("web", "CannotProvision", c.says)
-				require.Empty(w.t, w.service("web").Status.LoadBalancer.Ingress)
+				require.Empty(w.T, w.service("web").Status.LoadBalancer.Ingress)
 				if c.provable {
 					w.edit("web", func(s *v1.Service) { legacy.Publish(s, lbu) })
-					w.pass(3 * period)
+					w.Pass(3 * period)
 				}
 				w.delete("web")
 				w.awaitGone("web")
-				require.Empty(w.t, w.cloud.Calls().Writes())
+				require.Empty(w.T, w.Cloud.Calls().Writes())
 			})
 		})
 	}
@@ -67,12 +67,12 @@ func TestEachInstanceIsCheckedForOwnership(t *testing.T) {
 		w.create("web", annotated("instances", "2"), annotated("name", "first,second"))
 		w.start()
 		w.awaitRefusal("web", "CannotProvision", "LBU second exists")
-		require.NoError(w.t, w.reaches("web", w.nodes...))
-		require.Equal(w.t, []string{"first eu-west-2a"}, w.placements("web"))
+		require.NoError(w.T, w.reaches("web", w.nodes...))
+		require.Equal(w.T, []string{"first eu-west-2a"}, w.placements("web"))
 		w.delete("web")
 		w.awaitGone("web")
-		require.Equal(w.t, before, w.footprint())
-		require.Empty(w.t, w.cloud.Calls().Writes().Where(func(c simulator.Call) bool { return strings.Contains(c.Body, theirs.Name) }))
+		require.Equal(w.T, before, w.footprint())
+		require.Empty(w.T, w.Cloud.Calls().Writes().Where(func(c simulator.Call) bool { return strings.Contains(c.Body, theirs.Name) }))
 	})
 }
 
@@ -104,18 +104,18 @@ func TestAGroupOfTheWantedNameIsTakenOnlyIfItIsThisServices(t *testing.T) {
 		works bool
 	}{
 		"another cluster's": {group: func(w *world) simulator.Group {
-			return simulator.Group{NetID: w.cluster.NetID, Description: "web", Tags: simulator.Tags{"OscK8sClusterID/other": "owned"}}
+			return simulator.Group{NetID: w.Cluster.NetID, Description: "web", Tags: simulator.Tags{"OscK8sClusterID/other": "owned"}}
 		}},
-		"untagged": {group: func(w *world) simulator.Group { return simulator.Group{NetID: w.cluster.NetID, Description: "web"} }},
+		"untagged": {group: func(w *world) simulator.Group { return simulator.Group{NetID: w.Cluster.NetID, Description: "web"} }},
 		"in another Net": {works: true, group: func(w *world) simulator.Group {
-			return simulator.Group{NetID: w.cloud.AddNet(nil).ID, Description: "web", Tags: w.cluster.Tags()}
+			return simulator.Group{NetID: w.Cloud.AddNet(nil).ID, Description: "web", Tags: w.Cluster.Tags()}
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, realistic(1), func(w *world) {
 				group := c.group(w)
 				group.Name = "k8s-elb-shop"
-				group = w.cloud.AddGroup(group)
+				group = w.Cloud.AddGroup(group)
 				w.create("web", annotated("name", "shop"))
 				w.start()
 				if c.works {
@@ -125,8 +125,8 @@ func TestAGroupOfTheWantedNameIsTakenOnlyIfItIsThisServices(t *testing.T) {
 				}
 				w.delete("web")
 				w.awaitGone("web")
-				after, _ := w.cloud.Group(group.ID)
-				require.Equal(w.t, group, after)
+				after, _ := w.Cloud.Group(group.ID)
+				require.Equal(w.T, group, after)
 			})
 		})
 	}
@@ -136,113 +136,113 @@ func TestTheGroupOfACreationThatV1NeverFinishedIsUsedOrDeleted(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
 		empty := w.footprint()
 		w.create("named", annotated("name", "shop"))
-		w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: "k8s-elb-shop", Description: "For Service named", Tags: w.cluster.Tags()})
+		w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "k8s-elb-shop", Description: "For Service named", Tags: w.Cluster.Tags()})
 		untagged := w.create("untagged", func(s *v1.Service) { s.Finalizers = []string{legacy.Finalizer} })
-		w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: "k8s-elb-" + strings.ReplaceAll(string(untagged.UID), "-", "")})
+		w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "k8s-elb-" + strings.ReplaceAll(string(untagged.UID), "-", "")})
 		w.delete("untagged")
 		w.start()
 		w.awaitServing("named")
 		w.awaitGone("untagged")
 		w.delete("named")
 		w.awaitGone("named")
-		require.Equal(w.t, empty, w.footprint())
+		require.Equal(w.T, empty, w.footprint())
 	})
 }
 
 // userGroup adds a group with the cluster's tag, which makes it no more ours, and returns a check that it is as it was.
 func (w *world) userGroup(name string, inbound ...simulator.Rule) (id string, requireIntact func()) {
-	group := w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: name, Inbound: inbound, Tags: w.cluster.Tags()})
+	group := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: name, Inbound: inbound, Tags: w.Cluster.Tags()})
 	return group.ID, func() {
-		w.t.Helper()
-		now, _ := w.cloud.Group(group.ID)
-		require.Equal(w.t, group, now)
+		w.T.Helper()
+		now, _ := w.Cloud.Group(group.ID)
+		require.Equal(w.T, group, now)
 	}
 }
 
 func (w *world) admits(name string, client int) bool {
-	return w.cloud.ClientToLoadBalancer(w.cloud.Ranges().Client(client), w.lbu(name).Name, 80).Admitted
+	return w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(client), w.lbu(name).Name, 80).Admitted
 }
 
 func TestTheUsersGroupsAreAttachedAndDetachedButNeverChanged(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
-		ranges := w.cloud.Ranges()
+		ranges := w.Cloud.Ranges()
 		office, officeIntact := w.userGroup("office", simulator.Allow(simulator.TCP, 1, 1000, ranges.ClientRange(1))...)
 		spare, spareIntact := w.userGroup("spare", simulator.Allow(simulator.UDP, 53, 53, simulator.Anywhere)...)
 		empty := w.footprint()
 		w.create("web", from(ranges.ClientRange(0)), annotated("security-group", office), annotated("extra-security-groups", spare))
 		w.start()
 		w.awaitServing("web")
-		require.Equal(w.t, []bool{true, false}, []bool{w.admits("web", 1), w.admits("web", 2)})
-		require.Len(w.t, w.warnings(), 1)
-		require.Contains(w.t, w.events("web", "GroupTooOpen")[0], office)
+		require.Equal(w.T, []bool{true, false}, []bool{w.admits("web", 1), w.admits("web", 2)})
+		require.Len(w.T, w.warnings(), 1)
+		require.Contains(w.T, w.events("web", "GroupTooOpen")[0], office)
 
 		w.keepsServing(w.lbu("web"))
 		w.edit("web", annotated("security-group", "sg-0badc0de"))
 		w.awaitRefusal("web", "CannotProvision", "sg-0badc0de does not exist")
 		w.edit("web", annotated("security-group", ""))
-		w.pass(period)
-		require.False(w.t, w.admits("web", 1))
+		w.Pass(period)
+		require.False(w.T, w.admits("web", 1))
 
-		w.cloud.SetHooks(simulator.Hooks{})
+		w.Cloud.SetHooks(simulator.Hooks{})
 		w.edit("web", annotated("extra-security-groups", "unreadable"))
 		w.delete("web")
 		w.awaitGone("web")
 		officeIntact()
 		spareIntact()
-		require.Equal(w.t, empty, w.footprint())
+		require.Equal(w.T, empty, w.footprint())
 	})
 }
 
 func TestTakeoverLeavesTheUsersGroupItsRulesAndItsPlace(t *testing.T) {
 	underEachPolicy(t, realistic(2), func(w *world) {
-		office, _ := w.userGroup("office", simulator.Allow(simulator.TCP, 22, 22, w.cloud.Ranges().ClientRange(1))...)
+		office, _ := w.userGroup("office", simulator.Allow(simulator.TCP, 22, 22, w.Cloud.Ranges().ClientRange(1))...)
 		w.create("web", annotated("security-group", office))
 		lbu := w.inherit("web", legacy.Deployment{Version: legacy.V1, Group: office})
 		before := slices.DeleteFunc(w.footprint(), func(line string) bool { return line == "LBU "+lbu.Name })
 		w.keepsServing(lbu)
 		w.start()
 		w.awaitServing("web")
-		require.Equal(w.t, []string{office, w.ownGroup("web").ID}, w.lbu("web").GroupIDs, "v1 manages the first group after a rollback")
+		require.Equal(w.T, []string{office, w.ownGroup("web").ID}, w.lbu("web").GroupIDs, "v1 manages the first group after a rollback")
 
 		w.edit("web", annotated("security-group", ""))
-		w.pass(period)
+		w.Pass(period)
 		w.awaitServing("web")
-		require.Len(w.t, w.lbu("web").GroupIDs, 1)
-		w.cloud.SetHooks(simulator.Hooks{})
+		require.Len(w.T, w.lbu("web").GroupIDs, 1)
+		w.Cloud.SetHooks(simulator.Hooks{})
 		w.delete("web")
 		w.awaitGone("web")
-		require.Equal(w.t, before, w.footprint())
+		require.Equal(w.T, before, w.footprint())
 	})
 }
 
 func TestAUsersGroupThatHappensToHaveOurNameIsNotTaken(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
-		id := w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: "k8s-elb-shop", Inbound: simulator.Allow(simulator.TCP, 22, 22, simulator.Anywhere)}).ID
+		id := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "k8s-elb-shop", Inbound: simulator.Allow(simulator.TCP, 22, 22, simulator.Anywhere)}).ID
 		w.create("web", annotated("name", "shop"), annotated("security-group", id))
 		w.inherit("web", legacy.Deployment{Version: legacy.V1, Name: "shop", Group: id})
-		before, _ := w.cloud.Group(id)
+		before, _ := w.Cloud.Group(id)
 		w.start()
 		w.awaitRefusal("web", "CannotProvision", id)
-		require.NoError(w.t, w.reaches("web", w.nodes...))
+		require.NoError(w.T, w.reaches("web", w.nodes...))
 		w.delete("web")
 		w.awaitGone("web")
-		after, _ := w.cloud.Group(id)
-		require.Equal(w.t, before, after)
+		after, _ := w.Cloud.Group(id)
+		require.Equal(w.T, before, after)
 	})
 }
 
 func TestNodeRulesCoverEveryBackendAndFollowTheTargetRole(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
 		bare, _ := w.userGroup("bare")
-		edge := w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: "edge", Tags: w.cluster.Tags("OscK8sRole/edge", "")}).ID
-		main := w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: "main", Tags: simulator.Tags{"OscK8sMainSG/demo-" + w.cluster.UID: "True"}}).ID
+		edge := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "edge", Tags: w.Cluster.Tags("OscK8sRole/edge", "")}).ID
+		main := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "main", Tags: simulator.Tags{"OscK8sMainSG/demo-" + w.Cluster.UID: "True"}}).ID
 		for _, groups := range [][]string{{bare}, {edge, main}} {
-			vm := w.cluster.Worker(0)
+			vm := w.Cluster.Worker(0)
 			vm.GroupIDs = groups
 			w.join(vm)
 		}
 		homes := func() (ids []string) {
-			for id, group := range w.cloud.Snapshot().Groups {
+			for id, group := range w.Cloud.Snapshot().Groups {
 				if slices.ContainsFunc(group.Inbound, func(r simulator.Rule) bool { return r.GroupID == w.ownGroup("web").ID }) {
 					ids = append(ids, id)
 				}
@@ -252,11 +252,11 @@ func TestNodeRulesCoverEveryBackendAndFollowTheTargetRole(t *testing.T) {
 		w.create("web")
 		w.start()
 		w.awaitServing("web")
-		require.ElementsMatch(w.t, []string{w.cluster.Groups.Worker, bare, main}, homes())
+		require.ElementsMatch(w.T, []string{w.Cluster.Groups.Worker, bare, main}, homes())
 		w.keepsServing(w.lbu("web"))
 		w.edit("web", annotated("target-role", "edge"))
-		w.pass(period)
-		require.ElementsMatch(w.t, []string{w.cluster.Groups.Node, bare, edge}, homes())
+		w.Pass(period)
+		require.ElementsMatch(w.T, []string{w.Cluster.Groups.Node, bare, edge}, homes())
 	})
 }
 
@@ -264,14 +264,14 @@ func TestRulesOnTheServicesGroupAreComparedWhole(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
 		w.create("web")
 		lbu := w.inherit("web", legacy.Deployment{Version: legacy.V1})
-		w.cloud.EditGroup(lbu.GroupIDs[0], func(g *simulator.Group) {
+		w.Cloud.EditGroup(lbu.GroupIDs[0], func(g *simulator.Group) {
 			g.Inbound = slices.Concat(simulator.Allow(simulator.UDP, 80, 80, simulator.Anywhere), simulator.Allow(simulator.TCP, 80, 90, simulator.Anywhere),
-				[]simulator.Rule{simulator.AllowGroup(80, w.cluster.Groups.Node)})
+				[]simulator.Rule{simulator.AllowGroup(80, w.Cluster.Groups.Node)})
 		})
 		w.keepsServing(lbu)
 		w.start()
 		w.awaitServing("web")
-		require.ElementsMatch(w.t, slices.Concat(simulator.Allow(simulator.TCP, 80, 80, simulator.Anywhere), simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)),
+		require.ElementsMatch(w.T, slices.Concat(simulator.Allow(simulator.TCP, 80, 80, simulator.Anywhere), simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)),
 			w.ownGroup("web").Inbound)
 	})
 }

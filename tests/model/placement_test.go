@@ -14,10 +14,10 @@ import (
 // placements returns the name and the subregion of each LBU in a Service's status.
 func (w *world) placements(name string) []string {
 	lbus, err := w.lbus(name)
-	require.NoError(w.t, err)
+	require.NoError(w.T, err)
 	var places []string
 	for _, lbu := range lbus {
-		places = append(places, lbu.Name+" "+w.cloud.Snapshot().Subnets[lbu.SubnetID].Subregion)
+		places = append(places, lbu.Name+" "+w.Cloud.Snapshot().Subnets[lbu.SubnetID].Subregion)
 	}
 	return places
 }
@@ -51,34 +51,34 @@ func TestSubnetChoice(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, setup{cluster: simulator.ClusterSpec{Subregions: 3}}, func(w *world) {
 				labels := map[string]string{}
-				w.cloud.Edit(func(state *simulator.State) {
-					for z, zone := range w.cluster.Zones {
+				w.Cloud.Edit(func(state *simulator.State) {
+					for z, zone := range w.Cluster.Zones {
 						for i, subnet := range []simulator.Subnet{zone.Public, zone.Workers, zone.ControlPlane} {
 							labels[subnet.ID] = fmt.Sprintf("%c%d", 'a'+z, i)
-							state.Subnets[subnet.ID].Tags = w.cluster.Tags("Name", fmt.Sprint(9-i))
+							state.Subnets[subnet.ID].Tags = w.Cluster.Tags("Name", fmt.Sprint(9-i))
 							if key := c.tags[labels[subnet.ID]]; key != "" {
 								state.Subnets[subnet.ID].Tags[key] = ""
 							}
 						}
 					}
 				})
-				w.cloud.AddSubnet(simulator.Subnet{NetID: w.cluster.NetID, Subregion: "eu-west-2b", Tags: simulator.Tags{elb: "", internalELB: ""}})
-				w.join(w.cluster.Worker(1))
+				w.Cloud.AddSubnet(simulator.Subnet{NetID: w.Cluster.NetID, Subregion: "eu-west-2b", Tags: simulator.Tags{elb: "", internalELB: ""}})
+				w.join(w.Cluster.Worker(1))
 				w.create("web", c.changes...)
 				w.start()
-				w.pass(period)
+				w.Pass(period)
 				lbus, err := w.lbus("web")
-				require.NoError(w.t, err)
+				require.NoError(w.T, err)
 				var got []string
 				for _, lbu := range lbus {
 					got = append(got, labels[lbu.SubnetID])
 				}
-				require.Equal(w.t, c.want, got)
+				require.Equal(w.T, c.want, got)
 				if c.warns == "" {
-					require.Empty(w.t, w.warnings())
+					require.Empty(w.T, w.warnings())
 				} else {
-					require.Len(w.t, w.warnings(), 1)
-					require.Contains(w.t, w.events("web", "PoorPlacement")[0], c.warns)
+					require.Len(w.T, w.warnings(), 1)
+					require.Contains(w.T, w.events("web", "PoorPlacement")[0], c.warns)
 				}
 			})
 		})
@@ -87,20 +87,20 @@ func TestSubnetChoice(t *testing.T) {
 
 func TestWithoutAFittingSubnetNothingIsCreatedUntilTheMainTableMakesOnePublic(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
-		w.cloud.Edit(func(state *simulator.State) {
+		w.Cloud.Edit(func(state *simulator.State) {
 			for _, subnet := range state.Subnets {
 				subnet.Tags = nil
 			}
-			state.Subnets[w.cluster.Zones[0].Public.ID].RouteTableID = ""
+			state.Subnets[w.Cluster.Zones[0].Public.ID].RouteTableID = ""
 		})
 		w.create("web")
 		w.create("elsewhere", annotated("subnet-id", "subnet-0badc0de"))
 		w.start()
 		w.awaitRefusal("web", "CannotProvision", "no public subnet")
 		w.awaitRefusal("elsewhere", "CannotProvision", "subnet-0badc0de")
-		require.Empty(w.t, w.cloud.Calls().Writes())
-		w.cloud.EditRouteTable(w.cluster.MainRouteTableID, func(table *simulator.RouteTable) {
-			table.Routes = []simulator.Route{{Destination: simulator.Anywhere, GatewayID: w.cluster.InternetServiceID}}
+		require.Empty(w.T, w.Cloud.Calls().Writes())
+		w.Cloud.EditRouteTable(w.Cluster.MainRouteTableID, func(table *simulator.RouteTable) {
+			table.Routes = []simulator.Route{{Destination: simulator.Anywhere, GatewayID: w.Cluster.InternetServiceID}}
 		})
 		w.awaitServing("web")
 	})
@@ -112,12 +112,12 @@ func TestServicesThatDrawFromAPoolAtOnceEachGetTheirOwnAddress(t *testing.T) {
 		s.cloud.Behavior.HeldIPLooksFree = looksFree
 		run(t, s, func(w *world) {
 			front := simulator.Tags{"OscK8sIPPool": "front"}
-			w.cloud.AddPublicIP(simulator.Tags{"OscK8sIPPool": "back", "team": "front"})
-			w.cloud.LinkPublicIP(w.cloud.AddPublicIP(front).ID, w.nodes[0])
+			w.Cloud.AddPublicIP(simulator.Tags{"OscK8sIPPool": "back", "team": "front"})
+			w.Cloud.LinkPublicIP(w.Cloud.AddPublicIP(front).ID, w.nodes[0])
 			pool, got := sets.New[netip.Addr](), sets.New[netip.Addr]()
 			var names []string
 			for i := range 8 {
-				pool.Insert(w.cloud.AddPublicIP(front).Address)
+				pool.Insert(w.Cloud.AddPublicIP(front).Address)
 				names = append(names, fmt.Sprint("web", i))
 				w.create(names[i], annotated("ip-pool", "front"))
 			}
@@ -126,23 +126,23 @@ func TestServicesThatDrawFromAPoolAtOnceEachGetTheirOwnAddress(t *testing.T) {
 			for _, name := range names {
 				got.Insert(w.lbu(name).PublicIP)
 			}
-			require.Equal(w.t, pool, got)
+			require.Equal(w.T, pool, got)
 
 			w.create("late", annotated("ip-pool", "front"))
 			w.awaitRefusal("late", "CannotProvision", `IP pool "front" has no free address`)
 			freed := w.lbu(names[0]).PublicIP
 			w.delete(names[0])
 			w.awaitServing("late")
-			require.Equal(w.t, freed, w.lbu("late").PublicIP)
-			require.Empty(w.t, w.cloud.Calls().Of("CreatePublicIp", "DeletePublicIp"))
+			require.Equal(w.T, freed, w.lbu("late").PublicIP)
+			require.Empty(w.T, w.Cloud.Calls().Of("CreatePublicIp", "DeletePublicIp"))
 		})
 	}
 }
 
 func TestAMistypedPublicIPAndItsUndoingLeaveTheAddressAlone(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
-		taken, own := w.cloud.AddPublicIP(nil), w.cloud.AddPublicIP(nil)
-		w.cloud.LinkPublicIP(taken.ID, w.nodes[0])
+		taken, own := w.Cloud.AddPublicIP(nil), w.Cloud.AddPublicIP(nil)
+		w.Cloud.LinkPublicIP(taken.ID, w.nodes[0])
 		w.create("web")
 		w.create("pinned", annotated("ip-id", own.ID))
 		w.start()
@@ -152,15 +152,15 @@ func TestAMistypedPublicIPAndItsUndoingLeaveTheAddressAlone(t *testing.T) {
 			for name, kept := range map[string]netip.Addr{"web": address, "pinned": own.Address} {
 				w.edit(name, annotated("ip-id", value))
 				w.awaitRefusal(name, "CannotProvision", says)
-				require.Equal(w.t, kept, w.lbu(name).PublicIP)
+				require.Equal(w.T, kept, w.lbu(name).PublicIP)
 			}
 		}
 		w.edit("web", annotated("ip-id", ""))
 		w.edit("pinned", annotated("ip-id", ""))
-		w.pass(period)
+		w.Pass(period)
 		w.awaitServing("web", "pinned")
-		require.Equal(w.t, address, w.lbu("web").PublicIP)
-		require.NotEqual(w.t, own.Address, w.lbu("pinned").PublicIP)
+		require.Equal(w.T, address, w.lbu("web").PublicIP)
+		require.NotEqual(w.T, own.Address, w.lbu("pinned").PublicIP)
 	})
 }
 
@@ -175,12 +175,12 @@ func TestInstancesGrowAndShrinkAroundTheFirstLBU(t *testing.T) {
 		w.keepsServing(first)
 		for _, count := range []int{3, 2, 3, 1} {
 			w.edit("web", annotated("instances", fmt.Sprint(count)))
-			w.pass(2 * period)
+			w.Pass(2 * period)
 			w.awaitServing("web")
 			stem := first.Name[:30]
-			require.Equal(w.t, []string{first.Name + " eu-west-2a", stem + "-b eu-west-2b", stem + "-c eu-west-2c"}[:count], w.placements("web"))
+			require.Equal(w.T, []string{first.Name + " eu-west-2a", stem + "-b eu-west-2b", stem + "-c eu-west-2c"}[:count], w.placements("web"))
 		}
-		require.Equal(w.t, one, w.footprint())
-		require.Empty(w.t, w.warnings())
+		require.Equal(w.T, one, w.footprint())
+		require.Empty(w.T, w.warnings())
 	})
 }

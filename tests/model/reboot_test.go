@@ -11,6 +11,7 @@ import (
 	discovery "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/osc-ccm/osc-ccm/tests/inproc"
 	"github.com/osc-ccm/osc-ccm/tests/legacy"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -29,9 +30,9 @@ func (w *world) hasBackends(name string, vms ...string) func() error {
 
 // justAfterSweep leaves most of a period before the next one.
 func (w *world) justAfterSweep() {
-	sweeps := len(w.cloud.Calls().Of("ReadSecurityGroups"))
-	w.within(2*period, func() error {
-		if len(w.cloud.Calls().Of("ReadSecurityGroups")) == sweeps {
+	sweeps := len(w.Cloud.Calls().Of("ReadSecurityGroups"))
+	w.Within(2*period, func() error {
+		if len(w.Cloud.Calls().Of("ReadSecurityGroups")) == sweeps {
 			return fmt.Errorf("no sweep after the %d reads so far", sweeps)
 		}
 		return nil
@@ -47,11 +48,11 @@ func (w *world) setEndpoints(name string, nodes ...string) {
 	for _, node := range nodes {
 		slice.Endpoints = append(slice.Endpoints, discovery.Endpoint{NodeName: &node})
 	}
-	require.NoError(w.t, w.kube.tracker.Add(slice))
+	require.NoError(w.T, w.Kube.Tracker.Add(slice))
 }
 
 func (w *world) unlinks() simulator.CallLog {
-	return w.cloud.Calls().Of("UnlinkLoadBalancerBackendMachines")
+	return w.Cloud.Calls().Of("UnlinkLoadBalancerBackendMachines")
 }
 
 func TestRebootedNodeServesAgainWhateverTheCloudDoesToIt(t *testing.T) {
@@ -63,18 +64,18 @@ func TestRebootedNodeServesAgainWhateverTheCloudDoesToIt(t *testing.T) {
 			s.cloud.Behavior.StoppedBackend = fate
 			run(t, s, func(w *world) {
 				w.serveWeb()
-				w.cloud.ResetCalls()
+				w.Cloud.ResetCalls()
 				w.reboot(w.nodes[0], 3*period)
-				require.Empty(w.t, w.cloud.Calls().Writes(), "a stopped node is neither unlinked nor offered")
+				require.Empty(w.T, w.Cloud.Calls().Writes(), "a stopped node is neither unlinked nor offered")
 
-				w.within(90*time.Second, func() error { return w.reaches("web", w.nodes...) })
+				w.Within(90*time.Second, func() error { return w.reaches("web", w.nodes...) })
 				w.requireQuiet(20 * time.Minute)
 				if fate == simulator.BackendKept {
-					require.Empty(w.t, w.cloud.Calls().Writes())
+					require.Empty(w.T, w.Cloud.Calls().Writes())
 				} else {
-					require.NotEmpty(w.t, w.events("web", "Repaired"))
+					require.NotEmpty(w.T, w.events("web", "Repaired"))
 				}
-				require.Empty(w.t, w.warnings())
+				require.Empty(w.T, w.warnings())
 			})
 		})
 	}
@@ -83,20 +84,20 @@ func TestRebootedNodeServesAgainWhateverTheCloudDoesToIt(t *testing.T) {
 func TestStuckBackendsAreLinkedAfreshOneAtATime(t *testing.T) {
 	run(t, realistic(4), func(w *world) {
 		w.serveWeb()
-		w.cloud.StopVM(w.nodes[1])
+		w.Cloud.StopVM(w.nodes[1])
 		w.reboot(w.nodes[0], time.Minute)
 		w.reboot(w.nodes[1], 0)
 		returned := time.Now()
-		w.within(5*time.Minute, func() error { return w.reaches("web", w.nodes...) })
+		w.Within(5*time.Minute, func() error { return w.reaches("web", w.nodes...) })
 
 		const grace = 40 * time.Second
 		unlinks := w.unlinks()
-		require.Len(w.t, unlinks, 2)
-		require.GreaterOrEqual(w.t, unlinks[0].Time.Sub(returned), grace)
-		require.GreaterOrEqual(w.t, unlinks[1].Time.Sub(unlinks[0].Time), grace)
+		require.Len(w.T, unlinks, 2)
+		require.GreaterOrEqual(w.T, unlinks[0].Time.Sub(returned), grace)
+		require.GreaterOrEqual(w.T, unlinks[1].Time.Sub(unlinks[0].Time), grace)
 		for _, call := range unlinks {
-			require.NotContains(w.t, call.Body, w.nodes[2])
-			require.NotContains(w.t, call.Body, w.nodes[3])
+			require.NotContains(w.T, call.Body, w.nodes[2])
+			require.NotContains(w.T, call.Body, w.nodes[3])
 		}
 	})
 }
@@ -104,27 +105,27 @@ func TestStuckBackendsAreLinkedAfreshOneAtATime(t *testing.T) {
 func TestBackendStuckAcrossARestartIsStillCured(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		w.serveWeb()
-		w.kill()
+		w.Kill()
 		w.reboot(w.nodes[0], time.Minute)
 		w.start()
-		w.within(5*time.Minute, func() error { return w.reaches("web", w.nodes...) })
+		w.Within(5*time.Minute, func() error { return w.reaches("web", w.nodes...) })
 	})
 }
 
 func TestNodeThatStaysDownIsRetriedSlowlyAndThenNamed(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		w.serveWeb()
-		w.cloud.SetAnswer(w.nodes[0], w.lbu("web").Check.Port, simulator.Silent)
-		w.pass(10 * time.Minute)
-		require.Empty(w.t, w.unlinks(), "a node that never came back is not a suspect")
+		w.Cloud.SetAnswer(w.nodes[0], w.lbu("web").Check.Port, simulator.Silent)
+		w.Pass(10 * time.Minute)
+		require.Empty(w.T, w.unlinks(), "a node that never came back is not a suspect")
 
 		w.reboot(w.nodes[0], time.Minute)
-		w.pass(2 * time.Hour)
+		w.Pass(2 * time.Hour)
 		unlinks := w.unlinks()
-		require.Len(w.t, unlinks, 3)
-		require.GreaterOrEqual(w.t, unlinks[1].Time.Sub(unlinks[0].Time), 5*time.Minute)
-		require.Len(w.t, w.events("web", "BackendStuck"), 1)
-		require.NoError(w.t, w.hasBackends("web", w.nodes...)())
+		require.Len(w.T, unlinks, 3)
+		require.GreaterOrEqual(w.T, unlinks[1].Time.Sub(unlinks[0].Time), 5*time.Minute)
+		require.Len(w.T, w.events("web", "BackendStuck"), 1)
+		require.NoError(w.T, w.hasBackends("web", w.nodes...)())
 	})
 }
 
@@ -132,15 +133,15 @@ func TestUnderTheLocalPolicyOnlyANodeWithEndpointsIsLinkedAfresh(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		w.serveWeb(policy(v1.ServiceExternalTrafficPolicyLocal))
 		busy, idle := w.nodes[0], w.nodes[1]
-		w.cloud.SetAnswer(idle, w.lbu("web").Check.Port, simulator.Accepts)
+		w.Cloud.SetAnswer(idle, w.lbu("web").Check.Port, simulator.Accepts)
 		w.setEndpoints("web", busy)
 		w.reboot(idle, time.Minute)
 		w.reboot(busy, time.Minute)
-		w.pass(time.Hour)
+		w.Pass(time.Hour)
 
-		require.NoError(w.t, w.reaches("web", busy))
-		require.Len(w.t, w.unlinks(), 1)
-		require.Equal(w.t, metav1.ConditionTrue, w.condition("web", healthy).Status)
+		require.NoError(w.T, w.reaches("web", busy))
+		require.Len(w.T, w.unlinks(), 1)
+		require.Equal(w.T, metav1.ConditionTrue, w.condition("web", healthy).Status)
 	})
 }
 
@@ -157,52 +158,52 @@ func TestNodeChangesThatUpstreamIgnoresApplyAtOnce(t *testing.T) {
 	s := realistic(0)
 	s.cloud.Behavior.StoppedBackend, s.cloud.Behavior.TerminatedBackend = simulator.BackendDropped, simulator.BackendLingers
 	run(t, s, func(w *world) {
-		edge := labelled("pool", "edge")
-		a, b := w.join(w.cluster.Worker(0), edge), w.join(w.cluster.Worker(0), edge)
+		edge := inproc.Labelled("pool", "edge")
+		a, b := w.join(w.Cluster.Worker(0), edge), w.join(w.Cluster.Worker(0), edge)
 		w.serveWeb(annotated("target-node-labels", "pool=edge"))
 		step := func(act func(), backends ...string) {
-			w.t.Helper()
+			w.T.Helper()
 			w.justAfterSweep()
 			act()
-			w.within(atOnce, w.hasBackends("web", backends...))
+			w.Within(atOnce, w.hasBackends("web", backends...))
 		}
-		step(func() { w.editNode(a, labelled("pool", "core")) }, b)
-		step(func() { w.editNode(a, edge) }, a, b)
+		step(func() { w.EditNode(a, inproc.Labelled("pool", "core")) }, b)
+		step(func() { w.EditNode(a, edge) }, a, b)
 		step(func() {
-			w.editNode(b, func(n *v1.Node) { n.Spec.Taints = []v1.Taint{{Key: "ToBeDeletedByClusterAutoscaler"}} })
+			w.EditNode(b, func(n *v1.Node) { n.Spec.Taints = []v1.Taint{{Key: "ToBeDeletedByClusterAutoscaler"}} })
 		}, a)
-		step(func() { w.editNode(b, func(n *v1.Node) { n.Spec.Taints = nil }) }, a, b)
+		step(func() { w.EditNode(b, func(n *v1.Node) { n.Spec.Taints = nil }) }, a, b)
 		step(func() { w.reboot(a, time.Second) }, a, b)
 
 		// The replacement has the old Node's name, and a group that no other node has.
-		spec := w.cluster.Worker(0)
-		spec.GroupIDs, spec.OtherPorts = []string{w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: "gpu"}).ID}, simulator.Answers200
+		spec := w.Cluster.Worker(0)
+		spec.GroupIDs, spec.OtherPorts = []string{w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "gpu"}).ID}, simulator.Answers200
 		w.justAfterSweep()
-		c := w.cloud.AddVM(spec)
-		w.cloud.TerminateVM(b)
-		w.editNode(b, func(n *v1.Node) { n.UID, n.Spec.ProviderID = w.kube.newUID(), c.ProviderID() })
-		w.within(atOnce, w.hasBackends("web", a, c.ID))
-		w.within(ample, func() error { return w.reaches("web", a, c.ID) })
+		c := w.Cloud.AddVM(spec)
+		w.Cloud.TerminateVM(b)
+		w.EditNode(b, func(n *v1.Node) { n.UID, n.Spec.ProviderID = w.Kube.NewUID(), c.ProviderID() })
+		w.Within(atOnce, w.hasBackends("web", a, c.ID))
+		w.Within(ample, func() error { return w.reaches("web", a, c.ID) })
 	})
 }
 
 func TestNodesThatCannotBeLinkedHoldBackNoOther(t *testing.T) {
 	run(t, realistic(5), func(w *world) {
 		good := slices.Clone(w.nodes)
-		w.join(w.cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "gce://project/zone/machine" })
-		w.join(w.cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "" })
-		unknown := w.join(w.cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "aws:///eu-west-2a/i-deadbeef" })
-		refused := w.join(w.cluster.Worker(0))
+		w.join(w.Cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "gce://project/zone/machine" })
+		w.join(w.Cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "" })
+		unknown := w.join(w.Cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "aws:///eu-west-2a/i-deadbeef" })
+		refused := w.join(w.Cluster.Worker(0))
 		w.start()
-		w.pass(time.Second)
+		w.Pass(time.Second)
 		// The snapshot still has it running, so it is in the batch that the cloud refuses.
 		w.create("web")
-		w.pass(5 * time.Second)
-		w.cloud.StopVM(refused)
+		w.Pass(5 * time.Second)
+		w.Cloud.StopVM(refused)
 
-		w.within(ample, func() error { return w.reaches("web", good...) })
-		w.pass(period)
-		require.Contains(w.t, w.events("web", "NodeSkipped")[0], unknown)
+		w.Within(ample, func() error { return w.reaches("web", good...) })
+		w.Pass(period)
+		require.Contains(w.T, w.events("web", "NodeSkipped")[0], unknown)
 	})
 }
 
@@ -211,21 +212,21 @@ func TestTerminatedBackendThatCannotBeUnlinkedIsLeftInPeace(t *testing.T) {
 		w.serveWeb()
 		w.leave(w.nodes[0])
 		w.leave(w.nodes[0])
-		w.pass(period)
+		w.Pass(period)
 		w.awaitServing("web")
 		w.requireQuiet(20 * time.Minute)
-		require.Empty(w.t, w.warnings())
+		require.Empty(w.T, w.warnings())
 	})
 }
 
 func TestStuckBackendOfAnLBUThatCannotBeTaggedIsStillCured(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
-		w.cloud.AllowOnly(append(slices.Clone(legacy.V1Policy), "ReadVmsHealth")...)
+		w.Cloud.AllowOnly(append(slices.Clone(legacy.V1Policy), "ReadVmsHealth")...)
 		w.create("web")
 		w.inherit("web", legacy.Deployment{Version: legacy.V1})
 		w.start()
 		w.awaitServing("web")
 		w.reboot(w.nodes[0], time.Minute)
-		w.within(5*time.Minute, func() error { return w.reaches("web", w.nodes...) })
+		w.Within(5*time.Minute, func() error { return w.reaches("web", w.nodes...) })
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/tests/inproc"
 	"github.com/osc-ccm/osc-ccm/tests/legacy"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -21,7 +22,7 @@ const certificateORN = "orn:ows:idauth::012345678910:server-certificate/"
 // inherit gives a Service the LBU, the status and the finalizer that Outscale's CCM would have left.
 func (w *world) inherit(name string, d legacy.Deployment) simulator.LoadBalancer {
 	d.Service, d.Backends = w.service(name), w.nodes
-	lbu := legacy.Plant(w.cloud, w.cluster, d)
+	lbu := legacy.Plant(w.Cloud, w.Cluster, d)
 	w.edit(name, func(s *v1.Service) {
 		s.Finalizers = []string{legacy.Finalizer}
 		legacy.Publish(s, lbu)
@@ -32,10 +33,10 @@ func (w *world) inherit(name string, d legacy.Deployment) simulator.LoadBalancer
 // keepsServing fails the test if, after any write from now on, the LBU does not reach every node on every port.
 func (w *world) keepsServing(lbu simulator.LoadBalancer) {
 	nodes := slices.Clone(w.nodes)
-	w.cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
+	w.Cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
 		for _, listener := range lbu.Listeners {
-			if reach := w.cloud.ClientToLoadBalancer(w.cloud.Ranges().Client(0), lbu.Name, listener.Port); call.Write {
-				assert.ElementsMatch(w.t, nodes, reach.VMs, "port %d after %s: %v", listener.Port, call.Action, reach.Verdict)
+			if reach := w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), lbu.Name, listener.Port); call.Write {
+				assert.ElementsMatch(w.T, nodes, reach.VMs, "port %d after %s: %v", listener.Port, call.Action, reach.Verdict)
 			}
 		}
 		return nil
@@ -44,15 +45,15 @@ func (w *world) keepsServing(lbu simulator.LoadBalancer) {
 
 // awaitRefusal waits until a Service is out of sync for a reason, and checks that it was told so once.
 func (w *world) awaitRefusal(name, reason, says string) {
-	w.t.Helper()
-	w.within(ample, func() error {
+	w.T.Helper()
+	w.Within(ample, func() error {
 		if c := w.condition(name, inSync); c.Reason != reason || !strings.Contains(c.Message, says) {
 			return fmt.Errorf("%s is %s (%s), not %s (%s)", name, c.Reason, c.Message, reason, says)
 		}
 		return nil
 	})
-	w.pass(3 * period)
-	require.Len(w.t, slices.DeleteFunc(w.events(name, reason), func(message string) bool { return !strings.Contains(message, says) }), 1)
+	w.Pass(3 * period)
+	require.Len(w.T, slices.DeleteFunc(w.events(name, reason), func(message string) bool { return !strings.Contains(message, says) }), 1)
 }
 
 // underEachPolicy runs a test with every action allowed, and with v1's only, which cannot tag an LBU.
@@ -61,7 +62,7 @@ func underEachPolicy(t *testing.T, s setup, test func(*world)) {
 	t.Run("any action", func(t *testing.T) { run(t, s, test) })
 	t.Run("v1's actions", func(t *testing.T) {
 		run(t, s, func(w *world) {
-			w.cloud.AllowOnly(legacy.V1Policy...)
+			w.Cloud.AllowOnly(legacy.V1Policy...)
 			test(w)
 		})
 	})
@@ -88,45 +89,45 @@ func TestTakeoverKeepsTheLBUServingAndOwnsItToTheEnd(t *testing.T) {
 			underEachPolicy(t, realistic(2), func(w *world) {
 				empty, d := w.footprint(), c.Deployment
 				if c.longID {
-					d.ClusterID = w.cluster.Name + "-" + w.cluster.UID
+					d.ClusterID = w.Cluster.Name + "-" + w.Cluster.UID
 				}
 				w.create("web", append(c.changes, ports(80, 443))...)
 				before := w.inherit("web", d)
 				w.keepsServing(before)
 				w.start()
 				w.awaitServing("web")
-				w.restart()
-				w.pass(2 * period)
+				w.start()
+				w.Pass(2 * period)
 				applied := func() simulator.CallLog {
-					return w.cloud.Calls().Writes().Where(func(c simulator.Call) bool { return c.Applied })
+					return w.Cloud.Calls().Writes().Where(func(c simulator.Call) bool { return c.Applied })
 				}
 				settled := applied()
-				w.pass(2 * period)
-				require.Equal(w.t, settled, applied())
+				w.Pass(2 * period)
+				require.Equal(w.T, settled, applied())
 
 				after := w.lbu("web")
-				require.Equal(w.t, []any{before.Name, before.PublicIP, before.GroupIDs, before.Listeners}, []any{after.Name, after.PublicIP, after.GroupIDs, after.Listeners})
-				require.Empty(w.t, w.cloud.Calls().Of("CreateLoadBalancer", "CreateSecurityGroup", "DeleteLoadBalancerListeners", "SetLoadBalancerPoliciesForBackendServer"))
-				require.Contains(w.t, w.ownGroup("web").Inbound, simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)[0])
-				require.Subset(w.t, after.Tags, before.Tags)
+				require.Equal(w.T, []any{before.Name, before.PublicIP, before.GroupIDs, before.Listeners}, []any{after.Name, after.PublicIP, after.GroupIDs, after.Listeners})
+				require.Empty(w.T, w.Cloud.Calls().Of("CreateLoadBalancer", "CreateSecurityGroup", "DeleteLoadBalancerListeners", "SetLoadBalancerPoliciesForBackendServer"))
+				require.Contains(w.T, w.ownGroup("web").Inbound, simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)[0])
+				require.Subset(w.T, after.Tags, before.Tags)
 
 				w.edit("web", annotated("healthcheck-interval", "5"))
-				w.pass(period)
+				w.Pass(period)
 				w.awaitServing("web")
-				require.Equal(w.t, 5, w.lbu("web").Check.Interval)
-				require.NotContains(w.t, w.footprint(), "rule of "+w.nodeGroupName()+": in -1 -1--1 k8s-elb-"+before.Name, "an edit narrows v0's rule")
+				require.Equal(w.T, 5, w.lbu("web").Check.Interval)
+				require.NotContains(w.T, w.footprint(), "rule of "+w.nodeGroupName()+": in -1 -1--1 k8s-elb-"+before.Name, "an edit narrows v0's rule")
 
-				w.cloud.SetHooks(simulator.Hooks{})
+				w.Cloud.SetHooks(simulator.Hooks{})
 				w.delete("web")
 				w.awaitGone("web")
-				require.Equal(w.t, empty, w.footprint())
+				require.Equal(w.T, empty, w.footprint())
 			})
 		})
 	}
 }
 
 func (w *world) nodeGroupName() string {
-	group, _ := w.cloud.Group(w.cluster.Groups.Node)
+	group, _ := w.Cloud.Group(w.Cluster.Groups.Node)
 	return group.Name
 }
 
@@ -137,7 +138,7 @@ var ignoredEdits = map[string]func(w *world) (applied func(simulator.LoadBalance
 		return func(l simulator.LoadBalancer) bool { return l.ProxyProtocol(l.Listeners[0].BackendPort) }
 	},
 	"PROXY off": func(w *world) func(simulator.LoadBalancer) bool {
-		w.cloud.EditLoadBalancer(w.lbu("web").Name, legacy.TurnProxyOn)
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, legacy.TurnProxyOn)
 		return func(l simulator.LoadBalancer) bool { return !l.ProxyProtocol(l.Listeners[0].BackendPort) }
 	},
 	"TLS by port name": func(w *world) func(simulator.LoadBalancer) bool {
@@ -145,12 +146,12 @@ var ignoredEdits = map[string]func(w *world) (applied func(simulator.LoadBalance
 		return func(l simulator.LoadBalancer) bool { return len(l.Listeners) == 1 && l.Listeners[0].Protocol == "SSL" }
 	},
 	"a group dropped": func(w *world) func(simulator.LoadBalancer) bool {
-		group := w.cloud.AddGroup(simulator.Group{NetID: w.cluster.NetID, Name: "office"})
-		w.cloud.EditLoadBalancer(w.lbu("web").Name, func(l *simulator.LoadBalancer) { l.GroupIDs = append([]string{group.ID}, l.GroupIDs...) })
+		group := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "office"})
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(l *simulator.LoadBalancer) { l.GroupIDs = append([]string{group.ID}, l.GroupIDs...) })
 		return func(l simulator.LoadBalancer) bool { return !slices.Contains(l.GroupIDs, group.ID) }
 	},
 	"another public IP": func(w *world) func(simulator.LoadBalancer) bool {
-		ip := w.cloud.AddPublicIP(nil)
+		ip := w.Cloud.AddPublicIP(nil)
 		w.edit("web", annotated("ip-id", ip.ID))
 		return func(l simulator.LoadBalancer) bool { return l.PublicIP == ip.Address }
 	},
@@ -172,26 +173,26 @@ func TestTakeoverKeepsAnIgnoredEditWaitingUntilTheAnnotationsChange(t *testing.T
 					w.start()
 					w.awaitRefusal("web", "KeptAtTakeover", "until any annotation of the Service changes")
 					for range 2 {
-						w.restart()
-						w.pass(atOnce)
-						require.Equal(w.t, "KeptAtTakeover", w.condition("web", inSync).Reason)
+						w.start()
+						w.Pass(atOnce)
+						require.Equal(w.T, "KeptAtTakeover", w.condition("web", inSync).Reason)
 					}
 					w.edit("web", from(simulator.Anywhere), annotated("paused", "false"))
-					w.pass(10 * period)
-					require.False(w.t, applied(w.lbu("web")), "neither a restart nor an edit of the spec ends the wait")
-					require.Equal(w.t, "KeptAtTakeover", w.condition("web", inSync).Reason)
+					w.Pass(10 * period)
+					require.False(w.T, applied(w.lbu("web")), "neither a restart nor an edit of the spec ends the wait")
+					require.Equal(w.T, "KeptAtTakeover", w.condition("web", inSync).Reason)
 
-					w.cloud.SetHooks(simulator.Hooks{})
+					w.Cloud.SetHooks(simulator.Hooks{})
 					if whileDown {
-						w.kill()
+						w.Kill()
 					}
 					w.edit("web", from(), func(s *v1.Service) { s.Annotations["example.com/reviewed"] = "yes" })
 					if whileDown {
 						w.start()
 					}
-					w.pass(period)
+					w.Pass(period)
 					w.awaitServing("web")
-					require.True(w.t, applied(w.lbu("web")))
+					require.True(w.T, applied(w.lbu("web")))
 				})
 			})
 		}
@@ -204,10 +205,10 @@ func TestASelectorThatNeverMatchedDoesNotEmptyAnInheritedLBU(t *testing.T) {
 		w.keepsServing(w.inherit("web", legacy.Deployment{Version: legacy.V0}))
 		w.start()
 		w.awaitRefusal("web", "KeptAtTakeover", "no Node has the labels")
-		require.NoError(w.t, w.reaches("web", w.nodes...))
-		w.cloud.SetHooks(simulator.Hooks{})
-		w.editNode(w.nodes[0], labelled("pool", "edge"))
-		w.within(ample, func() error { return errors.Join(w.reaches("web", w.nodes[0]), w.isInSync("web")) })
+		require.NoError(w.T, w.reaches("web", w.nodes...))
+		w.Cloud.SetHooks(simulator.Hooks{})
+		w.EditNode(w.nodes[0], inproc.Labelled("pool", "edge"))
+		w.Within(ample, func() error { return errors.Join(w.reaches("web", w.nodes[0]), w.isInSync("web")) })
 	})
 }
 
@@ -217,12 +218,12 @@ func TestDriftAfterACleanTakeoverIsRepairedEvenAcrossARestart(t *testing.T) {
 		lbu := w.inherit("web", legacy.Deployment{Version: legacy.V1, Edit: legacy.TurnProxyOn})
 		w.start()
 		w.awaitServing("web")
-		w.kill()
-		w.cloud.EditLoadBalancer(lbu.Name, func(l *simulator.LoadBalancer) { l.BackendPolicies = map[int][]string{} })
+		w.Kill()
+		w.Cloud.EditLoadBalancer(lbu.Name, func(l *simulator.LoadBalancer) { l.BackendPolicies = map[int][]string{} })
 		w.start()
-		w.pass(10 * period)
-		require.True(w.t, w.lbu("web").ProxyProtocol(lbu.Listeners[0].BackendPort))
-		require.Empty(w.t, w.events("web", "KeptAtTakeover"))
+		w.Pass(10 * period)
+		require.True(w.T, w.lbu("web").ProxyProtocol(lbu.Listeners[0].BackendPort))
+		require.Empty(w.T, w.events("web", "KeptAtTakeover"))
 	})
 }
 
@@ -235,13 +236,13 @@ func TestALostListenerComesBackWithItsPROXYHeaderWhileAnEditWaits(t *testing.T) 
 		w.start()
 		w.awaitRefusal("web", "KeptAtTakeover", "forwards TCP 80")
 		lost := lbu.Listeners[1].BackendPort
-		w.cloud.EditLoadBalancer(lbu.Name, func(l *simulator.LoadBalancer) {
+		w.Cloud.EditLoadBalancer(lbu.Name, func(l *simulator.LoadBalancer) {
 			l.Listeners = l.Listeners[:1]
 			delete(l.BackendPolicies, lost)
 		})
-		w.pass(2 * period)
-		require.NoError(w.t, w.reaches("web", w.nodes...))
-		require.True(w.t, w.lbu("web").ProxyProtocol(lost))
+		w.Pass(2 * period)
+		require.NoError(w.T, w.reaches("web", w.nodes...))
+		require.True(w.T, w.lbu("web").ProxyProtocol(lost))
 	})
 }
 
@@ -251,9 +252,9 @@ func TestTakeoverOpensWhatV1LeftClosed(t *testing.T) {
 		w.inherit("local", legacy.Deployment{Version: legacy.V1})
 		w.create("moved")
 		w.inherit("moved", legacy.Deployment{Version: legacy.V1, Edit: func(l *simulator.LoadBalancer) { l.Check.Port = 29999 }})
-		w.pass(time.Minute)
-		require.Error(w.t, w.reaches("local", w.nodes...))
-		require.Error(w.t, w.reaches("moved", w.nodes...))
+		w.Pass(time.Minute)
+		require.Error(w.T, w.reaches("local", w.nodes...))
+		require.Error(w.T, w.reaches("moved", w.nodes...))
 		w.start()
 		w.awaitServing("local", "moved")
 	})
@@ -267,20 +268,20 @@ func TestTakeoverOfSeveralInstancesKeepsTheirOrderAndReplacesOnlyTheMissingOne(t
 		w.create("web", annotated("instances", "3"), annotated("name", "z,y,x"))
 		first := w.inherit("web", legacy.Deployment{Version: legacy.V1, Name: "z"})
 		w.inherit("web", legacy.Deployment{Version: legacy.V1, Name: "x", Group: first.GroupIDs[0],
-			Edit: func(l *simulator.LoadBalancer) { l.SubnetID = w.cluster.Zones[1].Public.ID }})
+			Edit: func(l *simulator.LoadBalancer) { l.SubnetID = w.Cluster.Zones[1].Public.ID }})
 		w.keepsServing(first)
 		w.start()
 		w.awaitServing("web")
-		require.Equal(w.t, []string{"z eu-west-2a", "y eu-west-2c", "x eu-west-2b"}, w.placements("web"))
-		require.Len(w.t, w.cloud.Calls().Of("CreateLoadBalancer"), 1)
+		require.Equal(w.T, []string{"z eu-west-2a", "y eu-west-2c", "x eu-west-2b"}, w.placements("web"))
+		require.Len(w.T, w.Cloud.Calls().Of("CreateLoadBalancer"), 1)
 
-		w.cloud.SetHooks(simulator.Hooks{})
-		w.kill()
-		w.cloud.DeleteLoadBalancer("z")
+		w.Cloud.SetHooks(simulator.Hooks{})
+		w.Kill()
+		w.Cloud.DeleteLoadBalancer("z")
 		w.delete("web")
 		w.start()
 		w.awaitGone("web")
-		require.Equal(w.t, empty, w.footprint())
+		require.Equal(w.T, empty, w.footprint())
 	})
 }
 
@@ -288,24 +289,24 @@ func TestAnLBUThatANameEditAbandonedIsLeftServingAndGoesWithTheService(t *testin
 	run(t, realistic(2), func(w *world) {
 		empty := w.footprint()
 		service := w.create("web", annotated("name", "shop"))
-		w.keepsServing(legacy.Plant(w.cloud, w.cluster, legacy.Deployment{Version: legacy.V1, Service: service, Backends: w.nodes}))
+		w.keepsServing(legacy.Plant(w.Cloud, w.Cluster, legacy.Deployment{Version: legacy.V1, Service: service, Backends: w.nodes}))
 		w.inherit("web", legacy.Deployment{Version: legacy.V1, Name: "shop"})
 		w.start()
 		w.awaitServing("web")
 		w.edit("web", annotated("healthcheck-interval", "5"))
-		w.pass(3 * period)
-		require.Equal(w.t, []string{"shop eu-west-2a"}, w.placements("web"))
-		require.Len(w.t, w.events("web", "LeftBehind"), 1)
+		w.Pass(3 * period)
+		require.Equal(w.T, []string{"shop eu-west-2a"}, w.placements("web"))
+		require.Len(w.T, w.events("web", "LeftBehind"), 1)
 
 		for _, group := range []string{"sg-deadbeef", ""} {
 			w.edit("web", annotated("security-group", group))
-			w.pass(period)
-			require.Equal(w.t, []string{"shop eu-west-2a"}, w.placements("web"), "a mistyped group publishes nothing")
+			w.Pass(period)
+			require.Equal(w.T, []string{"shop eu-west-2a"}, w.placements("web"), "a mistyped group publishes nothing")
 		}
 
-		w.cloud.SetHooks(simulator.Hooks{})
+		w.Cloud.SetHooks(simulator.Hooks{})
 		w.delete("web")
 		w.awaitGone("web")
-		require.Equal(w.t, empty, w.footprint())
+		require.Equal(w.T, empty, w.footprint())
 	})
 }

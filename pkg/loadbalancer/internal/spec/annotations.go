@@ -5,6 +5,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // annotation declares one annotation. The table below drives the parser and generates the reference page.
@@ -28,7 +29,7 @@ type settings struct {
 	nameLength, instances             int32
 	zones                             []cluster.Zone
 	subnets                           []cluster.SubnetID
-	ips                               []PublicIP
+	ips                               []planner.PublicIP
 	groups, extraGroups               []cluster.GroupID
 	proxyPorts, tlsPorts              []string
 	backendProtocol, checkProtocol    outscale.LBUProtocol

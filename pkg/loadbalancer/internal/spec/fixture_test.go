@@ -7,6 +7,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // The keys are spelled out, so that a change to the parser's constants fails the tests.
@@ -46,5 +48,5 @@ func service(annotations keys, edits ...func(*v1.ServiceSpec)) *v1.Service {
 }
 
 func diff[T any](want, got T) string {
-	return cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(PublicIP{}, everyone))
+	return cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(planner.PublicIP{}, everyone))
 }

@@ -6,24 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
-const (
-	maxName = 32
-	// minDerivedName is the shortest piece of a UID that identifies a Service.
-	minDerivedName = 8
-)
+const maxName = 32
 
 var nameForm = regexp.MustCompile(`^[a-zA-Z0-9-]+$`)
-
-// IsDerivedName reports whether any version would name an LBU so after a Service's UID, whatever its annotations were.
-func IsDerivedName(uid types.UID, name cluster.LBUName) bool {
-	digits, letter, _ := strings.Cut(string(name), "-")
-	return len(digits) >= minDerivedName && len(letter) <= 1 && strings.HasPrefix(strings.ReplaceAll(string(uid), "-", ""), digits)
-}
 
 func (p *parser) buildInstances() {
 	count := int(p.instances)
@@ -44,12 +33,12 @@ func (p *parser) buildInstances() {
 		p.IPPool = ""
 	}
 	for i := range count {
-		instance := Instance{Names: p.namesOf(i), Zone: at(p.zones, i), Subnet: at(p.subnets, i), IP: at(p.ips, i)}
+		instance := planner.Instance{Names: p.namesOf(i), Zone: at(p.zones, i), Subnet: at(p.subnets, i), IP: at(p.ips, i)}
 		for _, earlier := range p.Instances {
 			if len(instance.Names) > 0 && slices.Contains(earlier.Names, instance.Names[0]) {
 				p.fail(keyName, fmt.Sprintf("gives two LBUs the name %s, make the names differ within their first %d characters", instance.Names[0], p.nameLength))
 			}
-			if instance.IP != (PublicIP{}) && instance.IP == earlier.IP {
+			if instance.IP != (planner.PublicIP{}) && instance.IP == earlier.IP {
 				p.fail(keyIPs, "gives two LBUs the same IP, use one each")
 			}
 		}
@@ -87,12 +76,12 @@ func (p *parser) readLoadBalancerIP() {
 	case len(p.ips) > 0 && p.ips[0] != ip:
 		p.failField("spec.loadBalancerIP: %q differs from %s, keep one", text, oscPrefix+keyIPs)
 	default:
-		p.ips = []PublicIP{ip}
+		p.ips = []planner.PublicIP{ip}
 	}
 }
 
 func (p *parser) namesOf(i int) []cluster.LBUName {
-	digits := strings.ReplaceAll(string(p.service.UID), "-", "")
+	digits := cluster.OwnerID(p.service.UID).Digits()
 	length := int(p.nameLength)
 	if name := at(p.names, i); name != "" {
 		if !nameForm.MatchString(name) || strings.Trim(cut(name, length), "-") == "" {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 func TestListenerProtocolsFollowTheBackendProtocolAndTheCertificate(t *testing.T) {
@@ -81,7 +82,7 @@ func TestOnlyALongPieceOfTheUIDIsADerivedName(t *testing.T) {
 		digits: true, digits[:8]: true, digits[:30] + "-b": true,
 		digits[:7]: false, digits[1:]: false, digits[:20] + "-k8s": false, "a" + digits[:31]: false, "": false,
 	} {
-		assert.Equal(t, want, IsDerivedName(uid, cluster.LBUName(name)), name)
+		assert.Equal(t, want, cluster.OwnerID(uid).Derives(cluster.LBUName(name)), name)
 	}
 }
 
@@ -89,9 +90,9 @@ func TestValuesPairUpWithInstancesByPosition(t *testing.T) {
 	got := Parse(service(keys{
 		"instances": "2", "name": "a,b", "subregions": "eu-west-2b,eu-west-2a", "subnet-id": "subnet-02,subnet-01", "ip-id": "192.0.2.7,eipalloc-01",
 	}))
-	assert.Empty(t, diff([]Instance{
-		{Names: toNames("a"), Zone: "eu-west-2b", Subnet: "subnet-02", IP: PublicIP{Address: netip.MustParseAddr("192.0.2.7")}},
-		{Names: toNames("b"), Zone: "eu-west-2a", Subnet: "subnet-01", IP: PublicIP{ID: "eipalloc-01"}},
+	assert.Empty(t, diff([]planner.Instance{
+		{Names: toNames("a"), Zone: "eu-west-2b", Subnet: "subnet-02", IP: planner.PublicIP{Address: netip.MustParseAddr("192.0.2.7")}},
+		{Names: toNames("b"), Zone: "eu-west-2a", Subnet: "subnet-01", IP: planner.PublicIP{ID: "eipalloc-01"}},
 	}, got.Instances))
 }
 

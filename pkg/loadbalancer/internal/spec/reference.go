@@ -29,3 +29,11 @@ func Reference() string {
 	}
 	return fmt.Sprintf(referencePage, table.String(), maxValueBytes>>10, maxListItems, MaxTags)
 }
+
+// Keys returns every spelling of every annotation, without the domain.
+func Keys() (keys []string) {
+	for _, a := range annotations(&settings{}) {
+		keys = append(keys, a.spellings()...)
+	}
+	return keys
+}

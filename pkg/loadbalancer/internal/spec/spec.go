@@ -8,11 +8,12 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // Spec is what a Service asks for.
 type Spec struct {
-	Instances []Instance
+	Instances []planner.Instance
 	Internal  bool
 	IPPool    string
 	// Groups are the user's, attached beside ours.
@@ -37,28 +38,6 @@ type Spec struct {
 
 	Address AddressKind
 	IPMode  v1.LoadBalancerIPMode
-}
-
-// Instance is what is particular to one of a Service's LBUs.
-type Instance struct {
-	// Names are what v0, v1 and osc-ccm would each call it. The first is for a new LBU, and there are none if the name is invalid.
-	Names  []cluster.LBUName
-	Zone   cluster.Zone
-	Subnet cluster.SubnetID
-	IP     PublicIP
-}
-
-// PublicIP names a public address by id or by value. The zero value names none.
-type PublicIP struct {
-	ID      cluster.PublicIPID
-	Address netip.Addr
-}
-
-func (ip PublicIP) String() string {
-	if ip.ID != "" {
-		return string(ip.ID)
-	}
-	return ip.Address.String()
 }
 
 // AddressKind is what the Service's status shows.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // Limits on what one annotation may hold. With osc-ccm's own tags, MaxTags stays under the 50 that an LBU is assumed to take.
@@ -237,14 +238,14 @@ const (
 	portRemedy = "is not a port, use numbers or port names separated by commas, or *"
 )
 
-var publicIP = scalar[PublicIP]{"public IP ids or addresses", func(text string) (PublicIP, error) {
+var publicIP = scalar[planner.PublicIP]{"public IP ids or addresses", func(text string) (planner.PublicIP, error) {
 	if match := publicIPIDForm.FindStringSubmatch(strings.ToLower(text)); match != nil {
-		return PublicIP{ID: cluster.PublicIPID("e" + match[1])}, nil
+		return planner.PublicIP{ID: cluster.PublicIPID("e" + match[1])}, nil
 	}
 	if address, err := netip.ParseAddr(text); err == nil && address.Is4() {
-		return PublicIP{Address: address}, nil
+		return planner.PublicIP{Address: address}, nil
 	}
-	return PublicIP{}, errors.New("is not a public IP, use an IPv4 address or an id such as eipalloc-0a1b2c3d")
+	return planner.PublicIP{}, errors.New("is not a public IP, use an IPv4 address or an id such as eipalloc-0a1b2c3d")
 }}
 
 var sourceRange = scalar[netip.Prefix]{"IPv4 ranges", func(text string) (netip.Prefix, error) {

@@ -1,14 +1,20 @@
-// Command gendoc writes the annotations' reference page to the path that it is given.
+// Command gendoc writes the annotations' reference page to the path that it is given. Without an argument, it prints every key.
 package main
 
 import (
+	"fmt"
 	"log"
 	"os"
+	"strings"
 
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/spec"
 )
 
 func main() {
+	if len(os.Args) == 1 {
+		fmt.Println(strings.Join(spec.Keys(), "\n"))
+		return
+	}
 	if err := os.WriteFile(os.Args[1], []byte(spec.Reference()), 0o644); err != nil { //nolint:gosec // A page of the manual.
 		log.Fatal(err)
 	}

@@ -1,0 +1,34 @@
+package controller
+
+import "time"
+
+// The fixed periods of the loops. Those that follow from --drift-period are in inventory.Timing.
+const (
+	// passTimeout is the deadline of one pass of any loop. A pass that meets it is simply tried again.
+	passTimeout = 5 * time.Minute
+	// stuckAfter is the age of a pass at which /healthz fails.
+	stuckAfter = 2 * passTimeout
+
+	// KubeTimeout bounds a write to the API server.
+	KubeTimeout = 5 * time.Second
+	// FrameworkTimeout bounds a call from the framework, which sets no deadline and tries again by itself.
+	FrameworkTimeout = 30 * time.Second
+	// CloudPatience is how long the cloud may take to start an LBU, delete it or release its group.
+	CloudPatience = 10 * time.Minute
+	// CreationSettle is how long reads may miss a resource whose creation was never answered.
+	CreationSettle = 5 * time.Second
+
+	// DetailInterval keeps the reads that cost a call per LBU to four a minute, however many LBUs there are.
+	DetailInterval = 15 * time.Second
+	// RelinkCoolDown is the wait before a backend that stayed down after being linked afresh gets another try.
+	RelinkCoolDown = 5 * time.Minute
+	// FirstBoot is how soon after its creation a Node that turned Ready was surely doing so for the first time.
+	FirstBoot = 30 * time.Second
+
+	// ProbeTimeout is the time that an API server has to answer.
+	ProbeTimeout = 2 * time.Second
+	// BriefReadWait is how long the kube-api loop waits for reads that it can do without. They go on, for a later pass.
+	BriefReadWait = 2 * time.Second
+	// LongReadWait is how long it waits for those that it cannot.
+	LongReadWait = 30 * time.Second
+)

@@ -1,0 +1,154 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+const (
+	// quietAttempts is how often a failure that may pass is tried before it counts as lasting.
+	quietAttempts = 3
+	// quietConflicts is higher, because the ELB API answers with a conflict while an LBU reloads.
+	quietConflicts = 5
+)
+
+// Backoff paces the retries of one thing that keeps failing. The zero value has not failed.
+type Backoff struct {
+	Err      error
+	Attempts int
+	RetryAt  time.Time
+	// Since is the first failure.
+	Since time.Time
+}
+
+// Note records the outcome of an attempt.
+//
+// A failure that may pass is retried ever more slowly, down to once a period. One that needs a person starts there.
+// Only a refusal of the request itself slows further, so that work resumes within a period of an outage's end.
+func (b *Backoff) Note(timing inventory.Timing, err error) {
+	now := time.Now()
+	if err == nil || b.Attempts == 0 {
+		*b = Backoff{Since: now}
+	}
+	if err == nil {
+		return
+	}
+	age := now.Sub(b.Since)
+	delay := min(max(age, timing.Spacing()/2), timing.Period)
+	if !outscale.IsRetryable(err) {
+		delay = timing.Period
+	}
+	if outscale.IsRefusal(err) {
+		delay = min(max(delay, age/4), timing.Slow()/2)
+	}
+	b.Err, b.Attempts, b.RetryAt = err, b.Attempts+1, now.Add(delay)
+}
+
+// IsLasting reports whether the operator should hear of the failure.
+func (b Backoff) IsLasting() bool {
+	if outscale.ClassOf(b.Err) == outscale.Conflict {
+		return b.Attempts >= quietConflicts
+	}
+	return b.Err != nil && (b.Attempts >= quietAttempts || !outscale.IsRetryable(b.Err))
+}
+
+// Retries remembers which steps of one loop's plan have failed, and keeps each from being tried too soon.
+// The zero value is ready to use.
+type Retries struct {
+	// Steps has an entry for each step of the latest plan that has failed.
+	Steps map[plan.Key]Backoff
+	// StaleBefore is the last failure that calls older reads into doubt.
+	StaleBefore time.Time
+}
+
+// Converge is Applier.Converge with back-off. A step that must still wait is in the result with its last error.
+func (r *Retries) Converge(ctx context.Context, applier *plan.Applier, timing inventory.Timing, work plan.Work) plan.Result {
+	if r.Steps == nil {
+		r.Steps = map[plan.Key]Backoff{}
+	}
+	var latest plan.Plan
+	written, inner := map[string]bool{}, work
+	work.Plan = func() plan.Plan {
+		latest = inner.Plan()
+		return latest
+	}
+	work.Recall = func(step plan.Step) (int, error) {
+		b := r.Steps[step.Key()]
+		if time.Now().Before(b.RetryAt) && outscale.ClassOf(b.Err) != outscale.Busy {
+			return b.Attempts, b.Err
+		}
+		return b.Attempts, nil
+	}
+	work.Done = func(batch plan.Batch) {
+		for _, step := range batch {
+			delete(r.Steps, step.Key())
+		}
+		if written[batch[0].Resource()] = true; inner.Done != nil {
+			inner.Done(batch)
+		}
+	}
+	work.Failed = func(failure plan.Failure) {
+		r.noteFailure(timing, failure, written[failure.Resource()])
+		if inner.Failed != nil {
+			inner.Failed(failure)
+		}
+	}
+	result := applier.Converge(ctx, work)
+	r.Prune(latest)
+	return result
+}
+
+func (r *Retries) noteFailure(timing inventory.Timing, failure plan.Failure, afterOwnWrite bool) {
+	b, class := r.Steps[failure.Key()], outscale.ClassOf(failure.Err)
+	// An LBU may refuse each change that closely follows another, which says nothing about the change.
+	wasBusy := outscale.ClassOf(b.Err) == outscale.Busy
+	if wasBusy && (afterOwnWrite || class != outscale.Busy) || class == outscale.Conflict && afterOwnWrite && !b.IsLasting() {
+		b.Attempts = 0
+	}
+	if class != outscale.Busy && (b.Attempts == 0 || outscale.IsRetryable(failure.Err)) {
+		r.StaleBefore = time.Now()
+	}
+	b.Note(timing, failure.Err)
+	r.Steps[failure.Key()] = b
+}
+
+// Prune forgets the failures of steps that a plan no longer has.
+func (r *Retries) Prune(p plan.Plan) {
+	if len(r.Steps) > 0 {
+		planned := lists.Set(lists.Map(p.Steps, plan.Step.Key))
+		maps.DeleteFunc(r.Steps, func(key plan.Key, _ Backoff) bool { return !planned[key] })
+	}
+}
+
+// Earlier returns the earlier of two deadlines, where the zero time is none.
+func Earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// Until is the loop of a command that waits for the cloud. It calls attempt until that is done, fails in a way that
+// needs a person, or has used up CloudPatience.
+func Until(ctx context.Context, timing inventory.Timing, attempt func(context.Context) (done bool, err error)) error {
+	var last error
+	var backoff Backoff
+	err := wait.PollUntilContextTimeout(ctx, timing.Spacing(), CloudPatience, true, func(ctx context.Context) (done bool, _ error) {
+		if time.Now().Before(backoff.RetryAt) {
+			return false, nil
+		}
+		done, last = attempt(ctx)
+		backoff.Note(timing, last)
+		return done || !outscale.IsRetryable(last), nil
+	})
+	return errors.Join(err, last)
+}

@@ -1,0 +1,49 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+)
+
+// Failure is a step that failed.
+type Failure struct {
+	Step
+	Err error
+}
+
+func (f Failure) Error() string { return fmt.Sprintf("cannot %s: %v", f.String(), f.Err) }
+func (f Failure) Unwrap() error { return f.Err }
+
+// Result is what became of the steps. Those that needed a failed or held step are in no list.
+type Result struct {
+	Done   []Step
+	Held   []Step
+	Failed []Failure
+	// Refused are optional steps that the EIM policy forbids.
+	Refused []Failure
+	// ReadErr is the failure of Work.Refresh.
+	ReadErr error
+}
+
+// Err joins all failures.
+func (r Result) Err() error { return errors.Join(append(Summarize(r.Failed), r.ReadErr)...) }
+
+// Summarize returns one error for all the items of a kind that failed on one resource for one cause.
+func Summarize(failures []Failure) []error {
+	type cause struct {
+		call callKey
+		text string
+	}
+	var order []cause
+	steps, errs := map[cause]Batch{}, map[cause]error{}
+	for _, failure := range failures {
+		key := cause{failure.callKey(), failure.Err.Error()}
+		if steps[key] == nil {
+			order, errs[key] = append(order, key), failure.Err
+		}
+		steps[key] = append(steps[key], failure.Step)
+	}
+	return lists.Map(order, func(key cause) error { return fmt.Errorf("cannot %s: %w", steps[key], errs[key]) })
+}

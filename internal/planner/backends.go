@@ -1,0 +1,133 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+// Backends are the VMs that belong behind a balancer, whatever their health. They are sorted out once against a
+// snapshot's VMs, and balancers with the same nodes share them.
+type Backends struct {
+	// IDs are sorted.
+	IDs []cluster.VMID
+
+	names map[cluster.VMID]string
+	// sets has the VMs that the snapshot shows, and unlisted the others.
+	sets     []*nodeSet
+	unlisted []cluster.VMID
+}
+
+// nodeSet is the backends that are in one Net and carry the same groups, and so need the same rules.
+type nodeSet struct {
+	net    cluster.NetID
+	groups []cluster.GroupID
+	vms    []cluster.VMID
+}
+
+// NewBackends takes the name of each VM's node.
+func NewBackends(cloud inventory.Snapshot, names map[cluster.VMID]string) *Backends {
+	b := &Backends{IDs: slices.Sorted(maps.Keys(names)), names: names}
+	for _, id := range b.IDs {
+		vm := cloud.VMs[id]
+		if vm == nil {
+			b.unlisted = append(b.unlisted, id)
+			continue
+		}
+		set := b.setOf(vm)
+		if set == nil {
+			set = &nodeSet{net: vm.Net, groups: vm.Groups}
+			b.sets = append(b.sets, set)
+		}
+		set.vms = append(set.vms, id)
+	}
+	slices.SortFunc(b.sets, func(x, y *nodeSet) int { return slices.Compare(x.groups, y.groups) })
+	return b
+}
+
+func (b *Backends) setOf(vm *outscale.VM) *nodeSet {
+	for _, set := range b.sets {
+		if set.net == vm.Net && slices.Equal(set.groups, vm.Groups) {
+			return set
+		}
+	}
+	return nil
+}
+
+// Name returns the name of a VM's node, or else its id.
+func (b *Backends) Name(vm cluster.VMID) string { return cmp.Or(b.names[vm], string(vm)) }
+
+// Has reports whether a VM is among the backends.
+func (b *Backends) Has(vm cluster.VMID) bool { return b.names[vm] != "" }
+
+// compareSorted returns what only the first list has, and what only the second has.
+func compareSorted(a, b []cluster.VMID) (onlyA, onlyB []cluster.VMID) {
+	for len(a)+len(b) > 0 {
+		switch {
+		case len(a) > 0 && len(b) > 0 && a[0] == b[0]:
+			a, b = a[1:], b[1:]
+		case len(b) == 0 || len(a) > 0 && a[0] < b[0]:
+			onlyA, a = append(onlyA, a[0]), a[1:]
+		default:
+			onlyB, b = append(onlyB, b[0]), b[1:]
+		}
+	}
+	return onlyA, onlyB
+}
+
+// reachableSets returns the backends in the LBUs' Net, and names the others.
+func (p *planner) reachableSets() (sets []*nodeSet) {
+	backends := p.want.Backends
+	if len(backends.unlisted) > 0 {
+		p.note(NodeSkipped, "the API does not list the VM of node %s, so it cannot be linked; check the Node's provider id",
+			cluster.Join(lists.Map(backends.unlisted, backends.Name)))
+	}
+	for _, set := range backends.sets {
+		if set.net == p.net() {
+			sets = append(sets, set)
+		} else {
+			p.note(NodeSkipped, "node %s is outside Net %s, where an LBU cannot reach it; label it node.kubernetes.io/exclude-from-external-load-balancers",
+				cluster.Join(lists.Map(set.vms, backends.Name)), p.net())
+		}
+	}
+	return sets
+}
+
+// planBackends links before it unlinks, and links a VM only once its rules are there. The first backends of an LBU
+// also wait for the PROXY header, without which they would fail every request.
+// A VM that is not running stays linked, and is not offered anew because the cloud may refuse it.
+func (p *planner) planBackends(t *target, rules nodeRules, proxied []plan.StepID) (unlinked []plan.StepID) {
+	name, backends := t.lbu.Name, p.want.Backends
+	missing, foreign := compareSorted(backends.IDs, t.lbu.Backends)
+	isEmpty := len(t.lbu.Backends) == 0
+	if !isEmpty {
+		proxied = nil
+	}
+	proxyUnknown := isEmpty && p.want.wantsProxy() && p.detailsOf(t).ProxyPorts == nil
+	var linked []plan.StepID
+	for _, id := range missing {
+		it, vm := item{BackendSet, string(id)}, p.cloud.VMs[id]
+		if vm == nil || vm.Net != p.net() || vm.State != outscale.VMRunning || proxyUnknown {
+			p.postpone(it)
+			continue
+		}
+		why, needs := fmt.Sprintf("LBU %s lacks node %s", name, backends.Name(id)), slices.Concat(t.exists, proxied, rules.bySet[backends.setOf(vm)])
+		linked = append(linked, p.add(it, plan.Link{LBU: name, VM: id}, why, needs...)...)
+	}
+	// A node that cannot be linked must not keep retired ones in, unless they are all that is left.
+	if len(foreign) < len(t.lbu.Backends) {
+		linked = nil
+	}
+	for _, id := range foreign {
+		why := fmt.Sprintf("LBU %s sends traffic to %s, which is not one of the Service's nodes", name, id)
+		unlinked = append(unlinked, p.add(item{BackendSet, string(id)}, plan.Unlink{LBU: name, VM: id}, why, linked...)...)
+	}
+	return unlinked
+}

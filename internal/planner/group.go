@@ -1,0 +1,103 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+// planGroup finds or creates the owner's own group, and returns false if it can do neither.
+func (p *planner) planGroup() bool {
+	if i := slices.IndexFunc(p.owned.Groups, func(g *outscale.Group) bool { return g.Net == p.net() }); i >= 0 {
+		p.group = p.owned.Groups[i]
+		return true
+	}
+	if p.want.Frozen.Has(Groups | Sources) {
+		return false
+	}
+	owner := p.want.Owner
+	create := plan.CreateGroup{
+		Net: p.net(), Name: cluster.ServiceGroupName(p.targets[0].lbu.Name),
+		Description: p.cloud.Cluster.ServiceGroupDescription(owner.ID, owner.String()),
+	}
+	for _, other := range p.cloud.Groups.Where(func(g *outscale.Group) bool { return g.Name == create.Name && g.Net == p.net() }) {
+		if mark := p.cloud.MarkOf(other); !mark.Ours || mark.Owner == "" {
+			p.note(Blocked, "security group %s (%s) exists and is not this Service's; "+
+				"delete it, or choose another name with the annotation osc-load-balancer-name", create.Name, other.ID)
+			return false
+		}
+		// The cloud can hold the group of an earlier owner of this LBU name for minutes.
+		create.Name += "-" + cluster.Digest(owner.ID)
+	}
+	if p.groupExists = p.add(item{Groups, "own"}, create, "the Service has no security group of its own"); p.groupExists == nil {
+		return false
+	}
+	p.group = create.Group()
+	p.postponeAll(AllSettings)
+	return true
+}
+
+func (p *planner) planGroupTags() {
+	if p.group == nil || p.want.Frozen.Has(Instances) {
+		return
+	}
+	// v1 finds its groups by the cluster tag, which matters after a rollback.
+	if p.claimGroup(p.group) == nil && !p.cloud.Cluster.Owns(p.group.Tags) {
+		p.Plan.AddOptional(plan.TagGroup{Group: p.group.ID, Tags: p.cloud.Cluster.Tags()}, "the Service's group lacks the cluster's tag", p.groupExists...)
+	}
+	if mark, marked := p.group.Tags[cluster.TagToDelete]; marked {
+		p.Plan.AddOptional(plan.UntagGroup{Group: p.group.ID, Tags: cluster.Tags{cluster.TagToDelete: mark}}, "the Service's group is in use, yet marked for deletion")
+	}
+}
+
+// claimGroup marks an inherited group as the Service's.
+func (p *planner) claimGroup(group *outscale.Group) []plan.StepID {
+	if p.cloud.MarkOf(group).Owner != "" {
+		return nil
+	}
+	tags := cluster.Tags{cluster.TagServiceUID: string(p.want.Owner.ID)}
+	if !p.cloud.Cluster.Owns(group.Tags) {
+		tags = tags.With(p.cloud.Cluster.Tags())
+	}
+	return p.Plan.AddOptional(plan.TagGroup{Group: group.ID, Tags: tags}, "the group is inherited from Outscale's CCM")
+}
+
+// groupsOf returns the groups that an LBU should have.
+func (p *planner) groupsOf(t *target) []cluster.GroupID {
+	if p.group == nil {
+		return t.lbu.Groups
+	}
+	if p.want.Frozen.Has(Groups) {
+		return lists.AppendNew(slices.Clone(t.lbu.Groups), p.group.ID)
+	}
+	groups := lists.AppendNew([]cluster.GroupID{p.group.ID}, p.want.Groups...)
+	if extra := lists.Without(t.lbu.Groups, groups); len(extra) > 0 && p.keepsInherited(t.lbu) {
+		p.noteKept("LBU %s has security group %s, which the Service does not name", t.lbu.Name, cluster.Join(extra))
+		return slices.Concat(groups, extra)
+	}
+	return groups
+}
+
+// planAttachments sets the LBU's list of groups. It detaches one only once the rules that replace it are there.
+func (p *planner) planAttachments(t *target, granted []plan.StepID) (steps []plan.StepID) {
+	set := func(id cluster.GroupID, attached bool, needs []plan.StepID) {
+		it := item{Groups, string(id)}
+		if attached && id == p.group.ID {
+			it.id = "own"
+		}
+		why := fmt.Sprintf("LBU %s has the groups %s", t.lbu.Name, cluster.Join(t.lbu.Groups))
+		steps = append(steps, p.add(it, plan.SetLBUGroup{LBU: t.lbu.Name, Group: id, Attached: attached}, why, needs...)...)
+	}
+	for _, id := range lists.Without(t.groups, t.lbu.Groups) {
+		set(id, true, p.groupExists)
+	}
+	needs := slices.Concat(steps, granted)
+	for _, id := range lists.Without(t.lbu.Groups, t.groups) {
+		set(id, false, needs)
+	}
+	return steps
+}

@@ -1,0 +1,191 @@
+package planner
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+// The same step is part of an edit if the cluster asked for it, and a repair if the cloud drifted. Only repairs are
+// reported as such, and only they can be held back. Each step serves one item of the desired state. An item is
+// edited from when its desired value changes until a plan finds nothing left to do for it.
+
+// History is what one plan hands to the next. Its maps are never modified.
+type History struct {
+	// Unknown are the settings of which every item counts as edited, as all do for a new balancer.
+	Unknown Settings
+	// Held has a digest of each repair that was held back. Those stay repairs whatever is edited.
+	Held     map[string]bool
+	Takeover Takeover
+
+	edits map[item]bool
+	// replaced has the listeners that are being replaced, in case they must be put back.
+	replaced map[lbuPort]outscale.Listener
+}
+
+// item is the smallest part of a desired state that can be edited.
+type item struct {
+	setting Settings
+	id      string
+}
+
+type lbuPort struct {
+	lbu  cluster.LBUName
+	port outscale.Port
+}
+
+func portItem(setting Settings, port outscale.Port) item {
+	return item{setting, strconv.Itoa(int(port))}
+}
+
+// Edited returns the settings that have an edit under way.
+func (h History) Edited() Settings {
+	settings := h.Unknown
+	for edit := range h.edits {
+		settings |= edit.setting
+	}
+	return settings
+}
+
+func (h History) isEdited(it item) bool { return h.Unknown.Has(it.setting) || h.edits[it] }
+
+// WithEdits adds the items in which two desired states differ.
+func (h History) WithEdits(before, after Desired) History {
+	edits := map[item]bool{}
+	if before.Backends != after.Backends {
+		joined, left := compareSorted(after.Backends.IDs, before.Backends.IDs)
+		for _, id := range slices.Concat(joined, left) {
+			edits[item{BackendSet, string(id)}] = true
+		}
+	}
+	before.Backends, after.Backends = nil, nil
+	if !reflect.DeepEqual(before, after) {
+		was, is := before.items(), after.items()
+		for _, values := range []map[item]string{was, is} {
+			for it := range values {
+				if was[it] != is[it] {
+					edits[it] = true
+				}
+			}
+		}
+	}
+	maps.Copy(edits, h.edits)
+	h.edits = edits
+	if before.Annotations != after.Annotations {
+		// What a takeover kept is applied by the first edit of any annotation.
+		if !h.Takeover.Edited && h.Takeover.inherited {
+			h.Unknown |= AllSettings &^ BackendSet
+		}
+		h.Takeover.Edited = true
+	}
+	return h
+}
+
+// items returns the value of every item but the backends. An item that is absent has the empty value.
+func (d Desired) items() map[item]string {
+	const present = "yes"
+	values := map[item]string{
+		{Instances, "count"}: strconv.Itoa(len(d.Instances)),
+		{Tags, ""}:           fmt.Sprint(d.Tags),
+		{HealthCheck, ""}:    d.HealthCheck.String(),
+		{Attributes, ""}:     fmt.Sprint(d.Attributes),
+		{AccessLog, ""}:      fmt.Sprint(d.AccessLog),
+		{NodeRules, "peer"}:  fmt.Sprint(d.Groups, len(d.Instances), d.NoNodeRules),
+	}
+	for i, instance := range d.Instances {
+		values[item{Instances, strconv.Itoa(i)}] = fmt.Sprint(instance.Names, instance.Subnet)
+		values[item{PublicIPs, strconv.Itoa(i)}] = fmt.Sprint(instance.IP, d.IPPool)
+	}
+	for _, id := range d.Groups {
+		values[item{Groups, string(id)}] = present
+	}
+	values[portItem(NodeRules, d.HealthCheck.Port)] = present + string(d.TargetRole)
+	for _, port := range d.Ports {
+		values[portItem(Listeners, port.Port)] = port.String() + port.Certificate
+		values[portItem(Proxy, port.BackendPort)] = strconv.FormatBool(port.Proxy)
+		values[portItem(NodeRules, port.BackendPort)] = present + string(d.TargetRole)
+	}
+	for _, rule := range slices.Concat(clientRules(d.Ports), icmpRules(d.Ports)) {
+		values[item{Sources, rule.String()}] = present
+	}
+	return values
+}
+
+// heldDigest is stored in a condition, so the method must stay.
+func heldDigest(change plan.Change) string {
+	key := plan.KeyOf(change)
+	return cluster.Digest([]string{string(key.Kind), key.Resource, key.Item})[:8]
+}
+
+// isRepair classifies a change that serves an item.
+func (p *planner) isRepair(change plan.Change, it item) bool {
+	_, creates := change.(plan.CreateLBU)
+	switch newLBU := (item{setup, change.Resource()}); {
+	case !creates && (p.History.edits[newLBU] || p.past.edits[newLBU]):
+		return false
+	case len(p.past.Held) > 0 && p.past.Held[heldDigest(change)]:
+		return true
+	default:
+		return !p.past.isEdited(it) && !p.History.edits[it]
+	}
+}
+
+// add adds a step that serves an item. If it is a repair that is held back, it returns no step.
+func (p *planner) add(it item, change plan.Change, why string, needs ...plan.StepID) []plan.StepID {
+	repair := p.isRepair(change, it)
+	if !repair && !p.History.edits[item{setup, change.Resource()}] {
+		p.History.edits[it] = true
+	}
+	return p.addStep(repair, change, why, needs...)
+}
+
+func (p *planner) addStep(repair bool, change plan.Change, why string, needs ...plan.StepID) []plan.StepID {
+	if repair && p.want.HeldBy != "" {
+		p.History.Held[heldDigest(change)] = true
+		p.held.Add(change, why)
+		return nil
+	}
+	id := p.Plan.Add(change, why, needs...)
+	p.Plan.Steps[id[0]].Repair = repair
+	return id
+}
+
+// follow makes an item part of the edit of any of its causes, and returns it.
+func (p *planner) follow(it item, causes ...item) item {
+	if slices.ContainsFunc(causes, p.past.isEdited) {
+		p.History.edits[it] = true
+	}
+	return it
+}
+
+// postpone keeps the edit of an item for which no step can be planned yet.
+func (p *planner) postpone(it item) { p.follow(it, it) }
+
+// postponeAll keeps the edits of settings that could not be compared with the cloud.
+func (p *planner) postponeAll(settings Settings) {
+	p.History.Unknown |= p.past.Unknown & settings
+	for edit := range p.past.edits {
+		if settings.Has(edit.setting) {
+			p.History.edits[edit] = true
+		}
+	}
+	if settings != 0 {
+		maps.Copy(p.History.Held, p.past.Held)
+	}
+}
+
+func (p *planner) noteHeld() {
+	for _, batch := range p.held.Batches() {
+		p.Notes = append(p.Notes, heldNote(batch.Why(), p.want.HeldBy, batch.String()))
+	}
+}
+
+func heldNote(wrong, heldBy, repair string) Note {
+	return Note{Reason: Held, Message: fmt.Sprintf("%s; %s holds back the repair: %s", wrong, heldBy, repair)}
+}

@@ -1,0 +1,150 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+// nodeRules is the state of the rules that let the LBUs into the nodes.
+type nodeRules struct {
+	sets []*nodeSet
+	// ruleGroups has the group that takes each set's rules, if it has one.
+	ruleGroups map[*nodeSet]cluster.GroupID
+	ports      []outscale.Port
+	// steps are all the grants. bySet and byPort have those without which an LBU cannot reach a set, or a port.
+	steps  []plan.StepID
+	bySet  map[*nodeSet][]plan.StepID
+	byPort map[outscale.Port][]plan.StepID
+}
+
+// backendPorts returns the ports of the nodes that the LBUs will use, sorted.
+func (p *planner) backendPorts() (ports []outscale.Port) {
+	for _, t := range p.targets {
+		ports = append(ports, p.checkOf(t).Port)
+		for _, port := range t.ports {
+			ports = append(ports, port.BackendPort)
+		}
+	}
+	if !p.want.Frozen.Has(HealthCheck) {
+		ports = append(ports, p.want.HealthCheck.Port)
+	}
+	slices.Sort(ports)
+	return slices.DeleteFunc(slices.Compact(ports), func(port outscale.Port) bool { return port == 0 })
+}
+
+// planNodeGrants opens every node port and the health check port on every backend, writing a rule only where the way is closed.
+func (p *planner) planNodeGrants() nodeRules {
+	rules := nodeRules{
+		sets: p.reachableSets(), ports: p.backendPorts(), ruleGroups: map[*nodeSet]cluster.GroupID{},
+		bySet: map[*nodeSet][]plan.StepID{}, byPort: map[outscale.Port][]plan.StepID{},
+	}
+	for _, set := range rules.sets {
+		if id, ok := network.RuleGroup(p.cloud, set.groups, p.want.TargetRole); ok {
+			rules.ruleGroups[set] = id
+		}
+	}
+	var grants []plan.Grant
+	waiting := map[plan.Grant][]*nodeSet{}
+	for _, set := range rules.sets {
+		for _, port := range p.closedPorts(rules, set) {
+			if p.want.NoNodeRules || p.group == nil || rules.ruleGroups[set] == "" {
+				p.note(Blocked, "no group among %s admits the LBU on port %d, and osc-ccm may not write that rule; add it", cluster.Join(set.groups), port)
+				p.postponeAll(NodeRules)
+				break
+			}
+			grant := plan.Grant{Group: rules.ruleGroups[set], Rule: network.FromGroup(port, p.group.ID)}
+			if i := slices.IndexFunc(set.groups, func(id cluster.GroupID) bool { return waiting[plan.Grant{Group: id, Rule: grant.Rule}] != nil }); i >= 0 {
+				grant.Group = set.groups[i]
+			} else {
+				grants = append(grants, grant)
+			}
+			waiting[grant] = append(waiting[grant], set)
+		}
+	}
+	for _, grant := range grants {
+		why := "the nodes with group " + string(grant.Group) + " do not admit the LBU"
+		step := p.add(p.nodeRuleItem(grant, waiting[grant]), grant, why, p.groupExists...)
+		rules.steps, rules.byPort[grant.Rule.From] = append(rules.steps, step...), append(rules.byPort[grant.Rule.From], step...)
+		for _, set := range waiting[grant] {
+			rules.bySet[set] = append(rules.bySet[set], step...)
+		}
+	}
+	return rules
+}
+
+
+// nodeRuleItem makes a rule part of an edit of its port or of the LBUs' groups, or of the arrival of all the nodes that lack it.
+func (p *planner) nodeRuleItem(grant plan.Grant, sets []*nodeSet) item {
+	it := p.follow(item{NodeRules, string(grant.Group) + grant.Rule.String()}, portItem(NodeRules, grant.Rule.From), item{NodeRules, "peer"})
+	isOld := func(id cluster.VMID) bool { return !p.past.isEdited(item{BackendSet, string(id)}) }
+	if !slices.ContainsFunc(sets, func(set *nodeSet) bool { return slices.ContainsFunc(set.vms, isOld) }) {
+		p.History.edits[it] = true
+	}
+	return it
+}
+
+// closedPorts returns the ports on which some LBU does not get into a set of nodes by a rule that will stay.
+func (p *planner) closedPorts(rules nodeRules, set *nodeSet) (closed []outscale.Port) {
+	for _, t := range p.targets {
+		peer := network.LBUPeer(p.cloud, t.lbu)
+		peer.Groups = t.groups
+		var admitting []outscale.Rule
+		for _, id := range set.groups {
+			if group := p.cloud.Groups[id]; group != nil {
+				admitting = append(admitting, lists.Select(group.Rules, func(rule outscale.Rule) bool {
+					return rule.Flow == outscale.Inbound && network.NamesPeer(rule, peer) && !p.isStale(rules, id, rule)
+				})...)
+			}
+		}
+		closed = append(closed, lists.Select(rules.ports, func(port outscale.Port) bool {
+			return !slices.ContainsFunc(admitting, func(rule outscale.Rule) bool { return network.CoversPort(rule, port) })
+		})...)
+	}
+	return lists.Without(closed, nil)
+}
+
+// isStale reports whether a rule on another group is ours and a fresh creation would not have written it.
+// Until the annotations of an inherited Service change, any rule that serves a backend stays.
+func (p *planner) isStale(rules nodeRules, on cluster.GroupID, rule outscale.Rule) bool {
+	if p.group == nil || rule.Group != p.group.ID || rule.Flow != outscale.Inbound || on == p.group.ID || p.want.NoNodeRules {
+		return false
+	}
+	lenient := p.want.Frozen.Has(NodeRules) || p.untouchedSinceTakeover(p.targets[0].lbu)
+	return !slices.ContainsFunc(rules.ports, func(port outscale.Port) bool {
+		return rule == network.FromGroup(port, p.group.ID) || lenient && network.CoversPort(rule, port)
+	}) || !slices.ContainsFunc(rules.sets, func(set *nodeSet) bool {
+		return rules.ruleGroups[set] == on || (lenient || rules.ruleGroups[set] == "") && slices.Contains(set.groups, on)
+	})
+}
+
+// planNodeRevokes withdraws our stale rules, wherever they are, once nothing relies on them.
+func (p *planner) planNodeRevokes(rules nodeRules, moved []plan.StepID) {
+	// A linked VM that the API does not list may carry any group.
+	isLinked := func(id cluster.VMID) bool {
+		return slices.ContainsFunc(p.LBUs, func(l *outscale.LBU) bool { return l.HasBackend(id) })
+	}
+	if p.group == nil || p.want.Frozen.Has(NodeRules) || slices.ContainsFunc(p.want.Backends.unlisted, isLinked) {
+		p.postponeAll(NodeRules)
+		return
+	}
+	stale := func(group *outscale.Group) []outscale.Rule {
+		return lists.Select(group.Rules, func(rule outscale.Rule) bool { return rule.Group == p.group.ID && p.isStale(rules, group.ID, rule) })
+	}
+	needs := slices.Concat(rules.steps, moved)
+	for _, group := range p.cloud.Groups.Where(func(g *outscale.Group) bool { return len(stale(g)) > 0 }) {
+		inUse := slices.ContainsFunc(rules.sets, func(set *nodeSet) bool { return rules.ruleGroups[set] == group.ID })
+		for _, rule := range stale(group) {
+			it := p.follow(item{NodeRules, string(group.ID) + rule.String()}, portItem(NodeRules, rule.From))
+			// A rule that outlives its nodes is not damage.
+			if !inUse {
+				p.History.edits[it] = true
+			}
+			p.add(it, plan.Revoke{Group: group.ID, Rule: rule}, "the LBU no longer needs this way into group "+string(group.ID), needs...)
+		}
+	}
+}

@@ -1,0 +1,56 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Reason is the reason of an event or a condition. The manual explains each.
+type Reason string
+
+// Reasons of a balancer that is not in sync.
+const (
+	Invalid    Reason = "InvalidService"
+	Blocked    Reason = "CannotProvision"
+	NotApplied Reason = "EditNotApplied"
+	Kept       Reason = "KeptAtTakeover"
+	Held       Reason = "RepairHeld"
+	Waiting    Reason = "WaitingForCloud"
+	Deleting   Reason = "Deleting"
+	// Failed is upstream's reason, which operators already watch for.
+	Failed Reason = "SyncLoadBalancerFailed"
+)
+
+// Reasons of warnings that leave a balancer in sync.
+const (
+	Ignored       Reason = "SettingIgnored"
+	TooOpen       Reason = "GroupTooOpen"
+	PoorPlacement Reason = "PoorPlacement"
+	NodeSkipped   Reason = "NodeSkipped"
+	LeftBehind    Reason = "LeftBehind"
+	Stuck         Reason = "BackendStuck"
+)
+
+// BreaksSync reports whether the cloud differs from what was asked for.
+func (r Reason) BreaksSync() bool {
+	return slices.Contains([]Reason{Invalid, Blocked, NotApplied, Kept, Held, Waiting, Deleting, Failed}, r)
+}
+
+// Note is something that the operator should hear once.
+type Note struct {
+	Reason  Reason
+	Message string
+}
+
+// Notes are in the order in which they were found.
+type Notes []Note
+
+// Add appends a note.
+func (n *Notes) Add(reason Reason, format string, args ...any) {
+	*n = append(*n, Note{Reason: reason, Message: fmt.Sprintf(format, args...)})
+}
+
+// Include reports whether any note has one of the reasons.
+func (n Notes) Include(reasons ...Reason) bool {
+	return slices.ContainsFunc(n, func(note Note) bool { return slices.Contains(reasons, note.Reason) })
+}

@@ -1,0 +1,78 @@
+package planner
+
+import (
+	"fmt"
+	"hash/fnv"
+	"net/netip"
+	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+// choosePublicIP returns the address that the Service pins for an LBU, or the zero address. It never allocates one.
+func (p *planner) choosePublicIP(t *target) (netip.Addr, error) {
+	named := t.IP != PublicIP{}
+	if t.lbu.Internal || p.want.Frozen.Has(PublicIPs) || !named && p.want.IPPool == "" {
+		return netip.Addr{}, nil
+	}
+	if named && t.IP.Address.IsValid() && t.IP.Address == t.lbu.PublicIP {
+		return t.lbu.PublicIP, nil
+	}
+	fitting := p.cloud.PublicIPs.Where(func(ip *outscale.PublicIP) bool {
+		if named {
+			return ip.ID == t.IP.ID || ip.Address == t.IP.Address
+		}
+		return ip.Tags[cluster.TagIPPool] == p.want.IPPool
+	})
+	if slices.ContainsFunc(fitting, func(ip *outscale.PublicIP) bool { return ip.Address == t.lbu.PublicIP }) {
+		return t.lbu.PublicIP, nil
+	}
+	free := slices.DeleteFunc(slices.Clone(fitting), p.inUse)
+	switch {
+	case len(free) > 0:
+		// Services that draw from a pool at once start at different places. Whoever loses a race picks again.
+		hash := fnv.New32a()
+		hash.Write([]byte(t.lbu.Name))
+		return free[int(hash.Sum32())%len(free)].Address, nil
+	case !named:
+		return netip.Addr{}, fmt.Errorf("IP pool %q has no free address; tag one more public IP %s=%[1]s", p.want.IPPool, cluster.TagIPPool)
+	case len(fitting) == 0:
+		return netip.Addr{}, fmt.Errorf("public IP %s is not allocated in this account; allocate one and name that", t.IP)
+	default:
+		return netip.Addr{}, fmt.Errorf("public IP %s is in use elsewhere; free it or name another", t.IP)
+	}
+}
+
+func (p *planner) inUse(ip *outscale.PublicIP) bool {
+	return ip.Linked || slices.ContainsFunc(p.targets, func(t *target) bool { return t.publicIP == ip.Address }) ||
+		len(p.cloud.LBUs.Where(func(l *outscale.LBU) bool { return l.PublicIP == ip.Address })) > 0
+}
+
+// planPublicIP moves an LBU to the address that the Service pins, and off one that it pinned before.
+// An address that someone else gave the LBU is left alone.
+func (p *planner) planPublicIP(t *target) []plan.StepID {
+	have := t.lbu.PublicIP
+	if p.want.Frozen.Has(PublicIPs) {
+		t.publicIP = pinnedIP(t.lbu)
+	}
+	unpinned := !t.publicIP.IsValid() && pinnedIP(t.lbu).IsValid()
+	if t.isNew || t.lbu.Starting() || !unpinned && (!t.publicIP.IsValid() || t.publicIP == have) {
+		return nil
+	}
+	if p.keepsInherited(t.lbu) {
+		p.noteKept("LBU %s has the public IP %s, not %s", t.lbu.Name, have, t.publicIP)
+		t.publicIP = netip.Addr{}
+		return nil
+	}
+	return p.add(t.item(PublicIPs), plan.SetPublicIP{LBU: t.lbu.Name, From: have, To: t.publicIP}, fmt.Sprintf("LBU %s has the public IP %s", t.lbu.Name, have))
+}
+
+// pinnedIP returns an LBU's address if its owner asked for it. One that Outscale chose is never a pin.
+func pinnedIP(lbu *outscale.LBU) netip.Addr {
+	if lbu.Tags[tagPinnedIP] == lbu.PublicIP.String() {
+		return lbu.PublicIP
+	}
+	return netip.Addr{}
+}

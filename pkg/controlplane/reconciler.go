@@ -1,0 +1,217 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+// reconciler is the loop that the controller and the guard share: read, probe, converge, report. One goroutine runs it.
+type reconciler struct {
+	options Options
+	inv     *inventory.Inventory
+	applier *plan.Applier
+	repair  controller.RepairMode
+	probe   prober
+	// dial is probe without a token, for the endpoint itself.
+	dial  prober
+	nodes func() []*v1.Node
+	// repaired hears of each change as soon as it is made.
+	repaired func(plan.Batch)
+	// guard keeps to additions, and to linking afresh no VM but self.
+	guard bool
+	self  cluster.VMID
+
+	history
+	reader
+	retries controller.Retries
+	// reported has the conditions of the last pass, and wasBad the types of those that were not true.
+	reported controller.Reported[metav1.Condition]
+	wasBad   map[string]bool
+}
+
+func newReconciler(inv *inventory.Inventory, applier *plan.Applier, options Options, repair controller.RepairMode, c credentials) *reconciler {
+	registerMetrics()
+	return &reconciler{
+		options: options, inv: inv, applier: applier, repair: repair,
+		probe: c.probe, dial: credentials{ca: c.ca, caFiles: c.caFiles}.probe,
+		nodes: func() []*v1.Node { return nil }, repaired: func(plan.Batch) {},
+		wasBad: map[string]bool{}, history: newHistory(), reader: reader{inv: inv, options: options},
+	}
+}
+
+// interval is the time between passes. At its longest, three failed probes and a move still fit in 15 s.
+func (r *reconciler) interval() time.Duration {
+	return min(max(r.inv.Timing.Period/3, 250*time.Millisecond), 3*time.Second)
+}
+
+// pass makes one round of probes and repairs. Its calls are not retried, because the next pass knows better.
+func (r *reconciler) pass(ctx context.Context) status {
+	ctx = outscale.WithoutRetries(outscale.Urgent(ctx))
+	r.readShared(ctx)
+	if !r.hasEndpointKinds() {
+		return r.publish(ctx, unknownStatus(r.readErr))
+	}
+	// A probe of what is broken takes its whole time-out, and rules and routes need not wait for that.
+	a, _ := r.converge(ctx, r.assess(), opensPath)
+	r.investigate(ctx, r.probeAll(ctx, a))
+	a = r.assess()
+	r.noteBackends(a)
+	a, err := r.converge(ctx, a, anyStep)
+	return r.publish(ctx, r.statusOf(a, err))
+}
+
+func anyStep(plan.Step) bool { return true }
+
+func opensPath(step plan.Step) bool {
+	switch step.Change.(type) {
+	case plan.CreateGroup, plan.Grant, plan.SetLBUGroup, plan.CreateRoute, plan.UpdateRoute:
+		return true
+	default:
+		return false
+	}
+}
+
+// investigate reads afresh when the probes show something that the snapshot does not account for.
+func (r *reconciler) investigate(ctx context.Context, probesChanged bool) {
+	a, recent := r.assess(), r.inv.Timing.Recent()
+	newFailure := r.dialFailures == 1 && a.Plan.Empty() && time.Since(r.staleBefore) >= recent
+	// Reads lag, so the one that followed a VM's first answer may still have shown it stopped.
+	started := slices.ContainsFunc(a.controlPlanes, func(m member) bool { return !m.running() && a.probeOf(m).answers() })
+	switch {
+	case len(a.serving) > 0 && (newFailure || r.dialFailures == failuresToAct):
+		r.readAll(ctx)
+	case probesChanged, started && time.Since(r.endpointStaleBefore) >= recent/2:
+		r.readEndpoint(ctx)
+	}
+	r.readHealth(ctx, a)
+}
+
+func (r *reconciler) assess() *assessment {
+	s, nodes := r.inv.Snapshot(), r.nodes()
+	r.noteNodes(s, nodes)
+	e := evidence{nodes: nodes, departed: r.departed, probes: r.probes, failed: r.failed(), refused: r.refused, addOnly: r.guard}
+	if e.probes == nil {
+		e.probes = map[cluster.VMID]probe{}
+	}
+	if lbu, _ := r.options.findLBU(s); lbu != nil {
+		if d := r.inv.Details(lbu.Name); time.Since(d.HealthAt) <= r.healthLifetime() {
+			e.health = d.Health
+			e.relinkDue, e.relinkExhausted = r.stuck.Stuck(lbu, d, time.Now())
+			e.relinkDue = lists.Select(e.relinkDue, func(id cluster.VMID) bool { return !r.guard || id == r.self })
+		}
+	}
+	return assess(s, r.options, e)
+}
+
+// probeAll probes the endpoint and each VM that may be a control plane, and reports whether one began or ceased to answer.
+// A stopped VM is probed too, since its first answer comes before any read shows that it started.
+func (r *reconciler) probeAll(ctx context.Context, a *assessment) (changed bool) {
+	attached := r.options.attached(a.s)
+	targets := slices.DeleteFunc(slices.Clone(a.members), func(m member) bool {
+		return !m.PrivateIP.IsValid() || !m.controlPlane && m.ID != r.self && !slices.Contains(attached, m.ID)
+	})
+	results := make([]probe, len(targets))
+	var dialed probe
+	var probes sync.WaitGroup
+	for i, m := range targets {
+		probes.Go(func() { results[i] = r.probe(ctx, at(m.PrivateIP, r.options.apiPort())) })
+	}
+	// From outside the cluster, a failure would say nothing about the nodes' way in.
+	if _, inside := a.member(r.self); a.Endpoint.Address.IsValid() && (inside || !r.guard) {
+		probes.Go(func() { dialed = r.dial(ctx, at(a.Endpoint.Address, a.Endpoint.Port)) })
+	}
+	probes.Wait()
+
+	byVM := make(map[cluster.VMID]probe, len(targets))
+	for i, m := range targets {
+		if byVM[m.ID] = results[i]; results[i].outcome != "" {
+			probesTotal.WithLabelValues(string(results[i].outcome)).Inc()
+		}
+	}
+	r.noteDial(dialed)
+	return r.noteProbes(byVM)
+}
+
+func at(address netip.Addr, port outscale.Port) netip.AddrPort {
+	return netip.AddrPortFrom(address, uint16(port))
+}
+
+// converge applies the chosen steps of an assessment. It returns the assessment that follows,
+// and the failure of the read that had to come first if there was one.
+func (r *reconciler) converge(ctx context.Context, a *assessment, chosen func(plan.Step) bool) (*assessment, error) {
+	hold := func(step plan.Step) bool { return r.repair.Holds(step) || !chosen(step) }
+	if !slices.ContainsFunc(a.Plan.Steps, func(step plan.Step) bool { return !hold(step) }) {
+		return a, nil
+	}
+	result := r.retries.Converge(ctx, r.applier, r.inv.Timing, plan.Work{
+		Plan: func() plan.Plan {
+			a = r.assess()
+			return a.Plan
+		},
+		Refresh: func(ctx context.Context) error {
+			started := time.Now()
+			err := r.readFor(ctx, a.Plan)
+			if err == nil && time.Since(started) > r.interval()+controller.ProbeTimeout {
+				r.probeAll(ctx, r.assess()) // The cloud was slow, and the probes are too old to act on.
+			}
+			return err
+		},
+		Hold: hold,
+		Before: func(_ context.Context, batch plan.Batch) error {
+			if relink, ok := batch[0].Change.(plan.Relink); ok {
+				r.stuck.Relinking(relink.VM)
+			}
+			return nil
+		},
+		Done: func(batch plan.Batch) {
+			switch batch[0].Change.(type) {
+			case plan.Relink:
+				r.stuck.Changed()
+			case plan.LinkPublicIP:
+				ipMoves.Inc()
+				r.refused.Clear()
+			}
+			r.repaired(batch)
+		},
+		Failed: func(failure plan.Failure) { r.noteFailure(ctx, failure) },
+	})
+	return a, result.ReadErr
+}
+
+// noteFailure has the next pass read afresh, and the floating IP try another control plane.
+func (r *reconciler) noteFailure(ctx context.Context, failure plan.Failure) {
+	if move, ok := failure.Change.(plan.LinkPublicIP); ok && (outscale.IsRefusal(failure) || !outscale.IsRetryable(failure)) {
+		r.refused.Insert(move.To)
+	}
+	if r.retries.Steps[failure.Key()].Attempts == 1 {
+		klog.FromContext(ctx).Error(failure.Err, "Cannot repair the kube-api endpoint", "change", failure.String())
+		r.staleBefore = time.Now()
+	}
+}
+
+// failures returns why the steps of a plan were not made.
+func (r *reconciler) failures(p plan.Plan) error {
+	r.retries.Prune(p)
+	var failed []plan.Failure
+	for _, step := range p.Steps {
+		if err := r.retries.Steps[step.Key()].Err; err != nil {
+			failed = append(failed, plan.Failure{Step: step, Err: err})
+		}
+	}
+	return errors.Join(plan.Summarize(failed)...)
+}

@@ -1,0 +1,94 @@
+package loadbalancer
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
+)
+
+// quickReads is how often a failed read is retried ahead of the next sweep.
+const quickReads = 5
+
+func (s *balancerSync) retryIn(delay time.Duration) { s.retryBy(time.Now().Add(delay)) }
+
+func (s *balancerSync) retryBy(at time.Time) { s.retryAt = controller.Earlier(s.retryAt, at) }
+
+// classifyFailures sorts the failures of a sync into waits and faults, and decides when to come back. waiting names an
+// LBU that is starting or going, if there is one. It reports whether something is about to be tried again.
+func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Result) (retrying bool) {
+	var passing, lasting []plan.Failure
+	lbus := s.inv.LBUs.Current()
+	for _, failure := range result.Failed {
+		backoff, stillPlanned := s.retries.Steps[failure.Key()]
+		_, deletesGroup := failure.Change.(plan.DeleteGroup)
+		switch lbu := lbus[cluster.LBUName(failure.Resource())]; {
+		case !stillPlanned:
+		case lbu != nil && isBusy(lbu, failure.Err):
+			waiting, s.wait.refusedAt = lbu.Name, time.Now()
+			delete(s.retries.Steps, failure.Key())
+			continue
+		// This is the usual end of a deletion.
+		case deletesGroup && outscale.ClassOf(failure) == outscale.Conflict && time.Since(backoff.Since) < controller.CloudPatience:
+			s.notes.Add(planner.Waiting, "waiting for the cloud to release the security group")
+		case backoff.IsLasting():
+			lasting = append(lasting, failure)
+		default:
+			passing = append(passing, failure)
+		}
+		s.retryBy(backoff.RetryAt)
+	}
+	if waiting == "" {
+		s.wait.since = time.Time{}
+	} else {
+		s.waitFor(waiting)
+	}
+
+	passingErrs, lastingErrs := plan.Summarize(passing), plan.Summarize(lasting)
+	if s.reads.Note(s.inv.Timing, result.ReadErr); s.reads.IsLasting() {
+		lastingErrs = append(lastingErrs, result.ReadErr)
+	} else if result.ReadErr != nil {
+		passingErrs = append(passingErrs, result.ReadErr)
+	}
+	if result.ReadErr != nil && outscale.IsRetryable(result.ReadErr) && s.reads.Attempts <= quickReads {
+		s.retryBy(s.reads.RetryAt)
+	}
+	if len(lastingErrs) > 0 {
+		s.notes.Add(planner.Failed, "%s", joinErrors(lastingErrs))
+	}
+	if len(passingErrs) > 0 {
+		s.notes.Add(planner.Waiting, "trying again: %s", joinErrors(passingErrs))
+	}
+	return waiting != "" || len(passingErrs) > 0
+}
+
+// waitFor polls quickly at first and then ever more slowly. Polls of all Services share their reads.
+func (s *balancerSync) waitFor(lbu cluster.LBUName) {
+	timing, now := s.inv.Timing, time.Now()
+	if s.wait.since.IsZero() {
+		s.wait.since = now
+	}
+	waited := now.Sub(s.wait.since)
+	// No LBU starts at once.
+	s.retryIn(max(min(max(waited/20, timing.Spacing()/2), timing.Period), 2*timing.Spacing()-now.Sub(s.wait.createdAt)))
+	if waited < controller.CloudPatience {
+		s.notes.Add(planner.Waiting, "waiting for the cloud to finish with LBU %s", lbu)
+	} else {
+		s.notes.Add(planner.Failed, "LBU %s has been busy for over %s; if that lasts, ask Outscale's support", lbu, controller.CloudPatience)
+	}
+}
+
+// isBusy also takes for busy what an LBU that is not active says in other words: the ELB API may not even know it yet.
+func isBusy(lbu *outscale.LBU, err error) bool {
+	class := outscale.ClassOf(err)
+	return class == outscale.Busy || lbu.State != outscale.LBUActive && (class == outscale.NotFound || class == outscale.Conflict)
+}
+
+func joinErrors(errs []error) string {
+	return strings.ReplaceAll(errors.Join(errs...).Error(), "\n", "; ")
+}

@@ -1,0 +1,91 @@
+package loadbalancer
+
+import (
+	"encoding/json"
+	"net/netip"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/spec"
+)
+
+// format1Spec is the value whose JSON form went into the record of stored format 1. It must never change.
+type format1Spec struct {
+	Instances     []format1Instance
+	Internal      bool
+	IPPool        string
+	Groups        []cluster.GroupID
+	Tags          cluster.Tags
+	Listeners     []format1Listener
+	ProxyPorts    []outscale.Port
+	HealthCheck   format1Check
+	CustomCheck   bool
+	AccessLog     format1Log
+	Attributes    format1Attributes
+	SourceRanges  []netip.Prefix
+	DefaultRanges bool
+	TargetRole    string
+	TargetLabels  map[string]string
+	Address       spec.AddressKind
+	IPMode        v1.LoadBalancerIPMode
+}
+
+type (
+	format1Instance struct {
+		Names  []cluster.LBUName
+		Zone   cluster.Zone
+		Subnet cluster.SubnetID
+		IP     struct {
+			ID      cluster.PublicIPID
+			Address netip.Addr
+		}
+	}
+	format1Listener struct {
+		Port            outscale.Port
+		Protocol        outscale.LBUProtocol
+		BackendPort     outscale.Port
+		BackendProtocol outscale.LBUProtocol
+		Certificate     string
+	}
+	format1Check struct {
+		Protocol                                                outscale.LBUProtocol
+		Port                                                    outscale.Port
+		Path                                                    string
+		Interval, Timeout, HealthyThreshold, UnhealthyThreshold int32
+	}
+	format1Log struct {
+		Enabled        bool
+		Bucket, Prefix string
+		Interval       int32
+	}
+	format1Attributes struct {
+		IdleTimeout     int32
+		Draining        bool
+		DrainingTimeout int32
+	}
+)
+
+// fromFormat1 translates a record whose one digest covered the Service and --extra-loadbalancer-tags together.
+// If the flag has changed since, the LBU still has the tags that went into it.
+func fromFormat1(stored, now inputs, service *v1.Service, options Options, lbus []*outscale.LBU) inputs {
+	r := requestOf(service, options)
+	var old format1Spec
+	// Through JSON, a field that was added since is left out.
+	data, err := json.Marshal(r.parsed.Spec)
+	if err != nil || json.Unmarshal(data, &old) != nil {
+		return stored
+	}
+	matches := func(tags cluster.Tags) bool {
+		old.Tags = tags
+		return stored.spec == r.desired.Annotations+"-"+cluster.Digest([]string{cluster.Digest(old), cluster.Digest(r.parsed.Errors)})
+	}
+	if matches(r.parsed.Tags) {
+		stored.spec, stored.tags = now.spec, now.tags
+	} else if len(lbus) > 0 && matches(planner.ManagedTags(lbus[0])) {
+		stored.spec = now.spec
+	}
+	return stored
+}

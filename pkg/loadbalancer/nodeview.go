@@ -1,0 +1,100 @@
+package loadbalancer
+
+import (
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
+)
+
+const autoscalerTaint = "ToBeDeletedByClusterAutoscaler"
+
+// eligible applies the upstream controller's filter, which it does not export.
+func eligible(node *v1.Node) bool {
+	exclude, labelled := node.Labels[v1.LabelNodeExcludeBalancers]
+	excluded, err := strconv.ParseBool(exclude)
+	return node.DeletionTimestamp == nil && (!labelled || err == nil && !excluded) &&
+		!slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == autoscalerTaint })
+}
+
+// nodeView is the Nodes that belong behind load balancers, whatever their health, at one moment.
+type nodeView struct {
+	nodes map[cluster.VMID]*v1.Node
+	// bySelector lets the Services that choose the same Nodes share their backends.
+	bySelector *sync.Map
+	// outdated is set if the snapshot lacks a Node's VM, or has it not running while the Node is Ready.
+	outdated bool
+
+	// returns holds the latest return of each Node that has had one, and lastReturn is the highest number among them.
+	returns    map[types.UID]nodeReturn
+	lastReturn int
+	// changedAt and returnedAt are when any Node last changed and came back.
+	changedAt, returnedAt time.Time
+}
+
+// nodeReturn is a Node's return to Ready, or a reboot too quick to leave it.
+type nodeReturn struct {
+	at time.Time
+	// number counts the returns that this process has seen. It is zero for an earlier one.
+	number int
+}
+
+// earlierReturn finds the last return of a Node that nobody was watching.
+func earlierReturn(node *v1.Node) (nodeReturn, bool) {
+	since := nodes.ReadyCondition(node).LastTransitionTime.Time
+	return nodeReturn{at: since}, nodes.IsReady(node) && since.Sub(node.CreationTimestamp.Time) > controller.FirstBoot
+}
+
+// setNodes leaves out a Node with no VM here, and one whose VM is proven gone.
+func (v *nodeView) setNodes(cloud inventory.Snapshot, all []*v1.Node) {
+	v.nodes, v.bySelector, v.outdated = make(map[cluster.VMID]*v1.Node, len(all)), &sync.Map{}, false
+	for _, node := range lists.Select(all, eligible) {
+		id, err := nodes.VMID(cloud, node)
+		if err != nil || cloud.Gone.Has(id) {
+			continue
+		}
+		// A VM that changed its name has two Nodes for a while, and the newer one counts.
+		if other := v.nodes[id]; other == nil || nodes.NewestFirst(node, other) < 0 {
+			v.nodes[id] = node
+		}
+		if vm := cloud.VMs[id]; vm == nil || vm.State != outscale.VMRunning && nodes.IsReady(node) {
+			v.outdated = true
+		}
+	}
+}
+
+func (v *nodeView) backends(cloud inventory.Snapshot, match func(cluster.VMID, *v1.Node) bool) *planner.Backends {
+	names := map[cluster.VMID]string{}
+	for id, node := range v.nodes {
+		if match(id, node) {
+			names[id] = node.Name
+		}
+	}
+	return planner.NewBackends(cloud, names)
+}
+
+func (v *nodeView) selected(cloud inventory.Snapshot, selector labels.Selector) *planner.Backends {
+	build, _ := v.bySelector.LoadOrStore(selector.String(), sync.OnceValue(func() *planner.Backends {
+		return v.backends(cloud, func(_ cluster.VMID, node *v1.Node) bool { return selector.Matches(labels.Set(node.Labels)) })
+	}))
+	return build.(func() *planner.Backends)()
+}
+
+// linked stands in for an unreadable selector: the Nodes that are linked stay, and no other joins.
+func (v *nodeView) linked(cloud inventory.Snapshot, lbus []*outscale.LBU) *planner.Backends {
+	return v.backends(cloud, func(id cluster.VMID, _ *v1.Node) bool {
+		return slices.ContainsFunc(lbus, func(l *outscale.LBU) bool { return l.HasBackend(id) })
+	})
+}

@@ -1,0 +1,99 @@
+package loadbalancer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/api"
+	servicecontroller "k8s.io/cloud-provider/controllers/service"
+
+	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/spec"
+)
+
+var _ cloudprovider.LoadBalancer = (*Controller)(nil)
+
+// NewUpstream returns upstream's service controller for a provider whose load balancer is c, to run in place of Run.
+// It repairs drift only when something else makes it sync. Call it before the informers start.
+func (c *Controller) NewUpstream(provider cloudprovider.Interface, kube kubernetes.Interface) (*servicecontroller.Controller, error) {
+	core := c.env.Informers.Core().V1()
+	return servicecontroller.New(provider, kube, core.Services(), core.Nodes(), "", feature.DefaultFeatureGate)
+}
+
+// EnsureLoadBalancer syncs a Service once. While the cloud is at work, or a failure may pass, it returns a RetryError.
+// The Nodes come from the watch, since the caller's list can be older than the last sync's.
+func (c *Controller) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, _ []*v1.Node) (*v1.LoadBalancerStatus, error) {
+	c.track(service)
+	var status *v1.LoadBalancerStatus
+	err := c.syncNow(ctx, service, func(ctx context.Context, s *balancerSync) error {
+		if !wantsLoadBalancer(s.service) {
+			return errors.New("the Service no longer wants a load balancer")
+		}
+		s.ensure(ctx)
+		status = s.service.Status.LoadBalancer.DeepCopy()
+		if len(status.Ingress) > 0 && !s.notes.Include(planner.Waiting, planner.Failed) {
+			return nil
+		}
+		return s.retryError()
+	})
+	return status, err
+}
+
+// UpdateLoadBalancer is EnsureLoadBalancer for a Service that has been through that. The argument may be outdated,
+// so nothing is created from it.
+func (c *Controller) UpdateLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) error {
+	if !c.isTracked(service) {
+		return nil
+	}
+	_, err := c.EnsureLoadBalancer(ctx, clusterName, service, nodes)
+	return err
+}
+
+// GetLoadBalancer reports whether the Service may have anything in the cloud. Only a deletion proves that it has not.
+func (c *Controller) GetLoadBalancer(_ context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
+	exists := needsCleanup(service) || c.isTracked(service) || wantsLoadBalancer(service) && len(service.Status.LoadBalancer.Ingress) > 0
+	return service.Status.LoadBalancer.DeepCopy(), exists, nil
+}
+
+// EnsureLoadBalancerDeleted deletes what a Service has. It returns a RetryError until all is gone.
+func (c *Controller) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
+	if service.Spec.LoadBalancerClass != nil {
+		return nil
+	}
+	c.track(service)
+	c.setWatched(asDeleted(service), false)
+	return c.syncNow(ctx, service, func(ctx context.Context, s *balancerSync) error {
+		if !s.remove(ctx) {
+			return s.retryError()
+		}
+		s.forget()
+		return nil
+	})
+}
+
+// GetLoadBalancerName returns the name of the first LBU that a creation would make.
+func (c *Controller) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
+	if names := spec.Parse(service).Instances[0].Names; len(names) > 0 {
+		return string(names[0])
+	}
+	return ""
+}
+
+func (c *Controller) syncNow(ctx context.Context, service *v1.Service, run func(context.Context, *balancerSync) error) (err error) {
+	if !cache.WaitForCacheSync(ctx.Done(), c.synced...) {
+		return ctx.Err()
+	}
+	c.withSync(ctx, ownerOf(service), func(ctx context.Context, s *balancerSync) { err = run(ctx, s) })
+	return err
+}
+
+func (s *balancerSync) retryError() error {
+	s.retryIn(s.inv.Timing.Period)
+	return api.NewRetryError(inSyncCondition(s.notes).Message, time.Until(s.retryAt))
+}

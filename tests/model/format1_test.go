@@ -1,0 +1,90 @@
+package model
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/tests/simulator"
+)
+
+// loadFormat1 plants what the release that wrote stored format 1 left behind, under --extra-loadbalancer-tags=site=paris:
+// plain, TLS, inherited, invalid and two-instance Services, and a paused one that has lost a backend, a listener and a rule.
+// The file was written by that release's own code, in a world like this one, and must never be changed.
+func (w *world) loadFormat1() (names []string) {
+	data, err := os.ReadFile("testdata/format1.json")
+	require.NoError(w.T, err)
+	var stored struct {
+		simulator.State
+		Services []*v1.Service
+	}
+	require.NoError(w.T, json.Unmarshal(data, &stored))
+	w.Cloud.Edit(func(s *simulator.State) {
+		s.LoadBalancers, s.Groups, s.PublicIPs = stored.LoadBalancers, stored.Groups, stored.PublicIPs
+	})
+	for _, service := range stored.Services {
+		w.Kube.CreateService(service)
+		names = append(names, service.Namespace+"/"+service.Name)
+	}
+	return names
+}
+
+func inFormat1(t *testing.T, test func(w *world, names []string)) {
+	t.Helper()
+	s := realistic(3)
+	s.cluster.Subregions = 2
+	run(t, s, func(w *world) {
+		w.options.Tags = cluster.Tags{"site": "paris"}
+		test(w, w.loadFormat1())
+	})
+}
+
+func TestAnUpgradeFromFormat1WritesNothingButTags(t *testing.T) {
+	for _, site := range []string{"paris", "lyon"} {
+		inFormat1(t, func(w *world, names []string) {
+			w.options.Tags["site"] = site
+			states := func() []string {
+				return lists.Map(names, func(name string) string {
+					return fmt.Sprint(name, w.condition(name, inSync).Reason, w.service(name).Status.LoadBalancer.String(), w.service(name).Finalizers)
+				})
+			}
+			before := states()
+			for range 2 {
+				w.start()
+				w.Pass(10 * time.Minute)
+			}
+			writes := w.Cloud.Calls().Writes()
+			require.Equal(w.T, writes.Of("CreateLoadBalancerTags").Actions(), writes.Actions())
+			require.Equal(w.T, site == "paris", len(writes) == 0)
+			require.Equal(w.T, site, w.lbu("paused").Tags["site"])
+			require.Equal(w.T, "RepairHeld", w.condition("paused", inSync).Reason)
+			require.Equal(w.T, before, states())
+		})
+	}
+}
+
+func TestAnEditMadeDuringAnUpgradeFromFormat1IsApplied(t *testing.T) {
+	inFormat1(t, func(w *world, _ []string) {
+		w.edit("paused", from(w.Cloud.Ranges().ClientRange(1)))
+		w.start()
+		w.Pass(period)
+		require.Equal(w.T, []bool{false, true}, []bool{w.admits("paused", 0), w.admits("paused", 1)})
+	})
+}
+
+// Later releases read this message, so a change to any value here needs a way to read the old one.
+func TestTheRecordInTheConditionKeepsItsFormat(t *testing.T) {
+	inFormat1(t, func(w *world, _ []string) {
+		w.start()
+		w.Pass(period)
+		require.Equal(w.T, "Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 8e6604bc e2993885",
+			w.condition("paused", "LoadBalancerApplied").Message)
+	})
+}

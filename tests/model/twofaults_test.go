@@ -1,0 +1,124 @@
+package model
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+	"github.com/osc-ccm/osc-ccm/tests/simulator"
+)
+
+func TestAStuckBackendIsCuredWhileAnotherSettingKeepsFailing(t *testing.T) {
+	run(t, realistic(2), func(w *world) {
+		w.serveWeb()
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, BodyContains: "no-such-bucket"})
+		w.edit("web", annotated("access-log-enabled", "true"), annotated("access-log-oos-bucket-name", "no-such-bucket"))
+		w.reboot(w.nodes[0], time.Minute)
+		w.Within(3*period, func() error { return w.reaches("web", w.nodes...) })
+		require.Equal(w.T, "SyncLoadBalancerFailed", w.condition("web", inSync).Reason)
+	})
+}
+
+func TestPlanShowsTheRelinkOfAStuckBackend(t *testing.T) {
+	run(t, realistic(2), func(w *world) {
+		name, _ := w.serveWeb()
+		w.Kill()
+		w.reboot(w.nodes[0], time.Minute)
+		require.Empty(w.T, w.dryRun().Services[0].Plan.Steps, "its checks need their time")
+		w.Pass(time.Minute)
+		require.True(w.T, w.dryRun().Services[0].Plan.Contains(plan.Relink{LBU: cluster.LBUName(name), VM: cluster.VMID(w.nodes[0])}))
+		w.setEndpoints("web")
+		require.Empty(w.T, w.dryRun().Services[0].Plan.Steps, "without endpoints it is down by design")
+	})
+}
+
+func TestARecreatedLBUServesOnlyWithItsPROXYHeader(t *testing.T) {
+	for name, fault := range map[string]simulator.Fault{
+		"the reply is lost":   {Kind: simulator.LostReply, Action: "CreateLoadBalancer", Times: 1},
+		"the ELB API is down": {Kind: simulator.ServerError, Action: "SetLoadBalancerPoliciesForBackendServer", Times: 8},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, realistic(2), func(w *world) {
+				lbuName, _ := w.serveWeb(annotated("proxy-protocol", "*"), annotated("ingress-address", "ip"))
+				w.Cloud.Inject(fault)
+				w.Cloud.DeleteLoadBalancer(lbuName)
+				w.Pass(atOnce)
+				w.Within(2*ample, func() error {
+					lbu, _ := w.Cloud.LoadBalancer(lbuName)
+					if lbu.State == simulator.Active && (len(lbu.Backends) > 0 || w.service("web").Status.LoadBalancer.Ingress[0].IP == lbu.PublicIP.String()) {
+						require.True(w.T, lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort))
+					}
+					return errors.Join(w.reaches("web", w.nodes...), w.isInSync("web"))
+				})
+			})
+		})
+	}
+}
+
+func TestARefusedReplacementPutsTheOldListenerBackIfThatIsSafe(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit    change
+		refused string
+		putBack bool
+	}{
+		"another protocol":  {annotated("backend-protocol", "http"), `"LoadBalancerPort":80,"LoadBalancerProtocol":"HTTP"`, true},
+		"TLS":               {annotated("ssl-cert", certificateORN+"web"), `"LoadBalancerPort":80,"LoadBalancerProtocol":"SSL"`, false},
+		"another node port": {func(s *v1.Service) { s.Spec.Ports[0].NodePort = 31999 }, `"BackendPort":31999`, false},
+	} {
+		for _, kind := range []simulator.FaultKind{simulator.QuotaExceeded, simulator.ServerError} {
+			t.Run(fmt.Sprint(name, "/", kind), func(t *testing.T) {
+				run(t, realistic(2), func(w *world) {
+					w.serveWeb(annotated("proxy-protocol", "*"))
+					old, _ := w.lbu("web").Listener(80)
+					lift := w.Cloud.Inject(simulator.Fault{Kind: kind, Action: "CreateLoadBalancerListeners", BodyContains: c.refused})
+					w.edit("web", c.edit)
+					w.Pass(period - atOnce)
+					now, exists := w.lbu("web").Listener(80)
+					require.Equal(w.T, c.putBack, exists)
+					if c.putBack {
+						require.Equal(w.T, old, now)
+						require.True(w.T, w.lbu("web").ProxyProtocol(old.BackendPort))
+					}
+					require.Equal(w.T, "SyncLoadBalancerFailed", w.condition("web", inSync).Reason)
+					lift()
+					w.awaitServing("web")
+					require.Len(w.T, w.lbu("web").Listeners, 2)
+					require.Empty(w.T, w.events("web", "Repaired"))
+				})
+			})
+		}
+	}
+}
+
+func TestARepairSurvivesACrashAtEveryWrite(t *testing.T) {
+	all := maps.Clone(damages)
+	all["a deleted LBU"] = func(w *world) { w.Cloud.DeleteLoadBalancer(w.lbu("web").Name) }
+	for name, damage := range all {
+		t.Run(name, func(t *testing.T) {
+			for n, crashed := 0, true; crashed; n++ {
+				run(t, realistic(2), func(w *world) {
+					w.serveWeb(annotated("proxy-protocol", "*"), annotated("connection-idle-timeout", "120"))
+					before, died := w.footprint(), w.dieAtWrite(n, true)
+					damage(w)
+					w.Pass(2 * period)
+					if crashed = died.Load(); crashed {
+						w.start()
+					}
+					w.awaitServing("web")
+					w.Pass(atOnce)
+					lbu := w.lbu("web")
+					require.True(w.T, lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort), "crash at write %d", n)
+					require.Equal(w.T, 120, lbu.IdleTimeout, "crash at write %d", n)
+					require.Equal(w.T, before, w.footprint())
+				})
+			}
+		})
+	}
+}
