@@ -58,6 +58,9 @@ func (o Options) OrAuto() Options {
 	return o
 }
 
+// IP returns the value of --control-plane-ip: an address, the id of a public IP, or nothing.
+func (o Options) IP() string { return o.ip }
+
 // RepairsRoutes reports whether --control-plane-repair-routes is set.
 func (o Options) RepairsRoutes() bool { return o.repairRoutes }
 
