@@ -39,6 +39,7 @@ var (
 	ReadNatServices                   = action("api:ReadNatServices")
 	ReadNics                          = action("api:ReadNics")
 	ReadPublicIps                     = action("api:ReadPublicIps")
+	ReadQuotas                        = action("api:ReadQuotas")
 	ReadRouteTables                   = action("api:ReadRouteTables")
 	ReadSecurityGroups                = action("api:ReadSecurityGroups")
 	ReadSubnets                       = action("api:ReadSubnets")
@@ -67,3 +68,5 @@ func (a Action) Name() string {
 func (a Action) IsRead() bool {
 	return strings.HasPrefix(a.Name(), "Read") || strings.HasPrefix(a.Name(), "Describe")
 }
+
+func (a Action) isELB() bool { return strings.HasPrefix(string(a), "elasticloadbalancing:") }

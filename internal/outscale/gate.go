@@ -28,6 +28,8 @@ type gate struct {
 	keys   Credentials
 	proven bool
 	holds  map[Action]hold
+	// answeredAt is when the native API last showed that the keys work.
+	answeredAt time.Time
 }
 
 type hold struct {
@@ -45,7 +47,7 @@ func (g *gate) held(keys Credentials, action Action) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if keys != g.keys {
-		g.keys, g.proven, g.holds = keys, false, map[Action]hold{}
+		g.keys, g.proven, g.holds, g.answeredAt = keys, false, map[Action]hold{}, time.Time{}
 	}
 	for _, key := range []Action{allActions, action} {
 		if h, ok := g.holds[key]; ok && time.Now().Before(h.until) {
@@ -107,7 +109,22 @@ func (g *gate) answered(keys Credentials, action Action, failure *Error) {
 		g.proven = true
 		delete(g.holds, allActions)
 		delete(g.holds, action)
+		if !action.isELB() {
+			g.answeredAt = time.Now()
+		}
 	}
+}
+
+// LastAnswered returns when the native API last gave the current keys a proper answer, or the zero time if it never
+// has. A refusal of the keys, throttling, a server fault and a gateway's page are not proper answers.
+func (c *Client) LastAnswered() time.Time {
+	keys := c.credentials()
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	if keys != c.gate.keys {
+		return time.Time{}
+	}
+	return c.gate.answeredAt
 }
 
 // refused settles what a refusal means, sets its class accordingly and starts the hold.

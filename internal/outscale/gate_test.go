@@ -109,3 +109,23 @@ func TestBackendsAreSetWithTheDeprecatedActionsWhenThePolicyHasOnlyThose(t *test
 		assert.Len(t, w.cloud.Calls().Of("LinkLoadBalancerBackendMachines", "UnlinkLoadBalancerBackendMachines"), 2)
 	})
 }
+
+func TestOnlyAProperAnswerOfTheNativeAPIToTheCurrentKeysCounts(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		w := newWorld(t, simulator.Options{})
+		require.NoError(t, readELB(t.Context(), w.Client))
+		assert.Zero(t, w.LastAnswered())
+		require.NoError(t, readOAPI(t.Context(), w.Client))
+		answered := time.Now()
+		assert.Equal(t, answered, w.LastAnswered())
+
+		for _, kind := range []simulator.FaultKind{simulator.HTMLPage, simulator.ServerError, simulator.Forbidden} {
+			stop := w.cloud.Inject(simulator.Fault{Kind: kind})
+			require.Error(t, readOAPI(t.Context(), w.Client))
+			assert.Equal(t, answered, w.LastAnswered(), kind)
+			stop()
+		}
+		w.keys = Credentials(w.cloud.RotateKey())
+		assert.Zero(t, w.LastAnswered())
+	})
+}

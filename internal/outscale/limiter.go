@@ -2,6 +2,8 @@ package outscale
 
 import (
 	"context"
+	"slices"
+	"sort"
 	"sync"
 	"time"
 
@@ -15,39 +17,102 @@ const (
 	recoverySteps = 10
 )
 
-type urgentKey struct{}
+// Priority decides which of the calls that wait for the rate limit goes next.
+type Priority int
 
-// Urgent marks calls that go ahead of any backlog: the kube-api endpoint's, and reads that many callers wait for.
-func Urgent(ctx context.Context) context.Context { return context.WithValue(ctx, urgentKey{}, true) }
+// The priorities, from the lowest to the highest.
+const (
+	// Background is for reads that only watch.
+	Background Priority = iota - 2
+	// NewService is for a Service that has never had an LBU.
+	NewService
+	// Traffic is for Services that exist, and is the default.
+	Traffic
+	// Closing is for access that was withdrawn.
+	Closing
+	// Endpoint is for the kube-api endpoint, and for reads that many callers wait for.
+	Endpoint
+)
+
+type priorityKey struct{}
+
+// WithPriority sets the priority of the calls that are made with the returned context.
+func WithPriority(ctx context.Context, p Priority) context.Context {
+	return context.WithValue(ctx, priorityKey{}, p)
+}
+
+// Urgent marks calls that go ahead of any backlog.
+func Urgent(ctx context.Context) context.Context { return WithPriority(ctx, Endpoint) }
 
 // limiter paces the calls to both APIs. The account's limit is shared with other tools,
 // so it halves its rate when the cloud throttles and regains it as calls succeed.
 type limiter struct {
-	// turnstile lets ordinary calls reserve one slot at a time, so an urgent call is never more than one slot behind.
-	turnstile chan struct{}
-	pace      *rate.Limiter
-	full      rate.Limit
+	pace *rate.Limiter
+	full rate.Limit
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// queue is sorted by falling priority, and then by arrival.
+	queue []waiter
+	// reserved is true while a slot is on its way. Who gets it is decided only when it comes.
+	reserved bool
 	slowedAt time.Time
+}
+
+type waiter struct {
+	priority Priority
+	admitted chan struct{}
 }
 
 func newLimiter(perSecond int) *limiter {
 	full := rate.Limit(perSecond)
 	apiRate.Set(float64(full))
-	return &limiter{turnstile: make(chan struct{}, 1), pace: rate.NewLimiter(full, 1), full: full}
+	return &limiter{pace: rate.NewLimiter(full, 1), full: full}
 }
 
 func (l *limiter) wait(ctx context.Context) error {
-	if ctx.Value(urgentKey{}) == nil {
-		select {
-		case l.turnstile <- struct{}{}:
-			defer func() { <-l.turnstile }()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	return l.pace.Wait(ctx)
+	priority, _ := ctx.Value(priorityKey{}).(Priority)
+	w := waiter{priority, make(chan struct{})}
+	l.join(w)
+	select {
+	case <-w.admitted:
+		return nil
+	case <-ctx.Done():
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.queue = slices.DeleteFunc(l.queue, func(other waiter) bool { return other == w })
+		return ctx.Err()
+	}
+}
+
+func (l *limiter) join(w waiter) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	place := sort.Search(len(l.queue), func(i int) bool { return l.queue[i].priority < w.priority })
+	l.queue = slices.Insert(l.queue, place, w)
+	l.reserve()
+}
+
+// reserve asks for the next slot if anyone waits for it. The caller holds the lock.
+func (l *limiter) reserve() {
+	if !l.reserved && len(l.queue) > 0 {
+		l.reserved = true
+		time.AfterFunc(l.pace.Reserve().Delay(), l.admit)
+	}
+}
+
+// admit gives a slot that has come to the first in the queue.
+func (l *limiter) admit() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reserved = false
+	if len(l.queue) > 0 {
+		close(l.queue[0].admitted)
+		l.queue = l.queue[1:]
+	}
+	l.reserve()
 }
 
 func (l *limiter) throttled() {

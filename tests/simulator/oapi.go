@@ -76,6 +76,8 @@ var oapiActions = map[string]oapiAction{
 	"RegisterVmsInLoadBalancer":         decoded((*world).linkBackends),
 	"DeregisterVmsInLoadBalancer":       decoded((*world).unlinkBackends),
 	"ReadVmsHealth":                     decoded((*world).readHealth),
+
+	"ReadQuotas": decoded((*world).readQuotas),
 }
 
 // Actions lists, sorted, the actions that an API simulates.

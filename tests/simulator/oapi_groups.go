@@ -38,10 +38,6 @@ func (w *world) createGroup(req createGroupRequest) (object, *apiError) {
 	if _, err := get(w.Nets, "vpc", req.NetID); err != nil {
 		return nil, err
 	}
-	inNet := 0
-	for _, g := range w.Groups {
-		inNet += countSet(g.NetID == req.NetID)
-	}
 	switch {
 	case !groupText.MatchString(req.SecurityGroupName) || strings.HasPrefix(req.SecurityGroupName, "sg-"):
 		return nil, invalid("%q is not a valid name", req.SecurityGroupName)
@@ -49,7 +45,7 @@ func (w *world) createGroup(req createGroupRequest) (object, *apiError) {
 		return nil, invalid("%q is not a valid description", req.Description)
 	case w.groupNamed(req.NetID, req.SecurityGroupName) != nil:
 		return nil, conflict(codeGroupNameTaken)
-	case exceeds(inNet+1, w.Quotas.GroupsPerNet):
+	case exceeds(w.countGroups(req.NetID)+1, w.Quotas.GroupsPerNet):
 		return nil, overQuota()
 	}
 	group := w.addGroup(Group{NetID: req.NetID, Name: req.SecurityGroupName, Description: req.Description})

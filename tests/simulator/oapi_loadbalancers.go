@@ -55,11 +55,7 @@ func (w *world) createLoadBalancer(req createLoadBalancerRequest) (object, *apiE
 			return nil, err
 		}
 	}
-	existing := 0
-	for _, lb := range w.LoadBalancers {
-		existing += countSet(lb.State != Deleted)
-	}
-	if exceeds(existing+1, w.Quotas.LoadBalancers) {
+	if exceeds(w.countLoadBalancers()+1, w.Quotas.LoadBalancers) {
 		return nil, overQuota()
 	}
 

@@ -74,7 +74,7 @@ func TestEveryReplyMatchesTheOpenAPIDescription(t *testing.T) {
 
 	call("ReadVmsHealth", args{"LoadBalancerName": "web"})
 	call("ReadLoadBalancers", nil)
-	for _, read := range []string{"Vms", "Nics", "Nets", "Subnets", "RouteTables", "NatServices", "InternetServices", "PublicIps", "SecurityGroups"} {
+	for _, read := range []string{"Vms", "Nics", "Nets", "Subnets", "RouteTables", "NatServices", "InternetServices", "PublicIps", "SecurityGroups", "Quotas"} {
 		call("Read"+read, nil)
 		call("Read"+read, args{"ResultsPerPage": 1})
 	}

@@ -1,0 +1,99 @@
+package outscale
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+
+	osc "github.com/outscale/osc-sdk-go/v2"
+)
+
+// QuotaName is the API's name of a quota. Convert it with string() for a label: String is for sentences.
+type QuotaName string
+
+// The quotas that osc-ccm can run into.
+const (
+	QuotaLBUs             QuotaName = "lb_limit"
+	QuotaListeners        QuotaName = "lb_listeners_limit"
+	QuotaListenerRules    QuotaName = "lb_rules_limit"
+	QuotaRulesPerGroup    QuotaName = "vpc_sg_rule_limit"
+	QuotaRulesPerAnyGroup QuotaName = "sg_rule_limit"
+	QuotaGroupsPerVM      QuotaName = "vm_sg_limit"
+	QuotaGroupsPerNet     QuotaName = "vpc_sg_limit"
+	QuotaGroups           QuotaName = "sg_limit"
+	QuotaRoutesPerTable   QuotaName = "rtb_rule_limit"
+	QuotaRouteTables      QuotaName = "rtb_limit"
+	QuotaPublicIPs        QuotaName = "ip_limit"
+)
+
+var quotaMeanings = map[QuotaName]string{
+	QuotaLBUs:             "LBUs per region",
+	QuotaListeners:        "listeners per LBU",
+	QuotaListenerRules:    "listener rules",
+	QuotaRulesPerGroup:    "rules per security group",
+	QuotaRulesPerAnyGroup: "security group rules",
+	QuotaGroupsPerVM:      "security groups per VM",
+	QuotaGroupsPerNet:     "security groups per Net",
+	QuotaGroups:           "security groups",
+	QuotaRoutesPerTable:   "routes per route table",
+	QuotaRouteTables:      "route tables per Net",
+	QuotaPublicIPs:        "public IPs",
+}
+
+func (n QuotaName) String() string {
+	if meaning, ok := quotaMeanings[n]; ok {
+		return meaning + " (" + string(n) + ")"
+	}
+	return string(n)
+}
+
+// Quota returns the quota that a refusal of the action is about, or "" if none is known.
+func (a Action) Quota() QuotaName {
+	return map[Action]QuotaName{
+		CreateLoadBalancer:          QuotaLBUs,
+		CreateLoadBalancerListeners: QuotaListeners,
+		CreateRoute:                 QuotaRoutesPerTable,
+		CreateSecurityGroup:         QuotaGroupsPerNet,
+		CreateSecurityGroupRule:     QuotaRulesPerGroup,
+		UpdateVm:                    QuotaGroupsPerVM,
+	}[a]
+}
+
+// QuotaUsage is a limit of the account, and how much of it is used.
+type QuotaUsage struct {
+	Name QuotaName
+	// Resource is the id or the name of what the quota applies to. It is empty for the whole account.
+	Resource string
+	// Max is zero if there is no limit.
+	Max, Used int
+}
+
+// ReadQuotas returns those of the account's quotas that have a constant here, sorted by name and resource.
+func (c *Client) ReadQuotas(ctx context.Context) ([]QuotaUsage, error) {
+	lists, err := readPages(ctx, c, ReadQuotas, newQuotas, func(ctx context.Context, token *string) (page[osc.QuotaTypes], *http.Response, error) {
+		r, resp, err := c.api.QuotaApi.ReadQuotas(ctx).ReadQuotasRequest(osc.ReadQuotasRequest{
+			NextPageToken: token, ResultsPerPage: new(pageSize),
+		}).Execute()
+		return page[osc.QuotaTypes]{r.QuotaTypes, r.NextPageToken}, resp, err
+	})
+	quotas := slices.Concat(lists...)
+	slices.SortFunc(quotas, func(a, b QuotaUsage) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Resource, b.Resource))
+	})
+	return slices.CompactFunc(quotas, func(a, b QuotaUsage) bool { return a.Name == b.Name && a.Resource == b.Resource }), err
+}
+
+func newQuotas(w osc.QuotaTypes) []QuotaUsage {
+	resource := w.GetQuotaType()
+	if resource == "global" {
+		resource = ""
+	}
+	var quotas []QuotaUsage
+	for _, q := range w.GetQuotas() {
+		if name := QuotaName(q.GetName()); quotaMeanings[name] != "" {
+			quotas = append(quotas, QuotaUsage{Name: name, Resource: resource, Max: int(q.GetMaxValue()), Used: int(q.GetUsedValue())})
+		}
+	}
+	return quotas
+}
