@@ -233,10 +233,10 @@ data:
       - apiGroups: [""]
         resources: [nodes/status, services/status]
         verbs: [patch]
-      # Tell a node without endpoints from a backend that is stuck.
+      # Tell a node without endpoints from a backend that is stuck, and read health soon after pods come or go.
       - apiGroups: [discovery.k8s.io]
         resources: [endpointslices]
-        verbs: [list]
+        verbs: [list, watch]
       - apiGroups: [""]
         resources: [events]
         verbs: [create, patch]
@@ -296,9 +296,9 @@ data:
     kind: RoleBinding
     metadata:
       name: osc-ccm
-      namespace: kube-system
       labels:
         app.kubernetes.io/name: osc-ccm
+      namespace: "kube-system"
     roleRef:
       apiGroup: rbac.authorization.k8s.io
       kind: Role
@@ -312,9 +312,9 @@ data:
     kind: RoleBinding
     metadata:
       name: cloud-controller-manager:apiserver-authentication-reader
-      namespace: kube-system
       labels:
         app.kubernetes.io/name: osc-ccm
+      namespace: "kube-system"
     roleRef:
       apiGroup: rbac.authorization.k8s.io
       kind: Role

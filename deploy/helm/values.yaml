@@ -45,6 +45,19 @@ drift:
   # fix or report.
   repair: fix
 
+# Annotations for the Services that do not set them, by suffix, such as connection-idle-timeout: 300.
+defaultAnnotations: {}
+# Only Services in these namespaces may use annotations that reach beyond their Service. Empty trusts all.
+trustedNamespaces: []
+# Where the ssl-secret annotation works. Each namespace must exist, and osc-ccm can read all of its Secrets.
+tlsSecretNamespaces: []
+# Takes a cordoned node out of the LBUs, so that a drain and a reboot cost no request.
+unlinkCordoned: true
+# Also serves the Services that have this spec.loadBalancerClass.
+loadBalancerClass: ""
+# false leaves the Services that have no class to another controller. It needs loadBalancerClass.
+classlessServices: true
+
 # Tags for the LBU of every Service.
 extraLoadBalancerTags: {}
 # Labels for every Node. Each value is a template, such as "{{ .Tags.team }}".

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/pkg/cloud"
@@ -16,9 +17,14 @@ import (
 
 const originalValues = "--values=tests/deploy/testdata/original-values.yaml"
 
+func helmTemplate(t *testing.T, args ...string) string {
+	t.Helper()
+	return mustRun(t, tool(t, "helm"), append([]string{"template", "deploy/helm"}, args...)...)
+}
+
 func render(t *testing.T, args ...string) objects {
 	t.Helper()
-	return parseObjects(t, mustRun(t, tool(t, "helm"), append([]string{"template", "deploy/helm"}, args...)...))
+	return parseObjects(t, helmTemplate(t, args...))
 }
 
 func TestTheChartPassesHelmsLinter(t *testing.T) {
@@ -96,6 +102,29 @@ func TestThePodToleratesANewControlPlaneWhateverElseItIsToldToTolerate(t *testin
 	}
 }
 
+func TestSecretsCanBeReadOnlyInTheListedNamespaces(t *testing.T) {
+	t.Parallel()
+	assert.NotContains(t, helmTemplate(t, "--set=labeler.enabled=true"), "[secrets]")
+
+	var roles, bindings []string
+	for _, document := range strings.Split(helmTemplate(t, "--set=tlsSecretNamespaces={shop,kube-system}"), "\n---\n") {
+		if !strings.Contains(document, "[secrets]") && !strings.Contains(document, "name: osc-ccm-tls-secrets") {
+			continue
+		}
+		if strings.Contains(document, "\nkind: RoleBinding\n") {
+			binding := decode[rbacv1.RoleBinding](t, document)
+			assert.Equal(t, []rbacv1.Subject{{Kind: "ServiceAccount", Name: "cloud-controller-manager", Namespace: "kube-system"}}, binding.Subjects)
+			bindings = append(bindings, binding.Namespace+"/"+binding.RoleRef.Name)
+			continue
+		}
+		role := decode[rbacv1.Role](t, document)
+		assert.Equal(t, []string{"get", "list", "watch"}, role.Rules[0].Verbs)
+		roles = append(roles, role.Namespace+"/"+role.Name)
+	}
+	assert.ElementsMatch(t, []string{"shop/osc-ccm-tls-secrets", "kube-system/osc-ccm-tls-secrets"}, roles)
+	assert.ElementsMatch(t, roles, bindings)
+}
+
 func TestTheChartRefusesValuesThatCannotWork(t *testing.T) {
 	t.Parallel()
 	helm := tool(t, "helm")
@@ -106,6 +135,8 @@ func TestTheChartRefusesValuesThatCannotWork(t *testing.T) {
 		"controlPlane.loadBalancer=auto,controlPlane.ip=192.0.2.1": "exclude each other",
 		"controlPlane.repairRoutes=true":                           "needs controlPlane.loadBalancer",
 		`extraLoadBalancerTags.team=web\,shop`:                     "a comma separates",
+		"classlessServices=false":                                  "needs loadBalancerClass",
+		"tlsSecretNamespaces={*}":                                  "/tlsSecretNamespaces/0",
 		"caBundle.name=roots":                                      "needs caBundle.key",
 		"image.repository=outscale/cloud-provider-osc":             "names Outscale's own CCM",
 	} {

@@ -12,6 +12,9 @@
 {{- if and .Values.controlPlane.repairRoutes (not .Values.controlPlane.loadBalancer) }}
 {{- fail "controlPlane.repairRoutes needs controlPlane.loadBalancer" }}
 {{- end }}
+{{- if and (eq .Values.classlessServices false) (not .Values.loadBalancerClass) }}
+{{- fail "classlessServices=false needs loadBalancerClass, or no Service would be served" }}
+{{- end }}
 {{- if and .Values.caBundle.name (not .Values.caBundle.key) }}
 {{- fail "caBundle.name needs caBundle.key" }}
 {{- end }}
@@ -30,12 +33,15 @@ labels:
   app.kubernetes.io/name: osc-ccm
 {{- end }}
 
-{{/* Binds the role .name, of kind .kind, to the ServiceAccount .account. */}}
+{{/* Binds the role .name, of kind .kind, to the ServiceAccount .account. A Role is in .namespace, or in kube-system. */}}
 {{- define "osc-ccm.binding" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ .kind }}Binding
 metadata:
-  {{- include (eq .kind "Role" | ternary "osc-ccm.metadata" "osc-ccm.clusterMetadata") (.binding | default .name) | nindent 2 }}
+  {{- include "osc-ccm.clusterMetadata" (.binding | default .name) | nindent 2 }}
+  {{- if eq .kind "Role" }}
+  namespace: {{ .namespace | default "kube-system" | quote }}
+  {{- end }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ .kind }}
@@ -125,6 +131,22 @@ timeoutSeconds: 5
 {{- end }}
 {{- if or .Values.controlPlane.loadBalancer .Values.controlPlane.ip }}
 - --control-plane-port={{ .Values.apiServer.port }}
+{{- end }}
+{{- include "osc-ccm.pairs" (dict "flag" "default-annotations" "pairs" .Values.defaultAnnotations) }}
+{{- with .Values.trustedNamespaces }}
+- --trusted-namespaces={{ join "," . }}
+{{- end }}
+{{- with .Values.tlsSecretNamespaces }}
+- --tls-secret-namespaces={{ join "," . }}
+{{- end }}
+{{- if eq .Values.unlinkCordoned false }}
+- --unlink-cordoned=false
+{{- end }}
+{{- with .Values.loadBalancerClass }}
+- --load-balancer-class={{ . }}
+{{- end }}
+{{- if eq .Values.classlessServices false }}
+- --classless-services=false
 {{- end }}
 {{- include "osc-ccm.pairs" (dict "flag" "extra-loadbalancer-tags" "pairs" .Values.extraLoadBalancerTags) }}
 {{- include "osc-ccm.pairs" (dict "flag" "extra-node-labels" "pairs" .Values.extraNodeLabels) }}

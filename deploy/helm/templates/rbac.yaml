@@ -20,10 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status, services/status]
     verbs: [patch]
-  # Tell a node without endpoints from a backend that is stuck.
+  # Tell a node without endpoints from a backend that is stuck, and read health soon after pods come or go.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -66,3 +66,18 @@ rules:
 {{ include "osc-ccm.binding" (dict "kind" "Role" "name" "osc-ccm" "account" "cloud-controller-manager") }}
 ---
 {{ include "osc-ccm.binding" (dict "kind" "Role" "name" "extension-apiserver-authentication-reader" "account" "cloud-controller-manager" "binding" "cloud-controller-manager:apiserver-authentication-reader") }}
+{{- range .Values.tlsSecretNamespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "osc-ccm.clusterMetadata" "osc-ccm-tls-secrets" | nindent 2 }}
+  namespace: {{ quote . }}
+rules:
+  # Follow the Secrets that the ssl-secret annotation names. RBAC cannot select them by their type.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+---
+{{ include "osc-ccm.binding" (dict "kind" "Role" "name" "osc-ccm-tls-secrets" "account" "cloud-controller-manager" "namespace" .) }}
+{{- end }}
