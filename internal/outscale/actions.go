@@ -1,6 +1,9 @@
 package outscale
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Action is an API action, as an EIM policy names it.
 type Action string
@@ -23,6 +26,7 @@ var (
 	CreateRoute                       = action("api:CreateRoute")
 	CreateSecurityGroup               = action("api:CreateSecurityGroup")
 	CreateSecurityGroupRule           = action("api:CreateSecurityGroupRule")
+	CreateServerCertificate           = action("api:CreateServerCertificate")
 	CreateTags                        = action("api:CreateTags")
 	DeleteLoadBalancer                = action("api:DeleteLoadBalancer")
 	DeleteLoadBalancerListeners       = action("api:DeleteLoadBalancerListeners")
@@ -30,6 +34,7 @@ var (
 	DeleteRoute                       = action("api:DeleteRoute")
 	DeleteSecurityGroup               = action("api:DeleteSecurityGroup")
 	DeleteSecurityGroupRule           = action("api:DeleteSecurityGroupRule")
+	DeleteServerCertificate           = action("api:DeleteServerCertificate")
 	DeleteTags                        = action("api:DeleteTags")
 	DeregisterVmsInLoadBalancer       = action("api:DeregisterVmsInLoadBalancer")
 	LinkLoadBalancerBackendMachines   = action("api:LinkLoadBalancerBackendMachines")
@@ -42,6 +47,7 @@ var (
 	ReadQuotas                        = action("api:ReadQuotas")
 	ReadRouteTables                   = action("api:ReadRouteTables")
 	ReadSecurityGroups                = action("api:ReadSecurityGroups")
+	ReadServerCertificates            = action("api:ReadServerCertificates")
 	ReadSubnets                       = action("api:ReadSubnets")
 	ReadVms                           = action("api:ReadVms")
 	ReadVmsHealth                     = action("api:ReadVmsHealth")
@@ -50,6 +56,10 @@ var (
 	UpdateLoadBalancer                = action("api:UpdateLoadBalancer")
 	UpdateRoute                       = action("api:UpdateRoute")
 	UpdateVm                          = action("api:UpdateVm")
+
+	// These two are named for their use, since the ELB API has an action of the same name for the PROXY protocol.
+	CreateCookiePolicy = action("api:CreateLoadBalancerPolicy")
+	DeleteCookiePolicy = action("api:DeleteLoadBalancerPolicy")
 
 	CreateLoadBalancerPolicy                = action("elasticloadbalancing:CreateLoadBalancerPolicy")
 	DescribeLoadBalancerAttributes          = action("elasticloadbalancing:DescribeLoadBalancerAttributes")
@@ -67,6 +77,15 @@ func (a Action) Name() string {
 // IsRead reports whether the action changes nothing.
 func (a Action) IsRead() bool {
 	return strings.HasPrefix(a.Name(), "Read") || strings.HasPrefix(a.Name(), "Describe")
+}
+
+// Optional reports whether a policy may lack the action at the cost of one feature only:
+// the view of quotas, certificates from Secrets, or sticky sessions.
+func (a Action) Optional() bool {
+	return slices.Contains([]Action{
+		ReadQuotas, ReadServerCertificates, CreateServerCertificate, DeleteServerCertificate,
+		CreateCookiePolicy, DeleteCookiePolicy,
+	}, a)
 }
 
 func (a Action) isELB() bool { return strings.HasPrefix(string(a), "elasticloadbalancing:") }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,6 +49,9 @@ const (
 )
 
 var errNoResult = errors.New("the reply lacks its result")
+
+// base64Run matches a piece of PEM, and no ordinary word.
+var base64Run = regexp.MustCompile(`[A-Za-z0-9+/]{24}`)
 
 // Error is a failed call. Its text holds no secret, and nothing that differs from one repeat to the next.
 type Error struct {
@@ -164,7 +168,11 @@ func (e *Error) readOAPI(body []byte) {
 	}
 	first := reply.GetErrors()[0]
 	e.Code, e.RequestID = first.GetCode(), reply.ResponseContext.GetRequestId()
-	e.Detail = strings.TrimSpace(first.GetType() + " " + first.GetDetails())
+	details := first.GetDetails()
+	if e.Action == CreateServerCertificate && base64Run.MatchString(details) {
+		details = "[the details may quote the private key]"
+	}
+	e.Detail = strings.TrimSpace(first.GetType() + " " + details)
 	switch code, _ := strconv.Atoi(e.Code); {
 	case slices.Contains([]int{6, 24, 25}, code):
 		e.Class = Throttled

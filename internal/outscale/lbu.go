@@ -56,6 +56,9 @@ type LBU struct {
 	// Backends are sorted.
 	Backends []cluster.VMID
 	Tags     cluster.Tags
+	// CookiePolicies are sorted by name. Sticky names the one that is on for each port, and is nil if none is.
+	CookiePolicies []CookiePolicy
+	Sticky         map[Port]string
 }
 
 // Starting reports whether the LBU has yet to serve.
@@ -163,6 +166,7 @@ func newLBU(w osc.LoadBalancer) *LBU {
 		lbu.Subnet = cluster.SubnetID(subnets[0])
 	}
 	SortListeners(lbu.Listeners)
+	lbu.readCookiePolicies(w)
 	return lbu
 }
 

@@ -11,9 +11,14 @@ import (
 
 // TagGroup sets tags on a security group.
 func (c *Client) TagGroup(ctx context.Context, group cluster.GroupID, tags cluster.Tags) error {
+	return c.TagGroups(ctx, []cluster.GroupID{group}, tags)
+}
+
+// TagGroups sets the same tags on several security groups in one call. One that is gone may fail the whole call.
+func (c *Client) TagGroups(ctx context.Context, groups []cluster.GroupID, tags cluster.Tags) error {
 	_, err := call(ctx, c, CreateTags, func(ctx context.Context) (osc.CreateTagsResponse, *http.Response, error) {
 		return c.api.TagApi.CreateTags(ctx).CreateTagsRequest(osc.CreateTagsRequest{
-			ResourceIds: []string{string(group)}, Tags: wireTags(tags),
+			ResourceIds: cluster.Strings(groups), Tags: wireTags(tags),
 		}).Execute()
 	})
 	return err

@@ -38,6 +38,14 @@ type Behavior struct {
 	// PolicyOutlivesListener keeps a port's policy once no listener uses it.
 	PolicyOutlivesListener bool
 
+	// CertificateInUse is what comes of deleting a listener's certificate.
+	CertificateInUse CertificateInUse
+	// UnknownCertificateIsInvalid refuses an ORN that is gone, or too new, as a
+	// bad parameter instead of as "not found".
+	UnknownCertificateIsInvalid bool
+	// CertificatePathsByPrefix makes the filter Paths match longer paths too.
+	CertificatePathsByPrefix bool
+
 	// UnmergedRules lists one entry per source, not per protocol and ports.
 	UnmergedRules bool
 	// PartialRuleWrites keeps the rules that came before a refused one.
@@ -92,6 +100,16 @@ const (
 	BackendUnremovable
 )
 
+// CertificateInUse is the fate of a request to delete a certificate in use.
+type CertificateInUse int
+
+// Unless the deletion is refused, the listener goes on naming the certificate.
+const (
+	DeletionRefused CertificateInUse = iota
+	DeletionKeepsServing
+	DeletionBreaksListener
+)
+
 // Outcome is the class of an answer.
 type Outcome int
 
@@ -116,6 +134,8 @@ const (
 	RepeatDeleteTag
 	RepeatDeleteRule
 	RepeatLinkPublicIP
+	RepeatCreateCookiePolicy
+	RepeatDeleteCookiePolicy
 
 	AllRepeats Repeat = 1<<iota - 1
 )
@@ -165,6 +185,10 @@ func DrawBehavior(choose func(name string, n int) int) Behavior {
 		LinkReplacesPublicIP:    flag("LinkReplacesPublicIP"),
 		AutoAttachSteals:        flag("AutoAttachSteals"),
 		LockoutCoversAllKeys:    flag("LockoutCoversAllKeys"),
+
+		CertificateInUse:            CertificateInUse(choose("CertificateInUse", 3)),
+		UnknownCertificateIsInvalid: flag("UnknownCertificateIsInvalid"),
+		CertificatePathsByPrefix:    flag("CertificatePathsByPrefix"),
 	}
 }
 

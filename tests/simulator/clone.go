@@ -18,6 +18,9 @@ func (s *State) clone() *State {
 		LoadBalancers:    cloneAll(s.LoadBalancers),
 		SpareNICs:        cloneAll(s.SpareNICs),
 		heldUntil:        maps.Clone(s.heldUntil),
+
+		Certificates:        cloneAll(s.Certificates),
+		deletedCertificates: maps.Clone(s.deletedCertificates),
 	}
 }
 
@@ -90,6 +93,7 @@ func (n NIC) clone() NIC {
 func (lb LoadBalancer) clone() LoadBalancer {
 	lb.GroupIDs, lb.Listeners, lb.Backends = slices.Clone(lb.GroupIDs), slices.Clone(lb.Listeners), slices.Clone(lb.Backends)
 	lb.Tags, lb.Policies, lb.BackendPolicies = cloneMap(lb.Tags), cloneMap(lb.Policies), cloneMap(lb.BackendPolicies)
+	lb.CookiePolicies, lb.Sticky = cloneMap(lb.CookiePolicies), cloneMap(lb.Sticky)
 	for port, names := range lb.BackendPolicies {
 		lb.BackendPolicies[port] = slices.Clone(names)
 	}

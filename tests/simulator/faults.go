@@ -62,7 +62,8 @@ func (k FaultKind) String() string {
 // the one injected first applies.
 type Fault struct {
 	Kind FaultKind
-	// Action, WritesOnly and BodyContains each narrow the fault when set.
+	// API, Action, WritesOnly and BodyContains each narrow the fault when set.
+	API          API
 	Action       string
 	WritesOnly   bool
 	BodyContains string
@@ -106,7 +107,8 @@ func (c *Cloud) faultFor(call *Call) *activeFault {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, f := range c.faults {
-		if f.Action != "" && f.Action != call.Action || f.WritesOnly && !call.Write || !strings.Contains(call.Body, f.BodyContains) {
+		if f.API != "" && f.API != call.API || f.Action != "" && f.Action != call.Action ||
+			f.WritesOnly && !call.Write || !strings.Contains(call.Body, f.BodyContains) {
 			continue
 		}
 		if f.matched++; f.matched > f.Skip && !exceeds(f.matched-f.Skip, f.Times) {

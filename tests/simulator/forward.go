@@ -38,15 +38,43 @@ func (w *world) frontDoors() map[netip.AddrPort]bool {
 	return doors
 }
 
-// relay says what to do with one connection.
+// front is what a listener does with a connection before it picks a backend.
+type front struct {
+	// certificate, if set, terminates TLS. It runs outside the cloud's lock.
+	certificate func() tls.Certificate
+	sticky      *CookiePolicy
+}
+
+// frontAt returns nil if an LBU has the address and does not admit the client.
+func (c *Cloud) frontAt(w *world, client netip.Addr, door netip.AddrPort) *front {
+	f, port := &front{}, int(door.Port())
+	lb := w.loadBalancerWhere(func(lb *LoadBalancer) bool { return lb.Address() == door.Addr() })
+	if lb == nil {
+		return f
+	}
+	if _, verdict := w.admit(w.originOf(client, c.hostVM), lb, port); !verdict.OK() {
+		return nil
+	}
+	if policy, ok := lb.CookiePolicies[lb.Sticky[port]]; ok {
+		f.sticky = &policy
+	}
+	listener, _ := lb.Listener(port)
+	if uploaded, _ := w.servedCertificate(listener.CertificateID); uploaded != nil {
+		f.certificate = func() tls.Certificate { return uploaded.TLS }
+	} else if listener.CertificateID != "" {
+		hosts := []string{lb.DNSName, lb.Address().String()}
+		f.certificate = func() tls.Certificate { return c.Authority().Issue(listener.CertificateID, hosts...).TLS }
+	}
+	return f
+}
+
+// relay says how to reach the VM that gets a connection.
 type relay struct {
-	from, to netip.Addr
-	port     int
-	// certificateID, if set, terminates TLS with a certificate of that name.
-	certificateID string
-	hosts         []string
-	proxyHeader   string
-	backendTLS    bool
+	vmID        string
+	from, to    netip.Addr
+	port        int
+	proxyHeader string
+	backendTLS  bool
 }
 
 func (w *world) originOf(addr netip.Addr, hostVM string) origin {
@@ -61,7 +89,7 @@ func (w *world) originOf(addr netip.Addr, hostVM string) origin {
 }
 
 // relayFor returns nil for a connection that does not get through.
-func (w *world) relayFor(from origin, clientPort uint16, door netip.AddrPort) *relay {
+func (w *world) relayFor(from origin, clientPort uint16, door netip.AddrPort, pinnedVM string) *relay {
 	port := int(door.Port())
 	lb := w.loadBalancerWhere(func(lb *LoadBalancer) bool { return lb.Address() == door.Addr() })
 	if lb == nil {
@@ -79,14 +107,13 @@ func (w *world) relayFor(from origin, clientPort uint16, door netip.AddrPort) *r
 	}
 	// An LBU knows only what its checks told it. A backend that has just died
 	// still gets its turn, and that connection fails.
-	backend, ok := w.nextBackend(lb)
+	backend, ok := w.nextBackend(lb, pinnedVM)
 	listener, _ := lb.Listener(port)
 	if !ok || !w.backendPath(lb, listener.BackendPort).serves(backend).OK() {
 		return nil
 	}
 	r := &relay{
-		from: lb.PrivateIP, to: w.VMs[backend.VMID].IP(), port: listener.BackendPort,
-		certificateID: listener.CertificateID, hosts: []string{lb.DNSName, lb.Address().String()},
+		vmID: backend.VMID, from: lb.PrivateIP, to: w.VMs[backend.VMID].IP(), port: listener.BackendPort,
 		backendTLS: speaksTLS(listener.BackendProtocol),
 	}
 	if lb.ProxyProtocol(listener.BackendPort) {
@@ -95,8 +122,11 @@ func (w *world) relayFor(from origin, clientPort uint16, door netip.AddrPort) *r
 	return r
 }
 
-func (w *world) nextBackend(lb *LoadBalancer) (Backend, bool) {
+func (w *world) nextBackend(lb *LoadBalancer, pinnedVM string) (Backend, bool) {
 	w.runChecks(lb)
+	if b, ok := find(lb.Backends, func(b Backend) bool { return b.VMID == pinnedVM && b.Health == Up }); ok {
+		return b, true
+	}
 	for range lb.Backends {
 		lb.turn++
 		if b := lb.Backends[lb.turn%len(lb.Backends)]; b.Health == Up {
@@ -110,26 +140,22 @@ func (w *world) nextBackend(lb *LoadBalancer) (Backend, bool) {
 // the real cloud would let it time out.
 func (c *Cloud) forward(ctx context.Context, client net.Conn, door netip.AddrPort) {
 	defer closeWith(ctx, client)()
-	source := netip.MustParseAddrPort(client.RemoteAddr().String())
-	r := look(c, func(w *world) *relay { return w.relayFor(w.originOf(source.Addr(), c.hostVM), source.Port(), door) })
-	if r == nil {
+	f := look(c, func(w *world) *front { return c.frontAt(w, sourceOf(client).Addr(), door) })
+	if f == nil {
 		return
 	}
-	backend, err := Dial(ctx, r.from, r.to, r.port)
-	if err != nil {
+	if f.certificate != nil {
+		client = tls.Server(client, &tls.Config{Certificates: []tls.Certificate{f.certificate()}})
+	}
+	if f.sticky != nil {
+		c.forwardSticky(ctx, client, door, *f.sticky)
 		return
 	}
-	defer closeWith(ctx, backend)()
-	if _, err := io.WriteString(backend, r.proxyHeader); err != nil {
+	backend, _, hangUp := c.connect(ctx, client, door, "")
+	if backend == nil {
 		return
 	}
-	if r.certificateID != "" {
-		client = tls.Server(client, &tls.Config{Certificates: []tls.Certificate{c.Authority().Issue(r.certificateID, r.hosts...).TLS}})
-	}
-	if r.backendTLS {
-		// An LBU has no setting for the certificates that it trusts.
-		backend = tls.Client(backend, &tls.Config{InsecureSkipVerify: true})
-	}
+	defer hangUp()
 
 	sent := make(chan struct{})
 	go func() {
@@ -138,6 +164,35 @@ func (c *Cloud) forward(ctx context.Context, client net.Conn, door netip.AddrPor
 	}()
 	pipe(client, backend)
 	<-sent
+}
+
+func sourceOf(client net.Conn) netip.AddrPort {
+	return netip.MustParseAddrPort(client.RemoteAddr().String())
+}
+
+// connect opens the second leg of a connection. It returns nil if that fails.
+func (c *Cloud) connect(ctx context.Context, client net.Conn, door netip.AddrPort, pinnedVM string) (_ net.Conn, vmID string, hangUp func()) {
+	source := sourceOf(client)
+	r := look(c, func(w *world) *relay {
+		return w.relayFor(w.originOf(source.Addr(), c.hostVM), source.Port(), door, pinnedVM)
+	})
+	if r == nil {
+		return nil, "", nil
+	}
+	backend, err := Dial(ctx, r.from, r.to, r.port)
+	if err != nil {
+		return nil, "", nil
+	}
+	hangUp = closeWith(ctx, backend)
+	if _, err := io.WriteString(backend, r.proxyHeader); err != nil {
+		hangUp()
+		return nil, "", nil
+	}
+	if r.backendTLS {
+		// An LBU has no setting for the certificates that it trusts.
+		backend = tls.Client(backend, &tls.Config{InsecureSkipVerify: true})
+	}
+	return backend, r.vmID, hangUp
 }
 
 // closeWith closes a connection when the context ends or the result is called.

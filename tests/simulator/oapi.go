@@ -77,6 +77,13 @@ var oapiActions = map[string]oapiAction{
 	"DeregisterVmsInLoadBalancer":       decoded((*world).unlinkBackends),
 	"ReadVmsHealth":                     decoded((*world).readHealth),
 
+	"CreateLoadBalancerPolicy": decoded((*world).createCookiePolicy),
+	"DeleteLoadBalancerPolicy": decoded((*world).deleteCookiePolicy),
+
+	"ReadServerCertificates":  decoded((*world).readCertificates),
+	"CreateServerCertificate": decoded((*world).createCertificate),
+	"DeleteServerCertificate": decoded((*world).deleteCertificate),
+
 	"ReadQuotas": decoded((*world).readQuotas),
 }
 

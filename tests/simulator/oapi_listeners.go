@@ -23,7 +23,7 @@ func knownProtocol(protocol string) bool {
 	return protocol == "TCP" || protocol == "SSL" || speaksHTTP(protocol)
 }
 
-func (l Listener) check() *apiError {
+func (w *world) checkListener(l Listener) *apiError {
 	switch {
 	case !between(l.Port, 1, maxPort) || !between(l.BackendPort, 1, maxPort):
 		return invalid("a port of the listener is out of range")
@@ -33,6 +33,8 @@ func (l Listener) check() *apiError {
 		return invalid("%q is not the ORN of a certificate", l.CertificateID)
 	case !speaksTLS(l.Protocol) && l.CertificateID != "":
 		return invalid("a %s listener takes no certificate", l.Protocol)
+	case speaksTLS(l.Protocol):
+		return w.checkCertificate(l.CertificateID)
 	}
 	return nil
 }
@@ -45,7 +47,7 @@ func (w *world) withListeners(listeners []Listener, added []wireListener) ([]Lis
 	for _, wire := range added {
 		l := Listener(wire)
 		l.BackendProtocol = cmp.Or(l.BackendProtocol, l.Protocol)
-		if err := l.check(); err != nil {
+		if err := w.checkListener(l); err != nil {
 			return nil, err
 		}
 		existing, taken := find(listeners, func(other Listener) bool { return other.Port == l.Port })
@@ -94,6 +96,7 @@ func (w *world) deleteListeners(req deleteListenersRequest) (object, *apiError) 
 			}
 		}
 		lb.Listeners = slices.DeleteFunc(lb.Listeners, func(l Listener) bool { return slices.Contains(req.LoadBalancerPorts, l.Port) })
+		maps.DeleteFunc(lb.Sticky, func(port int, _ string) bool { return slices.Contains(req.LoadBalancerPorts, port) })
 		if !w.Behavior.PolicyOutlivesListener {
 			maps.DeleteFunc(lb.BackendPolicies, func(port int, _ []string) bool { return !lb.usesBackendPort(port) })
 		}
@@ -105,14 +108,14 @@ func (lb *LoadBalancer) usesBackendPort(port int) bool {
 	return slices.ContainsFunc(lb.Listeners, func(l Listener) bool { return l.BackendPort == port })
 }
 
-func (lb *LoadBalancer) setCertificate(port int, orn string) *apiError {
+func (w *world) setCertificate(lb *LoadBalancer, port int, orn string) *apiError {
 	i := slices.IndexFunc(lb.Listeners, func(l Listener) bool { return l.Port == port })
 	if i < 0 {
 		return notFound(codeAssumedNotFound)
 	}
 	l := lb.Listeners[i]
 	l.CertificateID = orn
-	if err := l.check(); err != nil {
+	if err := w.checkListener(l); err != nil {
 		return err
 	}
 	lb.Listeners[i] = l

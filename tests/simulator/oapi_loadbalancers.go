@@ -154,13 +154,14 @@ type updateLoadBalancerRequest struct {
 	SecuredCookies      *bool
 	LoadBalancerPort    int
 	ServerCertificateID *string
+	PolicyNames         []string
 }
 
 func (w *world) updateLoadBalancer(req updateLoadBalancerRequest) (object, *apiError) {
 	return w.change(req.LoadBalancerName, func(lb *LoadBalancer) *apiError {
 		switch {
 		case countSet(req.HealthCheck != nil, req.AccessLog != nil, req.SecurityGroups != nil,
-			req.PublicIP != nil, req.SecuredCookies != nil, req.ServerCertificateID != nil) != 1:
+			req.PublicIP != nil, req.SecuredCookies != nil, req.ServerCertificateID != nil, req.PolicyNames != nil) != 1:
 			return invalid("give exactly one attribute")
 		case req.HealthCheck != nil:
 			if !req.HealthCheck.valid() {
@@ -182,8 +183,10 @@ func (w *world) updateLoadBalancer(req updateLoadBalancerRequest) (object, *apiE
 			return w.setPublicIP(lb, *req.PublicIP)
 		case req.SecuredCookies != nil:
 			lb.SecuredCookies = *req.SecuredCookies
+		case req.PolicyNames != nil:
+			return lb.setSticky(req.LoadBalancerPort, req.PolicyNames)
 		default:
-			return lb.setCertificate(req.LoadBalancerPort, *req.ServerCertificateID)
+			return w.setCertificate(lb, req.LoadBalancerPort, *req.ServerCertificateID)
 		}
 		return nil
 	})
@@ -266,7 +269,7 @@ func (w *world) renderLoadBalancer(lb *LoadBalancer) object {
 	rendered := object{
 		"LoadBalancerName": lb.Name, "LoadBalancerType": lb.kind(), "State": lb.State, "DnsName": lb.DNSName,
 		"PrivateIp":      lb.PrivateIP,
-		"Listeners":      each(lb.Listeners, func(l Listener) wireListener { return wireListener(l) }),
+		"Listeners":      each(lb.Listeners, func(l Listener) listedListener { return w.renderListener(lb, l) }),
 		"HealthCheck":    wireHealthCheck(lb.Check),
 		"AccessLog":      wireAccessLog(lb.AccessLog),
 		"BackendVmIds":   lb.BackendIDs(),
@@ -276,10 +279,8 @@ func (w *world) renderLoadBalancer(lb *LoadBalancer) object {
 		"Subnets":        []string{},
 		"SubregionNames": []string{w.subregion(0)},
 		"Tags":           renderTags(lb.Tags),
-
-		"ApplicationStickyCookiePolicies":  []object{},
-		"LoadBalancerStickyCookiePolicies": []object{},
 	}
+	rendered["ApplicationStickyCookiePolicies"], rendered["LoadBalancerStickyCookiePolicies"] = lb.renderCookiePolicies()
 	if subnet := w.Subnets[lb.SubnetID]; subnet != nil {
 		rendered["NetId"], rendered["Subnets"], rendered["SubregionNames"] = subnet.NetID, []string{subnet.ID}, []string{subnet.Subregion}
 	}

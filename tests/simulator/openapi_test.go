@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	sim "github.com/osc-ccm/osc-ccm/tests/simulator"
+	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
 
 func loadOpenAPI(t *testing.T) *openapi3.T {
@@ -71,6 +72,15 @@ func TestEveryReplyMatchesTheOpenAPIDescription(t *testing.T) {
 	call("CreateRoute", route("VmId", worker.ID))
 	call("UpdateRoute", route("NicId", twoNICs.NICs[0].ID))
 	call("LinkPublicIp", args{"PublicIpId": ip.ID, "VmId": worker.ID})
+
+	crt, key := testcerts.New(testcerts.Options{PKCS1: true})
+	body, chain, _ := strings.Cut(string(crt), "-----\n-----")
+	call("CreateServerCertificate", args{"Name": "web", "Body": body + "-----", "Chain": "-----" + chain, "PrivateKey": string(key)})
+	call("ReadServerCertificates", nil)
+	call("DeleteServerCertificate", args{"Name": "web"})
+	call("CreateLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "own", "PolicyType": "load_balancer"})
+	call("CreateLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "app", "PolicyType": "app", "CookieName": "id"})
+	call("DeleteLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "own"})
 
 	call("ReadVmsHealth", args{"LoadBalancerName": "web"})
 	call("ReadLoadBalancers", nil)

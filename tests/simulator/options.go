@@ -55,6 +55,8 @@ type Timing struct {
 	ListedDeleted time.Duration
 	// GroupHold is how long its groups stay in use once deletion has ended.
 	GroupHold time.Duration
+	// CertificateDelay is how long listeners refuse a new certificate.
+	CertificateDelay time.Duration
 	// HealthSecond is the length of one second of a health check's interval.
 	// Use time.Second for the real pace. With zero, a backend is up exactly
 	// when it would pass a check now.
@@ -69,6 +71,7 @@ type Quotas struct {
 	GroupsPerNIC    int
 	RoutesPerTable  int
 	TagsPerResource int
+	Certificates    int
 	// RulesPerGroup counts each source of each rule, in both directions.
 	RulesPerGroup int
 	// CallsPerSecond is shared by both APIs. Further calls are throttled.

@@ -43,14 +43,15 @@ func (w *world) admit(from origin, lb *LoadBalancer, port int) (netip.Addr, Verd
 		arrive = w.arriveFromNet
 	}
 	client, verdict := arrive(from, lb, port)
-	_, listens := lb.Listener(port)
+	listener, listens := lb.Listener(port)
+	_, certified := w.servedCertificate(listener.CertificateID)
 	switch {
 	case !verdict.OK():
 	case lb.State != Active && lb.State != Reloading:
 		verdict = Verdict{HopLoadBalancer, lb.Name}
 	case lb.SubnetID != "" && !w.letsIn(lb.GroupIDs, client, TCP, port):
 		verdict = Verdict{HopLoadBalancerGroups, lb.Name}
-	case !listens:
+	case !listens || !certified:
 		verdict = Verdict{HopListener, lb.Name}
 	case lb.Unresponsive:
 		verdict = Verdict{HopCloud, lb.Name}
