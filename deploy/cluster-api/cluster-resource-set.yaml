@@ -12,6 +12,8 @@ spec:
   resources:
     - kind: Secret
       name: ${CLUSTER_NAME}-osc-ccm
+    - kind: Secret
+      name: ${CLUSTER_NAME}-osc-ccm-registry
     - kind: ConfigMap
       name: ${CLUSTER_NAME}-osc-ccm
 ---
@@ -32,6 +34,26 @@ stringData:
     stringData:
       access_key: "${OSC_CCM_ACCESS_KEY}"
       secret_key: "${OSC_CCM_SECRET_KEY}"
+---
+# The image's pull secret. It stands apart from the keys, so that rotating those leaves it alone.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: ${CLUSTER_NAME}-osc-ccm-registry
+  labels:
+    osc-ccm/holds: registry
+type: addons.cluster.x-k8s.io/resource-set
+stringData:
+  secret.yaml: |
+    apiVersion: v1
+    kind: Secret
+    metadata:
+      name: osc-ccm-registry
+      namespace: kube-system
+    type: kubernetes.io/dockerconfigjson
+    data:
+      # The default is {"auths":{}}, which suits a public registry.
+      .dockerconfigjson: "${OSC_CCM_DOCKER_CONFIG_B64:=eyJhdXRocyI6e319}"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -80,16 +102,22 @@ data:
       labels:
         app.kubernetes.io/name: osc-ccm
     rules:
+      - apiGroups: [""]
+        resources: [nodes]
+        verbs: [get, list, watch]
       # Initialise, label and taint Nodes, and delete those whose VM is gone.
       - apiGroups: [""]
         resources: [nodes]
-        verbs: [get, list, watch, update, patch, delete]
+        verbs: [update, patch, delete]
+      - apiGroups: [""]
+        resources: [nodes/status]
+        verbs: [patch]
       - apiGroups: [""]
         resources: [services]
         verbs: [list, watch]
       # A Service's finalizer is written through its status too.
       - apiGroups: [""]
-        resources: [nodes/status, services/status]
+        resources: [services/status]
         verbs: [patch]
       # Tell a node without endpoints from a backend that is stuck, and read health soon after pods come or go.
       - apiGroups: [discovery.k8s.io]
@@ -215,6 +243,8 @@ data:
             fsGroup: 65532
             seccompProfile:
               type: RuntimeDefault
+          imagePullSecrets:
+            - name: osc-ccm-registry
           affinity:
             nodeAffinity:
               requiredDuringSchedulingIgnoredDuringExecution:

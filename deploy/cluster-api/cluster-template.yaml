@@ -30,6 +30,24 @@ spec:
       - ${OSC_SUBREGION_NAME}
     loadBalancer:
       loadbalancername: ${CLUSTER_NAME}-k8s
+    # CAPOSC removes the rules that are not declared here. 10.0.0.0/16 is its Net.
+    additionalSecurityRules:
+      # Calico's Typha. CAPOSC opens this port for UDP only.
+      - roles: [controlplane, worker]
+        rules:
+          - flow: Inbound
+            ipProtocol: tcp
+            fromPortRange: 5473
+            toPortRange: 5473
+            ipRanges: [10.0.0.0/16]
+      # osc-ccm's metrics.
+      - roles: [controlplane]
+        rules:
+          - flow: Inbound
+            ipProtocol: tcp
+            fromPortRange: 10258
+            toPortRange: 10258
+            ipRanges: [10.0.0.0/16]
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1beta1
 kind: KubeadmControlPlane
@@ -43,22 +61,25 @@ spec:
       apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
       kind: OscMachineTemplate
       name: ${CLUSTER_NAME}-control-plane
+  # kubeadm gets 20 minutes for the API server, as in CAPOSC's templates, since a new LBU is slow to serve.
   kubeadmConfigSpec:
     clusterConfiguration:
+      apiServer:
+        timeoutForControlPlane: 20m0s
       controllerManager:
         extraArgs:
-          cloud-provider: external
+          cloud-provider: "external"
     initConfiguration:
       nodeRegistration:
         name: "{{ ds.meta_data.local_hostname }}"
         kubeletExtraArgs:
-          cloud-provider: external
+          cloud-provider: "external"
           provider-id: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
     joinConfiguration:
       nodeRegistration:
         name: "{{ ds.meta_data.local_hostname }}"
         kubeletExtraArgs:
-          cloud-provider: external
+          cloud-provider: "external"
           provider-id: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
@@ -115,7 +136,7 @@ spec:
         nodeRegistration:
           name: "{{ ds.meta_data.local_hostname }}"
           kubeletExtraArgs:
-            cloud-provider: external
+            cloud-provider: "external"
             provider-id: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
@@ -151,6 +172,8 @@ spec:
   resources:
     - kind: Secret
       name: ${CLUSTER_NAME}-osc-ccm
+    - kind: Secret
+      name: ${CLUSTER_NAME}-osc-ccm-registry
     - kind: ConfigMap
       name: ${CLUSTER_NAME}-osc-ccm
 ---
@@ -171,6 +194,26 @@ stringData:
     stringData:
       access_key: "${OSC_CCM_ACCESS_KEY}"
       secret_key: "${OSC_CCM_SECRET_KEY}"
+---
+# The image's pull secret. It stands apart from the keys, so that rotating those leaves it alone.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: ${CLUSTER_NAME}-osc-ccm-registry
+  labels:
+    osc-ccm/holds: registry
+type: addons.cluster.x-k8s.io/resource-set
+stringData:
+  secret.yaml: |
+    apiVersion: v1
+    kind: Secret
+    metadata:
+      name: osc-ccm-registry
+      namespace: kube-system
+    type: kubernetes.io/dockerconfigjson
+    data:
+      # The default is {"auths":{}}, which suits a public registry.
+      .dockerconfigjson: "${OSC_CCM_DOCKER_CONFIG_B64:=eyJhdXRocyI6e319}"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -219,16 +262,22 @@ data:
       labels:
         app.kubernetes.io/name: osc-ccm
     rules:
+      - apiGroups: [""]
+        resources: [nodes]
+        verbs: [get, list, watch]
       # Initialise, label and taint Nodes, and delete those whose VM is gone.
       - apiGroups: [""]
         resources: [nodes]
-        verbs: [get, list, watch, update, patch, delete]
+        verbs: [update, patch, delete]
+      - apiGroups: [""]
+        resources: [nodes/status]
+        verbs: [patch]
       - apiGroups: [""]
         resources: [services]
         verbs: [list, watch]
       # A Service's finalizer is written through its status too.
       - apiGroups: [""]
-        resources: [nodes/status, services/status]
+        resources: [services/status]
         verbs: [patch]
       # Tell a node without endpoints from a backend that is stuck, and read health soon after pods come or go.
       - apiGroups: [discovery.k8s.io]
@@ -354,6 +403,8 @@ data:
             fsGroup: 65532
             seccompProfile:
               type: RuntimeDefault
+          imagePullSecrets:
+            - name: osc-ccm-registry
           affinity:
             nodeAffinity:
               requiredDuringSchedulingIgnoredDuringExecution:

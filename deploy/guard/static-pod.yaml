@@ -11,6 +11,8 @@ spec:
   hostNetwork: true
   dnsPolicy: Default
   priorityClassName: system-node-critical
+  # No admission turns the class into a number for a static pod, and the kubelet orders a shutdown by the number.
+  priority: 2000001000
   securityContext:
     runAsNonRoot: true
     runAsUser: 65532

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,7 +13,8 @@ import (
 const podRange = "10.42.0.0/16"
 
 // clusterAPIValues name a Secret of our own, so that keys of another layout are never merged into it.
-const clusterAPIValues = "--set=controlPlane.loadBalancer=auto,oscSecretName=osc-ccm-credentials"
+const clusterAPIValues = "--set=controlPlane.loadBalancer=auto,oscSecretName=osc-ccm-credentials," +
+	"imagePullSecrets[0].name=osc-ccm-registry"
 
 var (
 	helmNoise = regexp.MustCompile(`(?m)^(# Source: .*)?\n`)
@@ -23,11 +25,39 @@ var (
 	)
 )
 
+// flavour is what a Cluster API template is made from.
 type flavour struct {
+	// API is the version of Cluster API's own types. CAPOSC's are v1beta1 under both.
+	API       string
 	MultiZone bool
 	PodRange  string
-	// Manifest is the rendered chart.
+	// Manifest is what the template ships: the rendered chart, or guard's pod.
 	Manifest string
+}
+
+// V1beta1 tells whether the template is in the older types.
+func (f flavour) V1beta1() bool { return f.API == "v1beta1" }
+
+// Group is the line of a reference that names a provider's API group.
+func (f flavour) Group(provider string) string {
+	if f.V1beta1() {
+		return "apiVersion: " + provider + ".cluster.x-k8s.io/v1beta1"
+	}
+	return "apiGroup: " + provider + ".cluster.x-k8s.io"
+}
+
+// Arg is one entry of kubeadm's extra arguments, which v1beta2 turned from a map into a list.
+func (f flavour) Arg(name, value string) string {
+	if f.V1beta1() {
+		return fmt.Sprintf("%s: %q\n", name, value)
+	}
+	return fmt.Sprintf("- name: %s\n  value: %q\n", name, value)
+}
+
+// KubeletArgs spell the provider id as CAPOSC does, since Cluster API pairs a Machine with its Node by it.
+func (f flavour) KubeletArgs() string {
+	return f.Arg("cloud-provider", "external") +
+		f.Arg("provider-id", "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}")
 }
 
 func writeManifests() error {
@@ -38,15 +68,18 @@ func writeManifests() error {
 	if err := errors.Join(plainErr, overlayErr, routedErr, guardErr); err != nil {
 		return err
 	}
-	standard := flavour{PodRange: podRange, Manifest: variables.Replace(overlay)}
-	multiZone := flavour{MultiZone: true, PodRange: podRange, Manifest: variables.Replace(routed)}
-	return errors.Join(
-		write("deploy/osc-ccm.yaml", "manifest.yaml.tmpl", plain),
-		write("deploy/cluster-api/cluster-template.yaml", "cluster.yaml.tmpl", standard),
-		write("deploy/cluster-api/cluster-template-multi-zone.yaml", "cluster.yaml.tmpl", multiZone),
-		write("deploy/cluster-api/cluster-resource-set.yaml", "resource-set.yaml.tmpl", standard),
-		write("deploy/cluster-api/guard-patch.yaml", "guard-patch.yaml.tmpl", variables.Replace(string(guard))),
-	)
+	errs := []error{write("deploy/osc-ccm.yaml", "manifest.yaml.tmpl", plain)}
+	for api, dir := range map[string]string{"v1beta1": "deploy/cluster-api/", "v1beta2": "deploy/cluster-api/v1beta2/"} {
+		standard := flavour{API: api, PodRange: podRange, Manifest: variables.Replace(overlay)}
+		multiZone := flavour{API: api, MultiZone: true, PodRange: podRange, Manifest: variables.Replace(routed)}
+		errs = append(errs,
+			write(dir+"cluster-template.yaml", "cluster.yaml.tmpl", standard),
+			write(dir+"cluster-template-multi-zone.yaml", "cluster.yaml.tmpl", multiZone),
+			write(dir+"cluster-resource-set.yaml", "resource-set.yaml.tmpl", standard),
+			write(dir+"guard-patch.yaml", "guard-patch.yaml.tmpl", flavour{API: api, Manifest: variables.Replace(string(guard))}),
+		)
+	}
+	return errors.Join(errs...)
 }
 
 func renderChart(args ...string) (string, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
@@ -17,6 +18,11 @@ var (
 		"CLUSTER_NAME": "shop", "KUBERNETES_VERSION": "v1.34.3", "CONTROL_PLANE_MACHINE_COUNT": "3", "WORKER_MACHINE_COUNT": "3",
 		"OSC_REGION": "eu-west-2", "OSC_SUBREGION_NAME": "eu-west-2a", "OSC_IMAGE_NAME": "kubernetes", "OSC_KEYPAIR_NAME": "admin",
 		"OSC_CCM_IMAGE": "example.com/osc-ccm:v1", "OSC_CCM_ACCESS_KEY": "0123", "OSC_CCM_SECRET_KEY": "4567",
+		"OSC_CCM_GUARD_ACCESS_KEY": "89", "OSC_CCM_GUARD_SECRET_KEY": "01",
+	}
+	clusterTemplates = []string{
+		"cluster-template.yaml", "cluster-template-multi-zone.yaml",
+		"v1beta2/cluster-template.yaml", "v1beta2/cluster-template-multi-zone.yaml",
 	}
 	reference = regexp.MustCompile(`kind: (\w+)\n +name: "?([\w-]+)`)
 )
@@ -38,9 +44,11 @@ func generate(t *testing.T, file string) objects {
 func TestEveryClusterAPITemplateShipsTheControllerWithItsKeys(t *testing.T) {
 	t.Parallel()
 	for file, routes := range map[string]string{
-		"cluster-template.yaml":            "--configure-cloud-routes=false",
-		"cluster-resource-set.yaml":        "--configure-cloud-routes=false",
-		"cluster-template-multi-zone.yaml": "--cluster-cidr=10.42.0.0/16",
+		"cluster-template.yaml":                    "--configure-cloud-routes=false",
+		"cluster-resource-set.yaml":                "--configure-cloud-routes=false",
+		"cluster-template-multi-zone.yaml":         "--cluster-cidr=10.42.0.0/16",
+		"v1beta2/cluster-resource-set.yaml":        "--configure-cloud-routes=false",
+		"v1beta2/cluster-template-multi-zone.yaml": "--cluster-cidr=10.42.0.0/16",
 	} {
 		all := generate(t, file)
 		pod := parseObjects(t, decode[corev1.ConfigMap](t, all["ConfigMap/shop-osc-ccm"]).Data["osc-ccm.yaml"]).controller(t).Spec
@@ -50,12 +58,17 @@ func TestEveryClusterAPITemplateShipsTheControllerWithItsKeys(t *testing.T) {
 		keys := decode[corev1.Secret](t, decode[corev1.Secret](t, all["Secret/shop-osc-ccm"]).StringData["secret.yaml"])
 		assert.Equal(t, keys.Name, mountedAt(t, pod, "/etc/osc-ccm/credentials").Secret.SecretName)
 		assert.Equal(t, map[string]string{"access_key": "0123", "secret_key": "4567"}, keys.StringData)
+
+		login := decode[corev1.Secret](t, decode[corev1.Secret](t, all["Secret/shop-osc-ccm-registry"]).StringData["secret.yaml"])
+		assert.Equal(t, []corev1.LocalObjectReference{{Name: login.Name}}, pod.ImagePullSecrets)
+		assert.JSONEq(t, `{"auths": {}}`, string(login.Data[corev1.DockerConfigJsonKey]))
+		assert.Contains(t, all["ClusterResourceSet/shop-osc-ccm"], "name: shop-osc-ccm-registry")
 	}
 }
 
 func TestAClusterTemplateHoldsEveryObjectThatItRefersTo(t *testing.T) {
 	t.Parallel()
-	for _, file := range []string{"cluster-template.yaml", "cluster-template-multi-zone.yaml"} {
+	for _, file := range clusterTemplates {
 		all := generate(t, file)
 		for _, holder := range []string{"Cluster/shop", "KubeadmControlPlane/shop-control-plane", "MachineDeployment/shop-workers", "ClusterResourceSet/shop-osc-ccm"} {
 			references := reference.FindAllStringSubmatch(all[holder], -1)
@@ -64,6 +77,55 @@ func TestAClusterTemplateHoldsEveryObjectThatItRefersTo(t *testing.T) {
 				assert.Contains(t, all, to[1]+"/"+to[2])
 			}
 		}
+	}
+}
+
+func TestAClusterTemplateMakesUpForCAPOSCsDefaults(t *testing.T) {
+	t.Parallel()
+	type rule struct{ FromPortRange, ToPortRange int32 }
+	type group struct {
+		Roles []string
+		Rules []rule
+	}
+	metrics := render(t).controller(t).Spec.Containers[0].Ports[0].ContainerPort
+	for _, file := range clusterTemplates {
+		all := generate(t, file)
+		var cluster struct {
+			Spec struct {
+				Network struct {
+					Subregions              []string
+					AdditionalSecurityRules []group
+				}
+			}
+		}
+		require.NoError(t, yaml.Unmarshal([]byte(all["OscCluster/shop"]), &cluster))
+		network := cluster.Spec.Network
+		// CAPOSC finds a group by its list of roles, in this order.
+		assert.Equal(t, []group{
+			{Roles: []string{"controlplane", "worker"}, Rules: []rule{{5473, 5473}}},
+			{Roles: []string{"controlplane"}, Rules: []rule{{metrics, metrics}}},
+		}, network.AdditionalSecurityRules, file)
+
+		assert.Regexp(t, "timeoutForControlPlane: 20m0s|controlPlaneComponentHealthCheckSeconds: 1200", all["KubeadmControlPlane/shop-control-plane"])
+
+		var workers map[string]any
+		require.NoError(t, yaml.Unmarshal([]byte(all["OscMachineTemplate/shop-workers"]), &workers))
+		spread, _, err := unstructured.NestedStringSlice(workers, "spec", "template", "spec", "node", "vm", "subregionNames")
+		require.NoError(t, err)
+		if strings.Contains(file, "multi-zone") {
+			assert.Len(t, spread, 3, file)
+			assert.Equal(t, network.Subregions, spread, file)
+		}
+	}
+}
+
+func TestGuardsSecretMovesWithItsCluster(t *testing.T) {
+	t.Parallel()
+	secret := decode[corev1.Secret](t, generate(t, "guard-secret.yaml")["Secret/shop-osc-ccm-guard"])
+	assert.Contains(t, secret.Labels, "clusterctl.cluster.x-k8s.io/move")
+	assert.Equal(t, map[string]string{"access_key": "89", "secret_key": "01"}, secret.StringData)
+	for _, file := range []string{"guard-patch.yaml", "v1beta2/guard-patch.yaml"} {
+		assert.Contains(t, generate(t, file)["KubeadmControlPlane/shop-control-plane"], "name: "+secret.Name+"\n")
 	}
 }
 
@@ -83,6 +145,7 @@ func TestTheGuardPatchWritesTheStaticPodWithTheUsersImage(t *testing.T) {
 	}
 	pod := decode[corev1.Pod](t, files["/etc/kubernetes/manifests/osc-ccm-guard.yaml"]).Spec
 	assert.Equal(t, variables["OSC_CCM_IMAGE"], pod.Containers[0].Image)
+	assert.Equal(t, new(int32(2000001000)), pod.Priority, "the value of system-node-critical")
 	for _, key := range []string{"/access_key", "/secret_key"} {
 		assert.Contains(t, files, mountedAt(t, pod, "/etc/osc-ccm/guard").HostPath.Path+key)
 	}
