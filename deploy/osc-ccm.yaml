@@ -40,16 +40,22 @@ metadata:
   labels:
     app.kubernetes.io/name: osc-ccm
 rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
   # Initialise, label and taint Nodes, and delete those whose VM is gone.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, update, patch, delete]
+    verbs: [update, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
   # A Service's finalizer is written through its status too.
   - apiGroups: [""]
-    resources: [nodes/status, services/status]
+    resources: [services/status]
     verbs: [patch]
   # Tell a node without endpoints from a backend that is stuck, and read health soon after pods come or go.
   - apiGroups: [discovery.k8s.io]

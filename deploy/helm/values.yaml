@@ -6,6 +6,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Installs a release named osc-ccm-canary beside another cloud-controller-manager. It serves only the Services of
+# loadBalancerClass, by default osc-ccm, and changes no Node, route or kube-api endpoint.
+canary: false
+
 # A Secret in kube-system with access_key and secret_key, or key_id and access_key, or config.json.
 oscSecretName: osc-secret
 # Mounts the Secret at /root/.osc, and leaves the endpoints to its config.json.
@@ -24,8 +28,9 @@ caBundle:
 
 # The API server on the pod's own node, which answers before kube-proxy runs and while the endpoint is down.
 apiServer:
-  # Empty goes through the kubernetes Service instead, for pods that do not run on the control plane.
-  host: 127.0.0.1
+  # auto is 127.0.0.1 if affinity or nodeSelector requires the control plane's role label, and empty otherwise.
+  # Empty goes through the kubernetes Service instead.
+  host: auto
   port: 6443
 
 # The kube-api endpoint to keep reachable: one of loadBalancer and ip, or neither.
@@ -63,7 +68,7 @@ extraLoadBalancerTags: {}
 # Labels for every Node. Each value is a template, such as "{{ .Tags.team }}".
 extraNodeLabels: {}
 verbose: 2
-# The node's port for /healthz and /metrics.
+# The node's port for /healthz and /metrics. A canary leaves 10258 to the other controller, and takes 10268.
 securePort: 10258
 # These come last, so they win over the chart's own.
 extraArgs: []
@@ -99,10 +104,18 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+# A ConfigMap with files/dashboard.json. The namespace and the labels are those that Grafana's sidecar watches.
+grafanaDashboard:
+  enabled: false
+  namespace: kube-system
+  labels:
+    grafana_dashboard: "1"
 
 # A DaemonSet that labels each Node with the physical cluster and server of its VM.
 labeler:
   enabled: false
+  # The controller's extraEnv may hold keys, so it is not passed on to every node.
+  extraEnv: []
   nodeSelector: {}
   resources:
     requests:

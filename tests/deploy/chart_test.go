@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/klog/v2"
@@ -84,6 +85,56 @@ func TestOffTheControlPlaneThePodUsesTheKubernetesService(t *testing.T) {
 	assert.Len(t, pod.Volumes, 1)
 }
 
+func TestTheLocalAPIServerIsUsedOnlyWhereEveryPodHasOne(t *testing.T) {
+	t.Parallel()
+	const (
+		terms        = `--set-json=affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms=`
+		controlPlane = `{"matchExpressions": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]}`
+		worker       = `{"matchExpressions": [{"key": "node-role.kubernetes.io/control-plane", "operator": "DoesNotExist"}]}`
+		pool         = `{"matchExpressions": [{"key": "pool", "operator": "In", "values": ["system"]}]}`
+	)
+	for values, local := range map[string]bool{
+		"--set=nodeSelector.pool=system":                                            true,
+		terms + "[" + controlPlane + "]":                                            true,
+		terms + "[" + worker + "]":                                                  false,
+		terms + "[" + pool + "]":                                                    false,
+		terms + "[" + pool + "," + controlPlane + "]":                               false,
+		"--set=affinity=null":                                                       false,
+		"--set=affinity.nodeAffinity=null":                                          false,
+		"--set=affinity=null,apiServer.host=127.0.0.1":                              true,
+		`--set=affinity=null,nodeSelector.node-role\.kubernetes\.io/control-plane=`: true,
+	} {
+		all := render(t, values)
+		assert.Equal(t, local, strings.Contains(all["ConfigMap/osc-ccm-kubeconfig"], "https://127.0.0.1:6443"), values)
+		assert.Equal(t, local, slices.Contains(all.controller(t).Spec.Containers[0].Args, "--kubeconfig=/etc/osc-ccm/kube/config"), values)
+	}
+}
+
+func TestACanarySharesNoObjectPodOrPortWithAFullRelease(t *testing.T) {
+	t.Parallel()
+	const extras = "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true,tlsSecretNamespaces={shop}"
+	full, canary := render(t, extras), render(t, extras, "--set=canary=true")
+	assert.Len(t, canary, len(full))
+	for name := range canary {
+		assert.NotContains(t, full, name)
+	}
+	pod := decode[appsv1.DaemonSet](t, canary["DaemonSet/osc-ccm-canary"]).Spec.Template
+	assert.NotEqual(t, full.controller(t).Labels["app"], pod.Labels["app"])
+	assert.EqualValues(t, 10268, pod.Spec.Containers[0].Ports[0].HostPort)
+	assert.Contains(t, pod.Spec.Containers[0].Args, "--secure-port=10268")
+
+	service := decode[corev1.Service](t, canary["Service/osc-ccm-canary-metrics"])
+	assert.Subset(t, pod.Labels, service.Spec.Selector)
+	assert.NotEqual(t, decode[corev1.Service](t, full["Service/osc-ccm-metrics"]).Labels, service.Labels)
+}
+
+func TestTheLabelerGetsItsOwnVariablesAndNotTheControllers(t *testing.T) {
+	t.Parallel()
+	all := render(t, "--set=labeler.enabled=true,labeler.extraEnv[0].name=KUBERNETES_SERVICE_HOST,extraEnv[0].name=OSC_SECRET_KEY")
+	env := decode[appsv1.DaemonSet](t, all["DaemonSet/osc-ccm-labeler"]).Spec.Template.Spec.Containers[0].Env
+	assert.Equal(t, []corev1.EnvVar{{Name: "KUBERNETES_SERVICE_HOST"}}, env[1:])
+}
+
 func TestThePodToleratesANewControlPlaneWhateverElseItIsToldToTolerate(t *testing.T) {
 	t.Parallel()
 	tolerations := render(t, originalValues).controller(t).Spec.Tolerations
@@ -137,6 +188,9 @@ func TestTheChartRefusesValuesThatCannotWork(t *testing.T) {
 		`extraLoadBalancerTags.team=web\,shop`:                     "a comma separates",
 		"classlessServices=false":                                  "needs loadBalancerClass",
 		"tlsSecretNamespaces={*}":                                  "/tlsSecretNamespaces/0",
+		"canary=true,clusterCIDR=10.42.0.0/16":                     "a canary changes no Node",
+		"canary=true,controlPlane.loadBalancer=auto":               "a canary changes no Node",
+		"canary=true,labeler.enabled=true":                         "a canary changes no Node",
 		"caBundle.name=roots":                                      "needs caBundle.key",
 		"image.repository=outscale/cloud-provider-osc":             "names Outscale's own CCM",
 	} {

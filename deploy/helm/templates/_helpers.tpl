@@ -1,25 +1,3 @@
-{{/* Refuses what the schema cannot, before a running controller is replaced by one that would not start. */}}
-{{- define "osc-ccm.validate" -}}
-{{- if not (hasKey .Values "drift") }}
-{{- fail "this chart's default values are missing; upgrade with --reset-then-reuse-values, not --reuse-values" }}
-{{- end }}
-{{- if regexMatch "^([a-z0-9.-]*docker\\.io/)?outscale/cloud-provider-osc$" .Values.image.repository }}
-{{- fail "image.repository names Outscale's own CCM, which does not know this chart's flags; set it and image.tag to your osc-ccm image" }}
-{{- end }}
-{{- if and .Values.controlPlane.loadBalancer .Values.controlPlane.ip }}
-{{- fail "controlPlane.loadBalancer and controlPlane.ip exclude each other; a cluster has one endpoint" }}
-{{- end }}
-{{- if and .Values.controlPlane.repairRoutes (not .Values.controlPlane.loadBalancer) }}
-{{- fail "controlPlane.repairRoutes needs controlPlane.loadBalancer" }}
-{{- end }}
-{{- if and (eq .Values.classlessServices false) (not .Values.loadBalancerClass) }}
-{{- fail "classlessServices=false needs loadBalancerClass, or no Service would be served" }}
-{{- end }}
-{{- if and .Values.caBundle.name (not .Values.caBundle.key) }}
-{{- fail "caBundle.name needs caBundle.key" }}
-{{- end }}
-{{- end }}
-
 {{- define "osc-ccm.metadata" -}}
 name: {{ . }}
 namespace: kube-system
@@ -102,6 +80,30 @@ timeoutSeconds: 5
 {{- end }}
 {{- end }}
 
+{{/* Not empty if the pods can run only on control planes. A node has to match just one of the affinity's terms. */}}
+{{- define "osc-ccm.onControlPlane" -}}
+{{- $roles := list "node-role.kubernetes.io/control-plane" "node-role.kubernetes.io/master" }}
+{{- $terms := dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" list (.Values.affinity | default dict) }}
+{{- $confined := not (empty $terms) }}
+{{- range $terms }}
+{{- $hasRole := false }}
+{{- range .matchExpressions }}
+{{- $hasRole = or $hasRole (and (has .key $roles) (has .operator (list "Exists" "In"))) }}
+{{- end }}
+{{- $confined = and $confined $hasRole }}
+{{- end }}
+{{- range $roles }}
+{{- $confined = or $confined (hasKey ($.Values.nodeSelector | default dict) .) }}
+{{- end }}
+{{- if $confined }}true{{ end }}
+{{- end }}
+
+{{/* Empty stands for the kubernetes Service. */}}
+{{- define "osc-ccm.apiHost" -}}
+{{- $host := .Values.apiServer.host | default "" }}
+{{- if ne $host "auto" }}{{ $host }}{{ else if include "osc-ccm.onControlPlane" . }}127.0.0.1{{ end }}
+{{- end }}
+
 {{- define "osc-ccm.credentialsDir" -}}
 {{ .Values.oscCredentialsFromFile | default false | ternary "/root/.osc" "/etc/osc-ccm/credentials" }}
 {{- end }}
@@ -109,12 +111,16 @@ timeoutSeconds: 5
 {{- define "osc-ccm.args" -}}
 - --cloud-provider=osc
 - --credentials-dir={{ include "osc-ccm.credentialsDir" . }}
-{{- if .Values.apiServer.host }}
+{{- if include "osc-ccm.apiHost" . }}
 - --kubeconfig=/etc/osc-ccm/kube/config
 - --authentication-kubeconfig=/etc/osc-ccm/kube/config
 - --authorization-kubeconfig=/etc/osc-ccm/kube/config
 {{- end }}
-- --secure-port={{ .Values.securePort }}
+{{- if .Values.canary }}
+- --controllers=service-lb-controller
+- --leader-elect-resource-name={{ include "osc-ccm.identity" . }}
+{{- end }}
+- --secure-port={{ include "osc-ccm.port" . }}
 - --profiling=false
 - --drift-period={{ .Values.drift.period }}
 - --drift-repair={{ .Values.drift.repair }}
@@ -142,10 +148,10 @@ timeoutSeconds: 5
 {{- if eq .Values.unlinkCordoned false }}
 - --unlink-cordoned=false
 {{- end }}
-{{- with .Values.loadBalancerClass }}
+{{- with include "osc-ccm.class" . }}
 - --load-balancer-class={{ . }}
 {{- end }}
-{{- if eq .Values.classlessServices false }}
+{{- if or .Values.canary (eq .Values.classlessServices false) }}
 - --classless-services=false
 {{- end }}
 {{- include "osc-ccm.pairs" (dict "flag" "extra-loadbalancer-tags" "pairs" .Values.extraLoadBalancerTags) }}
@@ -186,7 +192,7 @@ contexts:
 clusters:
   - name: local
     cluster:
-      server: https://{{ .Values.apiServer.host }}:{{ .Values.apiServer.port }}
+      server: https://{{ include "osc-ccm.apiHost" . }}:{{ .Values.apiServer.port }}
       tls-server-name: kubernetes.default.svc
       certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
 users:

@@ -1,33 +1,35 @@
-{{- if .Values.apiServer.host }}
+{{- $name := include "osc-ccm.name" . }}
+{{- $daemonSet := include "osc-ccm.daemonSet" . }}
+{{- if include "osc-ccm.apiHost" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "osc-ccm.metadata" "osc-ccm-kubeconfig" | nindent 2 }}
+  {{- include "osc-ccm.metadata" (print $name "-kubeconfig") | nindent 2 }}
 data:
   config: |
     {{- include "osc-ccm.kubeconfig" . | nindent 4 }}
 ---
 {{- end }}
-{{- /* The name and the selector, which is immutable, are those of Outscale's chart, so that a release of it upgrades in place. */}}
+{{- /* The selector is immutable, so it has to stay that of Outscale's chart. */}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  {{- include "osc-ccm.metadata" "osc-cloud-controller-manager" | nindent 2 }}
+  {{- include "osc-ccm.metadata" $daemonSet | nindent 2 }}
 spec:
   selector:
     matchLabels:
-      app: osc-cloud-controller-manager
+      app: {{ $daemonSet }}
   minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
   template:
     metadata:
       labels:
-        {{- merge (dict "app" "osc-cloud-controller-manager") (.Values.podLabels | default dict) (dict "app.kubernetes.io/name" "osc-ccm") | toYaml | nindent 8 }}
+        {{- merge (dict "app" $daemonSet) (.Values.podLabels | default dict) (dict "app.kubernetes.io/name" "osc-ccm") | toYaml | nindent 8 }}
       annotations:
         {{- merge (dict "checksum/kubeconfig" (include "osc-ccm.kubeconfig" . | sha256sum)) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
-      serviceAccountName: cloud-controller-manager
+      serviceAccountName: {{ include "osc-ccm.identity" . }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ . }}
       {{- end }}
@@ -63,8 +65,8 @@ spec:
           {{- end }}
           ports:
             - name: https
-              containerPort: {{ .Values.securePort }}
-              hostPort: {{ .Values.securePort }}
+              containerPort: {{ include "osc-ccm.port" . }}
+              hostPort: {{ include "osc-ccm.port" . }}
           startupProbe:
             {{- include "osc-ccm.healthz" . | nindent 12 }}
             periodSeconds: 2
@@ -82,7 +84,7 @@ spec:
             - name: credentials
               mountPath: {{ include "osc-ccm.credentialsDir" . }}
               readOnly: true
-            {{- if .Values.apiServer.host }}
+            {{- if include "osc-ccm.apiHost" . }}
             - name: kubeconfig
               mountPath: /etc/osc-ccm/kube
               readOnly: true
@@ -100,10 +102,10 @@ spec:
           secret:
             secretName: {{ quote .Values.oscSecretName }}
             defaultMode: 288 # 0440
-        {{- if .Values.apiServer.host }}
+        {{- if include "osc-ccm.apiHost" . }}
         - name: kubeconfig
           configMap:
-            name: osc-ccm-kubeconfig
+            name: {{ $name }}-kubeconfig
         {{- end }}
         {{- if .Values.caBundle.name }}
         - name: trusted-roots

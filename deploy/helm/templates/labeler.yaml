@@ -46,6 +46,9 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            {{- with .Values.labeler.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           {{- with .Values.labeler.resources }}
           resources:
             {{- toYaml . | nindent 12 }}
