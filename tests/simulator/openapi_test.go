@@ -81,6 +81,7 @@ func TestEveryReplyMatchesTheOpenAPIDescription(t *testing.T) {
 	call("CreateLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "own", "PolicyType": "load_balancer"})
 	call("CreateLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "app", "PolicyType": "app", "CookieName": "id"})
 	call("DeleteLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "own"})
+	buildAndRemoveNet(t, f, call)
 
 	call("ReadVmsHealth", args{"LoadBalancerName": "web"})
 	call("ReadLoadBalancers", nil)

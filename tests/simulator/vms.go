@@ -113,24 +113,24 @@ func (v *VM) answer(port int) Answer {
 
 // StopVM stops a VM. It loses its public IPs, and its backends meet the fate
 // in Behavior.StoppedBackend.
-func (c *Cloud) StopVM(id string) {
-	c.write(func(w *world) {
-		must(w.VMs, id).State = VMStopped
-		w.unlinkPublicIPs(id)
-		w.interruptBackends(id)
-	})
+func (c *Cloud) StopVM(id string) { c.write(func(w *world) { w.stopVM(id) }) }
+
+func (w *world) stopVM(id string) {
+	must(w.VMs, id).State = VMStopped
+	w.unlinkPublicIPs(id)
+	w.interruptBackends(id)
 }
 
 // StartVM starts a stopped VM, which takes the address in its auto-attach tag.
-func (c *Cloud) StartVM(id string) {
-	c.write(func(w *world) {
-		vm := must(w.VMs, id)
-		vm.State = VMRunning
-		addr, _ := netip.ParseAddr(vm.Tags[tagAutoAttach])
-		if ip := w.publicIPAt(addr); ip != nil && (ip.VMID == "" || w.Behavior.AutoAttachSteals) {
-			w.linkToVM(ip, vm)
-		}
-	})
+func (c *Cloud) StartVM(id string) { c.write(func(w *world) { w.startVM(id) }) }
+
+func (w *world) startVM(id string) {
+	vm := must(w.VMs, id)
+	vm.State = VMRunning
+	addr, _ := netip.ParseAddr(vm.Tags[tagAutoAttach])
+	if ip := w.publicIPAt(addr); ip != nil && (ip.VMID == "" || w.Behavior.AutoAttachSteals) {
+		w.linkToVM(ip, vm)
+	}
 }
 
 // RebootVM reboots a guest, and returns at once. The API goes on showing the VM
@@ -144,22 +144,22 @@ func (c *Cloud) RebootVM(id string, downtime time.Duration) {
 }
 
 // TerminateVM terminates a VM. Routes to it stay where they are.
-func (c *Cloud) TerminateVM(id string) {
-	c.write(func(w *world) {
-		vm := must(w.VMs, id)
-		vm.State, vm.NetID, vm.NICs, vm.PrivateDNSName = VMTerminated, "", nil, ""
-		vm.listedUntil = w.now.Add(time.Hour)
-		if w.Behavior.TerminatedVanishes {
-			vm.listedUntil = w.now
-		}
-		if w.Behavior.TerminatedLosesTags {
-			clear(vm.Tags)
-		}
-		w.unlinkPublicIPs(id)
-		if w.Behavior.TerminatedBackend == BackendRemoved {
-			w.unlinkEverywhere(id)
-		}
-	})
+func (c *Cloud) TerminateVM(id string) { c.write(func(w *world) { w.terminateVM(id) }) }
+
+func (w *world) terminateVM(id string) {
+	vm := must(w.VMs, id)
+	vm.State, vm.NetID, vm.NICs, vm.PrivateDNSName = VMTerminated, "", nil, ""
+	vm.listedUntil = w.now.Add(time.Hour)
+	if w.Behavior.TerminatedVanishes {
+		vm.listedUntil = w.now
+	}
+	if w.Behavior.TerminatedLosesTags {
+		clear(vm.Tags)
+	}
+	w.unlinkPublicIPs(id)
+	if w.Behavior.TerminatedBackend == BackendRemoved {
+		w.unlinkEverywhere(id)
+	}
 }
 
 func (w *world) unlinkPublicIPs(vmID string) {
