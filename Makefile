@@ -7,7 +7,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 PLATFORMS ?= linux/amd64 linux/arm64
 IMAGE ?= localhost/osc-ccm
 
-.PHONY: build test demo bench generate lint dist image
+.PHONY: build test demo lab bench generate lint dist image
 
 build:
 	go build -o bin/ ./cmd/...
@@ -20,6 +20,11 @@ test:
 # KEEP=1 leaves the cluster running.
 demo:
 	go run ./tests/demo $(if $(filter 1,$(KEEP)),-keep)
+
+# A real cluster in namespaces, which needs root. SCENARIOS="reboot-workers kill-worker" picks some. KEEP=1 leaves it up.
+lab:
+	go build -o bin/ ./tests/lab
+	bin/lab $(if $(filter 1,$(KEEP)),-keep) $(SCENARIOS)
 
 bench:
 	go run ./tests/bench

@@ -6,6 +6,7 @@
 #   hack/tools.sh golangci-lint
 #   hack/tools.sh helm
 #   hack/tools.sh promtool
+#   hack/tools.sh lab             the root file systems of the lab's nodes and pods
 #
 # Tools come from conda-forge when micromamba is on the PATH, and through the
 # Go toolchain otherwise. Only conda-forge has kube-controller-manager.
@@ -74,18 +75,58 @@ fetch_promtool() {
 	fi
 }
 
-# With package lists of its own, apt needs no root and installs nothing.
+# With package lists of its own, in the current folder, apt needs no root and installs nothing.
+local_apt() {
+	mkdir -p lists/partial archives/partial
+	apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)" "$@"
+}
+
 unpack_debian_promtool() (
-	mkdir -p "$1/apt/lists/partial"
+	mkdir -p "$1/apt"
 	cd "$1/apt"
-	local apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
-	"${apt[@]}" update
+	local_apt update
 	# It has had a package of its own since Debian 13.
-	"${apt[@]}" download promtool 2>/dev/null || "${apt[@]}" download prometheus
+	local_apt download promtool 2>/dev/null || local_apt download prometheus
 	dpkg-deb --extract ./*.deb files
 	mv files/usr/bin/promtool "$1/bin"
 	rm -rf "$1/apt"
 )
+
+# The packages are unpacked and not installed, so no service starts on this machine.
+fetch_lab() (
+	if ! has apt-get; then
+		echo "The lab's nodes are made of Debian's packages, and this machine has no apt-get." >&2
+		exit 1
+	fi
+	mkdir -p "$1/apt"
+	cd "$1/apt"
+	local_apt update
+	unpack_root "$1/bin/pod"
+	unpack_root "$1/bin/node" containerd runc containernetworking-plugins iproute2 mount nftables
+	rm -rf "$1/apt"
+)
+
+# unpack_root DIR PACKAGE... makes a root file system of BusyBox, iptables, the packages and all that they need.
+unpack_root() {
+	local root=$1 name
+	shift
+	: >status
+	rm -f archives/*.deb
+	local_apt -o "Dir::State::status=$PWD/status" install --download-only --no-install-recommends busybox-static iptables "$@"
+	for name in bin sbin lib lib64; do
+		mkdir -p "$root/usr/$name"
+		ln -s "usr/$name" "$root/$name"
+	done
+	for name in archives/*.deb; do
+		dpkg-deb --fsys-tarfile "$name" | tar -x -C "$root" --keep-directory-symlink --exclude=./usr/share --exclude=gconv
+	done
+	for name in ip{,6}tables{,-save,-restore}; do
+		ln -s xtables-nft-multi "$root/usr/sbin/$name"
+	done
+	for name in $("$root/bin/busybox" --list); do
+		[[ -e $root/bin/$name || -L $root/bin/$name ]] || ln -s busybox "$root/bin/$name"
+	done
+}
 
 # provide NAME FETCH runs FETCH unless an earlier run completed. The lock is
 # for "go test ./...", which asks from several packages at once.
@@ -116,8 +157,9 @@ kube)
 golangci-lint) provide "golangci-lint-$GOLANGCI_LINT_VERSION" fetch_golangci_lint ;;
 helm) provide "helm-$HELM_VERSION" fetch_helm ;;
 promtool) provide promtool fetch_promtool ;;
+lab) provide lab fetch_lab ;;
 *)
-	echo "usage: $0 kube|golangci-lint|helm|promtool" >&2
+	echo "usage: $0 kube|golangci-lint|helm|promtool|lab" >&2
 	exit 2
 	;;
 esac

@@ -28,6 +28,9 @@ type Ranges struct {
 }
 
 func rangesOf(slice int) Ranges {
+	if slice == hostSlice {
+		return hostRanges
+	}
 	prefix := func(second, third, bits int) netip.Prefix {
 		return netip.PrefixFrom(netip.AddrFrom4([4]byte{127, byte(second), byte(third), 0}), bits)
 	}

@@ -12,6 +12,9 @@ func (w *world) runAllChecks() {
 // has not changed since the last of them, so they all have the same result,
 // except that those made before a guest had booted fail.
 func (w *world) runChecks(lb *LoadBalancer) {
+	if w.hasRealHosts() {
+		return
+	}
 	interval := time.Duration(lb.Check.Interval) * w.Timing.HealthSecond
 	if interval == 0 {
 		path := w.backendPath(lb, lb.Check.Port)

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"text/tabwriter"
+	"time"
+)
+
+const scenarioLimit = 20 * time.Minute
+
+// result has a cost for each target.
+type result struct {
+	scenario
+	took  time.Duration
+	costs []cost
+	err   error
+}
+
+// test brings the cluster up, runs the scenarios, and prints what they cost.
+func (l *lab) test(ctx context.Context) error {
+	chosen, err := chooseScenarios(l.Scenarios)
+	if err != nil {
+		return err
+	}
+	l.say("osc-ccm %s, Kubernetes %s, cgroup v%d; logs in %s", l.Versions.Commit, l.Versions.Kubernetes, l.Cgroup.Version(), l.Dir)
+	if err := l.bringUp(ctx); err != nil {
+		return err
+	}
+	targets, err := l.targets(ctx)
+	if err != nil {
+		return err
+	}
+	var results []result
+	for _, s := range chosen {
+		r := l.measure(ctx, s, targets)
+		if results = append(results, r); r.err != nil {
+			break
+		}
+	}
+	l.say("Finished")
+	return errors.Join(printResults(os.Stdout, targets, results), judge(results))
+}
+
+// measure keeps requests flowing from the start of an operation until the cluster has settled again.
+func (l *lab) measure(ctx context.Context, s scenario, targets []target) result {
+	fmt.Println()
+	l.say("%s: %s", s.name, s.summary)
+	ctx, cancel := context.WithTimeout(ctx, scenarioLimit)
+	defer cancel()
+	r, started := result{scenario: s, costs: make([]cost, len(targets))}, time.Now()
+	var streams sync.WaitGroup
+	stop := make(chan struct{})
+	for i, t := range targets {
+		streams.Go(func() { r.costs[i] = costOf(l.stream(ctx, t, stop)) })
+	}
+	if r.err = s.run(l, ctx); r.err == nil {
+		r.err = l.awaitSettled(ctx)
+	}
+	close(stop)
+	streams.Wait()
+	r.took = time.Since(started)
+	for i, t := range targets {
+		l.say("%s: %d of %d requests failed", t.name, r.costs[i].failed, r.costs[i].sent)
+	}
+	return r
+}
+
+func printResults(to io.Writer, targets []target, results []result) error {
+	text := "\nScenario\tTook\tVerdict\tTarget\tSent\tFailed\tLongest gap\tLongest spell\n"
+	for _, r := range results {
+		head := fmt.Sprintf("%s\t%s\t%s", r.name, r.took.Round(time.Second), r.verdict())
+		for i, c := range r.costs {
+			text += fmt.Sprintf("%s\t%s\t%d\t%d\t%.1f s\t%.1f s\n", head, targets[i].name, c.sent, c.failed, c.gap.Seconds(), c.spell.Seconds())
+			head = "\t\t"
+		}
+	}
+	text += "\nIn a gap every request fails. In a spell some fail every second.\n"
+	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
+	_, err := io.WriteString(table, text)
+	return errors.Join(err, table.Flush())
+}
+
+func (r result) verdict() string {
+	switch {
+	case r.failure() != nil:
+		return "FAILED"
+	case r.lossless:
+		return "lost none"
+	default:
+		return "recovered"
+	}
+}
+
+func judge(results []result) error {
+	var errs []error
+	for _, r := range results {
+		if err := r.failure(); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", r.name, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r result) failure() error {
+	switch {
+	case r.err != nil:
+		return r.err
+	case slices.ContainsFunc(r.costs, func(c cost) bool { return c.failed == c.sent }):
+		return errors.New("a target answered no request")
+	case r.lossless && slices.ContainsFunc(r.costs, func(c cost) bool { return c.failed > 0 }):
+		return errors.New("it lost requests, and must lose none; timeline.log has each")
+	}
+	return nil
+}

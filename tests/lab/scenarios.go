@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// drainedFor is the time from the end of a drain to the reboot or termination.
+	drainedFor = 30 * time.Second
+	// rebootTime stands for a VM's firmware and kernel, which a node of the lab does not have.
+	rebootTime = 10 * time.Second
+)
+
+// scenario is an operation on a settled cluster.
+type scenario struct {
+	name, summary string
+	// lossless fails the run if one request fails.
+	lossless bool
+	run      func(*lab, context.Context) error
+}
+
+var scenarios = []scenario{
+	{"reboot-workers", "drain each worker, reboot it 30 s later, and go on once it is Ready", true, (*lab).rebootWorkers},
+	{"replace-workers", "add a worker, drain an old one, and terminate it 30 s later", true, (*lab).replaceWorkers},
+	{"upgrade-chart", "roll out another image", true, (*lab).upgradeChart},
+	{"wrong-key", "roll out a key that the cloud refuses, then roll back", true, (*lab).upgradeWithWrongKey},
+	{"kill-worker", "cut the power of a worker that has a pod, and restore it once the Node is NotReady", false, (*lab).killWorker},
+	{"replace-control-planes", "add a control plane, then drain an old one, take it out of etcd and terminate it", false, (*lab).replaceControlPlanes},
+}
+
+func scenarioNames() (names []string) {
+	for _, s := range scenarios {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+// chooseScenarios returns all of them for no name.
+func chooseScenarios(names []string) (chosen []scenario, err error) {
+	if len(names) == 0 {
+		return scenarios, nil
+	}
+	for _, name := range names {
+		i := slices.Index(scenarioNames(), name)
+		if i < 0 {
+			return nil, fmt.Errorf("there is no scenario %q; choose among %s", name, strings.Join(scenarioNames(), ", "))
+		}
+		chosen = append(chosen, scenarios[i])
+	}
+	return chosen, nil
+}
+
+// inTurn runs steps until one fails.
+func inTurn(ctx context.Context, n *node, steps ...func(context.Context, *node) error) error {
+	for _, step := range steps {
+		if err := step(ctx, n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func pause(d time.Duration) func(context.Context, *node) error {
+	return func(ctx context.Context, _ *node) error { return sleep(ctx, d) }
+}
+
+func (l *lab) rebootWorkers(ctx context.Context) error {
+	reboot := func(ctx context.Context, n *node) error {
+		l.say("Rebooting %s", n.label)
+		return inTurn(ctx, n, l.shutDown, pause(rebootTime), l.boot)
+	}
+	uncordon := func(ctx context.Context, n *node) error {
+		_, err := l.kubectl(ctx, "", "uncordon", n.name())
+		return err
+	}
+	for _, n := range l.nodesOf(worker) {
+		if err := inTurn(ctx, n, l.drain, pause(drainedFor), reboot, l.awaitReady, uncordon); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lab) addSuccessor(ctx context.Context, old *node) error { return l.addNode(ctx, old.role) }
+
+func (l *lab) replaceWorkers(ctx context.Context) error {
+	for _, n := range l.nodesOf(worker) {
+		if err := inTurn(ctx, n, l.addSuccessor, l.drain, pause(drainedFor), l.terminate); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// replaceControlPlanes goes in Cluster API's order. It waits for a whole cluster before it takes a member away.
+func (l *lab) replaceControlPlanes(ctx context.Context) error {
+	settle := func(ctx context.Context, _ *node) error { return l.awaitSettled(ctx) }
+	leaveEtcd := func(ctx context.Context, n *node) error {
+		l.say("Taking %s out of etcd", n.label)
+		members := l.nodesOf(controlPlane)
+		return l.leaveEtcd(ctx, n, members[len(members)-1])
+	}
+	awaitDeletion := func(ctx context.Context, n *node) error { return await(ctx, n.label+"'s Node to go", l.checkNodes) }
+	for _, n := range l.nodesOf(controlPlane) {
+		if err := inTurn(ctx, n, l.addSuccessor, settle, l.drain, leaveEtcd, l.terminate, awaitDeletion); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lab) killWorker(ctx context.Context) error {
+	hosts, err := l.webHosts(ctx)
+	if err != nil || len(hosts) == 0 {
+		return errors.Join(errors.New("found no worker with a pod"), err)
+	}
+	awaitNotReady := func(ctx context.Context, n *node) error {
+		return await(ctx, n.label+" to be NotReady", func(ctx context.Context) error {
+			object, err := l.client.CoreV1().Nodes().Get(ctx, n.name(), metav1.GetOptions{})
+			if err == nil && hasCondition(object, corev1.NodeReady, corev1.ConditionTrue) {
+				return errors.New("it is still Ready")
+			}
+			return err
+		})
+	}
+	l.say("Killing %s", hosts[0].label)
+	return inTurn(ctx, hosts[0], l.crash, awaitNotReady, pause(rebootTime), l.boot, l.awaitReady)
+}
