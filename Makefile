@@ -7,7 +7,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 PLATFORMS ?= linux/amd64 linux/arm64
 IMAGE ?= localhost/osc-ccm
 
-.PHONY: build test demo lab bench generate lint dist image
+.PHONY: build test demo lab bench selftest selftest-sweep generate lint dist image
 
 build:
 	go build -o bin/ ./cmd/...
@@ -28,6 +28,12 @@ lab:
 
 bench:
 	go run ./tests/bench
+
+# These two call the real cloud, with your keys. ARGS=--help lists the flags.
+# The shell gives way to the program, so that Ctrl-C lets it clean up.
+selftest selftest-sweep:
+	go build -o bin/ ./tests/selftest
+	exec bin/selftest $(if $(filter selftest-sweep,$@),sweep) $(ARGS)
 
 generate:
 	go generate ./...

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"reflect"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	osc "github.com/outscale/osc-sdk-go/v2"
+	"golang.org/x/time/rate"
+
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// account reaches the cloud. All that osc-ccm can do goes through its client. The bare SDKs are for what it
+// cannot: building a Net, and reading details that the client hides.
+type account struct {
+	*outscale.Client
+	sdk  *osc.APIClient
+	elb  *elb.Client
+	keys func() outscale.Credentials
+	pace *rate.Limiter
+	// elbThrottle is the status with which the ELB API last throttled a call, if it ever did.
+	elbThrottle atomic.Int32
+}
+
+func newAccount(cfg outscale.Config) *account {
+	a := &account{keys: cfg.Credentials, pace: rate.NewLimiter(rate.Limit(outscale.DefaultLimits.Rate), 1)}
+	cfg.Transport, cfg.Limits = throttleWatch{cfg.Transport, &a.elbThrottle}, outscale.DefaultLimits
+	client := &http.Client{
+		Transport: cfg.Transport, Timeout: time.Minute,
+		// Following a redirect would send the signature elsewhere.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	sdk := osc.NewConfiguration()
+	sdk.HTTPClient, sdk.UserAgent, sdk.Servers = client, "osc-ccm-selftest", osc.ServerConfigurations{{URL: cfg.APIEndpoint}}
+	a.Client, a.sdk = outscale.NewClient(cfg), osc.NewAPIClient(sdk)
+	a.elb = elb.New(elb.Options{
+		Region: cfg.Region, BaseEndpoint: &cfg.LBUEndpoint, HTTPClient: client,
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			keys := a.keys()
+			return aws.Credentials{AccessKeyID: keys.AccessKey, SecretAccessKey: keys.SecretKey}, nil
+		}),
+	})
+	return a
+}
+
+// throttleWatch notes the status of a throttled ELB call, which the client retries without telling its caller.
+type throttleWatch struct {
+	next   http.RoundTripper
+	status *atomic.Int32
+}
+
+func (w throttleWatch) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := w.next.RoundTrip(req)
+	if err != nil || resp.StatusCode < http.StatusBadRequest {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, 1<<20))
+	if err != nil {
+		return nil, err
+	}
+	if bytes.Contains(body, []byte("<Code>Throttl")) {
+		w.status.Store(int32(resp.StatusCode))
+	}
+	buffered := *resp
+	buffered.Body = io.NopCloser(bytes.NewReader(body))
+	return &buffered, nil
+}
+
+// sdkCall is a call of the SDK that is ready to be sent.
+type sdkCall[Reply any] interface {
+	Execute() (Reply, *http.Response, error)
+}
+
+// call sends a request through the SDK, given the SDK's two functions that start a call and set its body. Like the
+// client, it returns an *outscale.Error, and never repeats a write that may have been applied.
+func call[Call sdkCall[Reply], Request, Reply any](ctx context.Context, a *account,
+	start func(context.Context) Call, with func(Call, Request) Call, request Request,
+) (reply Reply, err error) {
+	action := outscale.Action("api:" + strings.TrimSuffix(reflect.TypeFor[Request]().Name(), "Request"))
+	for retries := 0; ; retries++ {
+		if err := a.pace.Wait(ctx); err != nil {
+			return reply, err
+		}
+		keys := a.keys()
+		signed := context.WithValue(ctx, osc.ContextAWSv4, osc.AWSv4{AccessKey: keys.AccessKey, SecretKey: keys.SecretKey})
+		reply, resp, err := with(start(signed), request).Execute() //nolint:bodyclose // The SDK closes it.
+		// The SDK takes a gateway's empty 200 for a success.
+		if enveloped, ok := any(&reply).(interface{ HasResponseContext() bool }); ok && err == nil && enveloped.HasResponseContext() {
+			return reply, nil
+		}
+		failure := classify(action, resp, err)
+		retry := failure.Class == outscale.Throttled || failure.Class == outscale.Transient && action.IsRead()
+		if !retry || retries == outscale.DefaultLimits.Retries || sleep(ctx, outscale.DefaultLimits.WaitMin<<retries) != nil {
+			return reply, failure
+		}
+	}
+}
+
+// classify sorts a failure of the SDK by the ranges of codes that Outscale documents.
+func classify(action outscale.Action, resp *http.Response, err error) *outscale.Error {
+	failure := &outscale.Error{Action: action, Class: outscale.Transient, Detail: "the reply is not the API's"}
+	if resp == nil {
+		failure.Detail = err.Error()
+		return failure
+	}
+	failure.Status = resp.StatusCode
+	var reply osc.ErrorResponse
+	refusal, ok := errors.AsType[osc.GenericOpenAPIError](err)
+	if !ok || json.Unmarshal(refusal.Body(), &reply) != nil || len(reply.GetErrors()) == 0 {
+		return failure
+	}
+	first := reply.GetErrors()[0]
+	failure.Code, failure.Detail = first.GetCode(), strings.TrimSpace(first.GetType()+" "+first.GetDetails())
+	switch code, _ := strconv.Atoi(failure.Code); {
+	case resp.StatusCode == http.StatusTooManyRequests || code == 6:
+		failure.Class = outscale.Throttled
+	case resp.StatusCode >= http.StatusInternalServerError:
+		failure.Class = outscale.Transient
+	case resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden || code == 4120:
+		failure.Class = outscale.Denied
+	case code == 6031:
+		failure.Class = outscale.Busy
+	case code/1000 == 5:
+		failure.Class = outscale.NotFound
+	case code/1000 == 10:
+		failure.Class = outscale.Quota
+	case resp.StatusCode == http.StatusConflict || code/1000 == 6 || code/1000 == 9:
+		failure.Class = outscale.Conflict
+	default:
+		failure.Class = outscale.Invalid
+	}
+	return failure
+}
+
+// errorOf drops a reply that is of no interest.
+func errorOf[Reply any](_ Reply, err error) error { return err }

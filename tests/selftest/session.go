@@ -1,0 +1,211 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+const interrupted = "the run was interrupted"
+
+// session is one run: what it has built, and what it has found.
+type session struct {
+	*account
+	*console
+	options
+	scratch
+	journal *journal
+	send    sender
+	// id names the run in tags and names, and secret is what its VMs answer to.
+	id, secret string
+	identity   cluster.Identity
+	// lag is how long a read was seen to miss a write.
+	lag time.Duration
+
+	findings map[*assumption]finding
+	// lacking says why each need that is not met is not.
+	lacking    map[need]string
+	incomplete bool
+}
+
+func newSession(c *console, cfg outscale.Config, o options, send sender) *session {
+	id := time.Now().UTC().Format("0102-1504-") + strings.ToLower(rand.Text()[:6])
+	s := &session{
+		account: newAccount(cfg), console: c, options: o, send: send, id: id, secret: rand.Text(),
+		journal:  &journal{Run: id, Account: accountDigest(cfg), path: o.journal},
+		identity: cluster.NewIdentity("selftest-" + id),
+		findings: map[*assumption]finding{}, lacking: map[need]string{},
+	}
+	if o.image == "" {
+		s.lacking[anImage] = "it needs VMs; give --image"
+	}
+	if o.bucket == "" {
+		s.lacking[aBucket] = "it needs a bucket; give --log-bucket"
+	}
+	return s
+}
+
+// runSteps runs each step whose needs are met. A step that fails holds back only those that need it.
+func (s *session) runSteps(ctx context.Context) {
+	for _, step := range steps {
+		var why string
+		for _, n := range step.needs {
+			why = cmp.Or(why, s.lacking[n])
+		}
+		if why == "" {
+			why = s.runStep(ctx, step)
+		}
+		s.lacking[step.gives] = why
+		for _, a := range step.checks {
+			if _, found := s.findings[a]; !found {
+				s.findings[a] = finding{Status: notChecked, Detail: why}
+			}
+		}
+	}
+}
+
+// runStep returns why the step did not finish, or "".
+func (s *session) runStep(ctx context.Context, step step) string {
+	err := ctx.Err()
+	if err == nil {
+		s.progress("%s", step.title)
+		err = step.run(s, ctx)
+	}
+	if err == nil {
+		return ""
+	}
+	s.incomplete = true
+	if ctx.Err() != nil {
+		return interrupted
+	}
+	s.progress("  failed: %v", err)
+	return fmt.Sprintf("the step '%s' failed: %s", step.title, summarize(err))
+}
+
+func (s *session) report(region string, removed bool) report {
+	return report{
+		Region: region, Complete: !s.incomplete && len(s.findings) > 0, Removed: removed,
+		Findings: lists.Map(assumptions, func(a *assumption) finding {
+			f := cmp.Or(s.findings[a], finding{Status: notChecked, Detail: cmp.Or(a.unchecked, "the run did not get this far")})
+			f.ID, f.Assumption = a.id, a.text
+			return f
+		}),
+	}
+}
+
+// judge records whether an assumption holds, and what was seen if it does not.
+func (s *session) judge(a *assumption, holds bool, otherwise string) {
+	s.findings[a] = finding{Status: confirmed}
+	if !holds {
+		s.findings[a] = finding{Status: contradicted, Detail: otherwise, Consequence: a.consequence}
+	}
+}
+
+// observe records the outcome of an unknown. One that is not on its list is a contradiction.
+func (s *session) observe(a *assumption, seen outcome) {
+	s.findings[a] = finding{Status: observed, Outcome: seen}
+	if !slices.Contains(a.outcomes, seen) {
+		s.findings[a] = finding{Status: contradicted, Outcome: seen, Consequence: "osc-ccm was never tested with this outcome"}
+	}
+}
+
+// observeEither records the first outcome on an unknown's list if a condition holds, and else the second.
+func (s *session) observeEither(a *assumption, holds bool) {
+	if holds {
+		s.observe(a, a.outcomes[0])
+	} else {
+		s.observe(a, a.outcomes[1])
+	}
+}
+
+func (s *session) skip(a *assumption, why string) {
+	s.findings[a] = finding{Status: notChecked, Detail: why}
+}
+
+// addDetail adds a measurement or a code to a finding.
+func (s *session) addDetail(a *assumption, detail string) {
+	f := s.findings[a]
+	f.Detail = detail
+	s.findings[a] = f
+}
+
+var outcomesOfClasses = map[outscale.Class]outcome{
+	outscale.Busy: busy, outscale.Conflict: conflict, outscale.NotFound: notFound, outscale.Invalid: invalid,
+}
+
+// isAnswer reports whether the result of a call says something about the request. A quota, a missing permission
+// and an outage do not, and leave the assumption unchecked.
+func (s *session) isAnswer(a *assumption, err error) bool {
+	if err == nil || outcomesOfClasses[outscale.ClassOf(err)] != "" {
+		return true
+	}
+	s.incomplete = true
+	s.progress("  failed: %v", err)
+	s.skip(a, summarize(err))
+	return false
+}
+
+// observeAnswer records the result of a call as the outcome of an unknown.
+func (s *session) observeAnswer(a *assumption, err error) {
+	if s.isAnswer(a, err) {
+		s.observe(a, cmp.Or(outcomesOfClasses[outscale.ClassOf(err)], accepted))
+		if err != nil {
+			s.addDetail(a, summarize(err))
+		}
+	}
+}
+
+// expectAccepted judges an assumption that a call succeeds.
+func (s *session) expectAccepted(a *assumption, err error) {
+	if s.isAnswer(a, err) {
+		s.judge(a, err == nil, summarize(err))
+	}
+}
+
+// expectRefused judges an assumption that a call fails.
+func (s *session) expectRefused(a *assumption, err error) {
+	if s.isAnswer(a, err) {
+		s.judge(a, err != nil, "the call was accepted")
+	}
+}
+
+// settle waits until reads show the last write, for a check in which "nothing changed" is an outcome.
+func (s *session) settle(ctx context.Context) error {
+	return sleep(ctx, longestPause+2*s.lag)
+}
+
+// change makes a call to an LBU once the LBU is not busy.
+func (s *session) change(ctx context.Context, send func() error) error {
+	return s.retry(ctx, send, outscale.Busy)
+}
+
+// onNew makes a call that names a resource so new that the cloud may not know it everywhere yet.
+func (s *session) onNew(ctx context.Context, send func() error) error {
+	return s.retry(ctx, send, outscale.NotFound, outscale.Conflict)
+}
+
+// inOrder runs functions until one fails.
+func inOrder(ctx context.Context, functions ...func(context.Context) error) error {
+	for _, f := range functions {
+		if err := f(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// first returns the first item that matches, or nil.
+func first[T any](items []*T, match func(*T) bool) *T {
+	if i := slices.IndexFunc(items, match); i >= 0 {
+		return items[i]
+	}
+	return nil
+}

@@ -1,0 +1,246 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	osc "github.com/outscale/osc-sdk-go/v2"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// runTag marks a resource as the self-test's. Its value is the id of the run.
+const runTag = "osc-ccm-selftest"
+
+// kind is a kind of resource, in the words that the operator reads.
+type kind string
+
+const (
+	kindNet         kind = "Net"
+	kindGateway     kind = "internet service"
+	kindPublicIP    kind = "public IP"
+	kindCertificate kind = "certificate"
+	kindLBU         kind = "LBU"
+	kindVM          kind = "VM"
+	kindNAT         kind = "NAT service"
+	kindGroup       kind = "security group"
+	kindRouteTable  kind = "route table"
+	kindSubnet      kind = "subnet"
+)
+
+// resource is something that a run has left, and the way to remove it.
+type resource struct {
+	kind kind
+	id   string
+	// remove is nil while the cloud is already removing the resource.
+	remove func(context.Context) error
+}
+
+func (r resource) String() string { return string(r.kind) + " " + r.id }
+
+// standalone is a resource that no Net contains, so that only its tag says whose it is.
+type standalone struct {
+	resource
+	tags  cluster.Tags
+	inUse bool
+}
+
+func tagsOf(wire []osc.ResourceTag) cluster.Tags {
+	tags := cluster.Tags{}
+	for _, tag := range wire {
+		tags[tag.Key] = tag.Value
+	}
+	return tags
+}
+
+// readStandalone lists all of the account's resources of one kind, whoever made them.
+func (a *account) readStandalone(ctx context.Context, k kind) ([]standalone, error) {
+	switch k {
+	case kindNet:
+		reply, err := call(ctx, a, a.sdk.NetApi.ReadNets, osc.ApiReadNetsRequest.ReadNetsRequest, osc.ReadNetsRequest{})
+		return lists.Map(reply.GetNets(), a.netResource), err
+	case kindGateway:
+		reply, err := call(ctx, a, a.sdk.InternetServiceApi.ReadInternetServices,
+			osc.ApiReadInternetServicesRequest.ReadInternetServicesRequest, osc.ReadInternetServicesRequest{})
+		return lists.Map(reply.GetInternetServices(), a.gatewayResource), err
+	case kindCertificate:
+		certificates, err := a.ReadCertificates(ctx, "")
+		return lists.Map(certificates, a.certificateResource), err
+	default:
+		ips, err := a.ReadPublicIPs(ctx)
+		return lists.Map(ips, a.publicIPResource), err
+	}
+}
+
+func (a *account) netResource(net osc.Net) standalone {
+	return standalone{tags: tagsOf(net.GetTags()), resource: resource{kindNet, net.GetNetId(), func(ctx context.Context) error {
+		return errorOf(call(ctx, a, a.sdk.NetApi.DeleteNet, osc.ApiDeleteNetRequest.DeleteNetRequest, osc.DeleteNetRequest{NetId: net.GetNetId()}))
+	}}}
+}
+
+func (a *account) gatewayResource(gateway osc.InternetService) standalone {
+	id := gateway.GetInternetServiceId()
+	remove := func(ctx context.Context) error {
+		return errorOf(call(ctx, a, a.sdk.InternetServiceApi.DeleteInternetService,
+			osc.ApiDeleteInternetServiceRequest.DeleteInternetServiceRequest, osc.DeleteInternetServiceRequest{InternetServiceId: id}))
+	}
+	return standalone{resource{kindGateway, id, remove}, tagsOf(gateway.GetTags()), gateway.GetNetId() != ""}
+}
+
+func (a *account) publicIPResource(ip *outscale.PublicIP) standalone {
+	remove := func(ctx context.Context) error {
+		return errorOf(call(ctx, a, a.sdk.PublicIpApi.DeletePublicIp,
+			osc.ApiDeletePublicIpRequest.DeletePublicIpRequest, osc.DeletePublicIpRequest{PublicIpId: new(string(ip.ID))}))
+	}
+	return standalone{resource{kindPublicIP, string(ip.ID), remove}, ip.Tags, ip.Linked}
+}
+
+// scope says what a sweep may remove.
+type scope struct {
+	runs []string
+	// untagged are resources that are known to be the self-test's although they lack its tag.
+	untagged []string
+}
+
+func (s scope) hasRun(tags cluster.Tags) bool {
+	return tags.Has(runTag) && slices.Contains(s.runs, tags[runTag])
+}
+
+// readAllStandalone lists every kind, in the order in which they can be removed.
+func (a *account) readAllStandalone(ctx context.Context) (all []standalone, err error) {
+	for _, k := range []kind{kindCertificate, kindPublicIP, kindGateway, kindNet} {
+		found, err := a.readStandalone(ctx, k)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+// survey lists what is left in a scope, in the order of removal. Only a Net with the tag is ever emptied.
+func (a *account) survey(ctx context.Context, s scope) ([]resource, error) {
+	all, err := a.readAllStandalone(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var inside, outside []resource
+	for _, r := range all {
+		if s.hasRun(r.tags) || slices.Contains(s.untagged, r.id) {
+			outside = append(outside, r.resource)
+		}
+		if s.hasRun(r.tags) && r.kind == kindNet {
+			content, err := a.surveyNet(ctx, cluster.NetID(r.id))
+			if err != nil {
+				return nil, err
+			}
+			inside = append(inside, content...)
+		}
+	}
+	return append(inside, outside...), nil
+}
+
+// surveyNet lists the content of a Net. What uses the Net comes first, and the rest is not read until that is gone.
+// Each reply is checked against the Net again, so that a filter that the cloud ignored cannot widen the sweep.
+func (a *account) surveyNet(ctx context.Context, net cluster.NetID) ([]resource, error) {
+	subnets, err := a.ReadSubnets(ctx, net)
+	if err != nil {
+		return nil, err
+	}
+	subnets = lists.Select(subnets, func(s *outscale.Subnet) bool { return s.Net == net })
+	if users, err := a.surveyUsers(ctx, net, subnets); err != nil || len(users) > 0 {
+		return users, err
+	}
+	groups, groupsErr := a.ReadGroups(ctx, net)
+	tables, tablesErr := a.readRouteTables(ctx, net)
+	gateways, gatewaysErr := a.ReadInternetServices(ctx)
+	var found []resource
+	for _, group := range groups {
+		if group.Net == net && group.Name != "default" {
+			found = append(found, resource{kindGroup, string(group.ID), func(ctx context.Context) error { return a.removeGroup(ctx, group) }})
+		}
+	}
+	for _, table := range tables {
+		if !slices.ContainsFunc(table.GetLinkRouteTables(), func(link osc.LinkRouteTable) bool { return link.GetMain() }) {
+			found = append(found, resource{kindRouteTable, table.GetRouteTableId(), func(ctx context.Context) error { return a.removeRouteTable(ctx, table) }})
+		}
+	}
+	for _, subnet := range subnets {
+		found = append(found, resource{kindSubnet, string(subnet.ID), func(ctx context.Context) error {
+			return errorOf(call(ctx, a, a.sdk.SubnetApi.DeleteSubnet,
+				osc.ApiDeleteSubnetRequest.DeleteSubnetRequest, osc.DeleteSubnetRequest{SubnetId: string(subnet.ID)}))
+		}})
+	}
+	for _, gateway := range lists.Select(gateways, func(g *outscale.InternetService) bool { return g.Net == net }) {
+		found = append(found, resource{"link of " + kindGateway, string(gateway.ID), func(ctx context.Context) error {
+			return errorOf(call(ctx, a, a.sdk.InternetServiceApi.UnlinkInternetService, osc.ApiUnlinkInternetServiceRequest.UnlinkInternetServiceRequest,
+				osc.UnlinkInternetServiceRequest{InternetServiceId: string(gateway.ID), NetId: string(net)}))
+		}})
+	}
+	return found, cmp.Or(groupsErr, tablesErr, gatewaysErr)
+}
+
+// surveyUsers lists the LBUs, VMs and NAT services of a Net.
+func (a *account) surveyUsers(ctx context.Context, net cluster.NetID, subnets []*outscale.Subnet) (found []resource, err error) {
+	lbus, lbusErr := a.ReadLBUs(ctx)
+	vms, vmsErr := a.ReadVMs(ctx, net)
+	nats, natsErr := a.ReadNATs(ctx, net)
+	for _, lbu := range lists.Select(lbus, func(l *outscale.LBU) bool { return l.Net == net }) {
+		r := resource{kind: kindLBU, id: string(lbu.Name)}
+		if lbu.State != outscale.LBUDeleting {
+			r.remove = func(ctx context.Context) error { return a.DeleteLBU(ctx, lbu.Name) }
+		}
+		found = append(found, r)
+	}
+	for _, vm := range lists.Select(vms, func(vm *outscale.VM) bool { return vm.Net == net && vm.State != outscale.VMTerminated }) {
+		r := resource{kind: kindVM, id: string(vm.ID)}
+		if vm.State != "shutting-down" {
+			r.remove = func(ctx context.Context) error { return a.terminate(ctx, vm.ID) }
+		}
+		found = append(found, r)
+	}
+	for _, nat := range nats {
+		if !nat.Deleted && slices.ContainsFunc(subnets, func(s *outscale.Subnet) bool { return s.ID == nat.Subnet }) {
+			found = append(found, resource{kindNAT, string(nat.ID), func(ctx context.Context) error {
+				return errorOf(call(ctx, a, a.sdk.NatServiceApi.DeleteNatService,
+					osc.ApiDeleteNatServiceRequest.DeleteNatServiceRequest, osc.DeleteNatServiceRequest{NatServiceId: string(nat.ID)}))
+			}})
+		}
+	}
+	return found, cmp.Or(lbusErr, vmsErr, natsErr)
+}
+
+// readRouteTables shows what the client hides: the ids of links, and the state of routes.
+func (a *account) readRouteTables(ctx context.Context, net cluster.NetID) ([]osc.RouteTable, error) {
+	reply, err := call(ctx, a, a.sdk.RouteTableApi.ReadRouteTables, osc.ApiReadRouteTablesRequest.ReadRouteTablesRequest,
+		osc.ReadRouteTablesRequest{Filters: &osc.FiltersRouteTable{NetIds: &[]string{string(net)}}})
+	return lists.Select(reply.GetRouteTables(), func(t osc.RouteTable) bool { return t.GetNetId() == string(net) }), err
+}
+
+func (a *account) terminate(ctx context.Context, vm cluster.VMID) error {
+	return errorOf(call(ctx, a, a.sdk.VmApi.DeleteVms, osc.ApiDeleteVmsRequest.DeleteVmsRequest, osc.DeleteVmsRequest{VmIds: []string{string(vm)}}))
+}
+
+// removeGroup first removes the rules that name a group, since two groups that name each other hold each other.
+func (a *account) removeGroup(ctx context.Context, group *outscale.Group) error {
+	for _, rule := range lists.Select(group.Rules, func(r outscale.Rule) bool { return r.Group != "" }) {
+		if err := a.DeleteRules(ctx, group.ID, []outscale.Rule{rule}); err != nil {
+			return err
+		}
+	}
+	return a.DeleteGroup(ctx, group.ID)
+}
+
+func (a *account) removeRouteTable(ctx context.Context, table osc.RouteTable) error {
+	for _, link := range table.GetLinkRouteTables() {
+		if _, err := call(ctx, a, a.sdk.RouteTableApi.UnlinkRouteTable, osc.ApiUnlinkRouteTableRequest.UnlinkRouteTableRequest,
+			osc.UnlinkRouteTableRequest{LinkRouteTableId: link.GetLinkRouteTableId()}); err != nil {
+			return err
+		}
+	}
+	return errorOf(call(ctx, a, a.sdk.RouteTableApi.DeleteRouteTable,
+		osc.ApiDeleteRouteTableRequest.DeleteRouteTableRequest, osc.DeleteRouteTableRequest{RouteTableId: table.GetRouteTableId()}))
+}
