@@ -53,7 +53,7 @@ linters:
         simulator:
           files: ["**/tests/simulator/**"]
           list-mode: lax
-          allow: [github.com/osc-ccm/osc-ccm/tests/simulator]
+          allow: [github.com/osc-ccm/osc-ccm/tests/simulator, github.com/osc-ccm/osc-ccm/tests/testcerts]
           deny:
             - {pkg: github.com/osc-ccm/osc-ccm, desc: "the simulator judges the product, so it shares no code with it"}
         planner:

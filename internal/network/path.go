@@ -47,7 +47,13 @@ type Hop struct {
 	State    State  `json:"state"`
 	Problem  string `json:"problem,omitempty"`
 	Fix      string `json:"fix,omitempty"`
+
+	// lacksRule marks an Unknown hop whose groups lack the rule, where the cloud may let the traffic pass without it.
+	lacksRule bool
 }
+
+// NeedsRepair reports whether the hop is broken under some behaviour of the cloud.
+func (h Hop) NeedsRepair() bool { return h.State == Broken || h.lacksRule }
 
 func (h Hop) String() string {
 	text := fmt.Sprintf("%s %s", h.Kind, h.Resource)
@@ -80,19 +86,26 @@ func (p Path) State() State {
 	return Open
 }
 
-// FirstBroken returns the hop that stops the traffic.
+// FirstBroken returns the hop that stops the traffic, or else the first that lacks a rule and may stop it.
 func (p Path) FirstBroken() (Hop, bool) {
 	i := slices.IndexFunc(p.Hops, func(h Hop) bool { return h.State == Broken })
+	if i < 0 {
+		i = slices.IndexFunc(p.Hops, Hop.NeedsRepair)
+	}
 	if i < 0 {
 		return Hop{}, false
 	}
 	return p.Hops[i], true
 }
 
-// BrokenAt reports whether a hop of this kind is broken, be it the first or not.
+// BrokenAt reports whether a hop of this kind needs a repair, be it the first or not. That includes a missing rule
+// which the cloud may not enforce: such a hop is only Unknown, but the rule must be written all the same.
 func (p Path) BrokenAt(kind HopKind) bool {
-	return slices.ContainsFunc(p.Hops, func(h Hop) bool { return h.Kind == kind && h.State == Broken })
+	return slices.ContainsFunc(p.Hops, func(h Hop) bool { return h.Kind == kind && h.NeedsRepair() })
 }
+
+// NeedsRepair reports whether BrokenAt holds for any kind of hop.
+func (p Path) NeedsRepair() bool { return slices.ContainsFunc(p.Hops, Hop.NeedsRepair) }
 
 func (p *Path) pass(kind HopKind, resource string) {
 	p.Hops = append(p.Hops, Hop{Kind: kind, Resource: resource, State: Open})

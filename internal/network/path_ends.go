@@ -22,6 +22,7 @@ func VMToVM(s inventory.Snapshot, from, to *outscale.VM, port outscale.Port) Pat
 		return w.Path
 	}
 	w.running(to)
+	w.between(from.Subnet, to.Subnet)
 	w.leave(from, VMPeer(to), w.describe(to))
 	if from.Net != to.Net {
 		w.stop(HopRouteTable, w.tableID(from.Subnet), "the two VMs are in different Nets", "keep all nodes in one Net")
@@ -38,11 +39,12 @@ func VMToLBU(s inventory.Snapshot, vm *outscale.VM, lbu *outscale.LBU, port outs
 	w.running(vm)
 	switch {
 	case !lbu.Internal:
-		w.leaveNet(vm, hostOrAnywhere(lbu.PublicIP))
+		w.leaveNet(vm, hostOrAnywhere(lbu.PublicIP), lbu.Groups)
 		w.enterLBUFromOutside(lbu)
 	case vm.Net != lbu.Net:
 		w.stop(HopLBU, string(lbu.Name), "it is internal to another Net", "use an LBU in the VM's Net")
 	default:
+		w.between(vm.Subnet, lbu.Subnet)
 		w.leave(vm, LBUPeer(w.s, lbu), "the LBU")
 		w.Sources = []netip.Prefix{Host(vm.PrivateIP)}
 		w.enterLBU(lbu, w.describe(vm), VMPeer(vm))
@@ -93,6 +95,12 @@ func LBUToBackend(s inventory.Snapshot, lbu *outscale.LBU, vm *outscale.VM, port
 	case health[vm.ID] == outscale.HealthUp:
 		w.pass(HopBackendHealth, name)
 	case health[vm.ID] == outscale.HealthDown:
+		// The failing check is evidence that the cloud does enforce a rule that is missing.
+		for i := range w.Hops {
+			if w.Hops[i].lacksRule {
+				w.Hops[i].State = Broken
+			}
+		}
 		w.stop(HopBackendHealth, name, fmt.Sprintf("the backend is DOWN for the check %s", lbu.HealthCheck),
 			fmt.Sprintf("see that the VM answers on port %d; if it does, unlink it and link it again", lbu.HealthCheck.Port))
 	default:
@@ -105,23 +113,31 @@ func LBUToBackend(s inventory.Snapshot, lbu *outscale.LBU, vm *outscale.VM, port
 func VMToPublicIP(s inventory.Snapshot, vm *outscale.VM, ip *outscale.PublicIP, port outscale.Port) Path {
 	w := newWalk(s, string(vm.ID), ip.Address.String(), port)
 	w.running(vm)
-	w.leaveNet(vm, Host(ip.Address))
 	holder := s.VMs[ip.VM]
+	subnet, groups := placeOf(holder, ip.NIC)
+	w.leaveNet(vm, Host(ip.Address), groups)
 	if holder == nil {
 		w.stop(HopPublicIP, string(ip.ID), fmt.Sprintf("%s is linked to no VM of the Net", ip.Address), "link it to one")
 		return w.Path
 	}
 	w.pass(HopPublicIP, string(ip.ID))
 	w.running(holder)
-	subnet, groups := holder.Subnet, holder.Groups
-	if i := slices.IndexFunc(holder.NICs, func(nic outscale.NIC) bool { return nic.ID == ip.NIC }); i >= 0 {
-		subnet, groups = holder.NICs[i].Subnet, holder.NICs[i].Groups
-	}
 	if len(w.Sources) > 0 {
 		w.exposed(subnet, w.Sources[0])
-		w.groups(HopGroupsIn, groups, outscale.Inbound, listRanges(w.Sources), rangePeers(w.Sources)...)
+		w.groups(HopGroupsIn, groups, outscale.Inbound, listRanges(w.Sources), w.sourcePeers()...)
 	}
 	return w.Path
+}
+
+// placeOf returns the subnet and the groups of a NIC, or else of its VM, which may be nil.
+func placeOf(vm *outscale.VM, id cluster.NICID) (cluster.SubnetID, []cluster.GroupID) {
+	if vm == nil {
+		return "", nil
+	}
+	if i := slices.IndexFunc(vm.NICs, func(nic outscale.NIC) bool { return nic.ID == id }); i >= 0 {
+		return vm.NICs[i].Subnet, vm.NICs[i].Groups
+	}
+	return vm.Subnet, vm.Groups
 }
 
 // OwnPublicIP returns the public address that a VM's connections leave from when they pass no NAT service, if it has one.

@@ -17,11 +17,18 @@ import (
 type walk struct {
 	Path
 	s inventory.Snapshot
+	// oneSubnet is true for a path that never leaves a subnet.
+	oneSubnet bool
+	// sourceGroups are those of the VM at the start, if Sources is its own public IP.
+	sourceGroups []cluster.GroupID
 }
 
 func newWalk(s inventory.Snapshot, from, to string, port outscale.Port) *walk {
 	return &walk{Path: Path{From: from, To: to, Port: port}, s: s}
 }
+
+// between records the subnets at the two ends of a path that stays inside the Net.
+func (w *walk) between(from, to cluster.SubnetID) { w.oneSubnet = from != "" && from == to }
 
 func (w *walk) running(vm *outscale.VM) {
 	if vm.State != outscale.VMRunning {
@@ -48,16 +55,35 @@ func LBUPeer(s inventory.Snapshot, lbu *outscale.LBU) Peer {
 // groups judges whether the carried groups allow the connection with all the peers, which who describes.
 func (w *walk) groups(kind HopKind, carried []cluster.GroupID, flow outscale.Flow, who string, peers ...Peer) {
 	resource := cmp.Or(cluster.Join(carried), "(none)")
+	refused := lists.Select(peers, func(p Peer) bool { return !Allows(w.s.Groups, carried, flow, w.Port, p) })
 	switch {
-	case !slices.ContainsFunc(peers, func(p Peer) bool { return !Allows(w.s.Groups, carried, flow, w.Port, p) }):
+	case len(refused) == 0:
 		w.pass(kind, resource)
+		return
 	case slices.ContainsFunc(carried, func(id cluster.GroupID) bool { return w.s.Groups[id] == nil }):
 		w.doubt(kind, resource, "not all of the groups could be read")
+		return
 	case flow == outscale.Outbound:
 		w.stop(kind, resource, fmt.Sprintf("no rule lets tcp %d out to %s", w.Port, who), "add an outbound rule for it")
 	default:
 		w.stop(kind, resource, fmt.Sprintf("no rule admits tcp %d from %s", w.Port, who), "add an inbound rule for it")
 	}
+
+	refusedAsMember := func(p Peer) bool {
+		return !Allows(w.s.Groups, carried, flow, w.Port, Peer{Groups: p.ownerGroups})
+	}
+	if w.oneSubnet {
+		w.mayPass("groups may not filter traffic inside one subnet")
+	} else if !slices.ContainsFunc(refused, refusedAsMember) {
+		w.mayPass("a rule names the group of that address's owner, which may cover it")
+	}
+}
+
+// mayPass turns the last hop from Broken into Unknown, because the cloud may let the traffic pass without the rule.
+func (w *walk) mayPass(reason string) {
+	hop := &w.Hops[len(w.Hops)-1]
+	hop.State, hop.lacksRule = Unknown, true
+	hop.Problem += " (" + reason + ")"
 }
 
 // leave judges a VM's outbound rules, which exist only in a Net.
@@ -68,8 +94,8 @@ func (w *walk) leave(vm *outscale.VM, to Peer, who string) {
 }
 
 // leaveNet judges the way from a VM to a public address, and sets Sources if there is one.
-func (w *walk) leaveNet(vm *outscale.VM, to netip.Prefix) {
-	w.leave(vm, Peer{Range: to}, to.String())
+func (w *walk) leaveNet(vm *outscale.VM, to netip.Prefix, ownerGroups []cluster.GroupID) {
+	w.leave(vm, Peer{Range: to, ownerGroups: ownerGroups}, to.String())
 	if vm.Subnet != "" {
 		table, route, ok := w.route(vm.Subnet, to, "add one to a NAT service")
 		switch {
@@ -87,7 +113,7 @@ func (w *walk) leaveNet(vm *outscale.VM, to netip.Prefix) {
 		w.gateway(vm.Subnet, route.Gateway)
 	}
 	if own := OwnPublicIP(vm); own.IsValid() {
-		w.Sources = []netip.Prefix{Host(own)}
+		w.Sources, w.sourceGroups = []netip.Prefix{Host(own)}, vm.Groups
 	} else {
 		w.stop(HopPublicIP, string(vm.ID), "the VM has no public IP, and no NAT service on its way out",
 			"run it in a subnet that routes to a NAT service")
@@ -177,7 +203,7 @@ func (w *walk) enterLBUFromOutside(lbu *outscale.LBU) {
 	if len(w.Sources) > 0 {
 		w.exposed(lbu.Subnet, w.Sources[0])
 	}
-	w.enterLBU(lbu, listRanges(w.Sources), rangePeers(w.Sources)...)
+	w.enterLBU(lbu, listRanges(w.Sources), w.sourcePeers()...)
 }
 
 // enterLBU judges the front of an LBU. Without clients, its groups cannot be judged.
@@ -200,6 +226,7 @@ func (w *walk) enterLBU(lbu *outscale.LBU, who string, clients ...Peer) {
 }
 
 func (w *walk) forward(lbu *outscale.LBU, vm *outscale.VM) {
+	w.between(lbu.Subnet, vm.Subnet)
 	switch peer := LBUPeer(w.s, lbu); {
 	case vm.Net != lbu.Net:
 		w.stop(HopLBU, string(lbu.Name), "it is not in the VM's Net", "use an LBU in the VM's Net")
@@ -214,8 +241,8 @@ func (w *walk) forward(lbu *outscale.LBU, vm *outscale.VM) {
 	}
 }
 
-func rangePeers(ranges []netip.Prefix) []Peer {
-	return lists.Map(ranges, func(r netip.Prefix) Peer { return Peer{Range: r} })
+func (w *walk) sourcePeers() []Peer {
+	return lists.Map(w.Sources, func(r netip.Prefix) Peer { return Peer{Range: r, ownerGroups: w.sourceGroups} })
 }
 
 func listRanges(ranges []netip.Prefix) string {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,15 +40,25 @@ func TestPathsAgreeWithTheSimulatorOnRandomNetworks(t *testing.T) {
 			defer cancel()
 			inv := inproc.Inventory(ctx, cloud, "random")
 			require.NoError(t, inv.Refresh(ctx, network.PathKinds|inventory.PublicIPs, time.Now()))
-			compare(t, cloud, inv.Snapshot(), seen)
+			compare(t, cloud, inv.Snapshot(), seen, false)
+			cloud.Configure(func(o *simulator.Options) {
+				o.Behavior.SameSubnet, o.Behavior.GroupsCoverPublicIPs = simulator.SubnetOpenToVMsAndLBUs, true
+			})
+			compare(t, cloud, inv.Snapshot(), seen, true)
 		})
 	})
 	require.Greater(t, len(seen), len(simulatorHops)/2, "the networks break too few kinds of hop to prove anything")
 }
 
-func compare(t *rapid.T, cloud *simulator.Cloud, s inventory.Snapshot, seen map[simulator.Hop]bool) {
+// compare checks that Open and Broken hold whatever the cloud filters, and that what the strictest one stops is repaired.
+func compare(t *rapid.T, cloud *simulator.Cloud, s inventory.Snapshot, seen map[simulator.Hop]bool, cloudFiltersLess bool) {
 	agree := func(path network.Path, want simulator.Verdict) {
 		seen[want.Hop] = true
+		require.True(t, want.OK() || path.State() != network.Open, "%v, but the simulator says %s", path, want)
+		require.True(t, !want.OK() || path.State() != network.Broken, "%v, but the simulator lets it through", path)
+		if cloudFiltersLess {
+			return
+		}
 		i := slices.IndexFunc(path.Hops, func(h network.Hop) bool { return h.State != network.Open })
 		require.Equal(t, want.OK(), i < 0, "%v, but the simulator says %s", path, want)
 		if want.OK() {
@@ -55,9 +66,8 @@ func compare(t *rapid.T, cloud *simulator.Cloud, s inventory.Snapshot, seen map[
 		}
 		hop := path.Hops[i]
 		require.Equal(t, simulatorHops[want.Hop], hop.Kind, "%v, but the simulator says %s", path, want)
-		if hop.State == network.Unknown {
-			require.Contains(t, hop.Problem, "pcx-", "only a peering hides what comes next")
-		}
+		require.True(t, path.BrokenAt(hop.Kind) || strings.Contains(hop.Problem, "pcx-"),
+			"%v would not be repaired, though only a peering hides what comes next", path)
 		if slices.Contains([]network.HopKind{network.HopVM, network.HopRouteTable, network.HopNAT, network.HopInternetService}, hop.Kind) {
 			require.Equal(t, want.Resource, hop.Resource)
 		}
@@ -195,4 +205,33 @@ func TestAClientRangeIsAdmittedOnlyAsAWhole(t *testing.T) {
 
 	require.Equal(t, network.Open, network.ClientToLBU(s, admitted, lbu, 443).State())
 	require.True(t, network.ClientToLBU(s, netip.MustParsePrefix("203.0.113.0/24"), lbu, 443).BrokenAt(network.HopLBUGroupsIn))
+}
+
+func TestAMissingRuleThatTheCloudMayNotEnforceIsUnknownAndStillWritten(t *testing.T) {
+	s := inventory.Snapshot{Groups: inventory.Set[cluster.GroupID, outscale.Group]{"sg-1": {Rules: []outscale.Rule{network.AllowAllOut}}}}
+	groups := []cluster.GroupID{"sg-1"}
+	vmIn := func(id cluster.VMID, subnet cluster.SubnetID) *outscale.VM {
+		return &outscale.VM{
+			ID: id, State: outscale.VMRunning, Net: "vpc-1", Subnet: subnet, Groups: groups, PrivateIP: netip.MustParseAddr("127.0.0.9"),
+		}
+	}
+	vm := vmIn("i-1", "subnet-1")
+	lbu := &outscale.LBU{Name: "web", Net: "vpc-1", Subnet: "subnet-1", Groups: groups, Backends: []cluster.VMID{vm.ID}}
+	backend := func(health outscale.Health) network.Path {
+		return network.LBUToBackend(s, lbu, vm, 443, map[cluster.VMID]outscale.Health{vm.ID: health})
+	}
+	for _, tt := range []struct {
+		path network.Path
+		want network.State
+	}{
+		{network.VMToVM(s, vm, vmIn("i-2", "subnet-1"), 443), network.Unknown},
+		{network.VMToVM(s, vm, vmIn("i-2", "subnet-2"), 443), network.Broken},
+		{backend(outscale.HealthUp), network.Unknown},
+		{backend(outscale.HealthDown), network.Broken},
+	} {
+		require.Equal(t, tt.want, tt.path.State(), tt.path)
+		require.True(t, tt.path.BrokenAt(network.HopGroupsIn) && tt.path.NeedsRepair(), tt.path)
+	}
+	hop, _ := backend(outscale.HealthDown).FirstBroken()
+	require.Equal(t, network.HopGroupsIn, hop.Kind)
 }

@@ -24,6 +24,9 @@ type Peer struct {
 	Range netip.Prefix
 	// Groups count only inside the Net.
 	Groups []cluster.GroupID
+	// ownerGroups are those of the VM or LBU that has a public address. Whether they count is unknown, so no plan
+	// relies on them.
+	ownerGroups []cluster.GroupID
 }
 
 // Host returns the range of one address.

@@ -22,16 +22,18 @@ const (
 // LinkBackends adds VMs to an LBU. One bad VM may fail the whole call.
 // The policy published for Outscale's CCM allows only the deprecated action, so that is the fall-back.
 func (c *Client) LinkBackends(ctx context.Context, name cluster.LBUName, vms []cluster.VMID) error {
-	_, err := call(ctx, c, LinkLoadBalancerBackendMachines, func(ctx context.Context) (osc.LinkLoadBalancerBackendMachinesResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.LinkLoadBalancerBackendMachines(ctx).LinkLoadBalancerBackendMachinesRequest(osc.LinkLoadBalancerBackendMachinesRequest{
-			LoadBalancerName: string(name), BackendVmIds: new(cluster.Strings(vms)),
-		}).Execute()
+	req := osc.LinkLoadBalancerBackendMachinesRequest{
+		LoadBalancerName: string(name), BackendVmIds: new(cluster.Strings(vms)),
+	}
+	err := write(ctx, c, LinkLoadBalancerBackendMachines, req, func(ctx context.Context) (osc.LinkLoadBalancerBackendMachinesResponse, *http.Response, error) {
+		return c.api.LoadBalancerApi.LinkLoadBalancerBackendMachines(ctx).LinkLoadBalancerBackendMachinesRequest(req).Execute()
 	})
 	if ClassOf(err) == Denied {
-		_, err = call(ctx, c, RegisterVmsInLoadBalancer, func(ctx context.Context) (osc.RegisterVmsInLoadBalancerResponse, *http.Response, error) {
-			return c.api.LoadBalancerApi.RegisterVmsInLoadBalancer(ctx).RegisterVmsInLoadBalancerRequest(osc.RegisterVmsInLoadBalancerRequest{
-				LoadBalancerName: string(name), BackendVmIds: cluster.Strings(vms),
-			}).Execute()
+		req := osc.RegisterVmsInLoadBalancerRequest{
+			LoadBalancerName: string(name), BackendVmIds: cluster.Strings(vms),
+		}
+		err = write(ctx, c, RegisterVmsInLoadBalancer, req, func(ctx context.Context) (osc.RegisterVmsInLoadBalancerResponse, *http.Response, error) {
+			return c.api.LoadBalancerApi.RegisterVmsInLoadBalancer(ctx).RegisterVmsInLoadBalancerRequest(req).Execute()
 		})
 	}
 	return err
@@ -39,16 +41,18 @@ func (c *Client) LinkBackends(ctx context.Context, name cluster.LBUName, vms []c
 
 // UnlinkBackends removes VMs from an LBU, with the same caveat and fall-back as LinkBackends.
 func (c *Client) UnlinkBackends(ctx context.Context, name cluster.LBUName, vms []cluster.VMID) error {
-	_, err := call(ctx, c, UnlinkLoadBalancerBackendMachines, func(ctx context.Context) (osc.UnlinkLoadBalancerBackendMachinesResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.UnlinkLoadBalancerBackendMachines(ctx).UnlinkLoadBalancerBackendMachinesRequest(osc.UnlinkLoadBalancerBackendMachinesRequest{
-			LoadBalancerName: string(name), BackendVmIds: new(cluster.Strings(vms)),
-		}).Execute()
+	req := osc.UnlinkLoadBalancerBackendMachinesRequest{
+		LoadBalancerName: string(name), BackendVmIds: new(cluster.Strings(vms)),
+	}
+	err := write(ctx, c, UnlinkLoadBalancerBackendMachines, req, func(ctx context.Context) (osc.UnlinkLoadBalancerBackendMachinesResponse, *http.Response, error) {
+		return c.api.LoadBalancerApi.UnlinkLoadBalancerBackendMachines(ctx).UnlinkLoadBalancerBackendMachinesRequest(req).Execute()
 	})
 	if ClassOf(err) == Denied {
-		_, err = call(ctx, c, DeregisterVmsInLoadBalancer, func(ctx context.Context) (osc.DeregisterVmsInLoadBalancerResponse, *http.Response, error) {
-			return c.api.LoadBalancerApi.DeregisterVmsInLoadBalancer(ctx).DeregisterVmsInLoadBalancerRequest(osc.DeregisterVmsInLoadBalancerRequest{
-				LoadBalancerName: string(name), BackendVmIds: cluster.Strings(vms),
-			}).Execute()
+		req := osc.DeregisterVmsInLoadBalancerRequest{
+			LoadBalancerName: string(name), BackendVmIds: cluster.Strings(vms),
+		}
+		err = write(ctx, c, DeregisterVmsInLoadBalancer, req, func(ctx context.Context) (osc.DeregisterVmsInLoadBalancerResponse, *http.Response, error) {
+			return c.api.LoadBalancerApi.DeregisterVmsInLoadBalancer(ctx).DeregisterVmsInLoadBalancerRequest(req).Execute()
 		})
 	}
 	return err
@@ -56,24 +60,29 @@ func (c *Client) UnlinkBackends(ctx context.Context, name cluster.LBUName, vms [
 
 // ReadHealth returns the state of each backend of an LBU.
 func (c *Client) ReadHealth(ctx context.Context, name cluster.LBUName) (map[cluster.VMID]Health, error) {
-	r, err := call(ctx, c, ReadVmsHealth, func(ctx context.Context) (osc.ReadVmsHealthResponse, *http.Response, error) {
-		r, resp, err := c.api.LoadBalancerApi.ReadVmsHealth(ctx).ReadVmsHealthRequest(osc.ReadVmsHealthRequest{LoadBalancerName: string(name)}).Execute()
-		return r, resp, required(r.BackendVmHealth, err)
-	})
+	type backendJSON struct {
+		VMID  cluster.VMID
+		State string
+	}
+	req := osc.ReadVmsHealthRequest{LoadBalancerName: string(name)}
+	backends, err := readList(ctx, c, ReadVmsHealth, "BackendVmHealth", func(w backendJSON) backendJSON { return w },
+		func(ctx context.Context, _ page) (osc.ReadVmsHealthResponse, *http.Response, error) {
+			return c.api.LoadBalancerApi.ReadVmsHealth(ctx).ReadVmsHealthRequest(req).Execute()
+		})
 	if err != nil {
 		return nil, err
 	}
-	health := map[cluster.VMID]Health{}
-	for _, backend := range *r.BackendVmHealth {
+	health := make(map[cluster.VMID]Health, len(backends))
+	for _, backend := range backends {
 		state := HealthUnknown
 		// Recorded replies say UP and DOWN; the user guide lists the ELB words.
-		switch backend.GetState() {
+		switch backend.State {
 		case "UP", "InService":
 			state = HealthUp
 		case "DOWN", "OutOfService":
 			state = HealthDown
 		}
-		health[cluster.VMID(backend.GetVmId())] = state
+		health[backend.VMID] = state
 	}
 	return health, nil
 }

@@ -28,42 +28,40 @@ func (c *Client) ReadCertificates(ctx context.Context, path string) ([]*Certific
 	if path != "" {
 		req.Filters = &osc.FiltersServerCertificate{Paths: &[]string{path}}
 	}
-	found, err := readPages(ctx, c, ReadServerCertificates, newCertificate, func(ctx context.Context, _ *string) (page[osc.ServerCertificate], *http.Response, error) {
-		r, resp, err := c.api.ServerCertificateApi.ReadServerCertificates(ctx).ReadServerCertificatesRequest(req).Execute()
-		return page[osc.ServerCertificate]{items: r.ServerCertificates}, resp, err
-	})
+	found, err := readList(ctx, c, ReadServerCertificates, "ServerCertificates", newCertificate,
+		func(ctx context.Context, _ page) (osc.ReadServerCertificatesResponse, *http.Response, error) {
+			return c.api.ServerCertificateApi.ReadServerCertificates(ctx).ReadServerCertificatesRequest(req).Execute()
+		})
 	// The filter may match by prefix, as that of the API which it imitates does.
 	return slices.DeleteFunc(found, func(c *Certificate) bool { return path != "" && c.Path != path }), err
 }
 
 // CreateCertificate uploads a pair. The path has a slash at each end. A name that is taken is a conflict.
 func (c *Client) CreateCertificate(ctx context.Context, name, path string, pair certs.Pair) (*Certificate, error) {
-	r, err := call(ctx, c, CreateServerCertificate, func(ctx context.Context) (osc.CreateServerCertificateResponse, *http.Response, error) {
-		r, resp, err := c.api.ServerCertificateApi.CreateServerCertificate(ctx).CreateServerCertificateRequest(osc.CreateServerCertificateRequest{
-			Name: name, Path: optional(path), Body: pair.Body, Chain: optional(pair.Chain), PrivateKey: pair.Key.Reveal(),
-		}).Execute()
-		return r, resp, required(optional(r.ServerCertificate.GetOrn()), err)
-	})
-	if err != nil {
-		return nil, err
+	req := osc.CreateServerCertificateRequest{
+		Name: name, Path: optional(path), Body: pair.Body, Chain: optional(pair.Chain), PrivateKey: pair.Key.Reveal(),
 	}
-	return newCertificate(*r.ServerCertificate), nil
+	return create(ctx, c, CreateServerCertificate, req, "ServerCertificate", newCertificate,
+		func(ctx context.Context) (osc.CreateServerCertificateResponse, *http.Response, error) {
+			return c.api.ServerCertificateApi.CreateServerCertificate(ctx).CreateServerCertificateRequest(req).Execute()
+		})
 }
 
 // DeleteCertificate deletes a certificate. The cloud may allow that while a listener uses it, and break the listener.
 func (c *Client) DeleteCertificate(ctx context.Context, name string) error {
-	_, err := call(ctx, c, DeleteServerCertificate, func(ctx context.Context) (osc.DeleteServerCertificateResponse, *http.Response, error) {
-		return c.api.ServerCertificateApi.DeleteServerCertificate(ctx).DeleteServerCertificateRequest(osc.DeleteServerCertificateRequest{
-			Name: name,
-		}).Execute()
+	req := osc.DeleteServerCertificateRequest{
+		Name: name,
+	}
+	return write(ctx, c, DeleteServerCertificate, req, func(ctx context.Context) (osc.DeleteServerCertificateResponse, *http.Response, error) {
+		return c.api.ServerCertificateApi.DeleteServerCertificate(ctx).DeleteServerCertificateRequest(req).Execute()
 	})
-	return err
 }
 
-func newCertificate(w osc.ServerCertificate) *Certificate {
+type certificateJSON struct{ Name, Path, ORN, UploadDate, ExpirationDate string }
+
+func newCertificate(w certificateJSON) *Certificate {
 	return &Certificate{
-		Name: w.GetName(), Path: w.GetPath(), ORN: w.GetOrn(),
-		Uploaded: timestamp(w.GetUploadDate()), Expires: timestamp(w.GetExpirationDate()),
+		Name: w.Name, Path: w.Path, ORN: w.ORN, Uploaded: timestamp(w.UploadDate), Expires: timestamp(w.ExpirationDate),
 	}
 }
 

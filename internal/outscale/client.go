@@ -11,7 +11,6 @@ import (
 
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	osc "github.com/outscale/osc-sdk-go/v2"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -20,13 +19,8 @@ import (
 
 //go:generate go tool mockgen -destination=mock_test.go -package=outscale net/http RoundTripper
 
-const (
-	// attemptTimeout bounds one request. Time spent waiting for the rate limit does not count.
-	attemptTimeout  = 20 * time.Second
-	maxReplyBytes   = 256 << 20
-	maxFilterValues = 100
-	pageSize        = int32(1000)
-)
+// attemptTimeout bounds one request. Time spent waiting for the rate limit does not count.
+const attemptTimeout = 20 * time.Second
 
 // Limits are the pace and the patience of a Client.
 type Limits struct {
@@ -66,7 +60,7 @@ type Client struct {
 func NewClient(cfg Config) *Client {
 	registerMetrics()
 	client := &http.Client{
-		Transport: boundedTransport{cfg.Transport},
+		Transport: replyTransport{cfg.Transport},
 		// A redirect comes from a gateway, and following it would resend the signature elsewhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
@@ -95,27 +89,19 @@ func WithoutRetries(ctx context.Context) context.Context {
 
 // call makes a request, with retries. No write takes a client token, so one that may have been applied
 // is never repeated here: its caller reads again and makes a new plan.
-func call[T any](ctx context.Context, c *Client, action Action, request func(context.Context) (T, *http.Response, error)) (T, error) {
+func (c *Client) call(ctx context.Context, s scope, req request) error {
 	backoff := wait.Backoff{Duration: c.limits.WaitMin, Factor: 2, Jitter: 0.5, Steps: c.limits.Retries, Cap: c.limits.WaitMax}
 	for retries := 0; ; retries++ {
-		var reply T
-		err := c.attempt(ctx, action, func(ctx context.Context) (resp *http.Response, err error) {
-			reply, resp, err = request(ctx)
-			// The SDK takes a gateway's empty 200 for a success.
-			if enveloped, ok := any(&reply).(interface{ HasResponseContext() bool }); ok && err == nil && !enveloped.HasResponseContext() {
-				err = errNoResult
-			}
-			return resp, err
-		})
+		err := c.attempt(ctx, s, req)
 		failure, ok := errors.AsType[*Error](err)
-		retry := ok && (failure.Class == Throttled || failure.Class == Transient && action.IsRead())
+		retry := ok && (failure.Class == Throttled || failure.Class == Transient && s.action.IsRead() && !failure.tooLarge)
 		if !retry || retries >= c.limits.Retries || ctx.Value(onceKey{}) != nil {
-			return reply, err
+			return err
 		}
 		select {
 		case <-time.After(min(max(backoff.Step(), failure.retryAfter), c.limits.WaitMax)):
 		case <-ctx.Done():
-			return reply, err
+			return err
 		}
 	}
 }
@@ -124,8 +110,8 @@ func call[T any](ctx context.Context, c *Client, action Action, request func(con
 type request func(context.Context) (*http.Response, error)
 
 // attempt sends a request once, if the gate lets it through.
-func (c *Client) attempt(ctx context.Context, action Action, req request) error {
-	if err := c.gate.held(c.credentials(), action); err != nil {
+func (c *Client) attempt(ctx context.Context, s scope, req request) error {
+	if err := c.gate.held(c.credentials(), s); err != nil {
 		return err
 	}
 	if err := c.limiter.wait(ctx); err != nil {
@@ -133,35 +119,35 @@ func (c *Client) attempt(ctx context.Context, action Action, req request) error 
 	}
 	// The wait can be long, and the keys may have been rotated meanwhile.
 	keys := c.credentials()
-	leave, err := c.gate.enter(ctx, keys, action)
+	leave, err := c.gate.enter(ctx, keys, s)
 	if err != nil {
 		return err
 	}
 	defer leave()
 
 	// Keys that were refused are tried on an action that every policy has, so each try costs one failure, not two.
-	if action != ReadVms && c.gate.distrusted() {
-		if err := c.exchange(ctx, keys, ReadVms, c.dryRun(ReadVms)); err != nil && c.gate.distrusted() {
+	if s.action != ReadVms && c.gate.distrusted() {
+		if err := c.exchange(ctx, keys, scope{action: ReadVms}, c.dryRun(ReadVms)); err != nil && c.gate.distrusted() {
 			return err
 		}
 		if err := c.limiter.wait(Urgent(ctx)); err != nil {
 			return err
 		}
 	}
-	return c.exchange(ctx, keys, action, req)
+	return c.exchange(ctx, keys, s, req)
 }
 
 // exchange sends a request and tells the gate and the metrics how it went.
-func (c *Client) exchange(ctx context.Context, keys Credentials, action Action, req request) error {
+func (c *Client) exchange(ctx context.Context, keys Credentials, s scope, req request) error {
 	start := time.Now()
-	failure := c.send(ctx, keys, action, req)
+	failure := c.send(ctx, keys, s.action, req)
 	took := time.Since(start)
 	if failure != nil && failure.Class == Denied {
-		c.gate.refused(ctx, keys, failure, func() *Error { return c.canary(ctx, keys, action) })
+		c.refused(ctx, keys, s, failure)
 	} else {
-		c.gate.answered(keys, action, failure)
+		c.gate.answered(keys, s, failure)
 	}
-	record(ctx, action, failure, took)
+	record(ctx, s.action, failure, took)
 	if failure != nil {
 		return failure
 	}
@@ -185,21 +171,6 @@ func (c *Client) send(ctx context.Context, keys Credentials, action Action, req 
 	return failure
 }
 
-// canary tells bad keys from a missing permission, by trying an action that every policy has.
-func (c *Client) canary(ctx context.Context, keys Credentials, refused Action) *Error {
-	action := ReadVms
-	if refused == ReadVms {
-		action = ReadSubnets
-	}
-	if err := c.limiter.wait(Urgent(ctx)); err != nil {
-		return classify(action, nil, err)
-	}
-	start := time.Now()
-	failure := c.send(ctx, keys, action, c.dryRun(action))
-	record(ctx, action, failure, time.Since(start))
-	return failure
-}
-
 func record(ctx context.Context, action Action, failure *Error, took time.Duration) {
 	outcome := "success"
 	logger := klog.FromContext(ctx).V(4)
@@ -210,36 +181,4 @@ func record(ctx context.Context, action Action, failure *Error, took time.Durati
 	logger.Info("Called the cloud", "action", action.Name(), "outcome", outcome, "took", took)
 	apiCalls.WithLabelValues(action.Name(), outcome).Inc()
 	apiLatency.WithLabelValues(action.Name()).Observe(took.Seconds())
-}
-
-type page[Wire any] struct {
-	items *[]Wire
-	next  *string
-}
-
-// readPages returns all pages or none. An item may appear twice if the list changed meanwhile.
-func readPages[Wire, T any](ctx context.Context, c *Client, action Action, fromWire func(Wire) T,
-	read func(ctx context.Context, token *string) (page[Wire], *http.Response, error),
-) ([]T, error) {
-	var all []T
-	var token *string
-	seen := sets.New[string]()
-	for {
-		p, err := call(ctx, c, action, func(ctx context.Context) (page[Wire], *http.Response, error) {
-			p, resp, err := read(ctx, token)
-			return p, resp, required(p.items, err)
-		})
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, convert(*p.items, fromWire)...)
-		if p.next == nil || *p.next == "" {
-			return all, nil
-		}
-		if seen.Has(*p.next) {
-			return nil, classify(action, nil, errors.New("the API repeats a page"))
-		}
-		token = p.next
-		seen.Insert(*token)
-	}
 }

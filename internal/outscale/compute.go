@@ -77,23 +77,23 @@ func (c *Client) ReadVMsByID(ctx context.Context, ids []cluster.VMID) ([]*VM, er
 }
 
 func (c *Client) readVMs(ctx context.Context, filters *osc.FiltersVm) ([]*VM, error) {
-	return readPages(ctx, c, ReadVms, newVM, func(ctx context.Context, token *string) (page[osc.Vm], *http.Response, error) {
-		r, resp, err := c.api.VmApi.ReadVms(ctx).ReadVmsRequest(osc.ReadVmsRequest{
-			Filters: filters, NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.Vm]{r.Vms, r.NextPageToken}, resp, err
-	})
+	return readList(ctx, c, ReadVms, "Vms", newVM,
+		func(ctx context.Context, p page) (osc.ReadVmsResponse, *http.Response, error) {
+			return c.api.VmApi.ReadVms(ctx).ReadVmsRequest(osc.ReadVmsRequest{
+				Filters: filters, NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 }
 
 // ReadNICIDs returns the ids of a Net's NICs, whether or not a VM has them.
 func (c *Client) ReadNICIDs(ctx context.Context, net cluster.NetID) ([]cluster.NICID, error) {
-	idOf := func(w osc.Nic) cluster.NICID { return cluster.NICID(w.GetNicId()) }
-	return readPages(ctx, c, ReadNics, idOf, func(ctx context.Context, token *string) (page[osc.Nic], *http.Response, error) {
-		r, resp, err := c.api.NicApi.ReadNics(ctx).ReadNicsRequest(osc.ReadNicsRequest{
-			Filters: inNet(net, osc.FiltersNic{NetIds: netIDs(net)}), NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.Nic]{r.Nics, r.NextPageToken}, resp, err
-	})
+	idOf := func(w struct{ NICID cluster.NICID }) cluster.NICID { return w.NICID }
+	return readList(ctx, c, ReadNics, "Nics", idOf,
+		func(ctx context.Context, p page) (osc.ReadNicsResponse, *http.Response, error) {
+			return c.api.NicApi.ReadNics(ctx).ReadNicsRequest(osc.ReadNicsRequest{
+				Filters: inNet(net, osc.FiltersNic{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 }
 
 // DisableSourceDestCheck lets a VM send and receive packets for addresses that are not its own.
@@ -107,31 +107,59 @@ func (c *Client) SetVMGroups(ctx context.Context, vm cluster.VMID, groups []clus
 }
 
 func (c *Client) updateVM(ctx context.Context, req osc.UpdateVmRequest) error {
-	_, err := call(ctx, c, UpdateVm, func(ctx context.Context) (osc.UpdateVmResponse, *http.Response, error) {
+	return write(ctx, c, UpdateVm, req, func(ctx context.Context) (osc.UpdateVmResponse, *http.Response, error) {
 		return c.api.VmApi.UpdateVm(ctx).UpdateVmRequest(req).Execute()
 	})
-	return err
 }
 
-func newVM(w osc.Vm) *VM {
-	placement := w.GetPlacement()
-	vm := &VM{
-		ID:                cluster.VMID(w.GetVmId()),
-		State:             VMState(w.GetState()),
-		Type:              w.GetVmType(),
-		Zone:              cluster.Zone(placement.GetSubregionName()),
-		Net:               cluster.NetID(w.GetNetId()),
-		Subnet:            cluster.SubnetID(w.GetSubnetId()),
-		PrivateIP:         addr(w.GetPrivateIp()),
-		PublicIP:          addr(w.GetPublicIp()),
-		PrivateDNS:        w.GetPrivateDnsName(),
-		PublicDNS:         w.GetPublicDnsName(),
-		Groups:            groupIDs(w.GetSecurityGroups()),
-		SourceDestChecked: w.IsSourceDestChecked == nil || *w.IsSourceDestChecked,
-		Tags:              tagsOf(w.GetTags()),
+type vmJSON struct {
+	VMID                          cluster.VMID
+	State                         VMState
+	VMType                        string
+	Placement                     struct{ SubregionName cluster.Zone }
+	NetID                         cluster.NetID
+	SubnetID                      cluster.SubnetID
+	PrivateIP, PublicIP           string
+	PrivateDNSName, PublicDNSName string
+	SecurityGroups                []groupIDJSON
+	IsSourceDestChecked           *bool
+	NICs                          []nicJSON
+	Tags                          []tagJSON
+}
+
+type nicJSON struct {
+	NICID          cluster.NICID
+	State          string
+	LinkNIC        struct{ DeviceNumber int32 }
+	SubnetID       cluster.SubnetID
+	SecurityGroups []groupIDJSON
+	PrivateIPs     []struct {
+		PrivateIP    string
+		IsPrimary    bool
+		LinkPublicIP struct{ PublicIP string }
 	}
-	for _, nic := range w.GetNics() {
-		if nic.GetState() == "in-use" {
+}
+
+type groupIDJSON struct{ SecurityGroupID cluster.GroupID }
+
+func newVM(w vmJSON) *VM {
+	vm := &VM{
+		ID:                w.VMID,
+		State:             w.State,
+		Type:              w.VMType,
+		Zone:              w.Placement.SubregionName,
+		Net:               w.NetID,
+		Subnet:            w.SubnetID,
+		PrivateIP:         addr(w.PrivateIP),
+		PublicIP:          addr(w.PublicIP),
+		PrivateDNS:        w.PrivateDNSName,
+		PublicDNS:         w.PublicDNSName,
+		Groups:            groupIDs(w.SecurityGroups),
+		SourceDestChecked: w.IsSourceDestChecked == nil || *w.IsSourceDestChecked,
+		Tags:              tagsOf(w.Tags),
+	}
+	for _, nic := range w.NICs {
+		if nic.State == "in-use" {
 			vm.NICs = append(vm.NICs, newNIC(nic))
 		}
 	}
@@ -142,16 +170,11 @@ func newVM(w osc.Vm) *VM {
 	return vm
 }
 
-func newNIC(w osc.NicLight) NIC {
-	nic := NIC{
-		ID:     cluster.NICID(w.GetNicId()),
-		Device: w.LinkNic.GetDeviceNumber(),
-		Subnet: cluster.SubnetID(w.GetSubnetId()),
-		Groups: groupIDs(w.GetSecurityGroups()),
-	}
-	for _, ip := range w.GetPrivateIps() {
-		address := NICAddress{Private: addr(ip.GetPrivateIp()), Public: addr(ip.LinkPublicIp.GetPublicIp())}
-		if ip.GetIsPrimary() {
+func newNIC(w nicJSON) NIC {
+	nic := NIC{ID: w.NICID, Device: w.LinkNIC.DeviceNumber, Subnet: w.SubnetID, Groups: groupIDs(w.SecurityGroups)}
+	for _, ip := range w.PrivateIPs {
+		address := NICAddress{Private: addr(ip.PrivateIP), Public: addr(ip.LinkPublicIP.PublicIP)}
+		if ip.IsPrimary {
 			nic.Addresses = slices.Insert(nic.Addresses, 0, address)
 		} else {
 			nic.Addresses = append(nic.Addresses, address)
@@ -160,8 +183,8 @@ func newNIC(w osc.NicLight) NIC {
 	return nic
 }
 
-func groupIDs(groups []osc.SecurityGroupLight) []cluster.GroupID {
-	ids := convert(groups, func(g osc.SecurityGroupLight) cluster.GroupID { return cluster.GroupID(g.GetSecurityGroupId()) })
+func groupIDs(groups []groupIDJSON) []cluster.GroupID {
+	ids := convert(groups, func(g groupIDJSON) cluster.GroupID { return g.SecurityGroupID })
 	slices.Sort(ids)
 	return ids
 }

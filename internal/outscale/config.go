@@ -36,7 +36,9 @@ func LoadConfig(ctx context.Context, secretDir string, zone func(context.Context
 	if p.SecretKey == "" {
 		missing = append(missing, "OSC_SECRET_KEY")
 	}
-	if len(missing) > 0 {
+	if len(missing) == 1 && env("OSC_ACCESS_KEY")+env("OSC_SECRET_KEY") != "" {
+		missing[0] += " (the other key is in the environment, and both must come from one place)"
+	} else if len(missing) > 0 {
 		missing[len(missing)-1] += " (or --credentials-dir, or a profile file)"
 	}
 	region := strings.ToLower(p.Region)

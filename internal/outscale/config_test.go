@@ -73,12 +73,14 @@ func TestTheSecretBeatsVariablesWhichBeatTheProfile(t *testing.T) {
 	}{
 		"region from the zone":     {settings{keys, nil, "eu-west-2a"}, "ENVAK ENVSK eu-west-2"},
 		"profile beats the zone":   {settings{nil, file, "eu-west-2a"}, "FILEAK FILESK us-east-2"},
-		"variables field by field": {settings{pairs{"OSC_SECRET_KEY": "ENVSK", "OSC_REGION": "EU-West-2"}, file, ""}, "FILEAK ENVSK eu-west-2"},
+		"variables field by field": {settings{pairs{"OSC_REGION": "EU-West-2"}, file, ""}, "FILEAK FILESK eu-west-2"},
 		"named profile and file":   {settings{pairs{"OSC_PROFILE": "other", "OSC_CONFIG_FILE": "f"}, pairs{"f": profiles}, ""}, "OTHERAK OTHERSK us-west-1"},
 		"profile marked default":   {settings{nil, pairs{".osc/config.json": strings.Replace(profiles, `"protocol"`, `"default": true, "protocol"`, 1)}, ""}, "OTHERAK OTHERSK us-west-1"},
 		"v0's variables":           {settings{pairs{"AWS_ACCESS_KEY_ID": "AK", "AWS_SECRET_ACCESS_KEY": "SK", "AWS_DEFAULT_REGION": "us-east-1"}, nil, "eu-west-2a"}, "AK SK eu-west-2"},
 		"v1's Secret":              {settings{keys, pairs{"secret/access_key": "AK", "secret/secret_key": "SK"}, "eu-west-2a"}, "AK SK eu-west-2"},
 		"v0's Secret":              {settings{keys, pairs{"secret/key_id": "AK", "secret/access_key": "SK"}, "eu-west-2a"}, "AK SK eu-west-2"},
+		"a key_id left behind":     {settings{nil, pairs{"secret/key_id": "OLD", "secret/access_key": "AK", "secret/secret_key": "SK"}, "eu-west-2a"}, "AK SK eu-west-2"},
+		"keys from variables":      {settings{keys, file, ""}, "ENVAK ENVSK us-east-2"},
 		"profile in the Secret":    {settings{nil, pairs{"secret/config.json": profiles}, ""}, "FILEAK FILESK us-east-2"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -111,6 +113,7 @@ func TestBadSettingsGetOneLineThatNamesThemAndNoSecret(t *testing.T) {
 
 		"missing settings: OSC_REGION":         {env: pairs{"OSC_ACCESS_KEY": "AK", "OSC_SECRET_KEY": "FILESK"}},
 		"there is no ~/.osc/config.json":       {env: pairs{"OSC_PROFILE": "prod"}},
+		"OSC_SECRET_KEY (the other key is in":  variable("OSC_ACCESS_KEY", "ENVAK"),
 		"half a key pair":                      {files: pairs{"secret/access_key": "FILESK"}},
 		"not a single word":                    {files: pairs{"secret/access_key": "AK", "secret/secret_key": "secret_key: FILESK"}},
 		`"eu-west-2a" is not a region`:         variable("OSC_REGION", "eu-west-2a"),

@@ -58,7 +58,11 @@ func inNet[Filters any](net cluster.NetID, filters Filters) *Filters {
 	return &filters
 }
 
-func tagsOf(tags []osc.ResourceTag) cluster.Tags {
+// The types that end in JSON have the fields of a reply that osc-ccm uses, and no others.
+// They need no tags, since encoding/json matches names whatever their case.
+type tagJSON struct{ Key, Value string }
+
+func tagsOf(tags []tagJSON) cluster.Tags {
 	out := make(cluster.Tags, len(tags))
 	for _, tag := range tags {
 		out[tag.Key] = tag.Value

@@ -52,10 +52,9 @@ func (c *Client) CreateCookiePolicy(ctx context.Context, name cluster.LBUName, p
 	} else {
 		req.PolicyType, req.CookieExpirationPeriod = "load_balancer", &policy.Seconds
 	}
-	_, err := call(ctx, c, CreateCookiePolicy, func(ctx context.Context) (osc.CreateLoadBalancerPolicyResponse, *http.Response, error) {
+	return write(ctx, c, CreateCookiePolicy, req, func(ctx context.Context) (osc.CreateLoadBalancerPolicyResponse, *http.Response, error) {
 		return c.api.LoadBalancerPolicyApi.CreateLoadBalancerPolicy(ctx).CreateLoadBalancerPolicyRequest(req).Execute()
 	})
-	return err
 }
 
 // SetSticky turns a policy on for the listener on a port, in place of any other. An empty name turns it off.
@@ -69,33 +68,33 @@ func (c *Client) SetSticky(ctx context.Context, name cluster.LBUName, port Port,
 
 // DeleteCookiePolicy deletes a policy. It is refused while the policy is on for a listener.
 func (c *Client) DeleteCookiePolicy(ctx context.Context, name cluster.LBUName, policy string) error {
-	_, err := call(ctx, c, DeleteCookiePolicy, func(ctx context.Context) (osc.DeleteLoadBalancerPolicyResponse, *http.Response, error) {
-		return c.api.LoadBalancerPolicyApi.DeleteLoadBalancerPolicy(ctx).DeleteLoadBalancerPolicyRequest(osc.DeleteLoadBalancerPolicyRequest{
-			LoadBalancerName: string(name), PolicyName: policy,
-		}).Execute()
+	req := osc.DeleteLoadBalancerPolicyRequest{
+		LoadBalancerName: string(name), PolicyName: policy,
+	}
+	return write(ctx, c, DeleteCookiePolicy, req, func(ctx context.Context) (osc.DeleteLoadBalancerPolicyResponse, *http.Response, error) {
+		return c.api.LoadBalancerPolicyApi.DeleteLoadBalancerPolicy(ctx).DeleteLoadBalancerPolicyRequest(req).Execute()
 	})
-	return err
 }
 
-func (l *LBU) readCookiePolicies(w osc.LoadBalancer) {
-	for _, p := range w.GetApplicationStickyCookiePolicies() {
-		l.CookiePolicies = append(l.CookiePolicies, CookiePolicy{Name: p.GetPolicyName(), Cookie: p.GetCookieName()})
+func (l *LBU) readCookiePolicies(w lbuJSON) {
+	for _, p := range w.ApplicationStickyCookiePolicies {
+		l.CookiePolicies = append(l.CookiePolicies, CookiePolicy{Name: p.PolicyName, Cookie: p.CookieName})
 	}
-	for _, p := range w.GetLoadBalancerStickyCookiePolicies() {
-		seconds := cmp.Or(p.GetCookieExpirationPeriod(), BrowserSession)
-		l.CookiePolicies = append(l.CookiePolicies, CookiePolicy{Name: p.GetPolicyName(), Seconds: seconds})
+	for _, p := range w.LoadBalancerStickyCookiePolicies {
+		seconds := cmp.Or(p.CookieExpirationPeriod, BrowserSession)
+		l.CookiePolicies = append(l.CookiePolicies, CookiePolicy{Name: p.PolicyName, Seconds: seconds})
 	}
 	slices.SortFunc(l.CookiePolicies, func(a, b CookiePolicy) int { return cmp.Compare(a.Name, b.Name) })
-	for _, listener := range w.GetListeners() {
+	for _, listener := range w.Listeners {
 		// A listener may list other kinds of policy too.
-		for _, name := range listener.GetPolicyNames() {
+		for _, name := range listener.PolicyNames {
 			if _, ok := l.CookiePolicy(name); !ok {
 				continue
 			}
 			if l.Sticky == nil {
 				l.Sticky = map[Port]string{}
 			}
-			l.Sticky[Port(listener.GetLoadBalancerPort())] = name
+			l.Sticky[listener.LoadBalancerPort] = name
 		}
 	}
 }

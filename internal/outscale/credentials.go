@@ -40,7 +40,7 @@ func (c Credentials) redact(text string) string {
 }
 
 // readSecretKeys reads a mounted Secret. It returns no keys for one that holds a profile file instead.
-// In v0's layout, which key_id gives away, access_key is the secret key.
+// In v0's layout, which has key_id and no secret_key, access_key is the secret key.
 func readSecretKeys(dir string) (Credentials, error) {
 	// The kubelet swaps this link to update all files at once. Following it once keeps a pair together.
 	if current, err := filepath.EvalSymlinks(filepath.Join(dir, "..data")); err == nil {
@@ -58,7 +58,7 @@ func readSecretKeys(dir string) (Credentials, error) {
 		values[name] = strings.TrimSpace(string(data))
 	}
 	keys := Credentials{AccessKey: values["access_key"], SecretKey: values["secret_key"]}
-	if values["key_id"] != "" {
+	if values["key_id"] != "" && keys.SecretKey == "" {
 		keys = Credentials{AccessKey: values["key_id"], SecretKey: values["access_key"]}
 	}
 	if keys != (Credentials{}) && !keys.complete() {

@@ -44,11 +44,12 @@ func newELB(cfg Config, client *http.Client) *elb.Client {
 
 func callELB[In, Out any](ctx context.Context, c *Client, action Action, in *In,
 	method func(context.Context, *In, ...func(*elb.Options)) (*Out, error),
-) (*Out, error) {
-	return call(ctx, c, action, func(ctx context.Context) (*Out, *http.Response, error) {
-		out, err := method(ctx, in)
-		return out, nil, err
+) (out *Out, err error) {
+	err = c.call(ctx, scope{action: action}, func(ctx context.Context) (_ *http.Response, err error) {
+		out, err = method(ctx, in)
+		return nil, err
 	})
+	return out, err
 }
 
 // ReadAttributes returns an LBU's idle timeout and connection draining.

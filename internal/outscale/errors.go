@@ -29,7 +29,7 @@ const (
 	Throttled Class = "throttled"
 	// BadCredentials means that the keys open nothing.
 	BadCredentials Class = "bad_credentials" //nolint:gosec // A label, not a secret.
-	// Denied means that the keys work but lack this action.
+	// Denied means that the keys work, but not for this action, this request or the ELB-compatible API.
 	Denied Class = "denied"
 	// NotFound is about the target or about something that the request names.
 	NotFound Class = "not_found"
@@ -42,13 +42,18 @@ const (
 
 const (
 	codeUnknownKey      = "4120"
-	codeUnknownELBKey   = "InvalidClientTokenId"
 	codeDuplicatePolicy = "DuplicatePolicyName"
 	// sdkBlank is what the ELB client puts for a code or a message that the reply lacks.
 	sdkBlank = "UnknownError"
 )
 
-var errNoResult = errors.New("the reply lacks its result")
+// accountAdvice has the codes that are about the account and not the keys, with what to do about each.
+var accountAdvice = map[string]string{
+	"11": "the account is locked after too many failed attempts; only Outscale's support can unlock it",
+	"13": "the account is locked for a minute after failed attempts; look for a tool that still uses a wrong key",
+	"14": "the account's API access rules refuse this source address or client certificate; " +
+		"allow the public IP that the calls come from, which is often a NAT service's",
+}
 
 // base64Run matches a piece of PEM, and no ordinary word.
 var base64Run = regexp.MustCompile(`[A-Za-z0-9+/]{24}`)
@@ -64,6 +69,16 @@ type Error struct {
 	RequestID string
 
 	retryAfter time.Duration
+	// hasAction marks a refusal of one request, by an API that allows the action.
+	hasAction bool
+	// tooLarge marks a reply that would be as large the next time.
+	tooLarge bool
+}
+
+func (e *Error) blocksAccount() bool { return accountAdvice[e.Code] != "" }
+
+func (e *Error) refusesKeysOnELB() bool {
+	return slices.Contains([]string{"AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch"}, e.Code)
 }
 
 func (e *Error) Error() string {
@@ -78,12 +93,20 @@ func (e *Error) Error() string {
 		facts = append(facts, e.Detail)
 	}
 	text := strings.Join(facts, ", ")
-	switch e.Class {
-	case Denied:
+	switch {
+	case e.Class == Denied && e.refusesKeysOnELB():
+		return fmt.Sprintf("the ELB-compatible API refuses the credentials (%s), so time-outs and the PROXY protocol "+
+			"cannot be read or set; check the region and OSC_ENDPOINT_LBU", text)
+	case e.Class == Denied && e.hasAction:
+		return fmt.Sprintf("%s: the API allows the action but refuses this request (%s); "+
+			"check that the credentials may use each certificate, group and address that it names", e.Action.Name(), text)
+	case e.Class == Denied:
 		return fmt.Sprintf("the credentials lack the action %s (%s); add it to their EIM policy", e.Action, text)
-	case BadCredentials:
+	case e.Class == BadCredentials && e.blocksAccount():
+		return fmt.Sprintf("the API refuses the credentials (%s): %s", text, accountAdvice[e.Code])
+	case e.Class == BadCredentials:
 		return fmt.Sprintf("the API refuses the credentials (%s); check the access key, the secret key and the region", text)
-	case Quota:
+	case e.Class == Quota:
 		return fmt.Sprintf("%s: a quota is exhausted (%s); free some of it or ask Outscale to raise it", e.Action.Name(), text)
 	default:
 		return fmt.Sprintf("%s: %s", e.Action.Name(), text)
@@ -108,14 +131,6 @@ func IsRefusal(err error) bool {
 	return slices.Contains([]Class{Invalid, Conflict, NotFound}, ClassOf(err))
 }
 
-// required turns a reply that lacks its result into an error: a gateway's empty 200 must not read as "nothing exists".
-func required[T any](result *T, err error) error {
-	if err == nil && result == nil {
-		return errNoResult
-	}
-	return err
-}
-
 // oapiError is an error reply of the native API. The SDK decodes only some, so all are read from the body.
 type oapiError interface {
 	error
@@ -124,7 +139,7 @@ type oapiError interface {
 
 // classify explains what either SDK returned. Only a well-formed error of the API is believed;
 // anything else, a bare 404 included, is Transient. Refused authentication comes out as Denied
-// for the gate to settle.
+// for Client.refused to settle.
 func classify(action Action, resp *http.Response, err error) *Error {
 	e := &Error{Action: action, Class: Transient, Detail: err.Error()}
 	if failed, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && failed.Response != nil {
@@ -137,7 +152,7 @@ func classify(action Action, resp *http.Response, err error) *Error {
 	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Source != nil {
 		e.Detail = strings.Replace(e.Detail, failed.Source.String()+"->", "", 1)
 	}
-	if resp == nil || resp.StatusCode == 0 {
+	if e.tooLarge = errors.Is(err, errTooLarge); e.tooLarge || resp == nil || resp.StatusCode == 0 {
 		return e
 	}
 	e.Status, e.Detail = resp.StatusCode, "the reply is not the API's"
@@ -178,7 +193,7 @@ func (e *Error) readOAPI(body []byte) {
 		e.Class = Throttled
 	case e.Status >= http.StatusInternalServerError:
 		e.Class = Transient
-	case slices.Contains([]int{1, 5, 7, 14, 20, 4000, 4120}, code):
+	case slices.Contains([]int{1, 4, 5, 7, 11, 13, 14, 20, 4000, 4120}, code):
 		e.Class = Denied
 	case code == 6031:
 		e.Class = Busy
@@ -200,7 +215,7 @@ func (e *Error) readELB(failed smithy.APIError) {
 		e.Class = Throttled
 	case e.Status >= http.StatusInternalServerError:
 		e.Class = Transient
-	case slices.Contains([]string{"AccessDenied", "AuthFailure", codeUnknownELBKey, "SignatureDoesNotMatch"}, e.Code):
+	case e.Code == "AccessDenied" || e.refusesKeysOnELB():
 		e.Class = Denied
 	case strings.HasSuffix(e.Code, "NotFound"):
 		e.Class = NotFound

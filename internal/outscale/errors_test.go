@@ -30,7 +30,7 @@ func TestAPIErrorsGetTheirClass(t *testing.T) {
 		{writeOAPI, oapiFailure(503, "6", ""), Throttled},
 		{writeOAPI, oapiFailure(500, "2000", ""), Transient},
 		{writeOAPI, oapiFailure(500, "5030", ""), Transient},
-		{writeOAPI, oapiFailure(400, "4120", ""), BadCredentials},
+		{writeOAPI, oapiFailure(401, "13", ""), BadCredentials},
 		{writeOAPI, reply{429, "text/html", "<html>Slow down</html>"}, Throttled},
 		{writeELB, elbFailure(400, "LoadBalancerNotFound", ""), NotFound},
 		{writeELB, elbFailure(409, "InvalidConfigurationRequest", ""), Conflict},
@@ -39,7 +39,6 @@ func TestAPIErrorsGetTheirClass(t *testing.T) {
 		{writeELB, elbFailure(400, "Throttling", ""), Throttled},
 		{writeELB, elbFailure(503, "Throttling", ""), Throttled},
 		{writeELB, elbFailure(500, "InternalFailure", ""), Transient},
-		{writeELB, elbFailure(403, "InvalidClientTokenId", ""), BadCredentials},
 	} {
 		bubble(t, string(tt.want), func(t *testing.T) {
 			client, expect := mocked(t)

@@ -2,6 +2,9 @@ package outscale
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"maps"
 	"math"
 	"sync"
 	"time"
@@ -16,20 +19,47 @@ const (
 	longestHold = 10 * time.Minute
 )
 
-// allActions is the key of the hold that bad credentials cause.
-const allActions Action = "*"
+// scope is the calls that a hold applies to: those of an action, or only those that repeat one request.
+type scope struct {
+	action  Action
+	request [sha256.Size]byte
+}
+
+// The scopes that span actions.
+var (
+	bothAPIs = scope{action: "*"}
+	elbAPI   = scope{action: "elasticloadbalancing:*"}
+)
+
+func scopeOf(action Action, request any) scope {
+	// The SDK reports a request that cannot be encoded.
+	encoded, _ := json.Marshal(request)
+	return scope{action, sha256.Sum256(encoded)}
+}
+
+// enclosing returns the scopes that a call falls in, the widest first.
+func (s scope) enclosing() []scope {
+	if s.action.isELB() {
+		return []scope{bothAPIs, elbAPI, s}
+	}
+	return []scope{bothAPIs, {action: s.action}, s}
+}
 
 // gate holds back calls that the cloud would refuse. What it knows is about one pair of keys, and new keys start afresh.
 type gate struct {
-	// single admits one call at a time while the keys are in doubt, so that a burst cannot lock the account.
-	single chan struct{}
-
-	mu     sync.Mutex
-	keys   Credentials
-	proven bool
-	holds  map[Action]hold
+	// mu guards all but the channels of the lanes.
+	mu          sync.Mutex
+	native, elb lane
+	keys        Credentials
+	holds       map[scope]hold
 	// answeredAt is when the native API last showed that the keys work.
 	answeredAt time.Time
+}
+
+// lane admits one call at a time while an API may refuse the keys, so that a burst cannot lock the account.
+type lane struct {
+	single chan struct{}
+	open   bool
 }
 
 type hold struct {
@@ -39,17 +69,22 @@ type hold struct {
 }
 
 func newGate() *gate {
-	return &gate{single: make(chan struct{}, 1), holds: map[Action]hold{}}
+	return &gate{
+		native: lane{single: make(chan struct{}, 1)},
+		elb:    lane{single: make(chan struct{}, 1)},
+		holds:  map[scope]hold{},
+	}
 }
 
-// held returns the refusal that still stands against an action, if any.
-func (g *gate) held(keys Credentials, action Action) error {
+// held returns the refusal that still stands against a call, if any.
+func (g *gate) held(keys Credentials, s scope) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if keys != g.keys {
-		g.keys, g.proven, g.holds, g.answeredAt = keys, false, map[Action]hold{}, time.Time{}
+		g.keys, g.holds, g.answeredAt = keys, map[scope]hold{}, time.Time{}
+		g.native.open, g.elb.open = false, false
 	}
-	for _, key := range []Action{allActions, action} {
+	for _, key := range s.enclosing() {
 		if h, ok := g.holds[key]; ok && time.Now().Before(h.until) {
 			return h.cause
 		}
@@ -58,38 +93,52 @@ func (g *gate) held(keys Credentials, action Action) error {
 }
 
 // enter admits a call. The caller reports its outcome and then calls leave.
-func (g *gate) enter(ctx context.Context, keys Credentials, action Action) (leave func(), err error) {
-	leave = func() {}
-	if !g.isProven() {
-		select {
-		case g.single <- struct{}{}:
-			leave = func() { <-g.single }
-		case <-ctx.Done():
-			return nil, ctx.Err()
+// Both APIs count towards one lock-out, so a call to the ELB API passes the native lane too.
+func (g *gate) enter(ctx context.Context, keys Credentials, s scope) (leave func(), err error) {
+	lanes := []*lane{&g.native}
+	if s.action.isELB() {
+		lanes = []*lane{&g.elb, &g.native}
+	}
+	var taken []*lane
+	leave = func() {
+		for _, l := range taken {
+			<-l.single
 		}
 	}
-	if err := g.held(keys, action); err != nil {
+	for _, l := range lanes {
+		if g.isOpen(l) {
+			continue
+		}
+		select {
+		case l.single <- struct{}{}:
+		case <-ctx.Done():
+			leave()
+			return nil, ctx.Err()
+		}
+		if g.isOpen(l) {
+			<-l.single
+		} else {
+			taken = append(taken, l)
+		}
+	}
+	if err := g.held(keys, s); err != nil {
 		leave()
 		return nil, err
-	}
-	if g.isProven() {
-		leave()
-		leave = func() {}
 	}
 	return leave, nil
 }
 
-func (g *gate) isProven() bool {
+func (g *gate) isOpen(l *lane) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.proven
+	return l.open
 }
 
 // distrusted reports whether the last that is known of the keys is that they open nothing.
 func (g *gate) distrusted() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	_, refused := g.holds[allActions]
+	_, refused := g.holds[bothAPIs]
 	return refused
 }
 
@@ -99,19 +148,62 @@ func provesKeys(failure *Error) bool {
 }
 
 // answered records an outcome that is not a refusal.
-func (g *gate) answered(keys Credentials, action Action, failure *Error) {
+func (g *gate) answered(keys Credentials, s scope, failure *Error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if keys != g.keys {
+		return
+	}
+	// An ELB API that is silent refuses nothing, and its callers must not wait for each other's time-outs.
+	g.elb.open = g.elb.open || s.action.isELB()
 	if !provesKeys(failure) {
 		return
 	}
+	g.native.open = true
+	for _, key := range s.enclosing() {
+		delete(g.holds, key)
+	}
+	if !s.action.isELB() {
+		g.answeredAt = time.Now()
+	}
+}
+
+// doubt narrows the lane of an API that has refused a call, until it is known why.
+func (g *gate) doubt(action Action) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if keys == g.keys {
-		g.proven = true
-		delete(g.holds, allActions)
-		delete(g.holds, action)
-		if !action.isELB() {
-			g.answeredAt = time.Now()
-		}
+	if action.isELB() {
+		g.elb.open = false
+	} else {
+		g.native.open = false
+	}
+}
+
+// hold starts to hold back the calls of a scope, for longer at each repeat.
+func (g *gate) hold(ctx context.Context, keys Credentials, s scope, cause *Error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if keys != g.keys {
+		return
+	}
+	if s == bothAPIs {
+		g.native.open, g.elb.open = false, false
+	}
+	// Most refused requests are never made again, because their Service changes.
+	maps.DeleteFunc(g.holds, func(key scope, h hold) bool {
+		return (key != scope{action: key.action}) && time.Since(h.until) > longestHold
+	})
+	last, repeated := g.holds[s]
+	if time.Now().Before(last.until) {
+		return
+	}
+	if !repeated {
+		last.pace = wait.Backoff{Duration: firstHold, Factor: 2, Steps: math.MaxInt, Cap: longestHold}
+	}
+	length := last.pace.Step()
+	g.holds[s] = hold{cause: cause, pace: last.pace, until: time.Now().Add(length)}
+	if !repeated || s == bothAPIs {
+		klog.FromContext(ctx).Error(cause, "Holding back calls that the cloud refuses", "retryIn", length)
 	}
 }
 
@@ -125,47 +217,4 @@ func (c *Client) LastAnswered() time.Time {
 		return time.Time{}
 	}
 	return c.gate.answeredAt
-}
-
-// refused settles what a refusal means, sets its class accordingly and starts the hold.
-// canary tries another action with the same keys.
-func (g *gate) refused(ctx context.Context, keys Credentials, failure *Error, canary func() *Error) {
-	g.mu.Lock()
-	g.proven = false
-	g.mu.Unlock()
-
-	key := allActions
-	if failure.Code != codeUnknownKey && failure.Code != codeUnknownELBKey && !g.distrusted() {
-		switch second := canary(); {
-		case provesKeys(second):
-			key = failure.Action
-		case second.Class != Denied:
-			failure.Class = Transient
-			return
-		}
-	}
-	if key == allActions {
-		failure.Class = BadCredentials
-	}
-
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if keys != g.keys {
-		return
-	}
-	if g.proven = key != allActions; g.proven {
-		delete(g.holds, allActions)
-	}
-	last, repeated := g.holds[key]
-	if time.Now().Before(last.until) {
-		return
-	}
-	if !repeated {
-		last.pace = wait.Backoff{Duration: firstHold, Factor: 2, Steps: math.MaxInt, Cap: longestHold}
-	}
-	length := last.pace.Step()
-	g.holds[key] = hold{cause: failure, pace: last.pace, until: time.Now().Add(length)}
-	if !repeated || key == allActions {
-		klog.FromContext(ctx).Error(failure, "Holding back calls that the cloud refuses", "retryIn", length)
-	}
 }

@@ -81,7 +81,7 @@ func TestARefusedActionAloneIsHeldBack(t *testing.T) {
 				require.NoError(t, readOAPI(t.Context(), w.Client))
 				require.NoError(t, readELB(t.Context(), w.Client))
 			}
-			assert.Len(t, w.cloud.Calls().Of(action.Name()), 1)
+			assert.Len(t, w.cloud.Calls().Writes(), 1)
 			assert.True(t, w.Denied(action))
 
 			stop()
@@ -106,7 +106,7 @@ func TestBackendsAreSetWithTheDeprecatedActionsWhenThePolicyHasOnlyThose(t *test
 			lbu, _ = w.cloud.LoadBalancer("web")
 			assert.Empty(t, lbu.BackendIDs())
 		}
-		assert.Len(t, w.cloud.Calls().Of("LinkLoadBalancerBackendMachines", "UnlinkLoadBalancerBackendMachines"), 2)
+		assert.Len(t, w.cloud.Calls().Writes().Of("LinkLoadBalancerBackendMachines", "UnlinkLoadBalancerBackendMachines"), 2)
 	})
 }
 

@@ -80,56 +80,53 @@ type Group struct {
 
 // ReadGroups returns the security groups of a Net, or of the whole account if net is empty.
 func (c *Client) ReadGroups(ctx context.Context, net cluster.NetID) ([]*Group, error) {
-	return readPages(ctx, c, ReadSecurityGroups, newGroup, func(ctx context.Context, token *string) (page[osc.SecurityGroup], *http.Response, error) {
-		r, resp, err := c.api.SecurityGroupApi.ReadSecurityGroups(ctx).ReadSecurityGroupsRequest(osc.ReadSecurityGroupsRequest{
-			Filters: inNet(net, osc.FiltersSecurityGroup{NetIds: netIDs(net)}), NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.SecurityGroup]{r.SecurityGroups, r.NextPageToken}, resp, err
-	})
+	return readList(ctx, c, ReadSecurityGroups, "SecurityGroups", newGroup,
+		func(ctx context.Context, p page) (osc.ReadSecurityGroupsResponse, *http.Response, error) {
+			return c.api.SecurityGroupApi.ReadSecurityGroups(ctx).ReadSecurityGroupsRequest(osc.ReadSecurityGroupsRequest{
+				Filters: inNet(net, osc.FiltersSecurityGroup{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 }
 
 // CreateGroup creates a group that admits nothing and lets everything out.
 func (c *Client) CreateGroup(ctx context.Context, net cluster.NetID, name, description string) (*Group, error) {
-	r, err := call(ctx, c, CreateSecurityGroup, func(ctx context.Context) (osc.CreateSecurityGroupResponse, *http.Response, error) {
-		r, resp, err := c.api.SecurityGroupApi.CreateSecurityGroup(ctx).CreateSecurityGroupRequest(osc.CreateSecurityGroupRequest{
-			NetId: optional(net), SecurityGroupName: name, Description: description,
-		}).Execute()
-		return r, resp, required(r.SecurityGroup, err)
-	})
-	if err != nil {
-		return nil, err
+	req := osc.CreateSecurityGroupRequest{
+		NetId: optional(net), SecurityGroupName: name, Description: description,
 	}
-	return newGroup(*r.SecurityGroup), nil
+	return create(ctx, c, CreateSecurityGroup, req, "SecurityGroup", newGroup,
+		func(ctx context.Context) (osc.CreateSecurityGroupResponse, *http.Response, error) {
+			return c.api.SecurityGroupApi.CreateSecurityGroup(ctx).CreateSecurityGroupRequest(req).Execute()
+		})
 }
 
 // DeleteGroup deletes a group. It is a conflict while anything uses or names the group.
 func (c *Client) DeleteGroup(ctx context.Context, group cluster.GroupID) error {
-	_, err := call(ctx, c, DeleteSecurityGroup, func(ctx context.Context) (osc.DeleteSecurityGroupResponse, *http.Response, error) {
-		return c.api.SecurityGroupApi.DeleteSecurityGroup(ctx).DeleteSecurityGroupRequest(osc.DeleteSecurityGroupRequest{
-			SecurityGroupId: optional(group),
-		}).Execute()
+	req := osc.DeleteSecurityGroupRequest{
+		SecurityGroupId: optional(group),
+	}
+	return write(ctx, c, DeleteSecurityGroup, req, func(ctx context.Context) (osc.DeleteSecurityGroupResponse, *http.Response, error) {
+		return c.api.SecurityGroupApi.DeleteSecurityGroup(ctx).DeleteSecurityGroupRequest(req).Execute()
 	})
-	return err
 }
 
 // CreateRules adds rules, all of one flow, to a group.
 func (c *Client) CreateRules(ctx context.Context, group cluster.GroupID, rules []Rule) error {
-	_, err := call(ctx, c, CreateSecurityGroupRule, func(ctx context.Context) (osc.CreateSecurityGroupRuleResponse, *http.Response, error) {
-		return c.api.SecurityGroupRuleApi.CreateSecurityGroupRule(ctx).CreateSecurityGroupRuleRequest(osc.CreateSecurityGroupRuleRequest{
-			SecurityGroupId: string(group), Flow: string(rules[0].Flow), Rules: new(convert(rules, wireRule)),
-		}).Execute()
+	req := osc.CreateSecurityGroupRuleRequest{
+		SecurityGroupId: string(group), Flow: string(rules[0].Flow), Rules: new(convert(rules, wireRule)),
+	}
+	return write(ctx, c, CreateSecurityGroupRule, req, func(ctx context.Context) (osc.CreateSecurityGroupRuleResponse, *http.Response, error) {
+		return c.api.SecurityGroupRuleApi.CreateSecurityGroupRule(ctx).CreateSecurityGroupRuleRequest(req).Execute()
 	})
-	return err
 }
 
 // DeleteRules removes rules, all of one flow, from a group.
 func (c *Client) DeleteRules(ctx context.Context, group cluster.GroupID, rules []Rule) error {
-	_, err := call(ctx, c, DeleteSecurityGroupRule, func(ctx context.Context) (osc.DeleteSecurityGroupRuleResponse, *http.Response, error) {
-		return c.api.SecurityGroupRuleApi.DeleteSecurityGroupRule(ctx).DeleteSecurityGroupRuleRequest(osc.DeleteSecurityGroupRuleRequest{
-			SecurityGroupId: string(group), Flow: string(rules[0].Flow), Rules: new(convert(rules, wireRule)),
-		}).Execute()
+	req := osc.DeleteSecurityGroupRuleRequest{
+		SecurityGroupId: string(group), Flow: string(rules[0].Flow), Rules: new(convert(rules, wireRule)),
+	}
+	return write(ctx, c, DeleteSecurityGroupRule, req, func(ctx context.Context) (osc.DeleteSecurityGroupRuleResponse, *http.Response, error) {
+		return c.api.SecurityGroupRuleApi.DeleteSecurityGroupRule(ctx).DeleteSecurityGroupRuleRequest(req).Execute()
 	})
-	return err
 }
 
 func wireRule(r Rule) osc.SecurityGroupRule {
@@ -142,26 +139,41 @@ func wireRule(r Rule) osc.SecurityGroupRule {
 	return w
 }
 
-func newGroup(w osc.SecurityGroup) *Group {
+type groupJSON struct {
+	SecurityGroupID                cluster.GroupID
+	SecurityGroupName, Description string
+	NetID                          cluster.NetID
+	InboundRules, OutboundRules    []ruleJSON
+	Tags                           []tagJSON
+}
+
+type ruleJSON struct {
+	IPProtocol                 string
+	FromPortRange, ToPortRange Port
+	IPRanges                   []string
+	SecurityGroupsMembers      []groupIDJSON
+}
+
+func newGroup(w groupJSON) *Group {
 	return &Group{
-		ID:          cluster.GroupID(w.GetSecurityGroupId()),
-		Name:        w.GetSecurityGroupName(),
-		Description: w.GetDescription(),
-		Net:         cluster.NetID(w.GetNetId()),
-		Rules:       append(flatten(Inbound, w.GetInboundRules()), flatten(Outbound, w.GetOutboundRules())...),
-		Tags:        tagsOf(w.GetTags()),
+		ID:          w.SecurityGroupID,
+		Name:        w.SecurityGroupName,
+		Description: w.Description,
+		Net:         w.NetID,
+		Rules:       append(flatten(Inbound, w.InboundRules), flatten(Outbound, w.OutboundRules)...),
+		Tags:        tagsOf(w.Tags),
 	}
 }
 
 var protocolNames = map[IPProtocol]IPProtocol{"1": ICMP, "6": TCP, "17": UDP}
 
 // flatten gives one Rule per peer. Peers that are Outscale services are left out: they are never ours.
-func flatten(flow Flow, entries []osc.SecurityGroupRule) []Rule {
+func flatten(flow Flow, entries []ruleJSON) []Rule {
 	var rules []Rule
 	for _, entry := range entries {
 		base := Rule{
-			Flow: flow, Protocol: IPProtocol(strings.ToLower(entry.GetIpProtocol())),
-			From: Port(entry.GetFromPortRange()), To: Port(entry.GetToPortRange()),
+			Flow: flow, Protocol: IPProtocol(strings.ToLower(entry.IPProtocol)),
+			From: entry.FromPortRange, To: entry.ToPortRange,
 		}
 		if name, ok := protocolNames[base.Protocol]; ok {
 			base.Protocol = name
@@ -169,15 +181,15 @@ func flatten(flow Flow, entries []osc.SecurityGroupRule) []Rule {
 		if base.Protocol == AnyProtocol {
 			base.From, base.To = AnyPort, AnyPort
 		}
-		for _, ipRange := range entry.GetIpRanges() {
+		for _, ipRange := range entry.IPRanges {
 			rule := base
 			if rule.Range = prefix(ipRange); rule.Range.IsValid() {
 				rules = append(rules, rule)
 			}
 		}
-		for _, member := range entry.GetSecurityGroupsMembers() {
+		for _, member := range entry.SecurityGroupsMembers {
 			rule := base
-			if rule.Group = cluster.GroupID(member.GetSecurityGroupId()); rule.Group != "" {
+			if rule.Group = member.SecurityGroupID; rule.Group != "" {
 				rules = append(rules, rule)
 			}
 		}

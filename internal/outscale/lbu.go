@@ -5,11 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
-	"unique"
-
-	osc "github.com/outscale/osc-sdk-go/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 )
@@ -133,64 +129,3 @@ type AccessLog struct {
 	Prefix   string
 	Interval int32
 }
-
-func newLBU(w osc.LoadBalancer) *LBU {
-	check := w.GetHealthCheck()
-	lbu := &LBU{
-		Name:      cluster.LBUName(w.GetLoadBalancerName()),
-		State:     LBUState(cmp.Or(w.GetState(), string(LBUActive))),
-		Internal:  w.GetLoadBalancerType() == "internal",
-		Net:       cluster.NetID(w.GetNetId()),
-		DNSName:   w.GetDnsName(),
-		PublicIP:  addr(w.GetPublicIp()),
-		PrivateIP: addr(w.GetPrivateIp()),
-		Groups:    convert(w.GetSecurityGroups(), func(id string) cluster.GroupID { return cluster.GroupID(id) }),
-		Listeners: convert(w.GetListeners(), newListener),
-		HealthCheck: HealthCheck{
-			Protocol: lbuProtocol(check.Protocol), Port: Port(check.Port),
-			Interval: check.CheckInterval, Timeout: check.Timeout,
-			HealthyThreshold: check.HealthyThreshold, UnhealthyThreshold: check.UnhealthyThreshold,
-		},
-		AccessLog: AccessLog{
-			Enabled: w.AccessLog.GetIsEnabled(), Interval: w.AccessLog.GetPublicationInterval(),
-			Bucket: w.AccessLog.GetOsuBucketName(), Prefix: w.AccessLog.GetOsuBucketPrefix(),
-		},
-		Backends: backendIDs(w.GetBackendVmIds()),
-		Tags:     tagsOf(w.GetTags()),
-	}
-	// A path left over from an HTTP check means nothing to a TCP one.
-	if p := lbu.HealthCheck.Protocol; p == ProtocolHTTP || p == ProtocolHTTPS {
-		lbu.HealthCheck.Path = cmp.Or(check.GetPath(), "/")
-	}
-	if subnets := w.GetSubnets(); len(subnets) > 0 {
-		lbu.Subnet = cluster.SubnetID(subnets[0])
-	}
-	SortListeners(lbu.Listeners)
-	lbu.readCookiePolicies(w)
-	return lbu
-}
-
-// backendIDs shares one copy of each id, since every LBU of a cluster lists every node.
-func backendIDs(wire []string) []cluster.VMID {
-	ids := convert(wire, func(id string) cluster.VMID { return cluster.VMID(unique.Make(id).Value()) })
-	slices.Sort(ids)
-	return slices.Compact(ids)
-}
-
-func newListener(w osc.Listener) Listener {
-	return Listener{
-		Port: Port(w.GetLoadBalancerPort()), Protocol: lbuProtocol(w.GetLoadBalancerProtocol()),
-		BackendPort: Port(w.GetBackendPort()), BackendProtocol: lbuProtocol(w.GetBackendProtocol()),
-		Certificate: w.GetServerCertificateId(),
-	}
-}
-
-func wireListener(l Listener) osc.ListenerForCreation {
-	return osc.ListenerForCreation{
-		LoadBalancerPort: int32(l.Port), LoadBalancerProtocol: string(l.Protocol),
-		BackendPort: int32(l.BackendPort), BackendProtocol: optional(l.BackendProtocol),
-		ServerCertificateId: optional(l.Certificate),
-	}
-}
-
-func lbuProtocol(s string) LBUProtocol { return LBUProtocol(strings.ToUpper(s)) }

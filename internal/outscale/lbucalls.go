@@ -13,10 +13,10 @@ import (
 
 // ReadLBUs returns the account's LBUs. The API can neither page them nor filter them by Net or tag.
 func (c *Client) ReadLBUs(ctx context.Context) ([]*LBU, error) {
-	lbus, err := readPages(ctx, c, ReadLoadBalancers, newLBU, func(ctx context.Context, _ *string) (page[osc.LoadBalancer], *http.Response, error) {
-		r, resp, err := c.api.LoadBalancerApi.ReadLoadBalancers(ctx).ReadLoadBalancersRequest(osc.ReadLoadBalancersRequest{}).Execute()
-		return page[osc.LoadBalancer]{items: r.LoadBalancers}, resp, err
-	})
+	lbus, err := readList(ctx, c, ReadLoadBalancers, "LoadBalancers", new(backendIndex).newLBU,
+		func(ctx context.Context, _ page) (osc.ReadLoadBalancersResponse, *http.Response, error) {
+			return c.api.LoadBalancerApi.ReadLoadBalancers(ctx).ReadLoadBalancersRequest(osc.ReadLoadBalancersRequest{}).Execute()
+		})
 	return slices.DeleteFunc(lbus, func(l *LBU) bool { return l.State == lbuDeleted }), err
 }
 
@@ -26,48 +26,45 @@ func (c *Client) CreateLBU(ctx context.Context, want LBU) (*LBU, error) {
 	if want.Internal {
 		kind = "internal"
 	}
-	r, err := call(ctx, c, CreateLoadBalancer, func(ctx context.Context) (osc.CreateLoadBalancerResponse, *http.Response, error) {
-		r, resp, err := c.api.LoadBalancerApi.CreateLoadBalancer(ctx).CreateLoadBalancerRequest(osc.CreateLoadBalancerRequest{
-			LoadBalancerName: string(want.Name), LoadBalancerType: &kind,
-			Subnets: &[]string{string(want.Subnet)}, SecurityGroups: new(cluster.Strings(want.Groups)),
-			Listeners: convert(want.Listeners, wireListener), PublicIp: optionalAddr(want.PublicIP), Tags: new(wireTags(want.Tags)),
-		}).Execute()
-		return r, resp, required(r.LoadBalancer, err)
-	})
-	if err != nil {
-		return nil, err
+	req := osc.CreateLoadBalancerRequest{
+		LoadBalancerName: string(want.Name), LoadBalancerType: &kind,
+		Subnets: &[]string{string(want.Subnet)}, SecurityGroups: new(cluster.Strings(want.Groups)),
+		Listeners: convert(want.Listeners, wireListener), PublicIp: optionalAddr(want.PublicIP), Tags: new(wireTags(want.Tags)),
 	}
-	return newLBU(*r.LoadBalancer), nil
+	return create(ctx, c, CreateLoadBalancer, req, "LoadBalancer", new(backendIndex).newLBU,
+		func(ctx context.Context) (osc.CreateLoadBalancerResponse, *http.Response, error) {
+			return c.api.LoadBalancerApi.CreateLoadBalancer(ctx).CreateLoadBalancerRequest(req).Execute()
+		})
 }
 
 // DeleteLBU starts the deletion of an LBU, which holds its groups until it ends.
 func (c *Client) DeleteLBU(ctx context.Context, name cluster.LBUName) error {
-	_, err := call(ctx, c, DeleteLoadBalancer, func(ctx context.Context) (osc.DeleteLoadBalancerResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.DeleteLoadBalancer(ctx).DeleteLoadBalancerRequest(osc.DeleteLoadBalancerRequest{
-			LoadBalancerName: string(name),
-		}).Execute()
+	req := osc.DeleteLoadBalancerRequest{
+		LoadBalancerName: string(name),
+	}
+	return write(ctx, c, DeleteLoadBalancer, req, func(ctx context.Context) (osc.DeleteLoadBalancerResponse, *http.Response, error) {
+		return c.api.LoadBalancerApi.DeleteLoadBalancer(ctx).DeleteLoadBalancerRequest(req).Execute()
 	})
-	return err
 }
 
 // CreateListeners adds listeners on free ports.
 func (c *Client) CreateListeners(ctx context.Context, name cluster.LBUName, listeners []Listener) error {
-	_, err := call(ctx, c, CreateLoadBalancerListeners, func(ctx context.Context) (osc.CreateLoadBalancerListenersResponse, *http.Response, error) {
-		return c.api.ListenerApi.CreateLoadBalancerListeners(ctx).CreateLoadBalancerListenersRequest(osc.CreateLoadBalancerListenersRequest{
-			LoadBalancerName: string(name), Listeners: convert(listeners, wireListener),
-		}).Execute()
+	req := osc.CreateLoadBalancerListenersRequest{
+		LoadBalancerName: string(name), Listeners: convert(listeners, wireListener),
+	}
+	return write(ctx, c, CreateLoadBalancerListeners, req, func(ctx context.Context) (osc.CreateLoadBalancerListenersResponse, *http.Response, error) {
+		return c.api.ListenerApi.CreateLoadBalancerListeners(ctx).CreateLoadBalancerListenersRequest(req).Execute()
 	})
-	return err
 }
 
 // DeleteListeners removes the listeners on ports.
 func (c *Client) DeleteListeners(ctx context.Context, name cluster.LBUName, ports []Port) error {
-	_, err := call(ctx, c, DeleteLoadBalancerListeners, func(ctx context.Context) (osc.DeleteLoadBalancerListenersResponse, *http.Response, error) {
-		return c.api.ListenerApi.DeleteLoadBalancerListeners(ctx).DeleteLoadBalancerListenersRequest(osc.DeleteLoadBalancerListenersRequest{
-			LoadBalancerName: string(name), LoadBalancerPorts: convert(ports, func(p Port) int32 { return int32(p) }),
-		}).Execute()
+	req := osc.DeleteLoadBalancerListenersRequest{
+		LoadBalancerName: string(name), LoadBalancerPorts: convert(ports, func(p Port) int32 { return int32(p) }),
+	}
+	return write(ctx, c, DeleteLoadBalancerListeners, req, func(ctx context.Context) (osc.DeleteLoadBalancerListenersResponse, *http.Response, error) {
+		return c.api.ListenerApi.DeleteLoadBalancerListeners(ctx).DeleteLoadBalancerListenersRequest(req).Execute()
 	})
-	return err
 }
 
 // SetCertificate changes the certificate of a TLS listener in place.
@@ -83,11 +80,15 @@ func (c *Client) SetHealthCheck(ctx context.Context, name cluster.LBUName, h Hea
 	}})
 }
 
-// SetAccessLog turns the access log on or off.
-func (c *Client) SetAccessLog(ctx context.Context, name cluster.LBUName, log AccessLog) error {
+// SetAccessLog turns the access log on or off. lbu is the LBU as it was last read, or nil.
+func (c *Client) SetAccessLog(ctx context.Context, name cluster.LBUName, lbu *LBU, log AccessLog) error {
 	wire := &osc.AccessLog{IsEnabled: &log.Enabled}
 	if log.Enabled {
-		wire.OsuBucketName, wire.OsuBucketPrefix, wire.PublicationInterval = &log.Bucket, &log.Prefix, &log.Interval
+		wire.OsuBucketName, wire.PublicationInterval = &log.Bucket, &log.Interval
+		// No official client sends an empty prefix, so it is sent only to clear one.
+		if log.Prefix != "" || lbu != nil && lbu.AccessLog.Prefix != "" {
+			wire.OsuBucketPrefix = &log.Prefix
+		}
 	}
 	return c.updateLBU(ctx, name, osc.UpdateLoadBalancerRequest{AccessLog: wire})
 }
@@ -109,8 +110,7 @@ func (c *Client) SetLBUPublicIP(ctx context.Context, name cluster.LBUName, ip ne
 // updateLBU changes one attribute, which is all that the API takes in a call.
 func (c *Client) updateLBU(ctx context.Context, name cluster.LBUName, req osc.UpdateLoadBalancerRequest) error {
 	req.LoadBalancerName = string(name)
-	_, err := call(ctx, c, UpdateLoadBalancer, func(ctx context.Context) (osc.UpdateLoadBalancerResponse, *http.Response, error) {
+	return write(ctx, c, UpdateLoadBalancer, req, func(ctx context.Context) (osc.UpdateLoadBalancerResponse, *http.Response, error) {
 		return c.api.LoadBalancerApi.UpdateLoadBalancer(ctx).UpdateLoadBalancerRequest(req).Execute()
 	})
-	return err
 }

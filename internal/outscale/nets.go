@@ -38,55 +38,70 @@ type InternetService struct {
 
 // ReadSubnets returns the subnets of a Net, or of the whole account if net is empty.
 func (c *Client) ReadSubnets(ctx context.Context, net cluster.NetID) ([]*Subnet, error) {
-	return readPages(ctx, c, ReadSubnets, newSubnet, func(ctx context.Context, token *string) (page[osc.Subnet], *http.Response, error) {
-		r, resp, err := c.api.SubnetApi.ReadSubnets(ctx).ReadSubnetsRequest(osc.ReadSubnetsRequest{
-			Filters: inNet(net, osc.FiltersSubnet{NetIds: netIDs(net)}), NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.Subnet]{r.Subnets, r.NextPageToken}, resp, err
-	})
+	return readList(ctx, c, ReadSubnets, "Subnets", newSubnet,
+		func(ctx context.Context, p page) (osc.ReadSubnetsResponse, *http.Response, error) {
+			return c.api.SubnetApi.ReadSubnets(ctx).ReadSubnetsRequest(osc.ReadSubnetsRequest{
+				Filters: inNet(net, osc.FiltersSubnet{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 }
 
 // ReadNATs returns the NAT services of a Net, or of the whole account if net is empty.
 func (c *Client) ReadNATs(ctx context.Context, net cluster.NetID) ([]*NAT, error) {
-	return readPages(ctx, c, ReadNatServices, newNAT, func(ctx context.Context, token *string) (page[osc.NatService], *http.Response, error) {
-		r, resp, err := c.api.NatServiceApi.ReadNatServices(ctx).ReadNatServicesRequest(osc.ReadNatServicesRequest{
-			Filters: inNet(net, osc.FiltersNatService{NetIds: netIDs(net)}), NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.NatService]{r.NatServices, r.NextPageToken}, resp, err
-	})
+	return readList(ctx, c, ReadNatServices, "NatServices", newNAT,
+		func(ctx context.Context, p page) (osc.ReadNatServicesResponse, *http.Response, error) {
+			return c.api.NatServiceApi.ReadNatServices(ctx).ReadNatServicesRequest(osc.ReadNatServicesRequest{
+				Filters: inNet(net, osc.FiltersNatService{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 }
 
 // ReadInternetServices returns the account's internet services.
 func (c *Client) ReadInternetServices(ctx context.Context) ([]*InternetService, error) {
-	return readPages(ctx, c, ReadInternetServices, newInternetService, func(ctx context.Context, token *string) (page[osc.InternetService], *http.Response, error) {
-		r, resp, err := c.api.InternetServiceApi.ReadInternetServices(ctx).ReadInternetServicesRequest(osc.ReadInternetServicesRequest{
-			NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.InternetService]{r.InternetServices, r.NextPageToken}, resp, err
-	})
+	return readList(ctx, c, ReadInternetServices, "InternetServices", newInternetService,
+		func(ctx context.Context, p page) (osc.ReadInternetServicesResponse, *http.Response, error) {
+			return c.api.InternetServiceApi.ReadInternetServices(ctx).ReadInternetServicesRequest(osc.ReadInternetServicesRequest{
+				NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 }
 
-func newSubnet(w osc.Subnet) *Subnet {
-	return &Subnet{
-		ID:    cluster.SubnetID(w.GetSubnetId()),
-		Net:   cluster.NetID(w.GetNetId()),
-		Zone:  cluster.Zone(w.GetSubregionName()),
-		Range: prefix(w.GetIpRange()),
-		Tags:  tagsOf(w.GetTags()),
-	}
+type subnetJSON struct {
+	SubnetID      cluster.SubnetID
+	NetID         cluster.NetID
+	SubregionName cluster.Zone
+	IPRange       string
+	Tags          []tagJSON
 }
 
-func newNAT(w osc.NatService) *NAT {
+func newSubnet(w subnetJSON) *Subnet {
+	return &Subnet{ID: w.SubnetID, Net: w.NetID, Zone: w.SubregionName, Range: prefix(w.IPRange), Tags: tagsOf(w.Tags)}
+}
+
+type natJSON struct {
+	NATServiceID cluster.NATID
+	SubnetID     cluster.SubnetID
+	State        string
+	PublicIPs    []struct{ PublicIP string }
+	Tags         []tagJSON
+}
+
+func newNAT(w natJSON) *NAT {
 	return &NAT{
-		ID:        cluster.NATID(w.GetNatServiceId()),
-		Subnet:    cluster.SubnetID(w.GetSubnetId()),
-		Available: w.GetState() == "available",
-		Deleted:   w.GetState() == "deleting" || w.GetState() == "deleted",
-		PublicIPs: convert(w.GetPublicIps(), func(ip osc.PublicIpLight) netip.Addr { return addr(ip.GetPublicIp()) }),
-		Tags:      tagsOf(w.GetTags()),
+		ID:        w.NATServiceID,
+		Subnet:    w.SubnetID,
+		Available: w.State == "available",
+		Deleted:   w.State == "deleting" || w.State == "deleted",
+		PublicIPs: convert(w.PublicIPs, func(ip struct{ PublicIP string }) netip.Addr { return addr(ip.PublicIP) }),
+		Tags:      tagsOf(w.Tags),
 	}
 }
 
-func newInternetService(w osc.InternetService) *InternetService {
-	return &InternetService{ID: cluster.GatewayID(w.GetInternetServiceId()), Net: cluster.NetID(w.GetNetId())}
+type internetServiceJSON struct {
+	InternetServiceID cluster.GatewayID
+	NetID             cluster.NetID
+}
+
+func newInternetService(w internetServiceJSON) *InternetService {
+	return &InternetService{ID: w.InternetServiceID, Net: w.NetID}
 }

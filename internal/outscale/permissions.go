@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -17,29 +19,76 @@ import (
 
 // Denied reports whether the action was refused lately and is being held back.
 func (c *Client) Denied(action Action) bool {
-	return ClassOf(c.gate.held(c.credentials(), action)) == Denied
+	return ClassOf(c.gate.held(c.credentials(), scope{action: action})) == Denied
 }
 
+// ErrInconclusive means that the API rejected a dry run as malformed, perhaps before it looked at the policy.
+var ErrInconclusive = errors.New("the API's answer does not show whether the action is allowed")
+
 // CheckPermission asks whether the credentials may call an action of the native API, and changes nothing.
-// The request names no resource, so any answer but a refusal counts as yes.
 func (c *Client) CheckPermission(ctx context.Context, action Action) (bool, error) {
-	_, err := call(ctx, c, action, func(ctx context.Context) (struct{}, *http.Response, error) {
-		resp, err := c.dryRun(action)(ctx)
-		return struct{}{}, resp, err
-	})
-	switch ClassOf(err) {
+	switch err := c.call(ctx, scope{action: action}, c.dryRun(action)); ClassOf(err) {
 	case Denied:
 		return false, nil
-	case Invalid, NotFound:
+	case NotFound:
+		// The API has looked inside the account.
 		return true, nil
+	case Invalid:
+		return false, fmt.Errorf("%w: %w", ErrInconclusive, err)
 	default:
 		return err == nil, err
 	}
 }
 
+// The parameters of dry runs are well formed, and name no real resource.
+const (
+	noLBU     = `"LoadBalancerName":"osc-ccm-dry-run"`
+	noLBUs    = `"LoadBalancerNames":["osc-ccm-dry-run"]`
+	noGroup   = `"SecurityGroupId":"sg-00000000"`
+	noRoute   = `"RouteTableId":"rtb-00000000","DestinationIpRange":"192.0.2.0/24"`
+	noBackend = noLBU + `,"BackendVmIds":["i-00000000"]`
+	aListener = `"Listeners":[{"LoadBalancerPort":80,"LoadBalancerProtocol":"TCP","BackendPort":80}]`
+	aRule     = `"Flow":"Inbound","IpProtocol":"tcp","FromPortRange":80,"ToPortRange":80,"IpRange":"192.0.2.0/24"`
+	aTag      = `"Tags":[{"Key":"osc-ccm-dry-run","Value":"true"}]`
+)
+
+// dryRunParameters has the actions that require any.
+var dryRunParameters = map[Action]string{
+	CreateCookiePolicy:                noLBU + `,"PolicyName":"dry-run","PolicyType":"load_balancer"`,
+	CreateLoadBalancer:                noLBU + `,"Subnets":["subnet-00000000"],` + aListener,
+	CreateLoadBalancerListeners:       noLBU + "," + aListener,
+	CreateLoadBalancerTags:            noLBUs + "," + aTag,
+	CreateRoute:                       noRoute + `,"NicId":"eni-00000000"`,
+	CreateSecurityGroup:               `"NetId":"vpc-00000000","SecurityGroupName":"osc-ccm-dry-run","Description":"none"`,
+	CreateSecurityGroupRule:           noGroup + "," + aRule,
+	CreateServerCertificate:           `"Name":"osc-ccm-dry-run","Body":"none","PrivateKey":"none"`,
+	CreateTags:                        `"ResourceIds":["sg-00000000"],` + aTag,
+	DeleteCookiePolicy:                noLBU + `,"PolicyName":"dry-run"`,
+	DeleteLoadBalancer:                noLBU,
+	DeleteLoadBalancerListeners:       noLBU + `,"LoadBalancerPorts":[80]`,
+	DeleteLoadBalancerTags:            noLBUs + `,"Tags":[{"Key":"osc-ccm-dry-run"}]`,
+	DeleteRoute:                       noRoute,
+	DeleteSecurityGroup:               noGroup,
+	DeleteSecurityGroupRule:           noGroup + "," + aRule,
+	DeleteServerCertificate:           `"Name":"osc-ccm-dry-run"`,
+	DeleteTags:                        `"ResourceIds":["sg-00000000"],` + aTag,
+	DeregisterVmsInLoadBalancer:       noBackend,
+	LinkLoadBalancerBackendMachines:   noBackend,
+	LinkPublicIp:                      `"PublicIpId":"eipalloc-00000000","VmId":"i-00000000"`,
+	ReadVmsHealth:                     noLBU,
+	RegisterVmsInLoadBalancer:         noBackend,
+	UnlinkLoadBalancerBackendMachines: noBackend,
+	UpdateLoadBalancer:                noLBU + `,"SecuredCookies":false`,
+	UpdateRoute:                       noRoute + `,"NicId":"eni-00000000"`,
+	UpdateVm:                          `"VmId":"i-00000000","IsSourceDestChecked":false`,
+}
+
 // dryRun builds the request itself, because the SDK has no way to call an action by name.
 func (c *Client) dryRun(action Action) request {
-	const body = `{"DryRun":true}`
+	body := `{"DryRun":true}`
+	if parameters, ok := dryRunParameters[action]; ok {
+		body = `{"DryRun":true,` + parameters + `}`
+	}
 	return func(ctx context.Context) (*http.Response, error) {
 		req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint+"/"+action.Name(), strings.NewReader(body))
 		if err != nil {

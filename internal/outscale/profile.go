@@ -39,7 +39,8 @@ type profile struct {
 	TLSSkipVerify bool   `json:"tls_skip_verify"`
 }
 
-// loadProfile merges the settings field by field: the mounted Secret's keys win, then the environment, then the profile file.
+// loadProfile merges the settings field by field: the mounted Secret wins, then the environment, then the profile file.
+// The two keys always come from one source, since half of one pair with half of another counts towards a lock-out.
 func loadProfile(secretDir string) (profile, error) {
 	p, err := readProfileFile(secretDir)
 	if err != nil {
@@ -47,7 +48,6 @@ func loadProfile(secretDir string) (profile, error) {
 	}
 	p.Region = cmp.Or(p.Region, p.RegionName)
 	for name, field := range map[string]*string{
-		"OSC_ACCESS_KEY": &p.AccessKey, "OSC_SECRET_KEY": &p.SecretKey,
 		"OSC_REGION": &p.Region, "OSC_PROTOCOL": &p.Protocol,
 		"OSC_ENDPOINT_API": &p.Endpoints.API, "OSC_ENDPOINT_LBU": &p.Endpoints.LBU,
 		"OSC_X509_CLIENT_CERT": &p.ClientCert, "OSC_X509_CLIENT_KEY": &p.ClientKey,
@@ -57,6 +57,10 @@ func loadProfile(secretDir string) (profile, error) {
 	}
 	if value := strings.ToLower(env("OSC_TLS_SKIP_VERIFY")); value != "" {
 		p.TLSSkipVerify = value == "true" || value == "yes"
+	}
+	p.AccessKey, p.SecretKey = strings.TrimSpace(p.AccessKey), strings.TrimSpace(p.SecretKey)
+	if access, secret := env("OSC_ACCESS_KEY"), env("OSC_SECRET_KEY"); access != "" || secret != "" {
+		p.AccessKey, p.SecretKey = access, secret
 	}
 	if p.AccessKey == "" && p.SecretKey == "" {
 		p.AccessKey, p.SecretKey = env("AWS_ACCESS_KEY_ID"), env("AWS_SECRET_ACCESS_KEY")

@@ -24,32 +24,46 @@ type PublicIP struct {
 
 // ReadPublicIPs returns the account's public addresses.
 func (c *Client) ReadPublicIPs(ctx context.Context) ([]*PublicIP, error) {
-	return readPages(ctx, c, ReadPublicIps, newPublicIP, func(ctx context.Context, token *string) (page[osc.PublicIp], *http.Response, error) {
-		r, resp, err := c.api.PublicIpApi.ReadPublicIps(ctx).ReadPublicIpsRequest(osc.ReadPublicIpsRequest{
-			NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.PublicIp]{r.PublicIps, r.NextPageToken}, resp, err
-	})
+	return readList(ctx, c, ReadPublicIps, "PublicIps", newPublicIP,
+		func(ctx context.Context, p page) (osc.ReadPublicIpsResponse, *http.Response, error) {
+			return c.api.PublicIpApi.ReadPublicIps(ctx).ReadPublicIpsRequest(osc.ReadPublicIpsRequest{
+				NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 }
 
 // LinkPublicIP links an address to a private address of a NIC. With relink, it takes the address from its holder.
-func (c *Client) LinkPublicIP(ctx context.Context, ip cluster.PublicIPID, nic cluster.NICID, private netip.Addr, relink bool) error {
-	_, err := call(ctx, c, LinkPublicIp, func(ctx context.Context) (osc.LinkPublicIpResponse, *http.Response, error) {
-		return c.api.PublicIpApi.LinkPublicIp(ctx).LinkPublicIpRequest(osc.LinkPublicIpRequest{
-			PublicIpId: optional(ip), NicId: optional(nic), PrivateIp: optionalAddr(private), AllowRelink: &relink,
-		}).Execute()
+// vm is the VM that has the NIC, or nil if that is not known.
+func (c *Client) LinkPublicIP(ctx context.Context, ip cluster.PublicIPID, vm *VM, nic cluster.NICID, private netip.Addr, relink bool) error {
+	req := osc.LinkPublicIpRequest{PublicIpId: optional(ip), AllowRelink: &relink}
+	// The API asks for the id of a VM that has one NIC. Only with the NIC's id does it take a secondary address.
+	if vm != nil && len(vm.NICs) == 1 && private == vm.PrivateIP {
+		req.VmId = optional(vm.ID)
+	} else {
+		req.NicId, req.PrivateIp = optional(nic), optionalAddr(private)
+	}
+	return write(ctx, c, LinkPublicIp, req, func(ctx context.Context) (osc.LinkPublicIpResponse, *http.Response, error) {
+		return c.api.PublicIpApi.LinkPublicIp(ctx).LinkPublicIpRequest(req).Execute()
 	})
-	return err
 }
 
-func newPublicIP(w osc.PublicIp) *PublicIP {
+type publicIPJSON struct {
+	PublicIPID                   cluster.PublicIPID
+	PublicIP, PrivateIP          string
+	LinkPublicIPID, NATServiceID string
+	VMID                         cluster.VMID
+	NICID                        cluster.NICID
+	Tags                         []tagJSON
+}
+
+func newPublicIP(w publicIPJSON) *PublicIP {
 	return &PublicIP{
-		ID:        cluster.PublicIPID(w.GetPublicIpId()),
-		Address:   addr(w.GetPublicIp()),
-		Linked:    w.GetLinkPublicIpId() != "" || w.GetNatServiceId() != "",
-		VM:        cluster.VMID(w.GetVmId()),
-		NIC:       cluster.NICID(w.GetNicId()),
-		PrivateIP: addr(w.GetPrivateIp()),
-		Tags:      tagsOf(w.GetTags()),
+		ID:        w.PublicIPID,
+		Address:   addr(w.PublicIP),
+		Linked:    w.LinkPublicIPID != "" || w.NATServiceID != "",
+		VM:        w.VMID,
+		NIC:       w.NICID,
+		PrivateIP: addr(w.PrivateIP),
+		Tags:      tagsOf(w.Tags),
 	}
 }

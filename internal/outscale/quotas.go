@@ -71,12 +71,12 @@ type QuotaUsage struct {
 
 // ReadQuotas returns those of the account's quotas that have a constant here, sorted by name and resource.
 func (c *Client) ReadQuotas(ctx context.Context) ([]QuotaUsage, error) {
-	lists, err := readPages(ctx, c, ReadQuotas, newQuotas, func(ctx context.Context, token *string) (page[osc.QuotaTypes], *http.Response, error) {
-		r, resp, err := c.api.QuotaApi.ReadQuotas(ctx).ReadQuotasRequest(osc.ReadQuotasRequest{
-			NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.QuotaTypes]{r.QuotaTypes, r.NextPageToken}, resp, err
-	})
+	lists, err := readList(ctx, c, ReadQuotas, "QuotaTypes", newQuotas,
+		func(ctx context.Context, p page) (osc.ReadQuotasResponse, *http.Response, error) {
+			return c.api.QuotaApi.ReadQuotas(ctx).ReadQuotasRequest(osc.ReadQuotasRequest{
+				NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 	quotas := slices.Concat(lists...)
 	slices.SortFunc(quotas, func(a, b QuotaUsage) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Resource, b.Resource))
@@ -84,15 +84,23 @@ func (c *Client) ReadQuotas(ctx context.Context) ([]QuotaUsage, error) {
 	return slices.CompactFunc(quotas, func(a, b QuotaUsage) bool { return a.Name == b.Name && a.Resource == b.Resource }), err
 }
 
-func newQuotas(w osc.QuotaTypes) []QuotaUsage {
-	resource := w.GetQuotaType()
+type quotaTypeJSON struct {
+	QuotaType string
+	Quotas    []struct {
+		Name                QuotaName
+		MaxValue, UsedValue int
+	}
+}
+
+func newQuotas(w quotaTypeJSON) []QuotaUsage {
+	resource := w.QuotaType
 	if resource == "global" {
 		resource = ""
 	}
 	var quotas []QuotaUsage
-	for _, q := range w.GetQuotas() {
-		if name := QuotaName(q.GetName()); quotaMeanings[name] != "" {
-			quotas = append(quotas, QuotaUsage{Name: name, Resource: resource, Max: int(q.GetMaxValue()), Used: int(q.GetUsedValue())})
+	for _, q := range w.Quotas {
+		if quotaMeanings[q.Name] != "" {
+			quotas = append(quotas, QuotaUsage{Name: q.Name, Resource: resource, Max: q.MaxValue, Used: q.UsedValue})
 		}
 	}
 	return quotas

@@ -60,62 +60,81 @@ func (r Route) Target() string {
 
 // ReadRouteTables returns the route tables of a Net, or of the whole account if net is empty.
 func (c *Client) ReadRouteTables(ctx context.Context, net cluster.NetID) ([]*RouteTable, error) {
-	return readPages(ctx, c, ReadRouteTables, newRouteTable, func(ctx context.Context, token *string) (page[osc.RouteTable], *http.Response, error) {
-		r, resp, err := c.api.RouteTableApi.ReadRouteTables(ctx).ReadRouteTablesRequest(osc.ReadRouteTablesRequest{
-			Filters: inNet(net, osc.FiltersRouteTable{NetIds: netIDs(net)}), NextPageToken: token, ResultsPerPage: new(pageSize),
-		}).Execute()
-		return page[osc.RouteTable]{r.RouteTables, r.NextPageToken}, resp, err
-	})
+	return readList(ctx, c, ReadRouteTables, "RouteTables", newRouteTable,
+		func(ctx context.Context, p page) (osc.ReadRouteTablesResponse, *http.Response, error) {
+			return c.api.RouteTableApi.ReadRouteTables(ctx).ReadRouteTablesRequest(osc.ReadRouteTablesRequest{
+				Filters: inNet(net, osc.FiltersRouteTable{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
+			}).Execute()
+		})
 }
 
 // CreateRoute adds a route to a NAT service or a NIC. A NIC works for every VM; a VM id only for one with a single NIC.
 func (c *Client) CreateRoute(ctx context.Context, table cluster.RouteTableID, route Route) error {
-	_, err := call(ctx, c, CreateRoute, func(ctx context.Context) (osc.CreateRouteResponse, *http.Response, error) {
-		return c.api.RouteApi.CreateRoute(ctx).CreateRouteRequest(osc.CreateRouteRequest{
-			RouteTableId: string(table), DestinationIpRange: route.Destination.String(),
-			NatServiceId: optional(route.NAT), NicId: optional(route.NIC),
-		}).Execute()
+	req := osc.CreateRouteRequest{
+		RouteTableId: string(table), DestinationIpRange: route.Destination.String(),
+		NatServiceId: optional(route.NAT), NicId: optional(route.NIC),
+	}
+	return write(ctx, c, CreateRoute, req, func(ctx context.Context) (osc.CreateRouteResponse, *http.Response, error) {
+		return c.api.RouteApi.CreateRoute(ctx).CreateRouteRequest(req).Execute()
 	})
-	return err
 }
 
 // UpdateRoute points an existing route at a NAT service or a NIC.
 func (c *Client) UpdateRoute(ctx context.Context, table cluster.RouteTableID, route Route) error {
-	_, err := call(ctx, c, UpdateRoute, func(ctx context.Context) (osc.UpdateRouteResponse, *http.Response, error) {
-		return c.api.RouteApi.UpdateRoute(ctx).UpdateRouteRequest(osc.UpdateRouteRequest{
-			RouteTableId: string(table), DestinationIpRange: route.Destination.String(),
-			NatServiceId: optional(route.NAT), NicId: optional(route.NIC),
-		}).Execute()
+	req := osc.UpdateRouteRequest{
+		RouteTableId: string(table), DestinationIpRange: route.Destination.String(),
+		NatServiceId: optional(route.NAT), NicId: optional(route.NIC),
+	}
+	return write(ctx, c, UpdateRoute, req, func(ctx context.Context) (osc.UpdateRouteResponse, *http.Response, error) {
+		return c.api.RouteApi.UpdateRoute(ctx).UpdateRouteRequest(req).Execute()
 	})
-	return err
 }
 
 // DeleteRoute removes the route to a destination, whatever its target.
 func (c *Client) DeleteRoute(ctx context.Context, table cluster.RouteTableID, destination netip.Prefix) error {
-	_, err := call(ctx, c, DeleteRoute, func(ctx context.Context) (osc.DeleteRouteResponse, *http.Response, error) {
-		return c.api.RouteApi.DeleteRoute(ctx).DeleteRouteRequest(osc.DeleteRouteRequest{
-			RouteTableId: string(table), DestinationIpRange: destination.String(),
-		}).Execute()
+	req := osc.DeleteRouteRequest{
+		RouteTableId: string(table), DestinationIpRange: destination.String(),
+	}
+	return write(ctx, c, DeleteRoute, req, func(ctx context.Context) (osc.DeleteRouteResponse, *http.Response, error) {
+		return c.api.RouteApi.DeleteRoute(ctx).DeleteRouteRequest(req).Execute()
 	})
-	return err
 }
 
-func newRouteTable(w osc.RouteTable) *RouteTable {
-	table := &RouteTable{ID: cluster.RouteTableID(w.GetRouteTableId()), Net: cluster.NetID(w.GetNetId())}
-	for _, link := range w.GetLinkRouteTables() {
-		table.Main = table.Main || link.GetMain()
-		if link.GetSubnetId() != "" {
-			table.Subnets = append(table.Subnets, cluster.SubnetID(link.GetSubnetId()))
+type routeTableJSON struct {
+	RouteTableID    cluster.RouteTableID
+	NetID           cluster.NetID
+	Routes          []routeJSON
+	LinkRouteTables []struct {
+		Main     bool
+		SubnetID cluster.SubnetID
+	}
+}
+
+type routeJSON struct {
+	DestinationIPRange             string
+	GatewayID                      cluster.GatewayID
+	NATServiceID                   cluster.NATID
+	VMID                           cluster.VMID
+	NICID                          cluster.NICID
+	NetPeeringID, NetAccessPointID string
+}
+
+func newRouteTable(w routeTableJSON) *RouteTable {
+	table := &RouteTable{ID: w.RouteTableID, Net: w.NetID}
+	for _, link := range w.LinkRouteTables {
+		table.Main = table.Main || link.Main
+		if link.SubnetID != "" {
+			table.Subnets = append(table.Subnets, link.SubnetID)
 		}
 	}
-	table.Routes = convert(w.GetRoutes(), func(r osc.Route) Route {
+	table.Routes = convert(w.Routes, func(r routeJSON) Route {
 		return Route{
-			Destination: prefix(r.GetDestinationIpRange()),
-			Gateway:     cluster.GatewayID(r.GetGatewayId()),
-			NAT:         cluster.NATID(r.GetNatServiceId()),
-			VM:          cluster.VMID(r.GetVmId()),
-			NIC:         cluster.NICID(r.GetNicId()),
-			Other:       cmp.Or(r.GetNetPeeringId(), r.GetNetAccessPointId()),
+			Destination: prefix(r.DestinationIPRange),
+			Gateway:     r.GatewayID,
+			NAT:         r.NATServiceID,
+			VM:          r.VMID,
+			NIC:         r.NICID,
+			Other:       cmp.Or(r.NetPeeringID, r.NetAccessPointID),
 		}
 	})
 	return table

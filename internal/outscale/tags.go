@@ -16,12 +16,12 @@ func (c *Client) TagGroup(ctx context.Context, group cluster.GroupID, tags clust
 
 // TagGroups sets the same tags on several security groups in one call. One that is gone may fail the whole call.
 func (c *Client) TagGroups(ctx context.Context, groups []cluster.GroupID, tags cluster.Tags) error {
-	_, err := call(ctx, c, CreateTags, func(ctx context.Context) (osc.CreateTagsResponse, *http.Response, error) {
-		return c.api.TagApi.CreateTags(ctx).CreateTagsRequest(osc.CreateTagsRequest{
-			ResourceIds: cluster.Strings(groups), Tags: wireTags(tags),
-		}).Execute()
+	req := osc.CreateTagsRequest{
+		ResourceIds: cluster.Strings(groups), Tags: wireTags(tags),
+	}
+	return write(ctx, c, CreateTags, req, func(ctx context.Context) (osc.CreateTagsResponse, *http.Response, error) {
+		return c.api.TagApi.CreateTags(ctx).CreateTagsRequest(req).Execute()
 	})
-	return err
 }
 
 // UntagGroup removes from a security group the tags that have exactly these values.
@@ -35,31 +35,31 @@ func (c *Client) UntagVM(ctx context.Context, vm cluster.VMID, tags cluster.Tags
 }
 
 func (c *Client) untag(ctx context.Context, resource string, tags cluster.Tags) error {
-	_, err := call(ctx, c, DeleteTags, func(ctx context.Context) (osc.DeleteTagsResponse, *http.Response, error) {
-		return c.api.TagApi.DeleteTags(ctx).DeleteTagsRequest(osc.DeleteTagsRequest{
-			ResourceIds: []string{resource}, Tags: wireTags(tags),
-		}).Execute()
+	req := osc.DeleteTagsRequest{
+		ResourceIds: []string{resource}, Tags: wireTags(tags),
+	}
+	return write(ctx, c, DeleteTags, req, func(ctx context.Context) (osc.DeleteTagsResponse, *http.Response, error) {
+		return c.api.TagApi.DeleteTags(ctx).DeleteTagsRequest(req).Execute()
 	})
-	return err
 }
 
 // TagLBU sets tags on an LBU.
 func (c *Client) TagLBU(ctx context.Context, name cluster.LBUName, tags cluster.Tags) error {
-	_, err := call(ctx, c, CreateLoadBalancerTags, func(ctx context.Context) (osc.CreateLoadBalancerTagsResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.CreateLoadBalancerTags(ctx).CreateLoadBalancerTagsRequest(osc.CreateLoadBalancerTagsRequest{
-			LoadBalancerNames: []string{string(name)}, Tags: wireTags(tags),
-		}).Execute()
+	req := osc.CreateLoadBalancerTagsRequest{
+		LoadBalancerNames: []string{string(name)}, Tags: wireTags(tags),
+	}
+	return write(ctx, c, CreateLoadBalancerTags, req, func(ctx context.Context) (osc.CreateLoadBalancerTagsResponse, *http.Response, error) {
+		return c.api.LoadBalancerApi.CreateLoadBalancerTags(ctx).CreateLoadBalancerTagsRequest(req).Execute()
 	})
-	return err
 }
 
 // UntagLBU removes tags from an LBU.
 func (c *Client) UntagLBU(ctx context.Context, name cluster.LBUName, keys []string) error {
-	_, err := call(ctx, c, DeleteLoadBalancerTags, func(ctx context.Context) (osc.DeleteLoadBalancerTagsResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.DeleteLoadBalancerTags(ctx).DeleteLoadBalancerTagsRequest(osc.DeleteLoadBalancerTagsRequest{
-			LoadBalancerNames: []string{string(name)},
-			Tags:              convert(keys, func(key string) osc.ResourceLoadBalancerTag { return osc.ResourceLoadBalancerTag{Key: key} }),
-		}).Execute()
+	req := osc.DeleteLoadBalancerTagsRequest{
+		LoadBalancerNames: []string{string(name)},
+		Tags:              convert(keys, func(key string) osc.ResourceLoadBalancerTag { return osc.ResourceLoadBalancerTag{Key: key} }),
+	}
+	return write(ctx, c, DeleteLoadBalancerTags, req, func(ctx context.Context) (osc.DeleteLoadBalancerTagsResponse, *http.Response, error) {
+		return c.api.LoadBalancerApi.DeleteLoadBalancerTags(ctx).DeleteLoadBalancerTagsRequest(req).Execute()
 	})
-	return err
 }

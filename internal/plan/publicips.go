@@ -33,7 +33,7 @@ func (c LinkPublicIP) String() string {
 }
 
 func (c LinkPublicIP) apply(ctx context.Context, a *Applier, _ Batch) error {
-	if err := a.inv.Client.LinkPublicIP(ctx, c.IP, c.NIC, c.Private, c.From != ""); err != nil {
+	if err := a.inv.Client.LinkPublicIP(ctx, c.IP, a.inv.Snapshot().VMs[c.To], c.NIC, c.Private, c.From != ""); err != nil {
 		return err
 	}
 	a.inv.PublicIPs.Changed(c.IP, func(ip *outscale.PublicIP) {

@@ -94,7 +94,7 @@ func (c SetAccessLog) String() string {
 }
 
 func (c SetAccessLog) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, a.inv.Client.SetAccessLog(ctx, c.LBU, c.Log), func(l *outscale.LBU) {
+	return a.changedLBU(c.LBU, a.inv.Client.SetAccessLog(ctx, c.LBU, a.inv.Snapshot().LBUs[c.LBU], c.Log), func(l *outscale.LBU) {
 		if l.AccessLog.Enabled = c.Log.Enabled; c.Log.Enabled {
 			l.AccessLog = c.Log
 		}

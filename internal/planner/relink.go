@@ -24,7 +24,7 @@ func (p *planner) planRelink() {
 		isStuck := func(id cluster.VMID) bool {
 			vm := p.cloud.VMs[id]
 			return vm != nil && lbu.HasBackend(id) && p.want.Backends.Has(id) && !p.movesCheck(lbu) &&
-				network.LBUToVM(p.cloud, lbu, vm, lbu.HealthCheck.Port).State() != network.Broken
+				!network.LBUToVM(p.cloud, lbu, vm, lbu.HealthCheck.Port).NeedsRepair()
 		}
 		stuck := p.observed.Stuck[lbu.Name]
 		for _, id := range lists.Select(stuck.Exhausted, isStuck) {

@@ -127,7 +127,7 @@ func (a *assessment) warn(format string, args ...any) {
 // leaveAlone says why the broken hops of a path that are never ours to change stay broken.
 func (a *assessment) leaveAlone(path network.Path) {
 	for _, hop := range path.Hops {
-		if reason := notOurs[hop.Kind]; hop.State == network.Broken && reason != "" {
+		if reason := notOurs[hop.Kind]; hop.NeedsRepair() && reason != "" {
 			a.problem("%s (%s)", hop, reason)
 		}
 	}

@@ -146,7 +146,7 @@ func (a *assessment) openBackend(m member, port outscale.Port, needs *apiGroupNe
 	if path.BrokenAt(network.HopGroupsIn) && len(a.lbu.Groups) > 0 {
 		a.admit(m, network.FromGroup(port, slices.Min(a.lbu.Groups)), why)
 	}
-	return path.State() != network.Broken
+	return !path.NeedsRepair()
 }
 
 // isUp reports whether the LBU sends requests to a backend, as far as is known.

@@ -54,9 +54,9 @@ type Report struct {
 	Plan     plan.Plan
 }
 
-// Broken returns the paths that stop traffic.
+// Broken returns the paths that stop traffic, or lack a rule that the cloud may enforce.
 func (r Report) Broken() []Path {
-	return slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.State() != network.Broken })
+	return slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return !p.NeedsRepair() })
 }
 
 // Survey reads the cloud and returns what the controller would find and do. It writes nothing and probes

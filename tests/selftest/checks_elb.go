@@ -102,7 +102,7 @@ func (s *session) checkAccessLog(ctx context.Context) error {
 		return err
 	}
 	s.judge(accessLogShared, lbu.AccessLog == outscale.AccessLog{Enabled: true, Bucket: s.bucket, Prefix: runTag, Interval: 60}, "the read differs")
-	return s.change(ctx, func() error { return s.SetAccessLog(ctx, s.probe.Name, outscale.AccessLog{}) })
+	return s.change(ctx, func() error { return s.SetAccessLog(ctx, s.probe.Name, nil, outscale.AccessLog{}) })
 }
 
 func (s *session) checkThrottle(context.Context) error {

@@ -289,5 +289,5 @@ func (s *session) awaitVM(ctx context.Context, id cluster.VMID, state outscale.V
 }
 
 func (s *session) linkIP(ctx context.Context, ip *outscale.PublicIP, vm *outscale.VM, relink bool) error {
-	return s.LinkPublicIP(ctx, ip.ID, vm.NICs[0].ID, vm.PrivateIP, relink)
+	return s.LinkPublicIP(ctx, ip.ID, vm, vm.NICs[0].ID, vm.PrivateIP, relink)
 }

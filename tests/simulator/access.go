@@ -86,7 +86,7 @@ func (c *Cloud) RotateKey() Credentials {
 	return c.access.issue()
 }
 
-// AllowOnly sets an EIM policy: any other action, on either API, gets 403.
+// AllowOnly sets an EIM policy: any other action, on either API, is refused.
 func (c *Cloud) AllowOnly(actions ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -112,17 +112,20 @@ func (a *access) permits(action string) bool {
 }
 
 // authenticate checks a signature and keeps count of failures.
-func (a *access) authenticate(api API, sig signature, now time.Time, behavior *Behavior) *apiError {
+func (a *access) authenticate(api API, sig signature, now time.Time, opts *Options) *apiError {
 	scope := sig.accessKey
-	if behavior.LockoutCoversAllKeys {
+	if opts.Behavior.LockoutCoversAllKeys {
 		scope = ""
 	}
 	failures := a.failures[scope]
 
 	refusal := a.verify(api, sig, now)
+	if api == ELB && opts.ELBKnowsNoKey {
+		refusal = elbError(http.StatusForbidden, "InvalidClientTokenId")
+	}
 	if refusal == nil {
 		if now.Before(failures.lockedUntil) {
-			return byAPI(api, &apiError{http.StatusUnauthorized, "14", "AccessDenied", ""}, http.StatusForbidden, "AuthFailure")
+			return byAPI(api, &apiError{http.StatusUnauthorized, "13", "AccessDenied", ""}, http.StatusForbidden, "AuthFailure")
 		}
 		delete(a.failures, scope)
 		return nil

@@ -2,7 +2,7 @@ package simulator
 
 // Behavior picks an outcome for each thing that the real cloud is not known to
 // do one way or the other. The product has to be right under all of them. Each
-// zero value is the kindest outcome.
+// zero value is the kindest outcome, except that groups filter all they can.
 type Behavior struct {
 	// StoppedBackend is what a stop or a reboot does to a backend.
 	StoppedBackend StoppedBackend
@@ -75,6 +75,26 @@ type Behavior struct {
 	// auto-attach tag from another VM.
 	AutoAttachSteals bool
 
+	// OneNICNeedsVMID refuses to link a public IP to the primary address of a
+	// VM's only NIC, unless the request names the VM.
+	OneNICNeedsVMID bool
+
+	// EmptyLogPrefixRefused refuses an empty OsuBucketPrefix that clears none.
+	EmptyLogPrefixRefused bool
+	// OmittedLogPrefixKept keeps the prefix when an update gives none.
+	OmittedLogPrefixKept bool
+	// NewEnumValues gives VMs a BootMode that the API's description lacks.
+	NewEnumValues bool
+	// DryRunValidatesFirst refuses a malformed dry run before it looks at the
+	// policy, instead of after.
+	DryRunValidatesFirst bool
+
+	// SameSubnet is the traffic inside a subnet that no group filters.
+	SameSubnet SameSubnet
+	// GroupsCoverPublicIPs makes a rule that names a group match its members'
+	// public addresses too.
+	GroupsCoverPublicIPs bool
+
 	// LockoutCoversAllKeys makes failures with one key lock out every key.
 	LockoutCoversAllKeys bool
 }
@@ -108,6 +128,17 @@ const (
 	DeletionRefused CertificateInUse = iota
 	DeletionKeepsServing
 	DeletionBreaksListener
+)
+
+// SameSubnet says what skips the security groups inside one subnet.
+type SameSubnet int
+
+// A Net that had the tag osc.fcu.enable_lan_security_groups before its subnets
+// were made filters everything.
+const (
+	SubnetFiltered SameSubnet = iota
+	SubnetOpenToVMs
+	SubnetOpenToVMsAndLBUs
 )
 
 // Outcome is the class of an answer.

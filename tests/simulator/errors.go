@@ -39,6 +39,7 @@ const (
 	codeGroupInUse      = "9085"
 	codeAssumedMisuse   = "3900"
 	codeAssumedInvalid  = "4900"
+	codeAssumedMissing  = "7900"
 	codeAssumedConflict = "9900"
 	codeAssumedQuota    = "10900"
 )

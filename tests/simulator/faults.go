@@ -34,7 +34,7 @@ const (
 	QuotaExceeded
 	// Busy answers 409, as an LBU does while it is changing.
 	Busy
-	// Forbidden answers 403, as when an EIM policy lacks the action.
+	// Forbidden answers 401, or 403 on the ELB API, as when an EIM policy lacks the action.
 	Forbidden
 	// LostReply carries the call out and cuts the connection.
 	LostReply
@@ -134,7 +134,7 @@ func (k FaultKind) refusal(api API, behavior *Behavior) *apiError {
 	case Busy:
 		return byAPI(api, busy(), http.StatusConflict, "InvalidConfigurationRequest")
 	case Forbidden:
-		return byAPI(api, &apiError{http.StatusForbidden, "4", "AccessDenied", ""}, http.StatusForbidden, "AccessDenied")
+		return byAPI(api, &apiError{http.StatusUnauthorized, "4", "AccessDenied", ""}, http.StatusForbidden, "AccessDenied")
 	default:
 		return byAPI(api, &apiError{http.StatusInternalServerError, "2000", "InternalError", ""}, http.StatusInternalServerError, "InternalFailure")
 	}

@@ -18,7 +18,7 @@ import (
 func TestEachFaultSpoilsOneCall(t *testing.T) {
 	statuses := map[sim.FaultKind]int{
 		sim.Throttle: 429, sim.Overloaded: 503, sim.ServerError: 500, sim.HTMLPage: 502, sim.HTML200: 200, sim.Bare404: 404,
-		sim.Empty200: 200, sim.QuotaExceeded: 400, sim.Busy: 409, sim.Forbidden: 403, sim.LateHTMLPage: 504,
+		sim.Empty200: 200, sim.QuotaExceeded: 400, sim.Busy: 409, sim.Forbidden: 401, sim.LateHTMLPage: 504,
 	}
 	for _, kind := range sim.FaultKinds() {
 		t.Run(kind.String(), func(t *testing.T) {
@@ -114,7 +114,10 @@ func TestADryRunChecksOnlyThePolicy(t *testing.T) {
 	f := newFixture(t, sim.Options{})
 	f.AllowOnly("DeleteLoadBalancer")
 	f.must("DeleteLoadBalancer", args{"DryRun": true, "LoadBalancerName": f.cluster.KubeAPI})
-	assert.Equal(t, http.StatusForbidden, f.call("CreateRoute", args{"DryRun": true}).status)
+	assert.Equal(t, http.StatusUnauthorized, f.call("CreateRoute", args{"DryRun": true}).status)
+	assert.Equal(t, http.StatusBadRequest, f.call("DeleteLoadBalancer", args{"DryRun": true}).status)
+	f.Configure(func(o *sim.Options) { o.Behavior.DryRunValidatesFirst = true })
+	assert.Equal(t, http.StatusBadRequest, f.call("CreateRoute", args{"DryRun": true}).status)
 	assert.Contains(t, f.Snapshot().LoadBalancers, f.cluster.KubeAPI)
 	assert.Empty(t, f.Calls().Writes())
 }

@@ -144,6 +144,10 @@ func oapiRequest(name string, body []byte) *request {
 		Call:   Call{API: OAPI, Action: name, DryRun: params.DryRun, Write: !params.DryRun && !strings.HasPrefix(name, "Read")},
 		encode: encodeOAPI,
 	}
+	if params.DryRun && (!strings.HasPrefix(name, "Read") || name == "ReadVmsHealth") {
+		var given map[string]json.RawMessage
+		req.bare = json.Unmarshal(body, &given) == nil && len(given) == 1
+	}
 	if action := oapiActions[name]; action != nil {
 		req.run = func(w *world) (any, *apiError) { return action(w, body) }
 	}

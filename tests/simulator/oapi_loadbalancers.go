@@ -148,7 +148,7 @@ type updateLoadBalancerRequest struct {
 	common
 	LoadBalancerName    string
 	HealthCheck         *wireHealthCheck
-	AccessLog           *wireAccessLog
+	AccessLog           *accessLogUpdate
 	SecurityGroups      []string
 	PublicIP            *string
 	SecuredCookies      *bool
@@ -169,11 +169,7 @@ func (w *world) updateLoadBalancer(req updateLoadBalancerRequest) (object, *apiE
 			}
 			lb.Check, lb.checkedAt = HealthCheck(*req.HealthCheck), w.now
 		case req.AccessLog != nil:
-			log, valid := req.AccessLog.over(lb.AccessLog)
-			if !valid {
-				return invalid("access logs need a bucket and an interval of 5 or 60")
-			}
-			lb.AccessLog = log
+			return w.setAccessLog(lb, *req.AccessLog)
 		case req.SecurityGroups != nil:
 			if err := w.checkGroups(w.netOf(lb.SubnetID), req.SecurityGroups); err != nil {
 				return err
@@ -232,6 +228,29 @@ type wireAccessLog struct {
 func (l wireAccessLog) over(current AccessLog) (_ AccessLog, valid bool) {
 	l.Interval = cmp.Or(l.Interval, current.Interval)
 	return AccessLog(l), (l.Interval == 5 || l.Interval == 60) && (!l.Enabled || l.Bucket != "")
+}
+
+// accessLogUpdate tells an empty prefix from none.
+type accessLogUpdate struct {
+	wireAccessLog
+	OsuBucketPrefix *string
+}
+
+func (w *world) setAccessLog(lb *LoadBalancer, update accessLogUpdate) *apiError {
+	log, valid := update.over(lb.AccessLog)
+	switch prefix := update.OsuBucketPrefix; {
+	case !valid:
+		return invalid("access logs need a bucket and an interval of 5 or 60")
+	case prefix == nil && w.Behavior.OmittedLogPrefixKept:
+		log.Prefix = lb.AccessLog.Prefix
+	case prefix == nil:
+	case *prefix == "" && lb.AccessLog.Prefix == "" && w.Behavior.EmptyLogPrefixRefused:
+		return invalid("OsuBucketPrefix is empty")
+	default:
+		log.Prefix = *prefix
+	}
+	lb.AccessLog = log
+	return nil
 }
 
 type deleteLoadBalancerRequest struct {

@@ -80,6 +80,9 @@ func (w *world) linkPublicIP(req linkPublicIPRequest) (object, *apiError) {
 			return nil, invalid("PrivateIp needs the NicId of the NIC that has it")
 		}
 	}
+	if w.Behavior.OneNICNeedsVMID && req.NICID != "" && len(vm.NICs) == 1 && private == vm.IP() {
+		return nil, invalid("%s has one NIC: give VmId", vm.ID)
+	}
 	relink := vm.NetID == ""
 	if req.AllowRelink != nil {
 		relink = *req.AllowRelink

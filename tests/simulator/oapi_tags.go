@@ -7,7 +7,11 @@ import (
 	"unicode/utf8"
 )
 
-const maxTagLength = 255
+const (
+	maxTagLength = 255
+	// maxDeletedKeyLength holds for the tags of LBUs only.
+	maxDeletedKeyLength = 128
+)
 
 type wireTag struct {
 	Key   string
@@ -73,6 +77,9 @@ func (w *world) createLoadBalancerTags(req loadBalancerTagsRequest) (object, *ap
 }
 
 func (w *world) deleteLoadBalancerTags(req loadBalancerTagsRequest) (object, *apiError) {
+	if slices.ContainsFunc(req.Tags, func(tag wireTag) bool { return utf8.RuneCountInString(tag.Key) > maxDeletedKeyLength }) {
+		return nil, invalid("a key has more than %d characters", maxDeletedKeyLength)
+	}
 	return nil, retag(req.LoadBalancerNames, req.Tags, w.loadBalancerTags, w.withoutTags)
 }
 

@@ -169,7 +169,7 @@ func (w *world) renderVM(vm *VM) object {
 		"VmId": vm.ID, "VmType": vm.Type, "State": vm.State, "StateReason": "",
 		"Placement":    object{"SubregionName": vm.Subregion, "Tenancy": "default"},
 		"Tags":         renderTags(vm.Tags),
-		"Architecture": "x86_64", "BootMode": "uefi", "BsuOptimized": false, "CreationDate": created,
+		"Architecture": "x86_64", "BootMode": w.bootMode(), "BsuOptimized": false, "CreationDate": created,
 		"DeletionProtection": false, "Hypervisor": "xen", "ImageId": "ami-0a000000", "KeypairName": "cluster",
 		"LaunchNumber": 0, "NestedVirtualization": false, "Performance": "high", "ProductCodes": []string{"0001"},
 		"ReservationId": "r-" + suffix, "RootDeviceName": "/dev/sda1", "RootDeviceType": "ebs",
@@ -251,4 +251,11 @@ func (w *world) inAnyOrder(list []object) []object {
 		slices.Reverse(list)
 	}
 	return list
+}
+
+func (w *world) bootMode() string {
+	if w.Behavior.NewEnumValues {
+		return "uefi-preferred"
+	}
+	return "uefi"
 }

@@ -18,6 +18,9 @@ type Options struct {
 	// node port keeps a name, for [Cloud.Resolve]: Kubernetes refuses an
 	// address as the hostname in the status of a Service.
 	LiteralDNSNames bool
+	// ELBKnowsNoKey makes the ELB API refuse every key, as that of another
+	// region would. Its refusals count towards a lock-out.
+	ELBKnowsNoKey bool
 	// Security applies to the servers that [Cloud.Listen] starts for the two
 	// APIs. Metadata is always plain HTTP.
 	Security Security

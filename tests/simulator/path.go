@@ -7,13 +7,34 @@ import (
 )
 
 // peer is the other end of a connection, as a security group sees it. Group
-// membership is known only inside the Net, and only for a NIC's own addresses.
+// membership is known only for a NIC's own addresses.
 type peer struct {
 	addr     netip.Addr
 	groupIDs []string
 }
 
 func (v *VM) peer() peer { return peer{v.IP(), v.NICs[0].GroupIDs} }
+
+// publicPeer returns a public address as the groups of a Net see it.
+func (w *world) publicPeer(addr netip.Addr) peer {
+	p := peer{addr: addr}
+	if !w.Behavior.GroupsCoverPublicIPs {
+		return p
+	}
+	if lb := w.loadBalancerWhere(func(lb *LoadBalancer) bool { return lb.PublicIP == addr }); lb != nil {
+		p.groupIDs = lb.GroupIDs
+	} else if ip := w.publicIPAt(addr); ip != nil {
+		if _, nic := w.nic(ip.NICID); nic != nil {
+			p.groupIDs = nic.GroupIDs
+		}
+	}
+	return p
+}
+
+// skipsGroups reports whether traffic of a kind goes unfiltered between two subnets.
+func (w *world) skipsGroups(kind SameSubnet, fromSubnetID, toSubnetID string) bool {
+	return w.Behavior.SameSubnet >= kind && fromSubnetID != "" && fromSubnetID == toSubnetID
+}
 
 var protocolNumbers = map[Protocol]Protocol{ICMP: "1", TCP: "6", UDP: "17"}
 
@@ -95,31 +116,31 @@ type origin struct {
 
 // publicSource returns the address from which a connection arrives at a public
 // address.
-func (s *State) publicSource(from origin, to netip.Addr, port int) (netip.Addr, Verdict) {
+func (w *world) publicSource(from origin, to netip.Addr, port int) (netip.Addr, Verdict) {
 	var none netip.Addr
 	if from.vmID == "" {
 		return from.addr, Verdict{}
 	}
-	vm, verdict := s.running(from.vmID)
+	vm, verdict := w.running(from.vmID)
 	if !verdict.OK() {
 		return none, verdict
 	}
 	nic := vm.NICs[0]
-	if vm.NetID != "" && !s.letsOut(nic.GroupIDs, peer{addr: to}, TCP, port) {
+	if vm.NetID != "" && !w.letsOut(nic.GroupIDs, w.publicPeer(to), TCP, port) {
 		return none, Verdict{HopGroupsOut, vm.ID}
 	}
 
-	if _, route := s.route(nic.SubnetID, to); route.NATServiceID != "" {
-		nat := s.NATServices[route.NATServiceID]
-		if nat == nil || nat.State != NATAvailable || s.PublicIPs[nat.PublicIPID] == nil {
+	if _, route := w.route(nic.SubnetID, to); route.NATServiceID != "" {
+		nat := w.NATServices[route.NATServiceID]
+		if nat == nil || nat.State != NATAvailable || w.PublicIPs[nat.PublicIPID] == nil {
 			return none, Verdict{HopNATService, route.NATServiceID}
 		}
-		return s.PublicIPs[nat.PublicIPID].Address, s.exposed(nat.SubnetID, to)
+		return w.PublicIPs[nat.PublicIPID].Address, w.exposed(nat.SubnetID, to)
 	}
-	if verdict := s.exposed(nic.SubnetID, to); !verdict.OK() {
+	if verdict := w.exposed(nic.SubnetID, to); !verdict.OK() {
 		return none, verdict
 	}
-	ip := s.publicIPOf(vm.IP())
+	ip := w.publicIPOf(vm.IP())
 	if ip == nil {
 		return none, Verdict{HopPublicIP, vm.ID}
 	}
@@ -144,7 +165,7 @@ func (w *world) reachPublicIP(from origin, to netip.AddrPort) Reach {
 	if verdict := w.exposed(nic.SubnetID, source); !verdict.OK() {
 		return Reach{Verdict: verdict}
 	}
-	if !w.letsIn(nic.GroupIDs, peer{addr: source}, TCP, port) {
+	if !w.letsIn(nic.GroupIDs, w.publicPeer(source), TCP, port) {
 		return Reach{Verdict: Verdict{HopGroupsIn, vm.ID}}
 	}
 	if verdict := w.answers(vm, port); !verdict.OK() {
@@ -166,17 +187,17 @@ func (s *State) bothRunning(fromID, toID string) (from, to *VM, verdict Verdict)
 	return from, to, cmp.Or(fromVerdict, toVerdict)
 }
 
-func (s *State) vmToVM(fromID, toID string, protocol Protocol, port int) Verdict {
-	from, to, verdict := s.bothRunning(fromID, toID)
+func (w *world) vmToVM(fromID, toID string, protocol Protocol, port int) Verdict {
+	from, to, verdict := w.bothRunning(fromID, toID)
 	switch {
-	case !verdict.OK() || from == to:
+	case !verdict.OK() || from == to || w.skipsGroups(SubnetOpenToVMs, from.NICs[0].SubnetID, to.NICs[0].SubnetID):
 		return verdict
-	case from.NetID != "" && !s.letsOut(from.NICs[0].GroupIDs, to.peer(), protocol, port):
+	case from.NetID != "" && !w.letsOut(from.NICs[0].GroupIDs, to.peer(), protocol, port):
 		return Verdict{HopGroupsOut, fromID}
 	case from.NetID != to.NetID:
-		tableID, _ := s.route(from.NICs[0].SubnetID, to.IP())
+		tableID, _ := w.route(from.NICs[0].SubnetID, to.IP())
 		return Verdict{HopRouteTable, tableID}
-	case !s.letsIn(to.NICs[0].GroupIDs, from.peer(), protocol, port):
+	case !w.letsIn(to.NICs[0].GroupIDs, from.peer(), protocol, port):
 		return Verdict{HopGroupsIn, toID}
 	}
 	return Verdict{}

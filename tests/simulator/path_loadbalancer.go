@@ -49,7 +49,7 @@ func (w *world) admit(from origin, lb *LoadBalancer, port int) (netip.Addr, Verd
 	case !verdict.OK():
 	case lb.State != Active && lb.State != Reloading:
 		verdict = Verdict{HopLoadBalancer, lb.Name}
-	case lb.SubnetID != "" && !w.letsIn(lb.GroupIDs, client, TCP, port):
+	case lb.SubnetID != "" && !w.skipsLoadBalancerGroups(from, lb) && !w.letsIn(lb.GroupIDs, client, TCP, port):
 		verdict = Verdict{HopLoadBalancerGroups, lb.Name}
 	case !listens || !certified:
 		verdict = Verdict{HopListener, lb.Name}
@@ -64,7 +64,7 @@ func (w *world) arriveFromInternet(from origin, lb *LoadBalancer, port int) (pee
 	if !verdict.OK() {
 		return peer{}, verdict
 	}
-	return peer{addr: source}, w.exposed(lb.SubnetID, source)
+	return w.publicPeer(source), w.exposed(lb.SubnetID, source)
 }
 
 func (w *world) arriveFromNet(from origin, lb *LoadBalancer, port int) (peer, Verdict) {
@@ -77,10 +77,15 @@ func (w *world) arriveFromNet(from origin, lb *LoadBalancer, port int) (peer, Ve
 		return peer{}, verdict
 	case vm.NetID != w.netOf(lb.SubnetID):
 		return peer{}, Verdict{HopLoadBalancer, lb.Name}
-	case !w.letsOut(vm.NICs[0].GroupIDs, lb.peer(), TCP, port):
+	case !w.skipsLoadBalancerGroups(from, lb) && !w.letsOut(vm.NICs[0].GroupIDs, lb.peer(), TCP, port):
 		return peer{}, Verdict{HopGroupsOut, vm.ID}
 	}
 	return vm.peer(), Verdict{}
+}
+
+// skipsLoadBalancerGroups takes an origin that has arrived at the LBU.
+func (w *world) skipsLoadBalancerGroups(from origin, lb *LoadBalancer) bool {
+	return lb.Internal && w.skipsGroups(SubnetOpenToVMsAndLBUs, w.VMs[from.vmID].NICs[0].SubnetID, lb.SubnetID)
 }
 
 func (lb *LoadBalancer) peer() peer { return peer{lb.PrivateIP, lb.GroupIDs} }
@@ -106,6 +111,7 @@ func (p *backendPath) to(vmID string) Verdict {
 		return verdict
 	case vm.NetID != p.netID:
 		return Verdict{HopLoadBalancer, p.lb.Name}
+	case p.w.skipsGroups(SubnetOpenToVMsAndLBUs, p.lb.SubnetID, vm.NICs[0].SubnetID):
 	case p.netID != "" && !p.w.letsOut(p.lb.GroupIDs, vm.peer(), TCP, p.port):
 		return Verdict{HopLoadBalancerGroupsOut, p.lb.Name}
 	case !slices.ContainsFunc(vm.NICs[0].GroupIDs, p.admittedBy):

@@ -29,6 +29,8 @@ func plainText(status int, text string) reply {
 type request struct {
 	Call
 	signature signature
+	// bare marks a request with no parameter, for an action that requires some.
+	bare bool
 	// run carries the call out and returns the result to encode.
 	run    func(*world) (any, *apiError)
 	encode func(requestID string, result any, refusal *apiError) reply
@@ -155,7 +157,7 @@ func (c *Cloud) execute(req *request) reply {
 
 func (c *Cloud) dispatch(req *request) (result any, refusal *apiError) {
 	now, behavior := time.Now(), &c.opts.Behavior
-	if refusal := c.access.authenticate(req.API, req.signature, now, behavior); refusal != nil {
+	if refusal := c.access.authenticate(req.API, req.signature, now, &c.opts); refusal != nil {
 		return nil, refusal
 	}
 	switch {
@@ -163,6 +165,8 @@ func (c *Cloud) dispatch(req *request) (result any, refusal *apiError) {
 		return nil, Throttle.refusal(req.API, behavior)
 	case req.run == nil:
 		return nil, misuse("the action is not simulated")
+	case req.DryRun && req.bare && (behavior.DryRunValidatesFirst || c.access.permits(req.Action)):
+		return nil, &apiError{http.StatusBadRequest, codeAssumedMissing, "MissingParameter", ""}
 	case !c.access.permits(req.Action):
 		return nil, Forbidden.refusal(req.API, behavior)
 	case req.DryRun:
