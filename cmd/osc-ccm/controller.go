@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -13,6 +15,8 @@ import (
 	"k8s.io/cloud-provider/options"
 	cliflag "k8s.io/component-base/cli/flag"
 
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/replica"
 	"github.com/osc-ccm/osc-ccm/pkg/cloud"
 )
 
@@ -30,10 +34,23 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 	var own cloud.Options
 	var flags cliflag.NamedFlagSets
 	own.AddFlags(flags.FlagSet("outscale"))
+	preflight := flags.FlagSet("outscale").Bool("preflight", false,
+		"Check the settings and that the cloud answers the credentials, and exit: with 1 if not. Kubernetes is not used.")
 
+	// The controllers work until a signal comes or this replica must step down.
+	working, stopWork := context.WithCancelCause(ctx)
+	self := replica.New(stopWork)
 	var provider *cloud.Cloud
-	configure := func(c *config.CompletedConfig) cloudprovider.Interface { return provider.Configure(c, exit) }
-	cmd := app.NewCloudControllerManagerCommand(upstream, configure, cloud.Controllers(), names.CCMControllerAliases(), flags, ctx.Done())
+	// The framework starts the controllers when this returns.
+	configure := func(c *config.CompletedConfig) cloudprovider.Interface {
+		provider.Configure(c, exit)
+		if err := self.Join(c, provider.Contact()); err != nil {
+			exit(err)
+		}
+		return provider
+	}
+	controllers := self.WithHealthChecks(cloud.Controllers())
+	cmd := app.NewCloudControllerManagerCommand(upstream, configure, controllers, names.CCMControllerAliases(), flags, working.Done())
 	cmd.Use = "osc-ccm"
 	cmd.Long = "osc-ccm is a Kubernetes cloud-controller-manager for the Outscale cloud. Without a command, it runs the controllers."
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -46,15 +63,21 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 			return fmt.Errorf("--cloud-provider is %q, but the only provider here is %q", name, cloud.ProviderName)
 		}
 		upstream.KubeCloudShared.CloudProvider.Name = cloud.ProviderName
-		provider, err = cloud.New(ctx, own, upstream.KubeCloudShared.CloudProvider.CloudConfigFile)
+		// A signal cuts start-up short. After that the provider outlives it, to finish the writes that it began.
+		lifetime, abort := context.WithCancel(context.WithoutCancel(ctx))
+		defer context.AfterFunc(ctx, abort)()
+		provider, err = cloud.New(lifetime, own, upstream.KubeCloudShared.CloudProvider.CloudConfigFile)
 		if ctx.Err() != nil {
 			return exitError{code: 0}
 		}
 		return err
 	}
-	// The framework's Run can be stuck in start-up, and waits for no worker anyway. Every write survives being cut.
+	// The framework's Run can be stuck in start-up, and waits for no worker anyway.
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *preflight {
+			return runPreflight(ctx, provider, cmd.OutOrStdout())
+		}
 		done := make(chan error, 1)
 		go func() { done <- run(cmd, args) }()
 		select {
@@ -62,9 +85,32 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 			if err != nil {
 				return exitError{code: 1} // The framework has printed it.
 			}
-		case <-ctx.Done():
+		case <-working.Done():
 		}
-		return nil
+		cause := context.Cause(working)
+		if !errors.Is(cause, replica.ErrLeaseLost) {
+			stepDown(provider, self)
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		return cause
 	}
 	return cmd
+}
+
+func runPreflight(ctx context.Context, provider *cloud.Cloud, out io.Writer) error {
+	if err := provider.Preflight(ctx); err != nil {
+		return fmt.Errorf("a replica with these settings would not become ready: %w", err)
+	}
+	_, err := fmt.Fprintln(out, "The settings are valid, and the Outscale API answers.")
+	return err
+}
+
+// stepDown keeps the Lease until the last write is done, so that two leaders never write at once.
+func stepDown(provider *cloud.Cloud, self *replica.Replica) {
+	ctx, cancel := context.WithTimeout(context.Background(), controller.ShutdownTimeout)
+	defer cancel()
+	provider.Shutdown(ctx)
+	self.Leave()
 }

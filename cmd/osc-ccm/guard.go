@@ -66,8 +66,8 @@ func (f *guardFlags) validate(fs *pflag.FlagSet) error {
 		return f.newLBU.Validate(f.endpoint)
 	case !f.endpoint.Enabled():
 		return errors.New("there is nothing to guard; set --control-plane-lb or --control-plane-ip")
-	case fs.Changed("subnet") || fs.Changed("internal") || fs.Changed("allow-from"):
-		return errors.New("--subnet, --internal and --allow-from need --create")
+	case fs.Changed("subnet") || fs.Changed("internal") || fs.Changed("allow-from") || fs.Changed("health-check"):
+		return errors.New("--subnet, --internal, --allow-from and --health-check need --create")
 	default:
 		return nil
 	}
@@ -83,7 +83,7 @@ func (f *guardFlags) run(ctx context.Context) error {
 			klog.FromContext(ctx).Info("Guarding from outside the cluster, so no backend will be linked afresh", "reason", err)
 		}
 	}
-	inv, err := connection.Await(ctx)
+	inv, err := connection.Await(ctx, func(error) {})
 	if err == nil {
 		controlplane.NewGuard(inv, f.endpoint, f.repair, connection.Self).Run(ctx)
 	}

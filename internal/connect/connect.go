@@ -105,14 +105,15 @@ func (c *Connection) Open(ctx context.Context) (*inventory.Inventory, error) {
 	return inventory.New(ctx, c.Client, identity, cmp.Or(c.CloudConfig.Net, c.selfNet), c.Timing), nil
 }
 
-// Await is Open for a daemon: it waits out an outage or bad credentials.
-func (c *Connection) Await(ctx context.Context) (inv *inventory.Inventory, err error) {
+// Await is Open for a daemon: it waits out an outage or bad credentials, and tells failed of each attempt that fails.
+func (c *Connection) Await(ctx context.Context, failed func(error)) (inv *inventory.Inventory, err error) {
 	// The inventory lives as long as ctx, not as long as the poll.
 	err = wait.PollUntilContextCancel(ctx, c.Timing.Recent()/2, true, func(context.Context) (bool, error) {
 		if inv, err = c.Open(ctx); err == nil || errors.Is(err, ErrNoClusterID) {
 			return true, err
 		}
 		klog.FromContext(ctx).Error(err, "Waiting for the Outscale API")
+		failed(err)
 		return false, nil
 	})
 	return inv, err

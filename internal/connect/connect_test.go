@@ -66,7 +66,7 @@ func TestAnOutageAtStartUpIsWaitedOut(t *testing.T) {
 		start := time.Now()
 		time.AfterFunc(time.Hour, cloud.Inject(simulator.Fault{Kind: simulator.HTMLPage}))
 
-		inv, err := connectionOn(t, cloud, cloud.AddVM(demo.ControlPlane(0))).Await(t.Context())
+		inv, err := connectionOn(t, cloud, cloud.AddVM(demo.ControlPlane(0))).Await(t.Context(), func(error) {})
 		require.NoError(t, err)
 		assert.Equal(t, demo.ID, inv.Cluster.ID())
 		assert.EqualValues(t, demo.NetID, inv.Snapshot().Net)
@@ -79,7 +79,7 @@ func TestAnUntaggedVMIsNotWaitedForAndStillShowsTheNet(t *testing.T) {
 		cloud := simulator.New(simulator.Options{})
 		demo := cloud.BuildCluster(simulator.ClusterSpec{})
 		connection := connectionOn(t, cloud, cloud.AddVM(simulator.VMSpec{NICSpec: demo.ControlPlane(0).NICSpec}))
-		_, err := connection.Await(t.Context())
+		_, err := connection.Await(t.Context(), func(error) {})
 		require.ErrorIs(t, err, ErrNoClusterID)
 		require.ErrorIs(t, err, cluster.ErrUntagged)
 

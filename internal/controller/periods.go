@@ -29,6 +29,21 @@ const (
 	ProbeTimeout = 2 * time.Second
 	// BriefReadWait is how long the kube-api loop waits for reads that it can do without. They go on, for a later pass.
 	BriefReadWait = 2 * time.Second
-	// LongReadWait is how long it waits for those that it cannot.
-	LongReadWait = 30 * time.Second
+	// LongReadWait is how long a loop waits for reads that it needs. A read of VMs can take two calls and follow
+	// another, so this allows for four calls that each use all their time.
+	LongReadWait = 90 * time.Second
+
+	// ContactInterval is the longest that a replica goes without an answer from the cloud before it asks for one.
+	ContactInterval = 45 * time.Second
+	// ContactPatience is how long a replica stays ready, and keeps the lead from a standby, without the cloud.
+	ContactPatience = 2 * time.Minute
+	// PreflightTimeout is how long --preflight waits for an answer.
+	PreflightTimeout = 45 * time.Second
+	// HandOverInterval is how often a replica looks at the Lease for a hand-over.
+	HandOverInterval = 5 * time.Second
+	// ReminderInterval is how often a replica repeats the event that says why it is not ready.
+	ReminderInterval = 5 * time.Minute
+	// ShutdownTimeout bounds the writes that a leader finishes on SIGTERM. It leaves time to release the Lease
+	// within a pod's default grace period of 30 s.
+	ShutdownTimeout = 22 * time.Second
 )

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -19,6 +20,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/replica"
 	"github.com/osc-ccm/osc-ccm/internal/version"
 	"github.com/osc-ccm/osc-ccm/pkg/instances"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
@@ -36,6 +38,7 @@ type Cloud struct {
 	lifetime   context.Context
 	options    Options
 	connection *connect.Connection
+	contact    *replica.Contact
 	labels     instances.Labels
 	balancing  loadbalancer.Options
 
@@ -51,6 +54,10 @@ type Cloud struct {
 
 	// opened delivers the inventory once the cluster id is known.
 	opened chan *inventory.Inventory
+
+	mu sync.Mutex
+	// finishers are what Shutdown waits for.
+	finishers []func(context.Context)
 }
 
 var _ cloudprovider.Interface = (*Cloud)(nil)
@@ -76,8 +83,23 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 	}
 	return &Cloud{
 		lifetime: ctx, options: options, connection: connection, labels: labels, opened: make(chan *inventory.Inventory, 1),
+		contact:   replica.NewContact(connection.Client, connection.Timing),
 		balancing: loadbalancer.Options{Tags: tags, SharedGroup: connection.CloudConfig.SharedGroup, NoNodeRules: connection.CloudConfig.NoNodeRules},
 	}, nil
+}
+
+// Preflight fails unless the cloud answers the credentials. It needs no access to Kubernetes, and changes nothing.
+func (c *Cloud) Preflight(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(klog.NewContext(ctx, logr.Discard()), controller.PreflightTimeout)
+	defer cancel()
+	return controller.Until(ctx, c.connection.Timing, func(ctx context.Context) (bool, error) {
+		// This may run on another VM than the controller will, so a missing tag says nothing.
+		_, err := c.connection.Open(ctx)
+		if err == nil || errors.Is(err, connect.ErrNoClusterID) {
+			err = c.contact.Check(ctx)
+		}
+		return err == nil, err
+	})
 }
 
 // Configure is the framework's InitCloudFunc. It learns the cluster id, and waits out an outage in the background.
@@ -93,7 +115,7 @@ func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) clo
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		inv, err := c.connection.Await(c.lifetime)
+		inv, err := c.connection.Await(c.lifetime, c.contact.Failed)
 		if errors.Is(err, cluster.ErrUntagged) && config.ComponentConfig.KubeCloudShared.AllowUntaggedCloud {
 			inv, err = c.openUntagged(config.Client)
 		}
@@ -103,6 +125,7 @@ func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) clo
 		if err == nil {
 			klog.FromContext(c.lifetime).Info("Found the cluster", "clusterID", inv.Cluster.ID(), "version", version.String())
 			c.opened <- inv
+			go c.contact.Watch(c.lifetime)
 		} else if c.lifetime.Err() == nil {
 			fatal(err)
 		}
@@ -136,6 +159,27 @@ func (c *Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{
 	if c.clusterCIDR.IsValid() {
 		c.routes = routes.New(c.env, c.clusterCIDR)
 	}
+}
+
+// Contact tells whether the cloud answers this process.
+func (c *Cloud) Contact() *replica.Contact { return c.contact }
+
+func (c *Cloud) onShutdown(finish func(context.Context)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.finishers = append(c.finishers, finish)
+}
+
+// Shutdown returns once the leader has finished what must not be cut short, or ctx has ended.
+// Call it after the controllers were stopped, and before the context of New ends.
+func (c *Cloud) Shutdown(ctx context.Context) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var finishing sync.WaitGroup
+	for _, finish := range c.finishers {
+		finishing.Go(func() { finish(ctx) })
+	}
+	finishing.Wait()
 }
 
 // InstancesV2 returns the Nodes' provider.

@@ -52,6 +52,7 @@ func newEndpointController(_ app.ControllerInitContext, config *config.Completed
 			return nil, false, nil
 		}
 		controlplane.Start(ctx, c.env, c.options.endpoint, config.Kubeconfig)
+		c.onShutdown(func(ctx context.Context) { controlplane.Resign(ctx, c.env) })
 		return watched{controlplane.ControllerName, c.env.Watchdog}, true, nil
 	}
 }

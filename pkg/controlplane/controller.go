@@ -33,17 +33,20 @@ func Start(ctx context.Context, env controller.Env, options Options, kube *rest.
 func start(ctx context.Context, env controller.Env, r *reconciler) {
 	core := env.Informers.Core().V1()
 	nodes, service := core.Nodes().Lister(), newStatusService(env)
-	synced := []cache.InformerSynced{core.Nodes().Informer().HasSynced, core.Services().Informer().HasSynced}
+	r.knowsNodes = core.Nodes().Informer().HasSynced
+	servicesSynced := core.Services().Informer().HasSynced
 	r.nodes = func() []*v1.Node {
 		all, _ := nodes.List(labels.Everything()) // A cache does not fail.
 		return all
 	}
 	r.repaired = func(batch plan.Batch) { env.Journal.Repaired(service.subject.Load(), batch) }
 	go func() {
-		if !cache.WaitForCacheSync(ctx.Done(), synced...) {
-			return
+		// The endpoint may be why the API server does not answer, so repairs wait only briefly for it.
+		brief, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
+		if cache.WaitForCacheSync(brief.Done(), r.knowsNodes, servicesSynced) {
+			service.ensure(brief)
 		}
-		service.ensure(ctx)
+		cancel()
 		go service.run(ctx)
 		env.Every(ctx, r.interval(), ControllerName, func(ctx context.Context) {
 			s := r.pass(ctx)

@@ -21,11 +21,18 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
+// The values of --health-check.
+const (
+	checkTCP    = "tcp"
+	checkReadyz = "readyz"
+)
+
 // NewLBU describes the LBU that Guard.Create makes. Declare its flags with AddFlags.
 type NewLBU struct {
 	subnet   string
 	internal bool
 	clients  []string
+	check    string
 }
 
 // AddFlags declares the flags.
@@ -33,6 +40,8 @@ func (n *NewLBU) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&n.subnet, "subnet", "", "With --create, the LBU's subnet. The default is a public one of the cluster's Net or, with --internal, a control plane's.")
 	fs.BoolVar(&n.internal, "internal", false, "With --create, make an internal LBU.")
 	fs.StringSliceVar(&n.clients, "allow-from", []string{network.Anywhere.String()}, "With --create, the ranges that may connect. Nodes always may.")
+	fs.StringVar(&n.check, "health-check", checkTCP,
+		"With --create, the LBU's health check: tcp, or readyz if the API servers answer /readyz without a token. An existing check is never changed.")
 }
 
 // Validate checks the flags, without a call.
@@ -40,8 +49,26 @@ func (n NewLBU) Validate(options Options) error {
 	if options.lbu == "" || options.lbu == autoLBU {
 		return errors.New("--create needs the new LBU's name in --control-plane-lb")
 	}
+	if n.check != "" && n.check != checkTCP && n.check != checkReadyz {
+		return fmt.Errorf("--health-check: %q is neither %s nor %s", n.check, checkTCP, checkReadyz)
+	}
 	_, err := n.rules(options)
 	return err
+}
+
+func (n NewLBU) healthCheck(port outscale.Port) outscale.HealthCheck {
+	check := outscale.HealthCheck{Protocol: outscale.ProtocolTCP, Port: port, Interval: 5, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 2}
+	if n.check == checkReadyz {
+		check.Protocol, check.Path = outscale.ProtocolHTTPS, "/readyz"
+	}
+	return check
+}
+
+// isUnfinished reports whether an LBU of ours still has the check that the cloud starts it with,
+// which takes minutes to bring a backend up. Any other check was chosen, and one that is in use is left alone too.
+func isUnfinished(s inventory.Snapshot, lbu *outscale.LBU) bool {
+	return s.Cluster.Owns(lbu.Tags) && len(lbu.Backends) == 0 &&
+		lbu.HealthCheck.Protocol == outscale.ProtocolTCP && lbu.HealthCheck.TimeToHealthy() > time.Minute
 }
 
 func (n NewLBU) rules(options Options) ([]outscale.Rule, error) {
@@ -99,16 +126,14 @@ func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan
 	const why = "--create was given"
 	var p plan.Plan
 	name, port := cluster.LBUName(options.lbu), options.apiPort()
-	check := outscale.HealthCheck{Protocol: outscale.ProtocolTCP, Port: port, Interval: 5, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 2}
 
 	if existing := s.LBUs[name]; existing != nil {
 		lbu, unfit := options.findLBU(s)
 		if lbu == nil {
 			return p, errors.New(unfit.String())
 		}
-		// An LBU starts with a check that takes minutes to bring a backend up. One that is in use is left alone.
-		if s.Cluster.Owns(lbu.Tags) && len(lbu.Backends) == 0 && lbu.HealthCheck != check {
-			p.Add(plan.SetHealthCheck{LBU: name, Check: check}, why)
+		if isUnfinished(s, lbu) {
+			p.Add(plan.SetHealthCheck{LBU: name, Check: want.healthCheck(port)}, why)
 		}
 		return p, nil
 	}

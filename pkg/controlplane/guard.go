@@ -39,6 +39,7 @@ func (g *Guard) Run(ctx context.Context) {
 // Once makes one pass and prints its repairs. It fails if it leaves something that needs repair.
 func (g *Guard) Once(ctx context.Context, out io.Writer) error {
 	repairs := 0
+	g.reconciler.patience = controller.LongReadWait // No later pass would use a slow answer.
 	g.reconciler.repaired = func(batch plan.Batch) {
 		repairs++
 		fmt.Fprintf(out, "%s; repaired: %s\n", batch.Why(), batch)

@@ -151,10 +151,26 @@ func TestCreateRefusesWhatCannotWorkBeforeAnyWrite(t *testing.T) {
 			"has no subnet subnet-00000000":         {subnet: "subnet-00000000"},
 			"does not route to an internet service": {subnet: w.Cluster.Zones[0].Workers.ID},
 			"is not an IPv4 range":                  {clients: []string{"office"}},
+			"is neither tcp nor readyz":             {check: "http"},
 		} {
 			_, err := w.guard("").Create(w.Life, want)
 			require.ErrorContains(w, err, message)
 		}
 		require.Empty(w, w.writes())
 	})
+}
+
+func TestCreateOffersACheckOfReadyzAndNeverChangesACheck(t *testing.T) {
+	for _, checks := range [][2]string{{checkReadyz, checkTCP}, {checkTCP, checkReadyz}} {
+		withoutLBU(t, simulator.Options{}, func(w *world) {
+			for _, check := range checks {
+				_, err := w.guard("").Create(w.Life, NewLBU{check: check})
+				require.NoError(w, err)
+				require.Equal(w, checks[0] == checkReadyz, w.lbu().Check.Protocol+w.lbu().Check.Path == "HTTPS/readyz")
+			}
+			report := w.survey()
+			require.Equal(w, checks[0] == checkTCP, len(report.Advice) == 1)
+			require.NotContains(w, strings.Join(report.Warnings, " "), "readyz")
+		})
+	}
 }

@@ -55,6 +55,10 @@ func (a *assessment) assessLBU() {
 	}
 	a.Endpoint.Name, a.Endpoint.DNSName, a.Endpoint.Address = string(a.lbu.Name), a.lbu.DNSName, a.lbu.Address()
 	a.findListener()
+	if check := a.lbu.HealthCheck.Protocol; check == outscale.ProtocolTCP || check == outscale.ProtocolSSL {
+		a.Advice = append(a.Advice, fmt.Sprintf("LBU %s has a %s health check, so it sends clients to an API server that listens but is not ready; "+
+			"if the API servers answer /readyz without a token, check HTTPS /readyz instead (osc-ccm never changes this check)", a.lbu.Name, check))
+	}
 	front := a.assessFront()
 	a.assessBack(&front)
 	a.planAPIGroup(front)

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,15 +20,21 @@ var errSilent = errors.New("the Outscale API does not answer")
 type reader struct {
 	inv     *inventory.Inventory
 	options Options
+	// patience is how long a pass waits for a read that it can do without. The read goes on, for a later pass.
+	patience time.Duration
 
 	// staleBefore is when something last looked wrong. No read from before then will do.
 	staleBefore time.Time
-	// readErr is why the snapshot is not current, and readAt when it last was.
-	readErr error
-	readAt  time.Time
+	// readErr is why the snapshot is not current, and failedAt when that was found.
+	readErr  error
+	failedAt time.Time
+	// waitingSince is the first of the passes in a row that did not get their reads.
+	waitingSince time.Time
 	// healthAt is the latest attempt to read the backends' health, and endpointStaleBefore makes that due.
 	healthAt, endpointStaleBefore time.Time
 	healthErr                     error
+	// healthRead delivers the outcome of the read that is under way. It is nil if there is none.
+	healthRead chan error
 }
 
 // kinds returns what must be read once a period, and what hardly changes.
@@ -52,8 +59,8 @@ func (r *reader) hasEndpointKinds() bool {
 // readShared accepts reads a little over a period old, so that the sweep's come just in time.
 func (r *reader) readShared(ctx context.Context) {
 	now, timing := time.Now(), r.inv.Timing
-	wait := controller.BriefReadWait
-	if r.readAt.IsZero() && r.readErr == nil {
+	wait := r.patience
+	if !r.hasEndpointKinds() && r.readErr == nil {
 		wait = controller.LongReadWait
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
@@ -68,14 +75,22 @@ func (r *reader) readShared(ctx context.Context) {
 	if slowErr := r.inv.Refresh(ctx, seldom, inventory.Later(now.Add(-oldest), r.staleBefore)); err == nil {
 		err = slowErr
 	}
+	r.waitingSince = controller.Earlier(r.waitingSince, now)
 	switch {
 	case err == nil:
-		r.readErr, r.readAt = nil, time.Now()
-	case outscale.ClassOf(err) != "":
-		r.readErr = err
-	case r.readErr == nil && time.Since(r.readAt) > max(timing.Period, controller.LongReadWait):
-		r.readErr = errSilent
+		r.readErr, r.waitingSince = nil, time.Time{}
+	case ctx.Err() == nil || outscale.ClassOf(err) != "":
+		r.readErr, r.failedAt = err, time.Now()
+	case r.isOutdated(often) && time.Since(r.waitingSince) > controller.LongReadWait/2:
+		r.readErr = cmp.Or(r.readErr, errSilent)
+	case r.inv.ReadAt(often).After(r.failedAt) && outscale.ClassOf(r.readErr) != outscale.Denied:
+		r.readErr = nil // The cloud is only slow.
 	}
+}
+
+// isOutdated reports whether what is known of some kinds is too old to be told as the present state.
+func (r *reader) isOutdated(kinds inventory.Kinds) bool {
+	return time.Since(r.inv.ReadAt(kinds)) > r.lifetime()
 }
 
 func (r *reader) hasUnknownSubnet() bool {
@@ -91,7 +106,7 @@ func (r *reader) readAll(ctx context.Context) {
 
 // readEndpoint reads afresh what a VM's stop or start changes. If that fails, the next shared read tells.
 func (r *reader) readEndpoint(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
+	ctx, cancel := context.WithTimeout(ctx, r.patience)
 	defer cancel()
 	r.endpointStaleBefore = time.Now()
 	_ = r.inv.Refresh(ctx, r.options.endpointKinds(), r.endpointStaleBefore)
@@ -106,17 +121,33 @@ func (r *reader) readHealth(ctx context.Context, a *assessment) {
 	if slices.ContainsFunc(a.controlPlanes, func(m member) bool { return a.lbu.HasBackend(m.ID) && a.answers(m) && !a.isUp(m) }) {
 		every = r.inv.Timing.Recent() / 2
 	}
-	if time.Since(r.healthAt) < every && !r.healthAt.Before(inventory.Later(r.staleBefore, r.endpointStaleBefore)) {
+	due := time.Since(r.healthAt) >= every || r.healthAt.Before(inventory.Later(r.staleBefore, r.endpointStaleBefore))
+	if r.healthRead != nil {
+		select {
+		case r.healthErr = <-r.healthRead:
+			r.healthRead = nil
+		default:
+		}
+	}
+	if !due || r.healthRead != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
-	defer cancel()
+	done := make(chan error, 1)
 	r.healthAt = time.Now()
-	r.healthErr = r.inv.ReadHealth(ctx, a.lbu.Name)
+	go func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), controller.LongReadWait)
+		defer cancel()
+		done <- r.inv.ReadHealth(ctx, a.lbu.Name)
+	}()
+	select {
+	case r.healthErr = <-done:
+	case <-time.After(r.patience):
+		r.healthRead = done
+	}
 }
 
-// healthLifetime is how long a read of health counts when later ones fail.
-func (r *reader) healthLifetime() time.Duration {
+// lifetime is how long a read counts when later ones fail.
+func (r *reader) lifetime() time.Duration {
 	return max(3*r.inv.Timing.Period, controller.LongReadWait)
 }
 
@@ -124,6 +155,7 @@ func (r *reader) healthLifetime() time.Duration {
 func (r *reader) readFor(ctx context.Context, p plan.Plan) error {
 	ctx, cancel := context.WithTimeout(ctx, controller.LongReadWait)
 	defer cancel()
+	r.waitingSince = time.Time{} // The shared reads are not renewed meanwhile, which is no fault of the cloud's.
 	kinds := r.options.endpointKinds()
 	for _, step := range p.Steps {
 		switch change := step.Change.(type) {

@@ -30,9 +30,11 @@ type reconciler struct {
 	// dial is probe without a token, for the endpoint itself.
 	dial  prober
 	nodes func() []*v1.Node
+	// knowsNodes is false until the Nodes were listed. Without them, only additions are safe.
+	knowsNodes func() bool
 	// repaired hears of each change as soon as it is made.
 	repaired func(plan.Batch)
-	// guard keeps to additions, and to linking afresh no VM but self.
+	// guard keeps to linking afresh no VM but self.
 	guard bool
 	self  cluster.VMID
 
@@ -49,8 +51,8 @@ func newReconciler(inv *inventory.Inventory, applier *plan.Applier, options Opti
 	return &reconciler{
 		options: options, inv: inv, applier: applier, repair: repair,
 		probe: c.probe, dial: credentials{ca: c.ca, caFiles: c.caFiles}.probe,
-		nodes: func() []*v1.Node { return nil }, repaired: func(plan.Batch) {},
-		wasBad: map[string]bool{}, history: newHistory(), reader: reader{inv: inv, options: options},
+		nodes: func() []*v1.Node { return nil }, knowsNodes: func() bool { return false }, repaired: func(plan.Batch) {},
+		wasBad: map[string]bool{}, history: newHistory(), reader: reader{inv: inv, options: options, patience: controller.BriefReadWait},
 	}
 }
 
@@ -102,14 +104,15 @@ func (r *reconciler) investigate(ctx context.Context, probesChanged bool) {
 }
 
 func (r *reconciler) assess() *assessment {
+	addOnly := !r.knowsNodes()
 	s, nodes := r.inv.Snapshot(), r.nodes()
 	r.noteNodes(s, nodes)
-	e := evidence{nodes: nodes, departed: r.departed, probes: r.probes, failed: r.failed(), refused: r.refused, addOnly: r.guard}
+	e := evidence{nodes: nodes, departed: r.departed, probes: r.probes, failed: r.failed(), refused: r.refused, addOnly: addOnly}
 	if e.probes == nil {
 		e.probes = map[cluster.VMID]probe{}
 	}
 	if lbu, _ := r.options.findLBU(s); lbu != nil {
-		if d := r.inv.Details(lbu.Name); time.Since(d.HealthAt) <= r.healthLifetime() {
+		if d := r.inv.Details(lbu.Name); time.Since(d.HealthAt) <= r.lifetime() {
 			e.health = d.Health
 			e.relinkDue, e.relinkExhausted = r.stuck.Stuck(lbu, d, time.Now())
 			e.relinkDue = lists.Select(e.relinkDue, func(id cluster.VMID) bool { return !r.guard || id == r.self })

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	applyv1 "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/kubernetes"
 	listers "k8s.io/client-go/listers/core/v1"
@@ -33,6 +34,8 @@ type statusService struct {
 	// subject is the Service as last written. Events need its UID to show in kubectl describe.
 	subject atomic.Pointer[v1.Service]
 	failing controller.Reported[bool]
+	// adopted is the Service that was last given its owner.
+	adopted types.UID
 }
 
 func newStatusService(env controller.Env) *statusService {
@@ -58,7 +61,8 @@ func (s *statusService) run(ctx context.Context) {
 	for {
 		select {
 		case next := <-s.latest:
-			s.write(ctx, next)
+			s.write(ctx, next.annotations(), next.conditions)
+			s.adopt(ctx)
 		case <-ctx.Done():
 			return
 		}
@@ -70,22 +74,21 @@ func (s *statusService) ensure(ctx context.Context) {
 	if existing, err := s.cache.Get(serviceName); err == nil {
 		s.subject.Store(existing)
 	} else {
-		s.write(ctx, status{})
+		s.write(ctx, map[string]string{}, nil)
 	}
 }
 
-func (s *statusService) write(ctx context.Context, next status) {
+func (s *statusService) write(ctx context.Context, annotations map[string]string, conditions []metav1.Condition) {
 	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
 	defer cancel()
-	err := s.apply(ctx, next)
+	err := s.apply(ctx, annotations, conditions)
 	if news := s.failing.Update(err != nil); err != nil && len(news) > 0 {
 		klog.FromContext(ctx).Error(err, "Cannot write the status of the kube-api endpoint; repairs go on", "service", klog.KObj(s.subject.Load()))
 	}
 }
 
 // apply writes only what differs from the cached Service.
-func (s *statusService) apply(ctx context.Context, next status) error {
-	annotations := next.annotations()
+func (s *statusService) apply(ctx context.Context, annotations map[string]string, conditions []metav1.Condition) error {
 	current, err := s.cache.Get(serviceName)
 	if err != nil || !maps.Equal(ours(current.Annotations), annotations) {
 		service := applyv1.Service(serviceName, metav1.NamespaceSystem).
@@ -98,8 +101,8 @@ func (s *statusService) apply(ctx context.Context, next status) error {
 	}
 	s.subject.Store(current)
 
-	if len(next.conditions) > 0 {
-		_, err = controller.WriteStatus(ctx, s.kube, current, controller.Status{Conditions: next.conditions})
+	if len(conditions) > 0 {
+		_, err = controller.WriteStatus(ctx, s.kube, current, controller.Status{Conditions: conditions})
 	}
 	return err
 }

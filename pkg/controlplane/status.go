@@ -16,6 +16,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -32,8 +33,15 @@ const (
 	conditionNoWarnings = "NoWarnings"
 )
 
-// reasonUnexplained is a failure to connect that nothing in the API accounts for.
-const reasonUnexplained = "UnexplainedFailure"
+var conditionTypes = []string{
+	conditionReady, conditionPathsOpen, conditionAPIServers, conditionReachable, conditionRepaired, conditionFailover, conditionNoWarnings,
+}
+
+const (
+	// reasonUnexplained is a failure to connect that nothing in the API accounts for.
+	reasonUnexplained = "UnexplainedFailure"
+	reasonUnreadable  = "CloudUnreadable"
+)
 
 // status is the outcome of a pass.
 type status struct {
@@ -60,7 +68,7 @@ func unknown(kind, reason, message string) metav1.Condition {
 }
 
 func unknownStatus(readErr error) status {
-	return status{conditions: []metav1.Condition{unknown(conditionReady, "CloudUnreadable", cmp.Or(readErr, errSilent).Error())}}
+	return status{conditions: []metav1.Condition{unknown(conditionReady, reasonUnreadable, cmp.Or(readErr, errSilent).Error())}}
 }
 
 func (r *reconciler) statusOf(a *assessment, readErr error) status {
@@ -70,7 +78,23 @@ func (r *reconciler) statusOf(a *assessment, readErr error) status {
 	if a.ip != nil {
 		conditions = append(conditions, a.failoverPossible())
 	}
+	r.doubt(conditions)
 	return status{endpoint: a.Endpoint, conditions: conditions}
+}
+
+// doubt turns to Unknown the good conditions that rest on reads which are out of date. Those that rest on probes stand.
+func (r *reconciler) doubt(conditions []metav1.Condition) {
+	paths, _ := r.kinds()
+	endpoint := r.options.endpointKinds()
+	restsOn := map[string]inventory.Kinds{
+		conditionReady: endpoint, conditionPathsOpen: paths, conditionFailover: paths, conditionNoWarnings: endpoint,
+	}
+	for i, c := range conditions {
+		if kinds, ok := restsOn[c.Type]; ok && c.Status == metav1.ConditionTrue && r.readErr != nil && r.isOutdated(kinds) {
+			conditions[i] = unknown(c.Type, reasonUnreadable, fmt.Sprintf("it was true at %s, and the cloud could not be read since",
+				r.inv.ReadAt(kinds).UTC().Format(time.RFC3339)))
+		}
+	}
 }
 
 // publish finds the conditions that are news, and logs them. A good one is news when it follows a bad one, or if it is Ready.
@@ -206,9 +230,9 @@ func (r *reconciler) repairs(a *assessment, readErr error) metav1.Condition {
 	case failures != nil:
 		return bad(conditionRepaired, "RepairFailed", strings.Split(failures.Error(), "\n")...)
 	case errors.Is(readErr, context.DeadlineExceeded):
-		return bad(conditionRepaired, "CloudUnreadable", errSilent.Error())
+		return bad(conditionRepaired, reasonUnreadable, errSilent.Error())
 	case readErr != nil:
-		return bad(conditionRepaired, "CloudUnreadable", readErr.Error())
+		return bad(conditionRepaired, reasonUnreadable, readErr.Error())
 	case len(pending) > 0 && r.repair == controller.Report:
 		return bad(conditionRepaired, "RepairHeld", slices.Concat([]string{"--drift-repair=report holds back these repairs"}, pending, a.Problems)...)
 	case len(a.Problems) > 0:

@@ -49,6 +49,8 @@ type Report struct {
 	Paths []Path
 	// Warnings are about what breaks no path now.
 	Warnings []string
+	// Advice is about a choice that works, but has a better one. It is no fault, so no condition shows it.
+	Advice []string
 	// Problems say why the plan leaves something broken.
 	Problems []string
 	Plan     plan.Plan

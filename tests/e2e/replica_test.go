@@ -1,0 +1,137 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/osc-ccm/osc-ccm/tests/simulator"
+	"github.com/osc-ccm/osc-ccm/tests/testbed"
+)
+
+// statusAt asks once for a page of the server that securePort's flags describe.
+func (s *scene) statusAt(flags []string, path string) int {
+	address := strings.TrimPrefix(flags[0], "--bind-address=") + ":" + strings.TrimPrefix(flags[1], "--secure-port=")
+	client := &http.Client{Timeout: patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	resp, err := client.Get("https://" + address + path)
+	s.must(err)
+	s.must(resp.Body.Close())
+	return resp.StatusCode
+}
+
+func TestAReplicaWithAWrongKeyIsAliveButNotReadyAndTheLeaseIsHandedOnWithoutIt(t *testing.T) {
+	t.Parallel()
+	s := newEndpointScene(t, testbed.Options{DeclareOnly: true})
+	// A Lease that was not released would outlast the test's patience.
+	elected := []string{"--leader-elect=true", "--leader-elect-lease-duration=1h", "--leader-elect-retry-period=200ms"}
+	wrongKey := map[string]string{"OSC_SECRET_KEY": "mistyped", "OSC_CLUSTER_ID": s.Cluster.ID, "POD_NAME": "ccm-wrong", "POD_NAMESPACE": "kube-system"}
+
+	wrongFlags, get := s.securePort()
+	wrongFlags = wrongFlags[:2] // The default must leave /readyz open.
+	wrong := s.start(testbed.Command{Args: slices.Concat(elected, wrongFlags), Env: wrongKey})
+	require.Equal(t, "ok", get("/healthz"))
+	require.Contains(t, s.awaitEvent("ccm-wrong", "CloudUnreachable")[0], "the API refuses the credentials")
+	require.Equal(t, http.StatusServiceUnavailable, s.statusAt(wrongFlags, "/readyz"))
+	require.Empty(t, s.leaseHolder())
+
+	flags, get := s.securePort()
+	leader := s.start(testbed.Command{Args: slices.Concat(elected, flags[:2])})
+	require.Equal(t, "ok", get("/readyz"))
+	s.until("the controllers have started", func() bool { return strings.Contains(get("/healthz?verbose"), "[+]service-lb-controller ok") })
+	first := s.leaseHolder()
+	require.NotEmpty(t, first)
+
+	standby := s.start(testbed.Command{Args: elected})
+	s.stopCleanly(leader)
+	s.until("the standby leads", func() bool { return s.leaseHolder() != first && s.leaseHolder() != "" })
+	s.stopCleanly(standby)
+	require.Empty(t, s.leaseHolder())
+	s.stopCleanly(wrong)
+}
+
+func TestPreflightTellsAWrongKeyWithoutKubernetes(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testbed.Options{DeclareOnly: true})
+	args := []string{"--preflight", "--kubeconfig=nowhere"}
+	result, err := s.Run(s.ctx, testbed.Command{Args: args})
+	s.must(err)
+	require.Zero(t, result.ExitCode, result.Stderr)
+
+	result, err = s.Run(s.ctx, testbed.Command{Args: args, Env: map[string]string{"OSC_SECRET_KEY": "mistyped"}})
+	s.must(err)
+	require.Equal(t, 1, result.ExitCode)
+	require.Regexp(t, "^osc-ccm: a replica with these settings would not become ready: .*refuses the credentials.*\n$", result.Stderr)
+	require.Empty(t, s.Cloud.Calls().Writes())
+}
+
+func TestTheEndpointsServiceSaysUnknownAfterTheLastLeaderAndBelongsToTheServiceAccount(t *testing.T) {
+	t.Parallel()
+	s := newEndpointScene(t, testbed.Options{Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}})
+	s.joinPlanes(1)
+	kubeconfig := s.adminServiceAccount("ccm")
+	ccm := s.start(testbed.Command{Args: s.flags("--control-plane-lb=auto", "--kubeconfig="+kubeconfig)})
+	services := s.Client.CoreV1().Services(metav1.NamespaceSystem)
+	s.until("the endpoint is ready, and has an owner", func() bool {
+		service, err := services.Get(s.ctx, "kube-api-endpoint", metav1.GetOptions{})
+		return err == nil && meta.IsStatusConditionTrue(service.Status.Conditions, "Ready") && len(service.OwnerReferences) > 0
+	})
+
+	s.stopCleanly(ccm)
+	service, err := services.Get(s.ctx, "kube-api-endpoint", metav1.GetOptions{})
+	s.must(err)
+	require.NotEmpty(t, service.Status.Conditions)
+	for _, condition := range service.Status.Conditions {
+		require.Equal(t, metav1.ConditionUnknown, condition.Status, condition.Type)
+	}
+	require.NotContains(t, service.Annotations["osc-ccm/conditions"], "True")
+	require.NotEmpty(t, service.Annotations["osc-ccm/address"])
+	account, err := s.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Get(s.ctx, "ccm", metav1.GetOptions{})
+	s.must(err)
+	require.Equal(t, []metav1.OwnerReference{{APIVersion: "v1", Kind: "ServiceAccount", Name: "ccm", UID: account.UID}}, service.OwnerReferences)
+}
+
+func TestTheServiceControllerAloneLeadsOnItsOwnLeaseAndTouchesNothingElse(t *testing.T) {
+	t.Parallel()
+	s := newEndpointScene(t, testbed.Options{DeclareOnly: true, Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}})
+	s.joinPlanes(1)
+	s.join(testbed.NodeSpec{Name: "unmatched", NoProviderID: true, Edit: func(node *corev1.Node) { node.Spec.PodCIDRs = []string{s.Cloud.Ranges().PodRange(1).String()} }})
+	s.Cloud.EditLoadBalancer(s.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Backends = nil })
+	canary := s.start(testbed.Command{Args: s.flags("--controllers=service", "--leader-elect=true", "--leader-elect-resource-name=canary",
+		"--control-plane-lb=auto", "--cluster-cidr="+s.Cloud.Ranges().Pods.String())})
+	s.until("several sweeps have passed", func() bool { return len(s.Cloud.Calls().Of("ReadLoadBalancers")) >= 5 })
+	s.stopCleanly(canary)
+
+	require.Empty(t, s.Cloud.Calls().Writes())
+	nodes, err := s.Client.CoreV1().Nodes().List(s.ctx, metav1.ListOptions{})
+	s.must(err)
+	for _, node := range nodes.Items {
+		require.False(t, isInitialized(&node), node.Name)
+		require.False(t, slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeNetworkUnavailable }))
+	}
+	require.Zero(t, s.EndpointCondition(s.ctx, "Ready"))
+	leases, err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).List(s.ctx, metav1.ListOptions{LabelSelector: "!apiserver.kubernetes.io/identity"})
+	s.must(err)
+	require.Len(t, leases.Items, 1)
+	require.Equal(t, "canary", leases.Items[0].Name)
+}
+
+// adminServiceAccount returns the kubeconfig of a new ServiceAccount that may do anything.
+func (s *scene) adminServiceAccount(name string) string {
+	kubeconfig, err := s.ServiceAccountKubeconfig(s.ctx, metav1.NamespaceSystem, name)
+	s.must(err)
+	_, err = s.Client.RbacV1().ClusterRoleBindings().Create(s.ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: metav1.NamespaceSystem, Name: name}},
+	}, metav1.CreateOptions{})
+	s.must(err)
+	return kubeconfig
+}
