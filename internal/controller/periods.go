@@ -43,6 +43,8 @@ const (
 	HandOverInterval = 5 * time.Second
 	// ReminderInterval is how often a replica repeats the event that says why it is not ready.
 	ReminderInterval = 5 * time.Minute
+	// EventLifetime is how long the API server keeps an event by default.
+	EventLifetime = time.Hour
 	// ShutdownTimeout bounds the writes that a leader finishes on SIGTERM. It leaves time to release the Lease
 	// within a pod's default grace period of 30 s.
 	ShutdownTimeout = 22 * time.Second

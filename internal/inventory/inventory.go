@@ -102,7 +102,6 @@ func (inv *Inventory) confirmAccount(ctx context.Context, net cluster.NetID) err
 
 type refresher interface {
 	Refresh(ctx context.Context, since time.Time) error
-	lastRead() time.Time
 }
 
 // Refresh makes sure that each kind comes from a read that began at or after since.
@@ -114,7 +113,7 @@ func (inv *Inventory) Refresh(ctx context.Context, kinds Kinds, since time.Time)
 			return err
 		}
 	}
-	sources := inv.sources()
+	sources := []refresher{inv.VMs, inv.LBUs, inv.Groups, inv.Subnets, inv.RouteTables, inv.PublicIPs, inv.NATs, inv.InternetServices}
 	errs := make([]error, len(sources))
 	var reads sync.WaitGroup
 	for i, s := range sources {

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -20,30 +22,59 @@ var (
 	ErrNoMatch       = errors.New("no VM of the cluster has its name; set the kubelet's --provider-id, or tag the VM " + cluster.TagNodeName)
 )
 
-// VMID returns the id of a Node's VM. With a provider id, the VM need not be in the snapshot.
-// Without, it is the one VM of the cluster with that private DNS name or, failing that, that name tag.
+// MatchesByName reports whether only a Node's name can lead to its VM. RKE2 and K3s give their Nodes a provider id
+// of their own, which names no machine, unless their built-in cloud controller is turned off.
+func MatchesByName(node *v1.Node) bool {
+	id := node.Spec.ProviderID
+	return id == "" || strings.HasPrefix(id, "rke2://") || strings.HasPrefix(id, "k3s://")
+}
+
+// VMID returns the id of a Node's VM. With an Outscale provider id, the VM need not be in the snapshot.
+// Otherwise it is the one VM of the cluster that has the Node's name.
 func VMID(s inventory.Snapshot, node *v1.Node) (cluster.VMID, error) {
-	if node.Spec.ProviderID != "" {
-		id, ok := cluster.ParseProviderID(node.Spec.ProviderID)
-		if !ok {
-			return "", fmt.Errorf("node %s: %w: %q", node.Name, ErrOtherProvider, node.Spec.ProviderID)
-		}
+	id, err := findVM(s, node)
+	if err != nil {
+		return "", fmt.Errorf("node %s: %w", node.Name, err)
+	}
+	return id, nil
+}
+
+func findVM(s inventory.Snapshot, node *v1.Node) (cluster.VMID, error) {
+	if id, ok := cluster.ParseProviderID(node.Spec.ProviderID); ok {
 		return id, nil
 	}
-	matches := s.VMs.Where(func(vm *outscale.VM) bool { return vm.PrivateDNS == node.Name && s.Cluster.Owns(vm.Tags) })
-	if len(matches) == 0 {
-		matches = s.VMs.Where(func(vm *outscale.VM) bool {
-			return vm.Tags[cluster.TagNodeName] == node.Name && s.Cluster.Owns(vm.Tags)
-		})
+	if !MatchesByName(node) {
+		return "", fmt.Errorf("%w: %q", ErrOtherProvider, node.Spec.ProviderID)
 	}
-	switch len(matches) {
-	case 0:
-		return "", fmt.Errorf("node %s: %w", node.Name, ErrNoMatch)
-	case 1:
+	matches, err := named(s, node.Name), ErrNoMatch
+	if len(matches) == 1 {
 		return matches[0].ID, nil
-	default:
-		return "", fmt.Errorf("node %s: VMs %s and %s both have its name; set the kubelet's --provider-id", node.Name, matches[0].ID, matches[1].ID)
 	}
+	if len(matches) > 1 {
+		err = fmt.Errorf("VMs %s and %s both have its name; set the kubelet's --provider-id", matches[0].ID, matches[1].ID)
+	}
+	if node.Spec.ProviderID != "" {
+		err = fmt.Errorf("%w: %q, and %w", ErrOtherProvider, node.Spec.ProviderID, err)
+	}
+	return "", err
+}
+
+// named returns the cluster's VMs that fit a name best: by their private DNS name, else by their name tag,
+// else by the short form of either.
+func named(s inventory.Snapshot, name string) []*outscale.VM {
+	short := name + "."
+	for _, fits := range []func(*outscale.VM) bool{
+		func(vm *outscale.VM) bool { return vm.PrivateDNS == name },
+		func(vm *outscale.VM) bool { return vm.Tags[cluster.TagNodeName] == name },
+		func(vm *outscale.VM) bool {
+			return strings.HasPrefix(vm.PrivateDNS, short) || strings.HasPrefix(vm.Tags[cluster.TagNodeName], short)
+		},
+	} {
+		if matches := s.VMs.Where(func(vm *outscale.VM) bool { return fits(vm) && s.Cluster.Owns(vm.Tags) }); len(matches) > 0 {
+			return matches
+		}
+	}
+	return nil
 }
 
 // ProviderVMs returns the VMs that the provider ids of Nodes name, for Inventory.Track.
@@ -68,6 +99,16 @@ func ReadyCondition(node *v1.Node) v1.NodeCondition {
 
 // IsReady reports whether a Node is Ready.
 func IsReady(node *v1.Node) bool { return ReadyCondition(node).Status == v1.ConditionTrue }
+
+// IsUninitialized reports whether a Node still waits for its cloud provider.
+func IsUninitialized(node *v1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudproviderapi.TaintExternalCloudProvider })
+}
+
+// Reference returns the subject of a Node's events.
+func Reference(node *v1.Node) *v1.ObjectReference {
+	return &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
+}
 
 // NewestFirst orders Nodes by their creation, and then by name.
 func NewestFirst(a, b *v1.Node) int {

@@ -34,7 +34,13 @@ func TestANodeIsMatchedWithOneVMOrNone(t *testing.T) {
 		{name: "one", providerID: "gce://p/z/one", wantErr: "does not name an Outscale VM"},
 		{name: "twin", wantErr: "VMs i-00000003 and i-00000004 both have its name"},
 		{name: "theirs", wantErr: "no VM of the cluster has its name"},
-		{name: "ip-2", wantErr: "no VM of the cluster has its name"},
+		{name: "ip-2", want: "i-00000002"},
+		{name: "ip", wantErr: "no VM of the cluster has its name"},
+		{name: "ip-1", wantErr: "VMs i-00000001 and i-00000002 both have its name"},
+		{name: "ip-3", providerID: "rke2://ip-3", want: "i-00000003"},
+		{name: "one", providerID: "k3s://one", want: "i-00000001"},
+		{name: "twin", providerID: "rke2://twin", wantErr: "both have its name"},
+		{name: "theirs", providerID: "rke2://theirs", wantErr: `"rke2://theirs", and no VM of the cluster has its name`},
 	} {
 		got, err := VMID(snapshot, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: tt.name}, Spec: v1.NodeSpec{ProviderID: tt.providerID}})
 		assert.Equal(t, tt.want, got, "%+v", tt)

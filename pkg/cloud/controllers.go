@@ -15,15 +15,19 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
+	"github.com/osc-ccm/osc-ccm/pkg/instances"
 )
 
 // Controllers returns the upstream controllers, each followed or replaced by a loop of ours.
 // So --controllers turns a concern off as a whole.
 func Controllers() map[string]app.ControllerInitFuncConstructor {
 	all := maps.Clone(app.DefaultInitFuncConstructors)
-	extend(all, names.CloudNodeController, func(ctx context.Context, c *Cloud) { c.instances.KeepLabels(ctx, c.env) })
+	extend(all, names.CloudNodeController, func(ctx context.Context, c *Cloud) {
+		c.instances.KeepLabels(ctx, c.env)
+		instances.WarnOfUnusableNodes(ctx, c.env)
+	})
 	all[names.ServiceLBController] = app.ControllerInitFuncConstructor{InitContext: all[names.ServiceLBController].InitContext, Constructor: newServiceController}
-	extend(all, names.NodeRouteController, func(ctx context.Context, c *Cloud) { c.routes.Start(ctx) })
+	all[names.NodeRouteController] = app.ControllerInitFuncConstructor{Constructor: newRouteController}
 	all[controlplane.ControllerName] = app.ControllerInitFuncConstructor{Constructor: newEndpointController}
 	return all
 }
@@ -41,6 +45,23 @@ func newServiceController(_ app.ControllerInitContext, config *config.CompletedC
 			c.balancers.Run(ctx, int(config.ComponentConfig.ServiceController.ConcurrentServiceSyncs))
 		}()
 		return watched{names.ServiceLBController, c.env.Watchdog}, true, nil
+	}
+}
+
+// newRouteController runs our loops under the name of upstream's, which logs two lines for each Node at each pass.
+func newRouteController(_ app.ControllerInitContext, config *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
+	return func(ctx context.Context, controllerContext genericapp.ControllerContext) (managed.Interface, bool, error) {
+		c, ok := provider.(*Cloud)
+		if !ok || c.routes == nil {
+			return nil, false, nil
+		}
+		c.routes.Start(ctx)
+		go func() {
+			controllerContext.ControllerManagerMetrics.ControllerStarted("route")
+			defer controllerContext.ControllerManagerMetrics.ControllerStopped("route")
+			c.routes.KeepConditions(ctx, config.ComponentConfig.KubeCloudShared.RouteReconciliationPeriod.Duration)
+		}()
+		return watched{names.NodeRouteController, c.env.Watchdog}, true, nil
 	}
 }
 

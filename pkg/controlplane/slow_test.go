@@ -98,3 +98,13 @@ func TestInAnOutageOnlyTheConditionsThatRestOnProbesStayTrue(t *testing.T) {
 		})
 	}
 }
+
+func TestASurveyReportsWhenHealthCannotBeRead(t *testing.T) {
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadVmsHealth"})
+		closeLBU(w)
+		report := w.survey()
+		require.NotEmpty(w, report.Broken())
+		require.Contains(w, report.Warnings[0], "ReadVmsHealth")
+	})
+}

@@ -87,13 +87,11 @@ func Survey(ctx context.Context, inv *inventory.Inventory, options Options, node
 	}
 	report := assess(inv.Snapshot(), options, e).Report
 	for _, err := range failures {
-		if err != nil && outscale.ClassOf(err) != outscale.Denied {
-			return Report{}, err
-		} else if err != nil {
+		if err != nil {
 			report.Warnings = append(report.Warnings, "some hops were not checked: "+err.Error())
 		}
 	}
-	return report, nil
+	return report, ctx.Err()
 }
 
 // attached returns the VMs that the endpoint sends traffic to.

@@ -7,19 +7,18 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
-
-// callTimeout bounds a call from the framework, which sets no deadline and tries again by itself.
-const callTimeout = 15 * time.Second
 
 var errUnknownVM = errors.New("the API does not list it")
 
@@ -38,7 +37,12 @@ type Instances struct {
 	labels Labels
 	// floatingIP returns the public address that belongs to no Node, if there is one.
 	floatingIP func(context.Context) (netip.Addr, error)
+	// slow is the latest read that took long, if one has.
+	slow atomic.Pointer[slowRead]
 }
+
+// slowRead is old when it arrives. It still counts as recent for a while, or every Node would wait for a read of its own.
+type slowRead struct{ since, until time.Time }
 
 var _ cloudprovider.InstancesV2 = (*Instances)(nil)
 
@@ -72,12 +76,12 @@ func ignoreUnresolved(err error) error {
 
 // InstanceMetadata describes the VM.
 func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	vm, err := i.find(ctx, node)
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, controller.LongReadWait)
+	defer cancel()
 	floating, err := i.floatingIP(ctx)
 	if err != nil {
 		return nil, err
@@ -93,29 +97,38 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloud
 }
 
 func (i *Instances) find(ctx context.Context, node *v1.Node) (*outscale.VM, error) {
-	if node.Spec.ProviderID != "" {
+	if !nodes.MatchesByName(node) {
 		id, err := nodes.VMID(inventory.Snapshot{}, node)
 		if err != nil {
 			return nil, err
 		}
 		i.source.Track(id)
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	now := time.Now()
-	vm, err := i.lookUp(ctx, node, now.Add(-i.recent))
+	since := now.Add(-i.recent)
+	if slow := i.slow.Load(); slow != nil && now.Before(slow.until) {
+		since = controller.Earlier(since, slow.since)
+	}
+	vm, err := i.lookUp(ctx, node, since)
 	if !errors.Is(err, errUnknownVM) && !errors.Is(err, nodes.ErrNoMatch) {
 		return vm, err
 	}
 	// A read that began after the Node was made should have its VM. If it does not, the framework's
 	// rapid retries share the next one. Creation times are rounded down to the second.
-	since := slices.MinFunc([]time.Time{now, node.CreationTimestamp.Add(time.Second)}, time.Time.Compare)
+	since = slices.MinFunc([]time.Time{now, node.CreationTimestamp.Add(time.Second)}, time.Time.Compare)
 	return i.lookUp(ctx, node, inventory.Later(since, now.Add(-i.recent/2)))
 }
 
 func (i *Instances) lookUp(ctx context.Context, node *v1.Node, since time.Time) (*outscale.VM, error) {
+	// The framework sets no deadline, and tries again by itself.
+	ctx, cancel := context.WithTimeout(ctx, controller.LongReadWait)
+	defer cancel()
+	asked := time.Now()
 	if err := i.source.Refresh(ctx, inventory.VMs, since); err != nil {
 		return nil, err
+	}
+	if time.Since(asked) > i.recent/2 {
+		i.slow.Store(&slowRead{since: since, until: time.Now().Add(i.recent)})
 	}
 	snapshot := i.source.Snapshot()
 	id, err := nodes.VMID(snapshot, node)

@@ -112,7 +112,11 @@ func TestANodeIsGivenUpOnlyWhenItsVMIsGone(t *testing.T) {
 		"untagged":         {func(w *world, id string, _ *v1.Node) { w.Cloud.EditVM(id, func(vm *simulator.VM) { vm.Tags = nil }) }, [2]string{"up", "up"}},
 		"never listed":     {providerID("aws:///eu-west-2a/i-ffffffff"), [2]string{"up", "gone"}},
 		"another provider": {providerID("aws:///us-east-1a/i-0123456789abcdef0"), [2]string{"up", "up"}},
-		"no provider id":   {providerID(""), [2]string{"up", "up"}},
+		"RKE2's id, terminated": {func(w *world, id string, node *v1.Node) {
+			node.Spec.ProviderID = "rke2://" + node.Name
+			w.Cloud.TerminateVM(id)
+		}, [2]string{"up", "up"}},
+		"no provider id": {providerID(""), [2]string{"up", "up"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
@@ -151,6 +155,21 @@ func TestManyNodesCostOneRead(t *testing.T) {
 			require.Equal(t, vm.IP().String(), values[0])
 		}
 		assert.Equal(t, []string{"ReadVms", "ReadVms"}, w.Cloud.Calls().Actions(), "two pages")
+	})
+}
+
+func TestASlowReadInitializesEveryNodeThatWaits(t *testing.T) {
+	inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
+		w.Cloud.Configure(func(o *simulator.Options) { o.Timing.Latency = 19 * time.Second })
+		var vms []simulator.VM
+		for range 20 {
+			vms = append(vms, w.Cloud.AddVM(w.Cluster.Worker(0)))
+		}
+		for _, vm := range vms {
+			_, values := w.addresses(t, vm)
+			require.Equal(t, vm.IP().String(), values[0])
+		}
+		assert.Len(t, w.Cloud.Calls(), 1)
 	})
 }
 

@@ -2,17 +2,14 @@ package instances
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	cloudproviderapi "k8s.io/cloud-provider/api"
 	"k8s.io/klog/v2"
 
-	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
@@ -35,21 +32,23 @@ func (i *Instances) KeepLabels(ctx context.Context, env controller.Env) {
 		}
 		snapshot := i.source.Snapshot()
 		for _, node := range all {
-			id, _ := cluster.ParseProviderID(node.Spec.ProviderID)
-			if snapshot.VMs[id] == nil || slices.ContainsFunc(node.Spec.Taints, isUninitialized) {
+			id, _ := nodes.VMID(snapshot, node)
+			if node.Spec.ProviderID == "" || snapshot.VMs[id] == nil || nodes.IsUninitialized(node) {
 				continue
 			}
 			changes := i.labels.changes(node, i.labels.render(ctx, snapshot.Cluster, snapshot.VMs[id]))
-			// A conflict means that the Node changed since it was listed, and is left to the next pass.
-			if err := nodes.Patch(ctx, env.Kube, node.Name, changes); err != nil && !apierrors.IsConflict(err) {
-				klog.FromContext(ctx).Error(err, "Cannot update the labels of a node", "node", node.Name)
-			}
+			patchLabels(ctx, env, node.Name, changes)
 		}
 	})
 }
 
-func isUninitialized(taint v1.Taint) bool {
-	return taint.Key == cloudproviderapi.TaintExternalCloudProvider
+func patchLabels(ctx context.Context, env controller.Env, name string, changes metav1.ObjectMeta) {
+	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	defer cancel()
+	// A conflict means that the Node changed since it was listed, and is left to the next pass.
+	if err := nodes.Patch(ctx, env.Kube, name, changes); err != nil && !apierrors.IsConflict(err) {
+		klog.FromContext(ctx).Error(err, "Cannot update the labels of a node", "node", name)
+	}
 }
 
 // changes returns the labels and the annotation that a Node lacks.

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -16,7 +18,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
@@ -25,10 +29,12 @@ import (
 const (
 	reasonTableFull = "RouteTableFull"
 	reasonNotRouted = "PodsNotRouted"
+	reasonWaiting   = "FailedToCreateRoute"
+	reasonNoNodes   = "NoNodesLeft"
 )
 
 // Routes implements cloudprovider.Routes. One loop makes every write, from one plan for all Nodes, so that
-// a deletion cannot race a creation. The upstream controller only turns its verdicts into Node conditions.
+// a deletion cannot race a creation. KeepConditions, or the upstream controller, turns its verdicts into Node conditions.
 type Routes struct {
 	env      controller.Env
 	lister   corelisters.NodeLister
@@ -38,6 +44,7 @@ type Routes struct {
 	// Only the loop uses these.
 	retries  controller.Retries
 	reported controller.Reported[nodeProblem]
+	keeping  controller.Reported[bool]
 
 	mu     sync.Mutex
 	latest *outcome
@@ -75,6 +82,7 @@ func New(env controller.Env, clusterCIDR netip.Prefix) *Routes {
 // Start keeps the routes right until ctx ends. It does not block.
 func (r *Routes) Start(ctx context.Context) {
 	informer := r.env.Informers.Core().V1().Nodes().Informer()
+	settled := time.AfterFunc(math.MaxInt64, r.trigger)
 	// It fails only on an informer that has stopped, when there is nothing left to do.
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(node any, atStart bool) {
@@ -88,7 +96,11 @@ func (r *Routes) Start(ctx context.Context) {
 				r.trigger()
 			}
 		},
-		DeleteFunc: func(any) { r.trigger() },
+		DeleteFunc: func(any) {
+			r.observer.departedAt.Store(new(time.Now()))
+			settled.Reset(r.observer.settling())
+			r.trigger()
+		},
 	})
 	go func() {
 		// With a partial list of Nodes, the others' routes would look unused.
@@ -163,7 +175,7 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error)
 		Hold: r.env.Repair.Holds,
 		Done: func(batch plan.Batch) {
 			if batch[0].Repair {
-				r.env.Journal.Repaired(reference(current.waiting[batch[0].Key()][0]), batch)
+				r.env.Journal.Repaired(nodes.Reference(current.waiting[batch[0].Key()][0]), batch)
 			}
 		},
 	})
@@ -183,7 +195,18 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error)
 		}
 	}
 	r.conclude(r.observer.view(all), all, problems)
+	r.warnOfKept(current.kept)
 	return trouble
+}
+
+// warnOfKept says once that routes outlive the last Node. With no Node to carry the event, kube-system does.
+func (r *Routes) warnOfKept(kept []cluster.VMID) {
+	if news := r.keeping.Update(len(kept) > 0); len(kept) > 0 && len(news) > 0 {
+		subject := &v1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Name: metav1.NamespaceSystem}
+		r.env.Events.Eventf(subject, v1.EventTypeWarning, reasonNoNodes,
+			"No Node is left, but the VMs %s still run, so the routes to their pods are kept; restart their kubelets to register them again",
+			cluster.Join(kept))
+	}
 }
 
 // problemsOf returns, by name, the first thing that each Node still lacks.
@@ -238,7 +261,7 @@ func (r *Routes) conclude(v view, all []*v1.Node, problems map[string]error) {
 				reason = reasonTableFull
 			}
 			if !r.reported.Has(current[len(current)-1]) {
-				r.env.Events.Event(reference(node), v1.EventTypeWarning, reason, problem.Error())
+				r.env.Events.Event(nodes.Reference(node), v1.EventTypeWarning, reason, problem.Error())
 			}
 		}
 		if problem == nil || v.wasRouted(node) {
@@ -252,8 +275,10 @@ func (r *Routes) conclude(v view, all []*v1.Node, problems map[string]error) {
 	r.publish(verdicts, nil)
 }
 
-func reference(node *v1.Node) *v1.ObjectReference {
-	return &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
+func (r *Routes) outcome() *outcome {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.latest
 }
 
 func (r *Routes) publish(verdicts map[string]verdict, err error) {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -28,6 +29,8 @@ type observer struct {
 
 	// holders has the VM that each NIC was last seen on.
 	holders map[cluster.NICID]cluster.VMID
+	// wereOurs are the VMs that have been seen in the cluster, for as long as they exist or a route names them.
+	wereOurs sets.Set[cluster.VMID]
 	// asked are the VMs that were missing at the last look, and have been asked for by id.
 	asked sets.Set[cluster.VMID]
 	// danglingSince says since when each route has led nowhere.
@@ -38,6 +41,8 @@ type observer struct {
 	lookedAt time.Time
 	// nicErr is why the NICs could not be read at the last look.
 	nicErr error
+	// departedAt is when a Node was last deleted. Unlike the other fields, it is set by the watch.
+	departedAt atomic.Pointer[time.Time]
 }
 
 type placedRoute struct {
@@ -63,7 +68,9 @@ func (o *observer) look(ctx context.Context, all []*v1.Node, maxAge time.Duratio
 		return err
 	}
 	o.rememberHolders()
-	o.noteDangling(ctx, o.view(all))
+	v := o.view(all)
+	o.rememberMembers(v)
+	o.noteDangling(ctx, v)
 	return nil
 }
 
@@ -100,6 +107,16 @@ func (o *observer) rememberHolders() {
 	o.holders = holders
 }
 
+func (o *observer) rememberMembers(v view) {
+	ours := v.members.Clone()
+	for _, route := range routesIn(v.Snapshot, o.clusterCIDR) {
+		if id := v.vmOf(route.Route); o.wereOurs.Has(id) {
+			ours.Insert(id)
+		}
+	}
+	o.wereOurs = ours
+}
+
 // noteDangling times the routes that name a NIC which does not exist, or nothing at all.
 func (o *observer) noteDangling(ctx context.Context, v view) {
 	nameless := slices.DeleteFunc(routesIn(v.Snapshot, o.clusterCIDR), func(r placedRoute) bool {
@@ -128,10 +145,16 @@ func (o *observer) noteDangling(ctx context.Context, v view) {
 	}
 }
 
+// settling is how long after a Node's deletion more may follow, as when all are deleted one by one.
+func (o *observer) settling() time.Duration { return o.inv.Timing.Recent() / 2 }
+
 // view returns what is known, without a call.
 func (o *observer) view(all []*v1.Node) view {
 	v := newView(o.inv.Snapshot(), o.clusterCIDR, all)
-	v.holders, v.nicErr, v.routed = o.holders, o.nicErr, o.routed
+	v.holders, v.wereOurs, v.nicErr, v.routed = o.holders, o.wereOurs, o.nicErr, o.routed
+	if at := o.departedAt.Load(); at != nil {
+		v.departing = o.lookedAt.Sub(*at) < o.settling()
+	}
 	for route, since := range o.danglingSince {
 		if o.lookedAt.Sub(since) >= o.patience {
 			v.lost.Insert(route)

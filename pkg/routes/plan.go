@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -22,6 +23,8 @@ type routing struct {
 	users map[cluster.RouteTableID][]*v1.Node
 	// problems are what no step can cure, by the name of the Node.
 	problems map[string]error
+	// kept are the running VMs whose routes stay only because no Node is left.
+	kept []cluster.VMID
 }
 
 func (r *routing) add(change plan.Change, why string, waiting []*v1.Node, needs ...plan.StepID) []plan.StepID {
@@ -89,9 +92,16 @@ func (r *routing) review(v view, route placedRoute) {
 	case owner == nil && whose == dead:
 		r.add(remove, "its target is gone", nil)
 	case owner == nil && whose == ours:
-		r.add(remove, "no Node has that pod CIDR", nil)
+		// Pods outlive their Node, and deleting every Node is more likely a mistake than a scale-down.
+		vm := v.VMs[v.vmOf(route.Route)]
+		if vm.State == outscale.VMRunning && len(v.claims) == 0 {
+			r.kept = lists.AppendNew(r.kept, vm.ID)
+		} else if vm.State != outscale.VMRunning || !v.departing {
+			r.add(remove, "no Node has that pod CIDR", nil)
+		}
 	case owner == nil || !owner.routable() || network.LeadsTo(route.Route, owner.vm):
-	case whose == ours || whose == dead:
+	// A live Node need not wait for the proof that a VM of ours, which the API no longer lists, is gone.
+	case whose == ours || whose == dead || whose == unproven && v.wereOurs.Has(v.vmOf(route.Route)):
 		r.add(plan.UpdateRoute{Table: route.table, Route: owner.route()},
 			fmt.Sprintf("%s does not send %s to node %s", route.table, route.Destination, owner.node.Name), []*v1.Node{owner.node})
 	case r.users[route.table] == nil:

@@ -54,9 +54,7 @@ func (r *Routes) await(ctx context.Context, enough func(*outcome) bool) (*outcom
 	ctx, cancel := context.WithTimeout(ctx, controller.FrameworkTimeout)
 	defer cancel()
 	for {
-		r.mu.Lock()
-		latest := r.latest
-		r.mu.Unlock()
+		latest := r.outcome()
 		if latest.err != nil || enough(latest) {
 			return latest, latest.err
 		}

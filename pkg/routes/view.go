@@ -33,12 +33,15 @@ type view struct {
 	// podGroup is nil if there is none.
 	podGroup *outscale.Group
 
-	holders map[cluster.NICID]cluster.VMID
+	holders  map[cluster.NICID]cluster.VMID
+	wereOurs sets.Set[cluster.VMID]
 	// lost are the routes that name no VM and are proven dead.
 	lost   sets.Set[placedRoute]
 	nicErr error
 	// routed are the Nodes that this process has seen with all their routes.
 	routed sets.Set[types.UID]
+	// departing is true while it is too early to tell whether any Node will be left.
+	departing bool
 }
 
 // claim is what one Node asks of the network.
@@ -160,6 +163,6 @@ func (v *view) ownerOf(route placedRoute) routeOwner {
 // wasRouted reports whether a Node has had its routes. Its condition carries that over a restart.
 func (v *view) wasRouted(node *v1.Node) bool {
 	return v.routed.Has(node.UID) || slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
-		return c.Type == v1.NodeNetworkUnavailable && c.Status == v1.ConditionFalse && c.Reason == "RouteCreated"
+		return c.Type == v1.NodeNetworkUnavailable && c.Status == v1.ConditionFalse && c.Reason == reasonRouted
 	})
 }

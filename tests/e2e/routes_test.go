@@ -148,6 +148,8 @@ func TestPodsReachEachOtherThroughTheLifeOfACluster(t *testing.T) {
 	p.must(p.connected())
 	require.Empty(t, p.Cloud.Calls().Writes().Actions())
 
+	require.NotContains(t, ccm.Logs(), "action for Node", "a pass that changes nothing is silent")
+
 	t.Log("A replacement reuses a pod CIDR")
 	p.remove(replaced)
 	require.Equal(t, replaced, p.add(testbed.NodeSpec{}))

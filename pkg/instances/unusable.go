@@ -1,0 +1,56 @@
+package instances
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/nodes"
+)
+
+// reasonNoTraffic is the event on a Node that cannot be given traffic.
+const reasonNoTraffic = "NodeGetsNoTraffic"
+
+type finding struct {
+	node types.UID
+	why  string
+}
+
+// WarnOfUnusableNodes raises an event on each Node that gets no traffic, until ctx ends. It does not block.
+func WarnOfUnusableNodes(ctx context.Context, env controller.Env) {
+	lister, inv := env.Informers.Core().V1().Nodes().Lister(), env.Inventory
+	// due has what the last pass found, and when each finding may next be told.
+	var due map[finding]time.Time
+	go env.Every(ctx, inv.Timing.Period, "unusable nodes", func(ctx context.Context) {
+		all, _ := lister.List(labels.Everything()) // A lister cannot fail.
+		inv.Track(nodes.ProviderVMs(all)...)
+		// The sweep's read will do.
+		if len(all) == 0 || inv.Refresh(ctx, inventory.VMs, time.Now().Add(-2*inv.Timing.Period)) != nil {
+			return
+		}
+		snapshot, readAt, found := inv.Snapshot(), inv.ReadAt(inventory.VMs), map[finding]time.Time{}
+		for _, node := range all {
+			err := nodes.Explain(snapshot, node)
+			if err == nil {
+				continue
+			}
+			// A VM that is new, or just gone, looks the same for a moment. So a later read must agree.
+			f := finding{node.UID, err.Error()}
+			switch at, seen := due[f]; {
+			case !seen:
+				found[f] = time.Now().Add(inv.Timing.Recent())
+			case readAt.Before(at):
+				found[f] = at
+			default:
+				env.Events.Event(nodes.Reference(node), v1.EventTypeWarning, reasonNoTraffic, "The Node gets no traffic: "+f.why)
+				found[f] = time.Now().Add(controller.EventLifetime / 2)
+			}
+		}
+		due = found
+	})
+}
