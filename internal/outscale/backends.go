@@ -29,9 +29,7 @@ func (c *Client) LinkBackends(ctx context.Context, name cluster.LBUName, vms []c
 		return c.api.LoadBalancerApi.LinkLoadBalancerBackendMachines(ctx).LinkLoadBalancerBackendMachinesRequest(req).Execute()
 	})
 	if ClassOf(err) == Denied {
-		req := osc.RegisterVmsInLoadBalancerRequest{
-			LoadBalancerName: string(name), BackendVmIds: cluster.Strings(vms),
-		}
+		req := osc.RegisterVmsInLoadBalancerRequest{LoadBalancerName: string(name), BackendVmIds: cluster.Strings(vms)}
 		err = write(ctx, c, RegisterVmsInLoadBalancer, req, func(ctx context.Context) (osc.RegisterVmsInLoadBalancerResponse, *http.Response, error) {
 			return c.api.LoadBalancerApi.RegisterVmsInLoadBalancer(ctx).RegisterVmsInLoadBalancerRequest(req).Execute()
 		})

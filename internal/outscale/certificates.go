@@ -41,17 +41,19 @@ func (c *Client) CreateCertificate(ctx context.Context, name, path string, pair 
 	req := osc.CreateServerCertificateRequest{
 		Name: name, Path: optional(path), Body: pair.Body, Chain: optional(pair.Chain), PrivateKey: pair.Key.Reveal(),
 	}
-	return create(ctx, c, CreateServerCertificate, req, "ServerCertificate", newCertificate,
+	created, err := create(ctx, c, CreateServerCertificate, req, "ServerCertificate", newCertificate,
 		func(ctx context.Context) (osc.CreateServerCertificateResponse, *http.Response, error) {
 			return c.api.ServerCertificateApi.CreateServerCertificate(ctx).CreateServerCertificateRequest(req).Execute()
 		})
+	if err == nil && created.ORN == "" {
+		return nil, classify(CreateServerCertificate, nil, errNoResult)
+	}
+	return created, err
 }
 
 // DeleteCertificate deletes a certificate. The cloud may allow that while a listener uses it, and break the listener.
 func (c *Client) DeleteCertificate(ctx context.Context, name string) error {
-	req := osc.DeleteServerCertificateRequest{
-		Name: name,
-	}
+	req := osc.DeleteServerCertificateRequest{Name: name}
 	return write(ctx, c, DeleteServerCertificate, req, func(ctx context.Context) (osc.DeleteServerCertificateResponse, *http.Response, error) {
 		return c.api.ServerCertificateApi.DeleteServerCertificate(ctx).DeleteServerCertificateRequest(req).Execute()
 	})

@@ -73,3 +73,12 @@ func TestAPrivateKeyThatTheAPIQuotesReachesNoErrorOrLog(t *testing.T) {
 		assert.NotContains(t, fmt.Sprintf("%#v %s", err, sink.GetBuffer()), line)
 	})
 }
+
+func TestAnUploadWithoutAnORNIsNotASuccess(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		client, expect := mocked(t)
+		expect.RoundTrip(gomock.Any()).DoAndReturn(oapiReply(`"ServerCertificate":{"Name":"web"},`).send)
+		_, err := client.CreateCertificate(t.Context(), "web", "/", newPair(t, ""))
+		assert.Equal(t, Transient, ClassOf(err))
+	})
+}

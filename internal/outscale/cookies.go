@@ -68,9 +68,7 @@ func (c *Client) SetSticky(ctx context.Context, name cluster.LBUName, port Port,
 
 // DeleteCookiePolicy deletes a policy. It is refused while the policy is on for a listener.
 func (c *Client) DeleteCookiePolicy(ctx context.Context, name cluster.LBUName, policy string) error {
-	req := osc.DeleteLoadBalancerPolicyRequest{
-		LoadBalancerName: string(name), PolicyName: policy,
-	}
+	req := osc.DeleteLoadBalancerPolicyRequest{LoadBalancerName: string(name), PolicyName: policy}
 	return write(ctx, c, DeleteCookiePolicy, req, func(ctx context.Context) (osc.DeleteLoadBalancerPolicyResponse, *http.Response, error) {
 		return c.api.LoadBalancerPolicyApi.DeleteLoadBalancerPolicy(ctx).DeleteLoadBalancerPolicyRequest(req).Execute()
 	})

@@ -90,9 +90,7 @@ func (c *Client) ReadGroups(ctx context.Context, net cluster.NetID) ([]*Group, e
 
 // CreateGroup creates a group that admits nothing and lets everything out.
 func (c *Client) CreateGroup(ctx context.Context, net cluster.NetID, name, description string) (*Group, error) {
-	req := osc.CreateSecurityGroupRequest{
-		NetId: optional(net), SecurityGroupName: name, Description: description,
-	}
+	req := osc.CreateSecurityGroupRequest{NetId: optional(net), SecurityGroupName: name, Description: description}
 	return create(ctx, c, CreateSecurityGroup, req, "SecurityGroup", newGroup,
 		func(ctx context.Context) (osc.CreateSecurityGroupResponse, *http.Response, error) {
 			return c.api.SecurityGroupApi.CreateSecurityGroup(ctx).CreateSecurityGroupRequest(req).Execute()
@@ -101,9 +99,7 @@ func (c *Client) CreateGroup(ctx context.Context, net cluster.NetID, name, descr
 
 // DeleteGroup deletes a group. It is a conflict while anything uses or names the group.
 func (c *Client) DeleteGroup(ctx context.Context, group cluster.GroupID) error {
-	req := osc.DeleteSecurityGroupRequest{
-		SecurityGroupId: optional(group),
-	}
+	req := osc.DeleteSecurityGroupRequest{SecurityGroupId: optional(group)}
 	return write(ctx, c, DeleteSecurityGroup, req, func(ctx context.Context) (osc.DeleteSecurityGroupResponse, *http.Response, error) {
 		return c.api.SecurityGroupApi.DeleteSecurityGroup(ctx).DeleteSecurityGroupRequest(req).Execute()
 	})

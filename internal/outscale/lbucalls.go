@@ -39,9 +39,7 @@ func (c *Client) CreateLBU(ctx context.Context, want LBU) (*LBU, error) {
 
 // DeleteLBU starts the deletion of an LBU, which holds its groups until it ends.
 func (c *Client) DeleteLBU(ctx context.Context, name cluster.LBUName) error {
-	req := osc.DeleteLoadBalancerRequest{
-		LoadBalancerName: string(name),
-	}
+	req := osc.DeleteLoadBalancerRequest{LoadBalancerName: string(name)}
 	return write(ctx, c, DeleteLoadBalancer, req, func(ctx context.Context) (osc.DeleteLoadBalancerResponse, *http.Response, error) {
 		return c.api.LoadBalancerApi.DeleteLoadBalancer(ctx).DeleteLoadBalancerRequest(req).Execute()
 	})

@@ -92,9 +92,7 @@ func (c *Client) UpdateRoute(ctx context.Context, table cluster.RouteTableID, ro
 
 // DeleteRoute removes the route to a destination, whatever its target.
 func (c *Client) DeleteRoute(ctx context.Context, table cluster.RouteTableID, destination netip.Prefix) error {
-	req := osc.DeleteRouteRequest{
-		RouteTableId: string(table), DestinationIpRange: destination.String(),
-	}
+	req := osc.DeleteRouteRequest{RouteTableId: string(table), DestinationIpRange: destination.String()}
 	return write(ctx, c, DeleteRoute, req, func(ctx context.Context) (osc.DeleteRouteResponse, *http.Response, error) {
 		return c.api.RouteApi.DeleteRoute(ctx).DeleteRouteRequest(req).Execute()
 	})

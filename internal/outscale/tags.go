@@ -16,9 +16,7 @@ func (c *Client) TagGroup(ctx context.Context, group cluster.GroupID, tags clust
 
 // TagGroups sets the same tags on several security groups in one call. One that is gone may fail the whole call.
 func (c *Client) TagGroups(ctx context.Context, groups []cluster.GroupID, tags cluster.Tags) error {
-	req := osc.CreateTagsRequest{
-		ResourceIds: cluster.Strings(groups), Tags: wireTags(tags),
-	}
+	req := osc.CreateTagsRequest{ResourceIds: cluster.Strings(groups), Tags: wireTags(tags)}
 	return write(ctx, c, CreateTags, req, func(ctx context.Context) (osc.CreateTagsResponse, *http.Response, error) {
 		return c.api.TagApi.CreateTags(ctx).CreateTagsRequest(req).Execute()
 	})
@@ -35,9 +33,7 @@ func (c *Client) UntagVM(ctx context.Context, vm cluster.VMID, tags cluster.Tags
 }
 
 func (c *Client) untag(ctx context.Context, resource string, tags cluster.Tags) error {
-	req := osc.DeleteTagsRequest{
-		ResourceIds: []string{resource}, Tags: wireTags(tags),
-	}
+	req := osc.DeleteTagsRequest{ResourceIds: []string{resource}, Tags: wireTags(tags)}
 	return write(ctx, c, DeleteTags, req, func(ctx context.Context) (osc.DeleteTagsResponse, *http.Response, error) {
 		return c.api.TagApi.DeleteTags(ctx).DeleteTagsRequest(req).Execute()
 	})
@@ -45,9 +41,7 @@ func (c *Client) untag(ctx context.Context, resource string, tags cluster.Tags) 
 
 // TagLBU sets tags on an LBU.
 func (c *Client) TagLBU(ctx context.Context, name cluster.LBUName, tags cluster.Tags) error {
-	req := osc.CreateLoadBalancerTagsRequest{
-		LoadBalancerNames: []string{string(name)}, Tags: wireTags(tags),
-	}
+	req := osc.CreateLoadBalancerTagsRequest{LoadBalancerNames: []string{string(name)}, Tags: wireTags(tags)}
 	return write(ctx, c, CreateLoadBalancerTags, req, func(ctx context.Context) (osc.CreateLoadBalancerTagsResponse, *http.Response, error) {
 		return c.api.LoadBalancerApi.CreateLoadBalancerTags(ctx).CreateLoadBalancerTagsRequest(req).Execute()
 	})
