@@ -220,6 +220,15 @@ func DrawBehavior(choose func(name string, n int) int) Behavior {
 		CertificateInUse:            CertificateInUse(choose("CertificateInUse", 3)),
 		UnknownCertificateIsInvalid: flag("UnknownCertificateIsInvalid"),
 		CertificatePathsByPrefix:    flag("CertificatePathsByPrefix"),
+		OneNICNeedsVMID:             flag("OneNICNeedsVMID"),
+		EmptyLogPrefixRefused:       flag("EmptyLogPrefixRefused"),
+		OmittedLogPrefixKept:        flag("OmittedLogPrefixKept"),
+		NewEnumValues:               flag("NewEnumValues"),
+		DryRunValidatesFirst:        flag("DryRunValidatesFirst"),
+
+		// For these two the zero value is the harshest, so it is drawn last.
+		SameSubnet:           SubnetOpenToVMsAndLBUs - SameSubnet(choose("SameSubnet", 3)),
+		GroupsCoverPublicIPs: !flag("GroupsMissPublicIPs"),
 	}
 }
 
