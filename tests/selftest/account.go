@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"reflect"
@@ -87,7 +86,15 @@ type sdkCall[Reply any] interface {
 // client, it returns an *outscale.Error, and never repeats a write that may have been applied.
 func call[Call sdkCall[Reply], Request, Reply any](ctx context.Context, a *account,
 	start func(context.Context) Call, with func(Call, Request) Call, request Request,
-) (reply Reply, err error) {
+) (Reply, error) {
+	return callAs[Reply](ctx, a, start, with, request)
+}
+
+// callAs is call for a reply that is decoded into a type of the caller's. The SDK's own type for a VM refuses a
+// value that is newer than the SDK.
+func callAs[Decoded any, Call sdkCall[Reply], Request, Reply any](ctx context.Context, a *account,
+	start func(context.Context) Call, with func(Call, Request) Call, request Request,
+) (reply Decoded, _ error) {
 	action := outscale.Action("api:" + strings.TrimSuffix(reflect.TypeFor[Request]().Name(), "Request"))
 	for retries := 0; ; retries++ {
 		if err := a.pace.Wait(ctx); err != nil {
@@ -95,12 +102,14 @@ func call[Call sdkCall[Reply], Request, Reply any](ctx context.Context, a *accou
 		}
 		keys := a.keys()
 		signed := context.WithValue(ctx, osc.ContextAWSv4, osc.AWSv4{AccessKey: keys.AccessKey, SecretKey: keys.SecretKey})
-		reply, resp, err := with(start(signed), request).Execute() //nolint:bodyclose // The SDK closes it.
-		// The SDK takes a gateway's empty 200 for a success.
-		if enveloped, ok := any(&reply).(interface{ HasResponseContext() bool }); ok && err == nil && enveloped.HasResponseContext() {
+		_, resp, err := with(start(signed), request).Execute() //nolint:bodyclose // The SDK has replaced it with a buffer.
+		failure := &outscale.Error{Class: outscale.Transient}
+		if resp == nil {
+			failure.Detail = err.Error()
+		} else if failure = decode(resp, &reply); failure == nil {
 			return reply, nil
 		}
-		failure := classify(action, resp, err)
+		failure.Action = action
 		retry := failure.Class == outscale.Throttled || failure.Class == outscale.Transient && action.IsRead()
 		if !retry || retries == outscale.DefaultLimits.Retries || sleep(ctx, outscale.DefaultLimits.WaitMin<<retries) != nil {
 			return reply, failure
@@ -108,21 +117,23 @@ func call[Call sdkCall[Reply], Request, Reply any](ctx context.Context, a *accou
 	}
 }
 
-// classify sorts a failure of the SDK by the ranges of codes that Outscale documents.
-func classify(action outscale.Action, resp *http.Response, err error) *outscale.Error {
-	failure := &outscale.Error{Action: action, Class: outscale.Transient, Detail: "the reply is not the API's"}
-	if resp == nil {
-		failure.Detail = err.Error()
+// decode reads a reply. It sorts a refusal by the ranges of codes that Outscale documents.
+func decode[Reply any](resp *http.Response, reply *Reply) *outscale.Error {
+	failure := &outscale.Error{Class: outscale.Transient, Status: resp.StatusCode, Detail: "the reply is not the API's"}
+	var envelope osc.ErrorResponse
+	body, err := io.ReadAll(resp.Body)
+	if err != nil || json.Unmarshal(body, &envelope) != nil {
 		return failure
 	}
-	failure.Status = resp.StatusCode
-	var reply osc.ErrorResponse
-	refusal, ok := errors.AsType[osc.GenericOpenAPIError](err)
-	if !ok || json.Unmarshal(refusal.Body(), &reply) != nil || len(reply.GetErrors()) == 0 {
+	// A gateway's empty 200 has no ResponseContext.
+	if resp.StatusCode == http.StatusOK && envelope.HasResponseContext() && json.Unmarshal(body, reply) == nil {
+		return nil
+	}
+	if len(envelope.GetErrors()) == 0 {
 		return failure
 	}
-	first := reply.GetErrors()[0]
-	failure.Code, failure.Detail = first.GetCode(), strings.TrimSpace(first.GetType()+" "+first.GetDetails())
+	refusal := envelope.GetErrors()[0]
+	failure.Code, failure.Detail = refusal.GetCode(), strings.TrimSpace(refusal.GetType()+" "+refusal.GetDetails())
 	switch code, _ := strconv.Atoi(failure.Code); {
 	case resp.StatusCode == http.StatusTooManyRequests || code == 6:
 		failure.Class = outscale.Throttled

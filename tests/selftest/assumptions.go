@@ -94,14 +94,17 @@ var (
 	heldIPRefused  = reliedOn("held-ip-refused", "A public IP that one LBU holds is refused to another",
 		"Two Services that draw from a pool at once can take each other's")
 	unknownCertificate = reliedOn("unknown-certificate", "A listener with an unknown certificate is refused", "A mistyped ORN breaks that port")
-	cookieReadBack     = reliedOn("cookie-read-back", "A cookie policy and its listener are read back as written", "Sticky sessions are set again at each sweep")
-	defaultAttributes  = reliedOn("default-attributes", "A new LBU has an idle timeout of 60 s and no draining", "The slow round corrects it")
-	accessLogShared    = reliedOn("access-log", "An access log set through the ELB API shows in `ReadLoadBalancers`", "It is written once more at a takeover")
-	readLag            = reliedOn("read-lag", "Reads show a write within 60 s", "A write is repeated, and may be reported as a repair")
-	quotaNames         = reliedOn("quota-names", "`ReadQuotas` lists `lb_limit`; the report gives the other limits too", "No warning comes before a quota is full")
-	manyIDs            = reliedOn("many-ids", "A filter may carry 100 ids", "Large clusters get errors")
-	manyRules          = reliedOn("many-rules", "A request may carry 100 rules", "A long list of source ranges takes more calls")
-	manyTags           = reliedOn("many-tags", "An LBU may carry 50 tags", "A Service with many tags gets errors")
+	cookieReadBack     = reliedOn("cookie-read-back", "A cookie policy and its listener are read back as written",
+		"Sticky sessions are set again at each sweep")
+	defaultAttributes = reliedOn("default-attributes", "A new LBU has an idle timeout of 60 s and no draining", "The slow round corrects it")
+	accessLogShared   = reliedOn("access-log", "An access log set through the ELB API shows in `ReadLoadBalancers`",
+		"It is written once more at a takeover")
+	readLag    = reliedOn("read-lag", "Reads show a write within 60 s", "A write is repeated, and may be reported as a repair")
+	quotaNames = reliedOn("quota-names", "`ReadQuotas` lists `lb_limit`; the report gives the other limits too",
+		"No warning comes before a quota is full")
+	manyIDs   = reliedOn("many-ids", "A filter may carry 100 ids", "Large clusters get errors")
+	manyRules = reliedOn("many-rules", "A request may carry 100 rules", "A long list of source ranges takes more calls")
+	manyTags  = reliedOn("many-tags", "An LBU may carry 50 tags", "A Service with many tags gets errors")
 )
 
 var (
@@ -128,12 +131,16 @@ var (
 	mergedRules   = unknown("merged-rules", "Rules that share ports, in reads", "merged", "apart")
 	partialRules  = unknown("partial-rules", "A new rule sent with one that exists", "undone", kept)
 	groupOfPublic = unknown("group-admits-public-ip", "A member's public IP, under a rule that names its group", "stopped", "admitted")
+	lanVMs        = unknown("same-subnet-vms", "Two VMs in one subnet, on a closed port", "stopped", "admitted")
 	lanClient     = unknown("same-subnet-client", "A VM and a closed internal LBU in one subnet", "stopped", "admitted")
 	lanBackend    = unknown("same-subnet-backend", "An LBU and a closed backend in one subnet", "stopped", "admitted")
 
 	proxyPlace         = unknown("proxy-place", "Where the PROXY policy is reported", "with the backend port", "with the listener")
 	proxyNeedsListener = unknown("proxy-before-listener", "A PROXY policy for a port with no listener", accepted, conflict)
 	proxyOutlives      = unknown("proxy-after-listener", "A PROXY policy whose listener is deleted", removed, kept)
+
+	emptyLogPrefix   = unknown("empty-log-prefix", "An empty prefix for an access log that has none", accepted, invalid)
+	omittedLogPrefix = unknown("omitted-log-prefix", "The prefix of an access log, when an update gives none", removed, kept)
 
 	certificateDelay   = unknown("certificate-delay", "A new certificate can be used", "at once", "after a while")
 	certificateRefusal = unknown("certificate-refusal", "The error for an unknown certificate", notFound, invalid)
@@ -143,6 +150,7 @@ var (
 
 	heldIPLink = unknown("held-ip-link", "A public IP that an LBU holds", "shows a link", "looks free")
 	secondIP   = unknown("second-public-ip", "A second public IP for one private address", accepted, conflict)
+	linkByNIC  = unknown("public-ip-by-nic", "Linking a public IP by the id of a VM's only NIC", accepted, invalid)
 	autoAttach = unknown("stale-auto-attach", "A stale auto-attach tag, when its VM starts", "leaves the address", "takes it back")
 
 	routeTarget     = unknown("route-target", "A route to a NIC is read back with", vmAndNIC, vmOnly, nicOnly)
@@ -151,6 +159,7 @@ var (
 	terminatedRoute = unknown("terminated-route", "A route whose VM is terminated", deadRouteOutcomes...)
 	terminatedVM    = unknown("terminated-vm", "A terminated VM", withTags, withoutTags, unlisted)
 	addressOrder    = unknown("address-order", "A NIC's primary address is listed", "first", "later")
+	vmValues        = unknown("vm-values", "The values in a VM's description are", "known to the SDK", "newer")
 
 	pageLength  = unknown("page-length", "A page of results is", "as long as asked", "shorter")
 	dryRunOrder = unknown("dry-run-order", "A malformed dry run is checked first for", "rights", "parameters")

@@ -16,8 +16,8 @@ const (
   - a Net with three subnets, two route tables, up to eight security groups and an internet service
   - a public IP, up to three LBUs at a time, and up to two throwaway certificates
 `
-	noticeOfVMs = `  - two %s VMs of %s, a NAT service and two more public IPs. One VM and one LBU are open to
-    the internet, for a small program that answers only to this run's secret
+	noticeOfVMs = `  - two %s VMs of %s at a time, a NAT service and two more public IPs. One VM and one LBU are
+    open to the internet, for a small program that answers only to this run's secret
 `
 	noticeEnd = `It changes nothing else, and removes all of this at the end, also after Ctrl-C. Outscale bills it meanwhile.`
 )

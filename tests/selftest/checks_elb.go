@@ -85,24 +85,42 @@ func (s *session) observeProxyPlace(ctx context.Context) error {
 	return obstacle("the PROXY policy is not reported")
 }
 
-// checkAccessLog sets the log as Outscale's CCM does.
+// checkAccessLog sets the log with an empty prefix, then with one as Outscale's CCM does, and then without any.
 func (s *session) checkAccessLog(ctx context.Context) error {
+	name, log := s.probe.Name, outscale.AccessLog{Enabled: true, Bucket: s.bucket, Interval: 60}
+	prefixed := log
+	prefixed.Prefix = runTag
+	// The client sends an empty prefix only to an LBU that it believes to have one.
+	emptyErr := s.change(ctx, func() error { return s.SetAccessLog(ctx, name, &outscale.LBU{AccessLog: prefixed}, log) })
+
 	if err := s.whenIdle(ctx, func() error {
 		return errorOf(s.elb.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{
-			LoadBalancerName: new(string(s.probe.Name)),
+			LoadBalancerName: new(string(name)),
 			LoadBalancerAttributes: &elbtypes.LoadBalancerAttributes{AccessLog: &elbtypes.AccessLog{
-				Enabled: true, S3BucketName: &s.bucket, S3BucketPrefix: new(runTag), EmitInterval: new(int32(60)),
+				Enabled: true, S3BucketName: &prefixed.Bucket, S3BucketPrefix: &prefixed.Prefix, EmitInterval: &prefixed.Interval,
 			}},
 		}))
 	}); err != nil {
 		return err
 	}
-	lbu, err := s.awaitIdle(ctx, s.probe.Name)
+	lbu, err := s.awaitIdle(ctx, name)
 	if err != nil {
 		return err
 	}
-	s.judge(accessLogShared, lbu.AccessLog == outscale.AccessLog{Enabled: true, Bucket: s.bucket, Prefix: runTag, Interval: 60}, "the read differs")
-	return s.change(ctx, func() error { return s.SetAccessLog(ctx, s.probe.Name, nil, outscale.AccessLog{}) })
+	s.judge(accessLogShared, lbu.AccessLog == prefixed, "the read differs")
+
+	for _, setting := range []outscale.AccessLog{prefixed, log} {
+		if err := s.change(ctx, func() error { return s.SetAccessLog(ctx, name, nil, setting) }); err != nil {
+			return err
+		}
+	}
+	// Only now is it clear that a refusal was about the prefix and not about the bucket.
+	s.observeAnswer(emptyLogPrefix, emptyErr)
+	if lbu, err = s.awaitIdle(ctx, name); err != nil {
+		return err
+	}
+	s.observeEither(omittedLogPrefix, lbu.AccessLog.Prefix == "")
+	return s.change(ctx, func() error { return s.SetAccessLog(ctx, name, nil, outscale.AccessLog{}) })
 }
 
 func (s *session) checkThrottle(context.Context) error {

@@ -141,16 +141,16 @@ func (s *session) checkReads(ctx context.Context) error {
 	return nil
 }
 
-// checkDryRun needs an action that the key lacks. The self-test's policy leaves out DeleteTags, and the request
-// names a tag that does not exist on a group of the run's own.
+// checkDryRun needs an action that the key lacks. The self-test's policy leaves out UnlinkPublicIp, and the request
+// names a link that does not exist.
 func (s *session) checkDryRun(ctx context.Context) error {
-	dryRun := func(request osc.DeleteTagsRequest) error {
-		request.DryRun = new(true)
-		return errorOf(call(ctx, s.account, s.sdk.TagApi.DeleteTags, osc.ApiDeleteTagsRequest.DeleteTagsRequest, request))
+	dryRun := func(link *string) error {
+		return errorOf(call(ctx, s.account, s.sdk.PublicIpApi.UnlinkPublicIp, osc.ApiUnlinkPublicIpRequest.UnlinkPublicIpRequest,
+			osc.UnlinkPublicIpRequest{DryRun: new(true), LinkPublicIpId: link}))
 	}
-	switch err := dryRun(osc.DeleteTagsRequest{ResourceIds: []string{string(s.closedGroup)}, Tags: []osc.ResourceTag{{Key: "absent"}}}); {
-	case err == nil:
-		s.skip(dryRunOrder, "it needs a key that lacks DeleteTags, as one under deploy/eim/selftest.json does")
+	switch err := dryRun(new("eipassoc-00000000")); {
+	case err == nil || outscale.ClassOf(err) == outscale.NotFound:
+		s.skip(dryRunOrder, "it needs a key that lacks UnlinkPublicIp, as one under deploy/eim/selftest.json does")
 		return nil
 	case outscale.ClassOf(err) != outscale.Denied:
 		return err
@@ -159,7 +159,7 @@ func (s *session) checkDryRun(ctx context.Context) error {
 	if _, err := s.ReadSubnets(ctx, s.net); err != nil {
 		return err
 	}
-	err := dryRun(osc.DeleteTagsRequest{})
+	err := dryRun(nil)
 	if denied := outscale.ClassOf(err) == outscale.Denied; denied || s.isAnswer(dryRunOrder, err) {
 		s.observeEither(dryRunOrder, denied)
 	}

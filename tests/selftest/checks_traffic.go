@@ -174,6 +174,25 @@ func (s *session) checkSameSubnet(ctx context.Context) error {
 	return s.change(ctx, func() error { return s.DeleteLBU(ctx, lbu.Name) })
 }
 
+// checkNeighbour starts a VM beside the front one, in place of the one that was terminated.
+func (s *session) checkNeighbour(ctx context.Context) error {
+	id, err := s.createVM(ctx, s.frontSubnet, s.backPods())
+	if err != nil {
+		return err
+	}
+	if s.backVM, err = s.awaitVM(ctx, id, outscale.VMRunning); err != nil {
+		return err
+	}
+	if err := s.awaitGuests(ctx); err != nil {
+		return err
+	}
+	closed, err := s.closes(ctx, s.viaFront(to(s.backVM.PrivateIP, closedPort))...)
+	if err == nil {
+		s.observeEither(lanVMs, closed)
+	}
+	return err
+}
+
 // orObstacle explains a wait that ended without its condition.
 func orObstacle(err error, otherwise obstacle) error {
 	if err != nil {

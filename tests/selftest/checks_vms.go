@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"time"
 
 	osc "github.com/outscale/osc-sdk-go/v2"
@@ -88,7 +89,12 @@ func (s *session) checkPublicIPs(ctx context.Context) error {
 	}
 
 	s.observeAnswer(secondIP, s.linkIP(ctx, s.spareIP, s.frontVM, false))
-	return s.restoreFrontIP(ctx)
+	if err := s.restoreFrontIP(ctx); err != nil {
+		return err
+	}
+	// Without its VM, the client names the NIC.
+	s.observeAnswer(linkByNIC, s.LinkPublicIP(ctx, s.spareIP.ID, nil, s.backVM.NICs[0].ID, s.backVM.PrivateIP, true))
+	return nil
 }
 
 func (s *session) frontIPHolder(ctx context.Context) (cluster.VMID, error) {
@@ -115,17 +121,18 @@ func (s *session) checkAddressOrder(ctx context.Context) error {
 		return err
 	}
 	return s.await(ctx, "a second private address to show", func() (bool, error) {
-		reply, err := call(ctx, s.account, s.sdk.VmApi.ReadVms, osc.ApiReadVmsRequest.ReadVmsRequest,
+		reply, err := callAs[struct{ VMs []json.RawMessage }](ctx, s.account, s.sdk.VmApi.ReadVms, osc.ApiReadVmsRequest.ReadVmsRequest,
 			osc.ReadVmsRequest{Filters: &osc.FiltersVm{VmIds: &[]string{string(s.backVM.ID)}}})
-		for _, vm := range reply.GetVms() {
-			for _, nic := range vm.GetNics() {
-				if addresses := nic.GetPrivateIps(); len(addresses) > 1 {
-					s.observeEither(addressOrder, addresses[0].GetIsPrimary())
-					return true, nil
-				}
-			}
+		if err != nil || len(reply.VMs) == 0 {
+			return false, err
 		}
-		return false, err
+		s.observeEither(vmValues, json.Unmarshal(reply.VMs[0], new(osc.Vm)) == nil)
+		var vm struct{ NICs []osc.NicLight }
+		if err := json.Unmarshal(reply.VMs[0], &vm); err != nil || len(vm.NICs) == 0 || len(vm.NICs[0].GetPrivateIps()) < 2 {
+			return false, err
+		}
+		s.observeEither(addressOrder, vm.NICs[0].GetPrivateIps()[0].GetIsPrimary())
+		return true, nil
 	})
 }
 

@@ -89,9 +89,7 @@ func TestEachAssumptionThatIsReliedOnCanBeContradicted(t *testing.T) {
 		sabotage func(*world)
 	}{
 		{groupDescription, func(w *world) { w.misreport("=selftest/web", "=selftest_web") }},
-		{elbSignature, func(w *world) {
-			w.answer("Version=2012", http.StatusForbidden, "<ErrorResponse><Error><Code>SignatureDoesNotMatch</Code></Error></ErrorResponse>")
-		}},
+		{elbSignature, func(w *world) { w.Configure(func(o *sim.Options) { o.ELBKnowsNoKey = true }) }},
 		{routeToNIC, func(w *world) { w.refuse(`"DestinationIpRange":"127.3.1.128/25","NicId"`) }},
 		{planApplies, func(w *world) { w.misreport("<IdleTimeout>120<", "<IdleTimeout>121<") }},
 		{planDeletes, func(w *world) { w.refuse("/DeleteSecurityGroup{") }},

@@ -68,10 +68,15 @@ func expected(b sim.Behavior) map[string]string {
 		"certificate-in-use":  either(b.CertificateInUse == sim.DeletionRefused, "accepted", "conflict"),
 		"deleted-certificate": []string{"not checked", "goes on serving", "breaks"}[b.CertificateInUse],
 
-		"group-admits-public-ip": "stopped",
-		"same-subnet-client":     "stopped",
-		"same-subnet-backend":    "stopped",
-		"dry-run-order":          "rights",
+		"group-admits-public-ip": either(b.GroupsCoverPublicIPs, "stopped", "admitted"),
+		"same-subnet-vms":        either(b.SameSubnet != sim.SubnetFiltered, "stopped", "admitted"),
+		"same-subnet-client":     either(b.SameSubnet == sim.SubnetOpenToVMsAndLBUs, "stopped", "admitted"),
+		"same-subnet-backend":    either(b.SameSubnet == sim.SubnetOpenToVMsAndLBUs, "stopped", "admitted"),
+		"public-ip-by-nic":       either(b.OneNICNeedsVMID, "accepted", "invalid"),
+		"empty-log-prefix":       either(b.EmptyLogPrefixRefused, "accepted", "invalid"),
+		"omitted-log-prefix":     either(b.OmittedLogPrefixKept, "removed", "kept"),
+		"vm-values":              either(b.NewEnumValues, "known to the SDK", "newer"),
+		"dry-run-order":          either(b.DryRunValidatesFirst, "rights", "parameters"),
 		"lock-out":               "not checked",
 		"key-in-api-log":         "not checked",
 	}
@@ -151,7 +156,9 @@ func TestTheReportNamesTheOutcomeOfEachOptionOfTheSimulator(t *testing.T) {
 	}
 }
 
-func TestTheReportNamesTheKindestOutcomes(t *testing.T) { assertOutcomes(t, sim.Behavior{}, realistic) }
+func TestTheReportNamesTheKindestOutcomes(t *testing.T) {
+	assertOutcomes(t, choices{}.behavior(), realistic)
+}
 
 func TestTheReportNamesTheHarshestOutcomesWhileReadsLag(t *testing.T) {
 	timing := realistic

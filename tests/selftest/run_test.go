@@ -114,7 +114,8 @@ func TestTheReportHasNoKeyAccountOrAddress(t *testing.T) {
 		for _, action := range []string{"/CreateLoadBalancerListeners", "/LinkPrivateIps", "/DeleteLoadBalancerTags", "i-00000064"} {
 			w.answer(action, http.StatusBadRequest, fmt.Sprintf(`{"Errors":[{"Code":"123456789012","Type":%q,"Details":%[1]q}]}`, gossip))
 		}
-		w.answer("Action=Modify", http.StatusBadRequest, fmt.Sprintf("<ErrorResponse><Error><Code>%s</Code><Message>%[1]s</Message></Error></ErrorResponse>", gossip))
+		w.answer("Action=Modify", http.StatusBadRequest,
+			fmt.Sprintf("<ErrorResponse><Error><Code>%s</Code><Message>%[1]s</Message></Error></ErrorResponse>", gossip))
 		w.misreport(`"State":"active"}`, fmt.Sprintf(`"State":%q}`, gossip))
 		w.check(exitContradicted, withVMs, withBucket)
 		assert.Contains(t, w.stderr.String(), "127.9.9.9", "the operator must still see the cloud's words")

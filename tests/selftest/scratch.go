@@ -260,17 +260,18 @@ func (s *session) createVMs(ctx context.Context) (err error) {
 }
 
 func (s *session) createVM(ctx context.Context, subnet cluster.SubnetID, pods netip.Prefix) (cluster.VMID, error) {
-	reply, err := call(ctx, s.account, s.sdk.VmApi.CreateVms, osc.ApiCreateVmsRequest.CreateVmsRequest, osc.CreateVmsRequest{
+	type created struct{ VMs []struct{ VMID string } }
+	reply, err := callAs[created](ctx, s.account, s.sdk.VmApi.CreateVms, osc.ApiCreateVmsRequest.CreateVmsRequest, osc.CreateVmsRequest{
 		ImageId: s.image, VmType: &s.vmType, SubnetId: new(string(subnet)), SecurityGroupIds: &[]string{string(s.nodeGroup)},
 		UserData: new(userData(s.secret, podIn(pods))),
 	})
 	if err != nil {
 		return "", err
 	}
-	if len(reply.GetVms()) != 1 {
+	if len(reply.VMs) != 1 {
 		return "", obstacle("CreateVms did not return one VM")
 	}
-	id := reply.GetVms()[0].GetVmId()
+	id := reply.VMs[0].VMID
 	return cluster.VMID(id), s.tag(ctx, id)
 }
 

@@ -20,6 +20,8 @@ const (
 	theService
 	// traffic flows through the service's LBU.
 	traffic
+	// oneVM is left of the two.
+	oneVM
 )
 
 // A step builds something, checks some assumptions, or both.
@@ -50,7 +52,7 @@ var steps = []step{
 		checks(repeatLBU, changeReloading, repeatListener, repeatDeleteListener, manyTags, repeatDeleteTag)},
 	{"Linking a backend twice", (*session).checkBackendRepeats, []need{theVMs, theProbe}, nothing, checks(repeatLink, repeatUnlink)},
 	{"Setting the PROXY policy", (*session).checkProxyPolicy, []need{theProbe}, nothing, checks(proxyNeedsListener, proxyPlace, proxyOutlives)},
-	{"Setting an access log", (*session).checkAccessLog, []need{aBucket, theProbe}, nothing, checks(accessLogShared)},
+	{"Setting an access log", (*session).checkAccessLog, []need{aBucket, theProbe}, nothing, checks(accessLogShared, emptyLogPrefix, omittedLogPrefix)},
 	{"Setting a cookie policy", (*session).checkCookies, []need{theProbe}, nothing, checks(cookieReadBack, repeatCookie, repeatDeleteCookie)},
 	{"Giving an LBU a public IP", (*session).checkHeldIP, []need{theProbe}, theSpareIP, checks(heldIPLink, heldIPRefused)},
 
@@ -61,16 +63,17 @@ var steps = []step{
 	{"Restricting the sources", (*session).checkSources, []need{traffic}, nothing, checks(sourceRange, natHairpin, groupOfPublic)},
 	{"Sending traffic within a subnet", (*session).checkSameSubnet, []need{theGuests}, nothing, checks(lanClient, lanBackend)},
 
-	{"Moving public IPs", (*session).checkPublicIPs, []need{theVMs, theSpareIP}, nothing, checks(repeatLinkIP, secondIP, relinkPublicIP)},
-	{"Adding a private address", (*session).checkAddressOrder, []need{theVMs}, nothing, checks(addressOrder)},
+	{"Moving public IPs", (*session).checkPublicIPs, []need{theVMs, theSpareIP}, nothing, checks(repeatLinkIP, secondIP, relinkPublicIP, linkByNIC)},
+	{"Adding a private address", (*session).checkAddressOrder, []need{theVMs}, nothing, checks(addressOrder, vmValues)},
 	{"Stopping and starting a VM", (*session).checkRestart, []need{traffic}, nothing,
 		checks(stoppedRoute, linkStopped, autoAttach, stoppedBackend, relinkRestart)},
-	{"Terminating a VM", (*session).checkTermination, []need{traffic}, nothing, checks(terminatedVM, terminatedRoute, terminatedBackend)},
+	{"Terminating a VM", (*session).checkTermination, []need{traffic}, oneVM, checks(terminatedVM, terminatedRoute, terminatedBackend)},
 
 	{"Uploading a certificate", (*session).checkCertificates, []need{theProbe}, nothing,
 		checks(certificateDelay, unknownCertificate, certificateRefusal, certificatePaths, certificateInUse)},
 	{"Sending traffic over TLS", (*session).checkTLS, []need{traffic}, nothing, checks(tlsCarries, deletedCertificate)},
 	{"Deleting an LBU twice", (*session).checkDeletion, []need{theProbe}, nothing, checks(deleteDeleting)},
 	{"Applying the planner's deletion", (*session).checkPlannedDeletion, []need{theService}, nothing, checks(planDeletes)},
+	{"Starting a VM beside the other", (*session).checkNeighbour, []need{oneVM}, nothing, checks(lanVMs)},
 	{"Looking back at the ELB calls", (*session).checkThrottle, nil, nothing, checks(elbThrottle)},
 }

@@ -225,6 +225,7 @@ func (w *world) assertClean() {
 	assert.Equal(w.t, w.before, w.account(), w.stderr.String())
 	assert.NoFileExists(w.t, w.path("journal"))
 	assert.Empty(w.t, w.Misuses())
+	assert.Zero(w.t, w.Lockouts())
 	for _, call := range w.Calls().Writes() {
 		body := strings.ReplaceAll(call.Body, "ami-0a000000", "")
 		if i := slices.IndexFunc(w.foreign, func(id string) bool { return strings.Contains(body, id) }); i >= 0 {
