@@ -389,8 +389,11 @@ data:
         matchLabels:
           app: osc-cloud-controller-manager
       minReadySeconds: 10
+      # Two pods cannot share a node's port, so there is no surge. A pod that never gets ready stops the rollout.
       updateStrategy:
         type: RollingUpdate
+        rollingUpdate:
+          maxUnavailable: 1
       template:
         metadata:
           labels:
@@ -400,7 +403,6 @@ data:
             checksum/kubeconfig: 6f3b642e225e9facdf59c2b79030ff635850037d150444f43d93f0d212c938df
         spec:
           serviceAccountName: cloud-controller-manager
-          priorityClassName: system-cluster-critical
           hostNetwork: true
           dnsPolicy: Default
           securityContext:
@@ -412,6 +414,7 @@ data:
               type: RuntimeDefault
           imagePullSecrets:
             - name: osc-ccm-registry
+          priorityClassName: system-cluster-critical
           affinity:
             nodeAffinity:
               requiredDuringSchedulingIgnoredDuringExecution:
@@ -423,6 +426,8 @@ data:
             - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
             - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}
             - {key: node.kubernetes.io/not-ready, operator: Exists}
+            - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+            - {key: node.kubernetes.io/unschedulable, operator: Exists}
             - {key: node-role.kubernetes.io/control-plane, operator: Exists}
             - {key: node-role.kubernetes.io/master, operator: Exists}
             - {key: node-role.kubernetes.io/etcd, operator: Exists}
@@ -455,6 +460,11 @@ data:
                 - --control-plane-repair-routes=${OSC_CCM_REPAIR_ROUTES:=false}
                 - --control-plane-port=6443
                 - -v=2
+              env:
+                # A replica that the cloud refuses says so in an event on its pod.
+                - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+                - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+                - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
               ports:
                 - name: https
                   containerPort: 10258
@@ -473,7 +483,7 @@ data:
                   scheme: HTTPS
                   host: 127.0.0.1
                   port: https
-                  path: /healthz
+                  path: /readyz
                 timeoutSeconds: 5
               livenessProbe:
                 httpGet:

@@ -9,6 +9,8 @@ imagePullSecrets: []
 # Installs a release named osc-ccm-canary beside another cloud-controller-manager. It serves only the Services of
 # loadBalancerClass, by default osc-ccm, and changes no Node, route or kube-api endpoint.
 canary: false
+# Before `helm upgrade` replaces a ready pod, a Job tries the new image, flags and keys. If it fails, nothing changes.
+preflight: true
 
 # A Secret in kube-system with access_key and secret_key, or key_id and access_key, or config.json.
 oscSecretName: osc-secret
@@ -68,7 +70,7 @@ extraLoadBalancerTags: {}
 # Labels for every Node. Each value is a template, such as "{{ .Tags.team }}".
 extraNodeLabels: {}
 verbose: 2
-# The node's port for /healthz and /metrics. A canary leaves 10258 to the other controller, and takes 10268.
+# The node's port for the probes and /metrics. A canary leaves 10258 to the other controller, and takes 10268.
 securePort: 10258
 # These come last, so they win over the chart's own.
 extraArgs: []

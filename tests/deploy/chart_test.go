@@ -47,7 +47,7 @@ func TestTheValuesOfOutscalesChartKeepTheirEffect(t *testing.T) {
 		{Name: "OSC_CLUSTER_ID", Value: "0123"},
 		{Name: "OSC_ENDPOINT_API", Value: "https://api.example.com/api/v1"},
 		{Name: "OSC_ENDPOINT_LBU", Value: "https://lbu.example.com"},
-	}, container.Env)
+	}, slices.DeleteFunc(container.Env, func(v corev1.EnvVar) bool { return v.ValueFrom != nil }))
 	assert.Equal(t, "keys", mountedAt(t, pod.Spec, "/etc/osc-ccm/credentials").Secret.SecretName)
 	assert.Equal(t, &corev1.SecretVolumeSource{SecretName: "roots", Items: []corev1.KeyToPath{{Key: "bundle.pem", Path: "ca-certificates.crt"}}},
 		mountedAt(t, pod.Spec, "/etc/ssl/certs").Secret)

@@ -16,7 +16,8 @@ func TestAReleaseThatRunsOnWorkersStaysThereAndUsesTheKubernetesService(t *testi
 	s := newScene(t, testbed.Options{})
 	s.putKeys(v0Layout, s.Cloud.Credentials())
 	s.join(testbed.NodeSpec{Edit: func(node *corev1.Node) { node.Labels["pool"] = "system" }})
-	s.mustRun("helm", "install", "k8s-osc-ccm", "testdata/original-chart", "--server-side=false", "--set=nodeSelector.pool=system")
+	s.mustRun("helm", "install", "k8s-osc-ccm", "testdata/original-chart", "--server-side=false",
+		`--set-json=nodeSelector={"pool": "system", "node-role.kubernetes.io/control-plane": null}`)
 
 	upgrade := []string{"upgrade", "k8s-osc-ccm", chartDir, "--reset-then-reuse-values", "--set=image.repository=example.com/osc-ccm"}
 	refusal, err := s.runTool("helm", upgrade...)

@@ -25,6 +25,9 @@ import (
 
 const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
+// podFields are what the downward API tells every pod.
+var podFields = map[string]string{"metadata.name": "ccm", "metadata.namespace": metav1.NamespaceSystem, "metadata.uid": "ccm-uid"}
+
 // localAPIServer is the bed's API server as a pod finds it on its node: at 127.0.0.1, with a
 // certificate for kubernetes.default.svc alone. It notes every request that RBAC refuses.
 type localAPIServer struct {
@@ -80,10 +83,16 @@ type pod struct {
 func (s *scene) preparePod(daemonSet string) *pod {
 	set, err := s.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(s.ctx, daemonSet, metav1.GetOptions{})
 	s.must(err)
-	p := &pod{scene: s, spec: set.Spec.Template.Spec, root: s.t.TempDir()}
-	require.Len(s.t, p.spec.Containers, 1)
+	p := s.newPod(set.Spec.Template.Spec)
 	p.token = s.tokenOf(p.spec.ServiceAccountName)
 	p.mount(serviceAccountDir, map[string][]byte{"token": []byte(p.token), "ca.crt": s.Cloud.Authority().PEM()})
+	return p
+}
+
+// newPod mounts a pod's volumes.
+func (s *scene) newPod(spec corev1.PodSpec) *pod {
+	require.Len(s.t, spec.Containers, 1)
+	p := &pod{scene: s, spec: spec, root: s.t.TempDir()}
 	p.syncVolumes()
 	return p
 }
@@ -105,8 +114,11 @@ func (p *pod) start() {
 		Omit: []string{"kubeconfig", "leader-elect", "bind-address", "secure-port", "drift-period", "oapi-rate-limit", "oapi-retry-wait-min"},
 	}
 	for _, variable := range container.Env {
-		require.Nil(p.scene.t, variable.ValueFrom, "%s would not follow a rotation", variable.Name)
 		command.Env[variable.Name] = variable.Value
+		if from := variable.ValueFrom; from != nil {
+			require.NotNil(p.scene.t, from.FieldRef, "%s would not follow a rotation", variable.Name)
+			command.Env[variable.Name] = podFields[from.FieldRef.FieldPath]
+		}
 	}
 	for _, arg := range container.Args {
 		command.Args = append(command.Args, strings.Replace(arg, "=/", "="+p.root+"/", 1))
@@ -150,6 +162,13 @@ func (p *pod) mount(path string, files map[string][]byte) {
 	}
 	must(os.Symlink(filepath.Base(version), filepath.Join(dir, "..next")))
 	must(os.Rename(filepath.Join(dir, "..next"), filepath.Join(dir, "..data")))
+}
+
+func (p *pod) awaitProbe(probe *corev1.Probe) {
+	p.scene.await(func() error {
+		_, err := p.get(probe.HTTPGet.Path, "")
+		return err
+	})
 }
 
 // get asks the port that the pod's probes ask. Like the kubelet, it does not verify the certificate.

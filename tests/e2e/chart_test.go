@@ -38,10 +38,7 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 		"--set=clusterCIDR=" + ranges.Pods.String(), "--set-literal=extraNodeLabels.zone={{ .SubRegion }}"}, s.bedValues(local))...)
 	ccm := s.preparePod(chartDaemonSet)
 	ccm.start()
-	s.await(func() error {
-		_, err := ccm.get(ccm.spec.Containers[0].LivenessProbe.HTTPGet.Path, "")
-		return err
-	})
+	ccm.awaitProbe(ccm.spec.Containers[0].ReadinessProbe)
 
 	t.Log("It leads, initialises Nodes and routes their pods.")
 	host, err := s.Register(s.ctx, s.Host, testbed.NodeSpec{ControlPlane: true})

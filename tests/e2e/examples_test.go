@@ -63,7 +63,7 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 		},
 	}
 
-	files, err := filepath.Glob(dir + "/*")
+	files, err := filepath.Glob(dir + "/*.yaml")
 	s.must(err)
 	require.Len(t, files, len(checks))
 	for _, file := range files {

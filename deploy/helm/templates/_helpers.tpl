@@ -60,12 +60,12 @@ securityContext:
 {{- end }}
 
 {{/* A Node has no address until this very pod has initialised it, so the kubelet needs the host spelled out. */}}
-{{- define "osc-ccm.healthz" -}}
+{{- define "osc-ccm.probe" -}}
 httpGet:
   scheme: HTTPS
   host: 127.0.0.1
   port: https
-  path: /healthz
+  path: {{ . }}
 timeoutSeconds: 5
 {{- end }}
 
@@ -73,10 +73,19 @@ timeoutSeconds: 5
 {{- define "osc-ccm.pairs" -}}
 {{- range $key, $value := .pairs }}
 {{- $pair := printf "%s=%s" $key (kindIs "string" $value | ternary $value (toJson $value)) }}
-{{- if contains "," $pair }}
+{{- if and (contains "," $pair) (not $.takesCommas) }}
 {{- fail (printf "--%s cannot carry %q, since a comma separates its pairs" $.flag $pair) }}
 {{- end }}
 - {{ printf "--%s=%s" $.flag $pair | quote }}
+{{- end }}
+{{- end }}
+
+{{/* Version 0 of Outscale's chart selects control planes by default, so its releases on workers set that label to null. */}}
+{{- define "osc-ccm.nodeSelector" -}}
+{{- range $label, $value := .Values.nodeSelector }}
+{{- if kindIs "string" $value }}
+{{ quote $label }}: {{ quote $value }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -93,7 +102,7 @@ timeoutSeconds: 5
 {{- $confined = and $confined $hasRole }}
 {{- end }}
 {{- range $roles }}
-{{- $confined = or $confined (hasKey ($.Values.nodeSelector | default dict) .) }}
+{{- $confined = or $confined (hasKey (include "osc-ccm.nodeSelector" $ | fromYaml) .) }}
 {{- end }}
 {{- if $confined }}true{{ end }}
 {{- end }}
@@ -138,7 +147,7 @@ timeoutSeconds: 5
 {{- if or .Values.controlPlane.loadBalancer .Values.controlPlane.ip }}
 - --control-plane-port={{ .Values.apiServer.port }}
 {{- end }}
-{{- include "osc-ccm.pairs" (dict "flag" "default-annotations" "pairs" .Values.defaultAnnotations) }}
+{{- include "osc-ccm.pairs" (dict "flag" "default-annotations" "pairs" .Values.defaultAnnotations "takesCommas" true) }}
 {{- with .Values.trustedNamespaces }}
 - --trusted-namespaces={{ join "," . }}
 {{- end }}

@@ -50,11 +50,12 @@
 
 {{/* A nodeSelector for workers contradicts the default affinity. The DaemonSet would delete its pods and count as ready. */}}
 {{- define "osc-ccm.validatePlacement" -}}
-{{- if and .Values.nodeSelector (include "osc-ccm.onControlPlane" .) }}
+{{- $selector := include "osc-ccm.nodeSelector" . | fromYaml }}
+{{- if and $selector (include "osc-ccm.onControlPlane" .) }}
 {{- $selected := list }}
 {{- range (lookup "v1" "Node" "" "").items }}
 {{- $labels := .metadata.labels | default dict }}
-{{- if deepEqual $labels (mergeOverwrite (deepCopy $labels) $.Values.nodeSelector) }}
+{{- if deepEqual $labels (mergeOverwrite (deepCopy $labels) $selector) }}
 {{- $selected = concat $selected (keys $labels) }}
 {{- end }}
 {{- end }}

@@ -20,8 +20,11 @@ spec:
     matchLabels:
       app: {{ $daemonSet }}
   minReadySeconds: 10
+  # Two pods cannot share a node's port, so there is no surge. A pod that never gets ready stops the rollout.
   updateStrategy:
     type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 1
   template:
     metadata:
       labels:
@@ -30,91 +33,48 @@ spec:
         {{- merge (dict "checksum/kubeconfig" (include "osc-ccm.kubeconfig" . | sha256sum)) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "osc-ccm.identity" . }}
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . }}
-      {{- end }}
-      {{- include "osc-ccm.pod" . | nindent 6 }}
-      {{- with .Values.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.affinity }}
-      affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      tolerations:
-        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
-        - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}
-        - {key: node.kubernetes.io/not-ready, operator: Exists}
-        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-        - {key: node-role.kubernetes.io/master, operator: Exists}
-        - {key: node-role.kubernetes.io/etcd, operator: Exists}
-        - {key: node.cilium.io/agent-not-ready, operator: Exists}
-        - {key: CriticalAddonsOnly, operator: Exists}
-        {{- with .Values.tolerations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- include "osc-ccm.placement" . | nindent 6 }}
       containers:
         - name: osc-cloud-controller-manager
           {{- include "osc-ccm.container" . | nindent 10 }}
           args:
             {{- include "osc-ccm.args" . | nindent 12 }}
-          {{- with include "osc-ccm.env" . }}
           env:
+            # A replica that the cloud refuses says so in an event on its pod.
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            {{- with include "osc-ccm.env" . }}
             {{- . | nindent 12 }}
-          {{- end }}
+            {{- end }}
           ports:
             - name: https
               containerPort: {{ include "osc-ccm.port" . }}
               hostPort: {{ include "osc-ccm.port" . }}
           startupProbe:
-            {{- include "osc-ccm.healthz" . | nindent 12 }}
+            {{- include "osc-ccm.probe" "/healthz" | nindent 12 }}
             periodSeconds: 2
             failureThreshold: 60
           readinessProbe:
-            {{- include "osc-ccm.healthz" . | nindent 12 }}
+            {{- include "osc-ccm.probe" "/readyz" | nindent 12 }}
           livenessProbe:
-            {{- include "osc-ccm.healthz" . | nindent 12 }}
+            {{- include "osc-ccm.probe" "/healthz" | nindent 12 }}
             failureThreshold: 6
           {{- with .Values.resources }}
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           volumeMounts:
-            - name: credentials
-              mountPath: {{ include "osc-ccm.credentialsDir" . }}
-              readOnly: true
+            {{- include "osc-ccm.mounts" . | nindent 12 }}
             {{- if include "osc-ccm.apiHost" . }}
             - name: kubeconfig
               mountPath: /etc/osc-ccm/kube
               readOnly: true
             {{- end }}
-            {{- if .Values.caBundle.name }}
-            - name: trusted-roots
-              mountPath: /etc/ssl/certs
-              readOnly: true
-            {{- end }}
-            {{- with .Values.extraVolumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
       volumes:
-        - name: credentials
-          secret:
-            secretName: {{ quote .Values.oscSecretName }}
-            defaultMode: 288 # 0440
+        {{- include "osc-ccm.volumes" . | nindent 8 }}
         {{- if include "osc-ccm.apiHost" . }}
         - name: kubeconfig
           configMap:
             name: {{ $name }}-kubeconfig
-        {{- end }}
-        {{- if .Values.caBundle.name }}
-        - name: trusted-roots
-          secret:
-            secretName: {{ quote .Values.caBundle.name }}
-            items:
-              - key: {{ quote .Values.caBundle.key }}
-                path: ca-certificates.crt
-        {{- end }}
-        {{- with .Values.extraVolumes }}
-        {{- toYaml . | nindent 8 }}
         {{- end }}
