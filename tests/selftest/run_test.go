@@ -123,7 +123,7 @@ func TestTheReportHasNoKeyAccountOrAddress(t *testing.T) {
 	})
 }
 
-// Each run is interrupted while the first call of another creation is on its way.
+// Each run is interrupted once the cloud has carried out the first call of an action, and before its reply is in.
 func TestAnInterruptRemovesEverything(t *testing.T) {
 	timing := realistic
 	timing.Latency, timing.ReadLag = time.Second, 20*time.Second
@@ -140,6 +140,13 @@ func TestAnInterruptRemovesEverything(t *testing.T) {
 						interrupt()
 					}
 				}
+				w.transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
+					resp, err := w.Transport().RoundTrip(req)
+					if cut := req.Context().Err(); cut != nil {
+						return nil, cut
+					}
+					return resp, err
+				})
 				args := []string{"--yes", withVMs}
 				if action == "CreateServerCertificate" {
 					args = args[:1]
