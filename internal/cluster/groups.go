@@ -25,6 +25,9 @@ const (
 // ServiceGroupName returns the name of the group of a Service whose first LBU is lbu.
 func ServiceGroupName(lbu LBUName) string { return string(ServiceGroup) + string(lbu) }
 
+// ClientsGroupDescription is followed by an LBU's name on the group that guard --create makes for the kube-api's clients.
+const ClientsGroupDescription = "Clients of the kube-api LBU "
+
 // LBUOfGroup is the reverse of ServiceGroupName.
 func LBUOfGroup(name string) LBUName { return LBUName(strings.TrimPrefix(name, string(ServiceGroup))) }
 

@@ -4,7 +4,9 @@ package cluster
 import (
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
+	"unicode"
 )
 
 // The ids of cloud resources.
@@ -66,4 +68,20 @@ func Join[T ~string](ids []T) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(Strings(ids[:most]), ", "), len(ids)-most)
 	}
 	return strings.Join(Strings(ids), ", ")
+}
+
+// Printable escapes control characters, so that text from an annotation cannot move a cursor or forge a line.
+func Printable(text string) string {
+	if !strings.ContainsFunc(text, unicode.IsControl) {
+		return text
+	}
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
 }

@@ -19,6 +19,12 @@ const (
 	TagService    = "OscK8sService"
 	TagNamespace  = "OscK8sNamespace"
 	TagServiceUID = "OscK8sServiceID"
+	// TagDeletionPolicy is on an LBU that outlives its Service. Any value but "delete" retains it.
+	TagDeletionPolicy = "OscK8sDeletionPolicy"
+	// TagShare holds the key of an LBU that Services share.
+	TagShare = "OscK8sShare"
+	// TagClass holds the loadBalancerClass of an LBU's Service, if it has one.
+	TagClass = "OscK8sClass"
 	// TagServiceV0 holds namespace/name on LBUs made by v0.
 	TagServiceV0 = "kubernetes.io/service-name"
 	// TagToDelete marks a group that v1 meant to delete.
@@ -49,6 +55,9 @@ func (t Tags) Service() string {
 	}
 	return cmp.Or(t[TagServiceV0], t[TagService])
 }
+
+// Retains reports whether an LBU is to stay when its Service goes.
+func (t Tags) Retains() bool { return t.Has(TagDeletionPolicy) && t[TagDeletionPolicy] != "delete" }
 
 // Roles returns the roles that the resource is tagged with, sorted.
 func (t Tags) Roles() []string { return t.suffixes(TagRolePrefix) }

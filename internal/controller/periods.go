@@ -15,11 +15,16 @@ const (
 	FrameworkTimeout = 30 * time.Second
 	// CloudPatience is how long the cloud may take to start an LBU, delete it or release its group.
 	CloudPatience = 10 * time.Minute
-	// CreationSettle is how long reads may miss a resource whose creation was never answered.
-	CreationSettle = 5 * time.Second
+	// Unrefreshed is how long the cloud may be unreadable before conditions stop saying what they last knew.
+	Unrefreshed = 2 * time.Minute
 
-	// DetailInterval keeps the reads that cost a call per LBU to four a minute, however many LBUs there are.
-	DetailInterval = 15 * time.Second
+	// DetailInterval keeps the reads that cost a call per LBU to 23 a minute, however many LBUs there are.
+	DetailInterval = 2650 * time.Millisecond
+	// HealthDue is the age at which an LBU's health is read again. With 20 LBUs, it is then never older than HealthStale.
+	HealthDue   = 45 * time.Second
+	HealthStale = 60 * time.Second
+	// SettingsInterval is the time between reads of an LBU's settings. It stretches to HealthStale while health is due.
+	SettingsInterval = 15 * time.Second
 	// RelinkCoolDown is the wait before a backend that stayed down after being linked afresh gets another try.
 	RelinkCoolDown = 5 * time.Minute
 	// FirstBoot is how soon after its creation a Node that turned Ready was surely doing so for the first time.

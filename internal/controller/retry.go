@@ -68,6 +68,8 @@ type Retries struct {
 	Steps map[plan.Key]Backoff
 	// StaleBefore is the last failure that calls older reads into doubt.
 	StaleBefore time.Time
+	// Written has the writes that reads have yet to show.
+	Written plan.Written
 }
 
 // Converge is Applier.Converge with back-off. A step that must still wait is in the result with its last error.
@@ -92,6 +94,7 @@ func (r *Retries) Converge(ctx context.Context, applier *plan.Applier, timing in
 		for _, step := range batch {
 			delete(r.Steps, step.Key())
 		}
+		r.Written.Add(batch)
 		if written[batch[0].Resource()] = true; inner.Done != nil {
 			inner.Done(batch)
 		}
@@ -118,6 +121,10 @@ func (r *Retries) noteFailure(timing inventory.Timing, failure plan.Failure, aft
 		r.StaleBefore = time.Now()
 	}
 	b.Note(timing, failure.Err)
+	// Each try at an LBU costs the making and deleting of its group too.
+	if _, creates := failure.Change.(plan.CreateLBU); creates && !outscale.IsRetryable(failure) {
+		b.RetryAt = inventory.Later(b.RetryAt, time.Now().Add(min(time.Since(b.Since)/2, timing.Slow()/2)))
+	}
 	r.Steps[failure.Key()] = b
 }
 

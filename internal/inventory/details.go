@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -21,6 +22,10 @@ type Details struct {
 	Health     map[cluster.VMID]outscale.Health
 	// HealthAt is when the read of Health began.
 	HealthAt time.Time
+	// HealthErr is why the latest read of Health failed.
+	HealthErr error
+	// ProxyUnsure are the backend ports whose listener was just made. Their binding may have gone with the last one.
+	ProxyUnsure sets.Set[outscale.Port]
 	// Unremovable are dead VMs that the LBU still lists and refuses to unlink. Snapshots leave them out.
 	Unremovable sets.Set[cluster.VMID]
 
@@ -82,23 +87,48 @@ func (inv *Inventory) ReadProxyPorts(ctx context.Context, name cluster.LBUName) 
 			if d.ProxyPorts == nil || inv.showsWrites(d, started) {
 				d.ProxyPorts = ports
 			}
+			if inv.showsWrites(d, started) {
+				d.ProxyUnsure = nil
+			}
 		})
 	}
 	return err
 }
 
 func (inv *Inventory) showsWrites(d *Details, readStarted time.Time) bool {
-	return readStarted.Sub(d.changedAt) > inv.Timing.Lag()
+	return readStarted.Sub(d.changedAt) > MaxLag
 }
 
 // ReadHealth reads Details.Health.
 func (inv *Inventory) ReadHealth(ctx context.Context, name cluster.LBUName) error {
 	started := time.Now()
 	health, err := inv.Client.ReadHealth(ctx, name)
-	if err == nil {
-		inv.details.update(name, func(d *Details) { d.Health, d.HealthAt = health, started })
-	}
+	inv.details.update(name, func(d *Details) {
+		if d.HealthErr = err; err == nil {
+			d.Health, d.HealthAt = health, started
+		}
+	})
 	return err
+}
+
+// ConfirmGone asks by name for an LBU that the list lacks. It fails unless the cloud answers that there is none,
+// or the policy allows no such question.
+func (inv *Inventory) ConfirmGone(ctx context.Context, name cluster.LBUName) error {
+	ctx = outscale.WithoutRetries(ctx)
+	_, err := inv.Client.ReadHealth(ctx, name)
+	if err != nil && outscale.ClassOf(err) != outscale.NotFound {
+		if _, second := inv.Client.ReadAttributes(ctx, name); second == nil || outscale.ClassOf(second) == outscale.NotFound || !outscale.IsRetryable(err) {
+			err = second
+		}
+	}
+	switch {
+	case err == nil:
+		return fmt.Errorf("LBU %s exists, but the API leaves it out of its list; nothing is changed until it is listed again", name)
+	case outscale.ClassOf(err) == outscale.NotFound || !outscale.IsRetryable(err):
+		return nil
+	default:
+		return fmt.Errorf("cannot confirm that LBU %s is gone: %w", name, err)
+	}
 }
 
 // readLBUs lists LBUs without their unremovable backends, and forgets the details of those that are gone.

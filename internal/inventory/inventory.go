@@ -27,6 +27,7 @@ const (
 	PublicIPs
 	NATs
 	InternetServices
+	Certificates
 
 	// Core are the kinds that nearly every plan needs, and that every sweep reads.
 	Core = VMs | LBUs | Groups
@@ -46,9 +47,11 @@ type Inventory struct {
 	PublicIPs        *Source[cluster.PublicIPID, outscale.PublicIP]
 	NATs             *Source[cluster.NATID, outscale.NAT]
 	InternetServices *Source[cluster.GatewayID, outscale.InternetService]
+	Certificates     *Source[string, outscale.Certificate]
 
 	tracker *vmTracker
 	details lbuDetails
+	notes   writeNotes
 }
 
 // New returns an empty inventory that reads until ctx ends. net may be empty if it is not known.
@@ -58,12 +61,16 @@ func New(ctx context.Context, client *outscale.Client, identity cluster.Identity
 	inv.details.byName = map[cluster.LBUName]Details{}
 	inv.VMs = source(ctx, inv, inv.tracker.read, func(vm *outscale.VM) cluster.VMID { return vm.ID })
 	inv.LBUs = source(ctx, inv, inv.readLBUs, func(l *outscale.LBU) cluster.LBUName { return l.Name })
-	inv.Groups = source(ctx, inv, client.ReadGroups, func(g *outscale.Group) cluster.GroupID { return g.ID })
+	inv.Groups = source(ctx, inv, inv.readGroups, func(g *outscale.Group) cluster.GroupID { return g.ID })
 	inv.Subnets = source(ctx, inv, client.ReadSubnets, func(s *outscale.Subnet) cluster.SubnetID { return s.ID })
 	inv.RouteTables = source(ctx, inv, client.ReadRouteTables, func(t *outscale.RouteTable) cluster.RouteTableID { return t.ID })
 	inv.NATs = source(ctx, inv, client.ReadNATs, func(n *outscale.NAT) cluster.NATID { return n.ID })
 	inv.PublicIPs = source(ctx, inv, accountWide(client.ReadPublicIPs), func(ip *outscale.PublicIP) cluster.PublicIPID { return ip.ID })
 	inv.InternetServices = source(ctx, inv, accountWide(client.ReadInternetServices), func(s *outscale.InternetService) cluster.GatewayID { return s.ID })
+	inv.Certificates = newSource(ctx, timing, func(ctx context.Context, _ Set[string, outscale.Certificate]) (Set[string, outscale.Certificate], error) {
+		all, err := client.ReadCertificates(ctx, "")
+		return setOf(all, func(c *outscale.Certificate) string { return c.Name }), err
+	})
 	return inv
 }
 
@@ -83,12 +90,16 @@ func source[ID ~string, T any](ctx context.Context, inv *Inventory, list lister[
 		if err != nil {
 			return nil, err
 		}
-		set := make(Set[ID, T], len(items))
-		for _, item := range items {
-			set[idOf(item)] = item
-		}
-		return set, nil
+		return setOf(items, idOf), nil
 	})
+}
+
+func setOf[ID ~string, T any](items []*T, idOf func(*T) ID) Set[ID, T] {
+	set := make(Set[ID, T], len(items))
+	for _, item := range items {
+		set[idOf(item)] = item
+	}
+	return set
 }
 
 // confirmAccount tells "everything is gone" from keys of another account or region, which get the same empty answers.
@@ -98,6 +109,15 @@ func (inv *Inventory) confirmAccount(ctx context.Context, net cluster.NetID) err
 		return fmt.Errorf("the credentials see nothing of Net %s; check that they belong to the cluster's account and region", net)
 	}
 	return err
+}
+
+// readGroups refuses an empty list, since every Net has its default group.
+func (inv *Inventory) readGroups(ctx context.Context, net cluster.NetID) ([]*outscale.Group, error) {
+	groups, err := inv.Client.ReadGroups(ctx, net)
+	if err == nil && len(groups) == 0 && net != "" {
+		err = cmp.Or(inv.confirmAccount(ctx, net), fmt.Errorf("the API lists no security group in Net %s, not even the default one", net))
+	}
+	return groups, err
 }
 
 type refresher interface {
@@ -113,7 +133,15 @@ func (inv *Inventory) Refresh(ctx context.Context, kinds Kinds, since time.Time)
 			return err
 		}
 	}
-	sources := []refresher{inv.VMs, inv.LBUs, inv.Groups, inv.Subnets, inv.RouteTables, inv.PublicIPs, inv.NATs, inv.InternetServices}
+	moved := inv.tracker.status().movedAt
+	if err := inv.refreshEach(ctx, kinds, Later(since, moved)); err != nil || inv.tracker.status().movedAt.Equal(moved) {
+		return err
+	}
+	return inv.Refresh(ctx, kinds, since)
+}
+
+func (inv *Inventory) refreshEach(ctx context.Context, kinds Kinds, since time.Time) error {
+	sources := []refresher{inv.VMs, inv.LBUs, inv.Groups, inv.Subnets, inv.RouteTables, inv.PublicIPs, inv.NATs, inv.InternetServices, inv.Certificates}
 	errs := make([]error, len(sources))
 	var reads sync.WaitGroup
 	for i, s := range sources {
@@ -129,15 +157,25 @@ func (inv *Inventory) Refresh(ctx context.Context, kinds Kinds, since time.Time)
 func (inv *Inventory) Snapshot() Snapshot {
 	status := inv.tracker.status()
 	vms, version := inv.VMs.versioned()
+	inv.notes.mu.Lock()
+	defer inv.notes.mu.Unlock()
 	return Snapshot{
+		Nodes: status.nodes, Quotas: inv.notes.quotas, DoubtfulRules: inv.notes.doubtful,
 		Cluster: inv.Cluster, Net: status.net, PublicCloud: status.publicCloud,
 		VMs: vms, VMsVersion: version, Gone: status.gone,
 		LBUs: inv.LBUs.Current(), Groups: inv.Groups.Current(), Subnets: inv.Subnets.Current(),
 		RouteTables: inv.RouteTables.Current(), PublicIPs: inv.PublicIPs.Current(),
-		NATs: inv.NATs.Current(), InternetServices: inv.InternetServices.Current(), Details: inv.details.current(),
+		NATs: inv.NATs.Current(), InternetServices: inv.InternetServices.Current(),
+		Certificates: inv.Certificates.Current(), Details: inv.details.current(),
 	}
 }
 
-// Track makes the coming reads of VMs account for these: each is then in Snapshot.VMs, wherever
-// it runs, or on its way into Snapshot.Gone. Interest lapses unless it is renewed.
-func (inv *Inventory) Track(ids ...cluster.VMID) { inv.tracker.track(ids, inv.Timing.Slow()) }
+// Track makes the coming reads of VMs account for those of Nodes: each is then in Snapshot.VMs, wherever it runs,
+// or on its way into Snapshot.Gone. They also show which Net is the cluster's. Interest lapses unless it is renewed.
+func (inv *Inventory) Track(ids ...cluster.VMID) {
+	inv.TrackOthers(ids...)
+	inv.tracker.noteNodes(ids)
+}
+
+// TrackOthers is Track for VMs that may not be the cluster's.
+func (inv *Inventory) TrackOthers(ids ...cluster.VMID) { inv.tracker.track(ids, inv.Timing.Slow()) }

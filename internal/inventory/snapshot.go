@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -29,7 +30,14 @@ type Snapshot struct {
 	PublicIPs        Set[cluster.PublicIPID, outscale.PublicIP]
 	NATs             Set[cluster.NATID, outscale.NAT]
 	InternetServices Set[cluster.GatewayID, outscale.InternetService]
-	Details          map[cluster.LBUName]Details
+	// Certificates are the account's, by name.
+	Certificates Set[string, outscale.Certificate]
+	// Nodes are the VMs that are known to have a Node.
+	Nodes  sets.Set[cluster.VMID]
+	Quotas Quotas
+	// DoubtfulRules may exist although Groups lacks them.
+	DoubtfulRules map[GroupRule]time.Time
+	Details       map[cluster.LBUName]Details
 }
 
 // Located reports whether a VM of the cluster has shown where the cluster is: in a Net, or in none.
@@ -85,3 +93,12 @@ func (s Snapshot) HasRole(vm *outscale.VM, role cluster.Role) bool {
 		return s.Groups[id] != nil && s.Cluster.GroupRole(s.Groups[id].Name, s.Groups[id].Tags) == role
 	})
 }
+
+// ServesOthers reports whether an LBU has backends whose VMs exist, while none of them is one of our Nodes.
+// Such an LBU is another cluster's, whatever its tags say: a clone has the same ones.
+func (s Snapshot) ServesOthers(lbu *outscale.LBU) bool {
+	return !slices.ContainsFunc(lbu.Backends, s.Nodes.Has) && slices.ContainsFunc(lbu.Backends, func(id cluster.VMID) bool { return s.VMs[id] != nil })
+}
+
+// InOtherNet reports whether something is in a Net that is known not to be the cluster's.
+func (s Snapshot) InOtherNet(net cluster.NetID) bool { return s.Net != "" && net != "" && net != s.Net }

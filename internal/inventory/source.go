@@ -41,11 +41,12 @@ type Source[ID ~string, T any] struct {
 	// lifetime bounds reads, which belong to no one caller.
 	lifetime context.Context
 	fetch    func(ctx context.Context, previous Set[ID, T]) (Set[ID, T], error)
-	lag      time.Duration
 	spacing  *rate.Limiter
 
-	mu      sync.Mutex
-	items   Set[ID, T]
+	mu    sync.Mutex
+	items Set[ID, T]
+	// asRead is the latest read without our writes.
+	asRead  Set[ID, T]
 	readAt  time.Time
 	version uint64
 	edits   []edit[ID, T]
@@ -67,7 +68,7 @@ type edit[ID ~string, T any] struct {
 }
 
 func newSource[ID ~string, T any](ctx context.Context, timing Timing, fetch func(context.Context, Set[ID, T]) (Set[ID, T], error)) *Source[ID, T] {
-	return &Source[ID, T]{lifetime: ctx, fetch: fetch, lag: timing.Lag(), spacing: rate.NewLimiter(rate.Every(timing.Spacing()), readBurst)}
+	return &Source[ID, T]{lifetime: ctx, fetch: fetch, spacing: rate.NewLimiter(rate.Every(timing.Spacing()), readBurst)}
 }
 
 // Current returns what is known, without a call.
@@ -80,6 +81,13 @@ func (s *Source[ID, T]) versioned() (Set[ID, T], uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.items, s.version
+}
+
+// AsRead returns the latest read without the writes that it missed, and when it began.
+func (s *Source[ID, T]) AsRead() (Set[ID, T], time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.asRead, s.readAt
 }
 
 // Refresh returns once Current comes from a complete read that began at or after since.
@@ -143,8 +151,11 @@ func (s *Source[ID, T]) run(r, before *read) {
 // publish replays the writes that a read missed, because it was under way or because the cloud lags.
 // A write is forgotten once a read shows it, so that it cannot hide later damage.
 func (s *Source[ID, T]) publish(items Set[ID, T], started time.Time) {
+	if s.asRead = items; len(s.edits) > 0 {
+		items = maps.Clone(items)
+	}
 	s.edits = slices.DeleteFunc(s.edits, func(e edit[ID, T]) bool {
-		return started.Sub(e.at) > s.lag || !e.applyTo(items) && started.After(e.at)
+		return started.Sub(e.at) > MaxLag || !e.applyTo(items) && started.After(e.at)
 	})
 	s.items, s.readAt = items, started
 	s.version++
@@ -163,6 +174,10 @@ func (e edit[ID, T]) applyTo(items Set[ID, T]) (changed bool) {
 
 // Added records a resource that was just created.
 func (s *Source[ID, T]) Added(id ID, item *T) {
+	s.mu.Lock()
+	// Earlier writes under this id were to another resource.
+	s.edits = slices.DeleteFunc(s.edits, func(e edit[ID, T]) bool { return e.id == id })
+	s.mu.Unlock()
 	s.record(id, func(known *T) *T {
 		if known != nil {
 			return known

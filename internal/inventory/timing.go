@@ -11,10 +11,13 @@ type Timing struct {
 // AbsenceProof is how long a VM must be missing from the API before it counts as gone. It is a safety margin, so it never shrinks.
 const AbsenceProof = 30 * time.Second
 
+// MaxLag is the longest that reads are assumed to miss a write.
+const MaxLag = 65 * time.Second
+
 // Spacing is the time between shared reads of one kind under sustained demand. Callers that arrive meanwhile share the next one.
 func (t Timing) Spacing() time.Duration { return min(t.Period/15, 2*time.Second) }
 
-// Lag is how long after a write a read may still miss it.
+// Lag is how long after a write a read usually may miss it. One that misses it later has the write repeated, if that is harmless.
 func (t Timing) Lag() time.Duration { return min(t.Period/2, 5*time.Second) }
 
 // Recent is the oldest read that may answer a question about a Node.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -30,12 +31,17 @@ type vmTracker struct {
 	mu      sync.Mutex
 	tracked map[cluster.VMID]*trackedVM
 	latest  vmStatus
+	// netIsCertain is set once the Net was given, or shown by Nodes. A clone has the same tags.
+	netIsCertain bool
 }
 
 type vmStatus struct {
 	net         cluster.NetID
 	publicCloud bool
-	gone        sets.Set[cluster.VMID]
+	// gone and nodes are replaced, never modified.
+	gone, nodes sets.Set[cluster.VMID]
+	// movedAt is when Nodes showed that the cluster is in another Net than tags had suggested.
+	movedAt time.Time
 }
 
 type trackedVM struct {
@@ -47,7 +53,7 @@ type trackedVM struct {
 }
 
 func newVMTracker(api vmReader, identity cluster.Identity, net cluster.NetID) *vmTracker {
-	return &vmTracker{api: api, identity: identity, tracked: map[cluster.VMID]*trackedVM{}, latest: vmStatus{net: net}}
+	return &vmTracker{api: api, identity: identity, tracked: map[cluster.VMID]*trackedVM{}, latest: vmStatus{net: net}, netIsCertain: net != ""}
 }
 
 func (c *vmTracker) status() vmStatus {
@@ -65,6 +71,14 @@ func (c *vmTracker) track(ids []cluster.VMID, lapse time.Duration) {
 			c.tracked[id] = &trackedVM{}
 		}
 		c.tracked[id].until = until
+	}
+}
+
+func (c *vmTracker) noteNodes(ids []cluster.VMID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.latest.nodes.HasAll(ids...) {
+		c.latest.nodes = c.latest.nodes.Clone().Insert(ids...)
 	}
 }
 
@@ -145,7 +159,7 @@ func (c *vmTracker) noteAnswer(asked []cluster.VMID, found []*outscale.VM, contr
 	}
 }
 
-// publish records which VMs are gone and, if it was not known, which Net most of the cluster is in.
+// publish records which VMs are gone and, until that is certain, which Net most of the cluster is in.
 func (c *vmTracker) publish(vms []*outscale.VM) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -155,17 +169,24 @@ func (c *vmTracker) publish(vms []*outscale.VM) {
 			c.latest.gone.Insert(id)
 		}
 	}
-	if c.latest.net != "" {
+	c.latest.nodes = c.latest.nodes.Intersection(sets.KeySet(c.tracked))
+	if c.netIsCertain {
 		return
 	}
-	members := map[cluster.NetID]int{}
-	for _, vm := range vms {
-		if c.inCluster(vm) {
-			members[vm.Net]++
-		}
+	members := lists.Select(vms, func(vm *outscale.VM) bool { return c.latest.nodes.Has(vm.ID) })
+	byNodes := len(members) > 0
+	if !byNodes && c.latest.net == "" {
+		members = lists.Select(vms, c.inCluster)
 	}
-	if len(members) > 0 {
-		c.latest.net = slices.MaxFunc(slices.Sorted(maps.Keys(members)), func(a, b cluster.NetID) int { return members[a] - members[b] })
-		c.latest.publicCloud = c.latest.net == ""
+	counts := map[cluster.NetID]int{}
+	for _, vm := range members {
+		counts[vm.Net]++
+	}
+	if len(counts) > 0 {
+		net := slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b cluster.NetID) int { return counts[a] - counts[b] })
+		if c.latest.net != "" && c.latest.net != net {
+			c.latest.movedAt = time.Now()
+		}
+		c.latest.net, c.latest.publicCloud, c.netIsCertain = net, net == "", byNodes && net != ""
 	}
 }

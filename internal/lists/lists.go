@@ -60,3 +60,15 @@ func Pointers[T any](items []T) []*T {
 	}
 	return out
 }
+
+// TrueFirst orders true before false.
+func TrueFirst(x, y bool) int {
+	switch {
+	case x == y:
+		return 0
+	case x:
+		return -1
+	default:
+		return 1
+	}
+}

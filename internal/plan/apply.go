@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -17,8 +18,10 @@ const maxRounds = 16
 
 // Applier makes changes and records them in the inventory. One is shared by all controllers.
 type Applier struct {
-	inv   *inventory.Inventory
-	rules ruleBatcher
+	inv     *inventory.Inventory
+	rules   sharedCalls[outscale.Rule]
+	tagged  sharedCalls[cluster.GroupID]
+	running runningWork
 }
 
 // NewApplier returns an applier that writes through the inventory's client.
@@ -48,6 +51,7 @@ func (a *Applier) Converge(ctx context.Context, work Work) Result {
 	c := convergence{
 		Applier: a, work: work, succeeded: map[Key]bool{}, busy: map[string]bool{}, full: map[callKey]error{}, freed: map[string]bool{},
 	}
+	defer a.running.begin()()
 	for range maxRounds {
 		c.replan()
 		if !c.fresh && c.result.ReadErr == nil && c.needsFreshRead() {
@@ -61,6 +65,19 @@ func (a *Applier) Converge(ctx context.Context, work Work) Result {
 		}
 	}
 	return c.result
+}
+
+// mayBegin lets only the second half of a pair through once the process is stopping.
+func (c *convergence) mayBegin(step Step) bool {
+	if !c.running.isStopping() {
+		return true
+	}
+	switch step.Change.(type) {
+	case CreateListener, SetProxy, Link, Grant:
+		return len(c.result.Done) > 0
+	default:
+		return false
+	}
 }
 
 // convergence is one run of Converge.
@@ -118,7 +135,7 @@ func (c *convergence) isMet(id StepID) bool { return c.succeeded[c.keys[id]] }
 
 func (c *convergence) isDue(id StepID) bool {
 	step := c.plan.Steps[id]
-	return !c.isSettled(id) && !c.busy[step.Resource()] && (c.fresh || step.effect() == adds)
+	return !c.isSettled(id) && !c.busy[step.Resource()] && (c.fresh || !step.needsFreshRead()) && c.mayBegin(step)
 }
 
 // needsFreshRead reports whether a creation or a removal can get its turn.
@@ -127,7 +144,7 @@ func (c *convergence) needsFreshRead() bool {
 	for i, step := range c.plan.Steps {
 		id := StepID(i)
 		possible[i] = !c.isSettled(id) && c.plan.isReady(id, nil, func(need StepID) bool { return possible[need] || c.isMet(need) })
-		if possible[i] && step.effect() != adds {
+		if possible[i] && step.needsFreshRead() {
 			return true
 		}
 	}
@@ -149,11 +166,14 @@ func (c *convergence) round(ctx context.Context) (tried bool) {
 // try makes one call, and records it if it succeeds.
 func (c *convergence) try(ctx context.Context, call []StepID) (err error) {
 	batch := c.plan.batch(call)
+	if batch[0].Closes {
+		ctx = outscale.WithPriority(ctx, outscale.Closing)
+	}
 	if err = c.full[batch[0].quotaKey()]; err == nil && c.work.Before != nil {
 		err = c.work.Before(ctx, batch)
 	}
 	if err == nil {
-		err = batch[0].apply(ctx, c.Applier, batch)
+		err = c.finishPair(ctx, func() error { return batch[0].apply(ctx, c.Applier, batch) })
 	}
 	if err != nil {
 		return err
@@ -215,6 +235,14 @@ func (s Step) fillsResource() bool {
 
 // quotaKey is equal for the steps that count against one quota.
 func (s Step) quotaKey() callKey { return callKey{kind: s.Kind(), resource: s.Resource()} }
+
+// ignoreLoneNotFound is ignoreNotFound for a call with one item. Of several, any one may be what was not found.
+func ignoreLoneNotFound(b Batch, err error) error {
+	if len(b) == 1 {
+		return ignoreNotFound(err)
+	}
+	return err
+}
 
 // ignoreNotFound makes removing what is gone already a success.
 func ignoreNotFound(err error) error {

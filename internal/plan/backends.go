@@ -7,6 +7,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -85,12 +86,19 @@ func (c Relink) apply(ctx context.Context, a *Applier, _ Batch) error {
 	if err := a.unlink(ctx, c.LBU, vms); err != nil {
 		return err
 	}
-	return a.link(ctx, c.LBU, vms)
+	return a.finishPair(ctx, func() error { return a.link(ctx, c.LBU, vms) })
 }
 
 func (a *Applier) link(ctx context.Context, name cluster.LBUName, vms []cluster.VMID) error {
+	added := vms
+	if before := a.inv.LBUs.Current()[name]; before != nil {
+		added = lists.Without(vms, before.Backends)
+	}
 	return a.changedLBU(name, a.inv.Client.LinkBackends(ctx, name, vms), func(l *outscale.LBU) {
-		l.Backends = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Backends, vms))))
+		// A read that shows part of the call shows all of it, so what it lacks is damage.
+		if !slices.ContainsFunc(added, l.HasBackend) {
+			l.Backends = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Backends, vms))))
+		}
 	})
 }
 

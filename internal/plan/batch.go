@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
@@ -17,11 +16,9 @@ type Batch []Step
 
 // batchable is a change that can share a call with others of its kind on its resource.
 type batchable interface {
-	Change
+	verifiable
 	// describe is String for a whole batch.
 	describe(Batch) string
-	// isDone reports whether a snapshot shows the change already.
-	isDone(inventory.Snapshot) bool
 }
 
 // callKey is equal for the steps that may share a call.
@@ -29,12 +26,12 @@ type callKey struct {
 	kind     Kind
 	resource string
 	// variant is what else a call has only one of.
-	variant          string
-	optional, repair bool
+	variant                  string
+	optional, repair, closes bool
 }
 
 func (s Step) callKey() callKey {
-	key := callKey{kind: s.Kind(), resource: s.Resource(), optional: s.Optional, repair: s.Repair}
+	key := callKey{kind: s.Kind(), resource: s.Resource(), optional: s.Optional, repair: s.Repair, closes: s.Closes}
 	switch change := s.Change.(type) {
 	case Grant:
 		key.variant = string(change.Rule.Flow)
@@ -60,7 +57,7 @@ func (b Batch) Why() string {
 	for _, step := range b {
 		reasons = lists.AppendNew(reasons, step.Why)
 	}
-	return cluster.Join(reasons)
+	return cluster.Printable(cluster.Join(reasons))
 }
 
 // itemsOf returns one field of each change in a batch.

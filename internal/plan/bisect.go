@@ -43,7 +43,7 @@ func (c *convergence) readTarget(ctx context.Context, id StepID) bool {
 	step := c.plan.Steps[id]
 	switch step.Change.(type) {
 	case Grant, Revoke:
-		return c.inv.Groups.Refresh(ctx, time.Now()) == nil && c.inv.Groups.Current()[cluster.GroupID(step.Resource())] != nil
+		return (c.inv.Groups.Refresh(ctx, time.Now()) == nil || step.Closes) && c.inv.Groups.Current()[cluster.GroupID(step.Resource())] != nil
 	default:
 		lbu, err := c.freshLBU(ctx, cluster.LBUName(step.Resource()))
 		return err == nil && lbu.State == outscale.LBUActive

@@ -66,7 +66,10 @@ func (c TagGroup) String() string   { return fmt.Sprintf("tag %s with %s", c.Gro
 func (c TagGroup) effect() effect   { return adds }
 
 func (c TagGroup) apply(ctx context.Context, a *Applier, _ Batch) error {
-	err := a.inv.Client.TagGroup(ctx, c.Group, c.Tags)
+	key := callKey{kind: c.Kind(), variant: c.item()}
+	err := a.tagged.write(ctx, key, []cluster.GroupID{c.Group}, func(groups []cluster.GroupID) error {
+		return a.inv.Client.TagGroups(ctx, groups, c.Tags)
+	})
 	if err == nil {
 		a.inv.Groups.Changed(c.Group, func(g *outscale.Group) { g.Tags = g.Tags.With(c.Tags) })
 	}

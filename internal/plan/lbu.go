@@ -39,9 +39,14 @@ func (c CreateLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 	// Whatever is known under this name is about an earlier LBU.
 	a.inv.ChangedDetails(c.LBU.Name, func(d *inventory.Details) { *d = inventory.Details{} })
 	lbu, err := a.inv.Client.CreateLBU(ctx, c.LBU)
+	count := len(a.inv.LBUs.Current())
+	if outscale.ClassOf(err) == outscale.Quota {
+		a.inv.QuotaMet(outscale.QuotaLBUs, count)
+	}
 	if err != nil {
 		return err
 	}
+	a.inv.QuotaAllowed(outscale.QuotaLBUs, count+1)
 	if !lbu.PublicIP.IsValid() {
 		lbu.PublicIP = c.LBU.PublicIP
 	}
@@ -76,6 +81,10 @@ func (c SetHealthCheck) item() string     { return c.Check.String() }
 func (c SetHealthCheck) effect() effect   { return adds }
 func (c SetHealthCheck) String() string {
 	return fmt.Sprintf("set the health check of LBU %s to %s", c.LBU, c.Check)
+}
+
+func (c SetHealthCheck) isDone(s inventory.Snapshot) bool {
+	return s.LBUs[c.LBU] != nil && s.LBUs[c.LBU].HealthCheck == c.Check
 }
 
 func (c SetHealthCheck) apply(ctx context.Context, a *Applier, _ Batch) error {
@@ -134,6 +143,13 @@ func (c TagLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 	return a.changedLBU(c.LBU, a.inv.Client.TagLBU(ctx, c.LBU, c.Tags), func(l *outscale.LBU) { l.Tags = l.Tags.With(c.Tags) })
 }
 
+// AdoptLBU gives an LBU the tags of its new owner.
+type AdoptLBU struct{ TagLBU }
+
+func (c AdoptLBU) Kind() Kind     { return "adopt-lbu" }
+func (c AdoptLBU) String() string { return fmt.Sprintf("take over LBU %s", c.LBU) }
+func (c AdoptLBU) effect() effect { return creates }
+
 // UntagLBU removes tags from an LBU.
 type UntagLBU struct {
 	LBU  cluster.LBUName
@@ -145,7 +161,7 @@ func (c UntagLBU) Resource() string { return string(c.LBU) }
 func (c UntagLBU) item() string     { return strings.Join(c.Keys, " ") }
 func (c UntagLBU) effect() effect   { return removes }
 func (c UntagLBU) String() string {
-	return fmt.Sprintf("remove tag %s from LBU %s", strings.Join(c.Keys, ", "), c.LBU)
+	return fmt.Sprintf("remove tag %s from LBU %s", cluster.Printable(strings.Join(c.Keys, ", ")), c.LBU)
 }
 
 func (c UntagLBU) apply(ctx context.Context, a *Applier, _ Batch) error {

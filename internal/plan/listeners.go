@@ -36,7 +36,12 @@ func (c CreateListener) apply(ctx context.Context, a *Applier, b Batch) error {
 	err := a.inv.Client.CreateListeners(ctx, c.LBU, listeners)
 	if err == nil || mayHaveApplied(err) {
 		// A PROXY binding may or may not have outlived an earlier listener on the same backend port.
-		a.inv.ChangedDetails(c.LBU, func(d *inventory.Details) { d.ProxyPorts = nil })
+		a.inv.ChangedDetails(c.LBU, func(d *inventory.Details) {
+			d.ProxyPorts, d.ProxyUnsure = nil, d.ProxyUnsure.Clone()
+			for _, listener := range listeners {
+				d.ProxyUnsure.Insert(listener.BackendPort)
+			}
+		})
 	}
 	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) {
 		l.Listeners = append(withoutPorts(l.Listeners, portsOf(listeners)), listeners...)
@@ -68,8 +73,13 @@ func (c DeleteListener) isDone(s inventory.Snapshot) bool {
 
 func (c DeleteListener) apply(ctx context.Context, a *Applier, b Batch) error {
 	listeners := itemsOf(b, DeleteListener.listener)
-	return a.changedLBU(c.LBU, a.inv.Client.DeleteListeners(ctx, c.LBU, portsOf(listeners)), func(l *outscale.LBU) {
-		l.Listeners = edited(l.Listeners, nil, listeners)
+	return a.changedLBU(c.LBU, ignoreLoneNotFound(b, a.inv.Client.DeleteListeners(ctx, c.LBU, portsOf(listeners))), func(l *outscale.LBU) {
+		for _, listener := range listeners {
+			if slices.Contains(l.Listeners, listener) {
+				l.Listeners = edited(l.Listeners, nil, []outscale.Listener{listener})
+				setSticky(l, listener.Port, "")
+			}
+		}
 	})
 }
 

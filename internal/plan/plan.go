@@ -61,7 +61,12 @@ type Step struct {
 	Optional bool
 	// Repair marks a step that undoes damage. The others follow an edit, or a Node that came or went.
 	Repair bool
+	// Closes marks a step that withdraws access. It goes ahead of other work and waits for no fresh read,
+	// since what is desired justifies it, not what was read.
+	Closes bool
 }
+
+func (s Step) needsFreshRead() bool { return s.effect() != adds && !s.Closes }
 
 // Key returns the key of the step's change.
 func (s Step) Key() Key { return KeyOf(s.Change) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
@@ -13,8 +14,19 @@ type Failure struct {
 	Err error
 }
 
-func (f Failure) Error() string { return fmt.Sprintf("cannot %s: %v", f.String(), f.Err) }
+func (f Failure) Error() string { return stepsError{Batch{f.Step}, f.Err}.Error() }
 func (f Failure) Unwrap() error { return f.Err }
+
+type stepsError struct {
+	steps Batch
+	err   error
+}
+
+func (e stepsError) Unwrap() error { return e.err }
+
+func (e stepsError) Error() string {
+	return cluster.Printable(fmt.Sprintf("cannot %s: %v", e.steps, e.err))
+}
 
 // Result is what became of the steps. Those that needed a failed or held step are in no list.
 type Result struct {
@@ -45,5 +57,5 @@ func Summarize(failures []Failure) []error {
 		}
 		steps[key] = append(steps[key], failure.Step)
 	}
-	return lists.Map(order, func(key cause) error { return fmt.Errorf("cannot %s: %w", steps[key], errs[key]) })
+	return lists.Map(order, func(key cause) error { return stepsError{steps[key], errs[key]} })
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -22,6 +23,14 @@ func (c CreateRoute) item() string     { return c.Route.Destination.String() + "
 func (c CreateRoute) effect() effect   { return adds }
 func (c CreateRoute) String() string {
 	return fmt.Sprintf("route %s to %s in %s", c.Route.Destination, c.Route.Target(), c.Table)
+}
+
+func (c CreateRoute) isDone(s inventory.Snapshot) bool {
+	if table := s.RouteTables[c.Table]; table != nil {
+		_, ok := table.Route(c.Route.Destination)
+		return ok
+	}
+	return false
 }
 
 func (c CreateRoute) apply(ctx context.Context, a *Applier, _ Batch) error {

@@ -37,6 +37,14 @@ func (c Grant) apply(ctx context.Context, a *Applier, b Batch) error {
 		if err == nil {
 			a.inv.Groups.Changed(c.Group, func(g *outscale.Group) { g.Rules = edited(g.Rules, rules, nil) })
 		}
+		if mayHaveApplied(err) {
+			a.inv.DoubtRules(c.Group, rules, true)
+		}
+		if group := a.inv.Groups.Current()[c.Group]; group != nil && err == nil {
+			a.inv.QuotaAllowed(outscale.QuotaRulesPerGroup, len(group.Rules))
+		} else if group != nil && len(rules) == 1 && outscale.ClassOf(err) == outscale.Quota {
+			a.inv.QuotaMet(outscale.QuotaRulesPerGroup, len(group.Rules))
+		}
 		return err
 	})
 }
@@ -60,13 +68,17 @@ func (c Revoke) describe(b Batch) string {
 }
 
 func (c Revoke) isDone(s inventory.Snapshot) bool {
-	return !Grant(c).isDone(s)
+	return !Grant(c).isDone(s) && s.DoubtfulRules[inventory.GroupRule(c)].IsZero()
 }
 
 func (c Revoke) apply(ctx context.Context, a *Applier, b Batch) error {
 	return a.rules.write(ctx, b[0].callKey(), itemsOf(b, Revoke.rule), func(rules []outscale.Rule) error {
 		err := a.inv.Client.DeleteRules(ctx, c.Group, rules)
+		if len(rules) == 1 {
+			err = ignoreNotFound(err)
+		}
 		if err == nil {
+			a.inv.DoubtRules(c.Group, rules, false)
 			a.inv.Groups.Changed(c.Group, func(g *outscale.Group) { g.Rules = edited(g.Rules, nil, rules) })
 		}
 		return err

@@ -33,6 +33,9 @@ func (c SetProxy) apply(ctx context.Context, a *Applier, _ Batch) error {
 	}
 	err := a.inv.Client.SetProxy(ctx, c.LBU, c.BackendPort, c.On)
 	a.inv.ChangedDetails(c.LBU, func(d *inventory.Details) {
+		if err == nil {
+			d.ProxyUnsure = d.ProxyUnsure.Clone().Delete(c.BackendPort)
+		}
 		switch {
 		case mayHaveApplied(err):
 			d.ProxyPorts = nil
@@ -90,7 +93,7 @@ func (c SetAccessLog) String() string {
 	if !c.Log.Enabled {
 		return fmt.Sprintf("turn the access log of LBU %s off", c.LBU)
 	}
-	return fmt.Sprintf("publish the access log of LBU %s to %s/%s every %d minutes", c.LBU, c.Log.Bucket, c.Log.Prefix, c.Log.Interval)
+	return fmt.Sprintf("publish the access log of LBU %s to %s/%s every %d minutes", c.LBU, cluster.Printable(c.Log.Bucket), cluster.Printable(c.Log.Prefix), c.Log.Interval)
 }
 
 func (c SetAccessLog) apply(ctx context.Context, a *Applier, _ Batch) error {

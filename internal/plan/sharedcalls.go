@@ -3,28 +3,26 @@ package plan
 import (
 	"context"
 	"sync"
-
-	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// ruleBatcher merges the rule writes that many Services make on one node group.
+// sharedCalls merges the writes of many Services that one call can make, such as rules on one node group.
 // There is no time window: writes that arrive while a call waits its turn share the next call.
-type ruleBatcher struct {
+type sharedCalls[T comparable] struct {
 	mu sync.Mutex
 	// last is the newest call of each key that has not finished.
-	last map[callKey]*ruleCall
+	last map[callKey]*sharedCall[T]
 }
 
-type ruleCall struct {
-	rules   []outscale.Rule
+type sharedCall[T comparable] struct {
+	items   []T
 	writers int
 	sent    bool
 	done    chan struct{}
 	err     error
 }
 
-func (b *ruleBatcher) write(ctx context.Context, key callKey, rules []outscale.Rule, send func([]outscale.Rule) error) error {
-	mine, before, leads := b.join(key, rules)
+func (b *sharedCalls[T]) write(ctx context.Context, key callKey, items []T, send func([]T) error) error {
+	mine, before, leads := b.join(key, items)
 	if leads {
 		if before != nil {
 			<-before.done
@@ -32,7 +30,7 @@ func (b *ruleBatcher) write(ctx context.Context, key callKey, rules []outscale.R
 		b.mu.Lock()
 		mine.sent = true
 		b.mu.Unlock()
-		mine.err = send(mine.rules)
+		mine.err = send(mine.items)
 		b.finish(key, mine)
 	}
 	select {
@@ -40,30 +38,30 @@ func (b *ruleBatcher) write(ctx context.Context, key callKey, rules []outscale.R
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	// A refusal may be about someone else's rule, or about the sum, so each writer then tries alone.
+	// A refusal may be about someone else's item, or about the sum, so each writer then tries alone.
 	if mine.writers > 1 && mayBlameItem(mine.err) {
-		return send(rules)
+		return send(items)
 	}
 	return mine.err
 }
 
-func (b *ruleBatcher) join(key callKey, rules []outscale.Rule) (mine, before *ruleCall, leads bool) {
+func (b *sharedCalls[T]) join(key callKey, items []T) (mine, before *sharedCall[T], leads bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.last == nil {
-		b.last = map[callKey]*ruleCall{}
+		b.last = map[callKey]*sharedCall[T]{}
 	}
 	mine = b.last[key]
-	if leads = mine == nil || mine.sent || len(mine.rules)+len(rules) > maxBatch; leads {
-		before, mine = mine, &ruleCall{done: make(chan struct{})}
+	if leads = mine == nil || mine.sent || len(mine.items)+len(items) > maxBatch; leads {
+		before, mine = mine, &sharedCall[T]{done: make(chan struct{})}
 		b.last[key] = mine
 	}
-	mine.rules = edited(mine.rules, rules, nil)
+	mine.items = edited(mine.items, items, nil)
 	mine.writers++
 	return mine, before, leads
 }
 
-func (b *ruleBatcher) finish(key callKey, done *ruleCall) {
+func (b *sharedCalls[T]) finish(key callKey, done *sharedCall[T]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.last[key] == done {

@@ -17,7 +17,7 @@ func listTags(tags cluster.Tags) string {
 	for _, key := range slices.Sorted(maps.Keys(tags)) {
 		texts = append(texts, key+"="+tags[key])
 	}
-	return strings.Join(texts, ", ")
+	return cluster.Printable(strings.Join(texts, ", "))
 }
 
 func withoutTags(tags cluster.Tags, keys []string) cluster.Tags {

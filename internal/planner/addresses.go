@@ -47,6 +47,8 @@ type Status struct {
 	Published []Address
 	// Form is the zero form if its setting is unusable.
 	Form AddressForm
+	// Ports are the Service's own.
+	Ports []outscale.Port
 	// Edited is set if the addresses are expected to change. Otherwise a difference is damage.
 	Edited bool
 }
@@ -65,12 +67,16 @@ type Publication struct {
 func (r Result) MovesAddress() bool {
 	return slices.ContainsFunc(r.Plan.Steps, func(step plan.Step) bool {
 		switch step.Change.(type) {
-		case plan.CreateLBU, plan.DeleteLBU, plan.SetPublicIP:
+		case plan.CreateLBU, plan.DeleteLBU, plan.SetPublicIP, plan.AdoptLBU:
 			return true
 		default:
 			return false
 		}
 	})
+}
+
+func (r Result) isReady(lbu *outscale.LBU, ports []outscale.Port) bool {
+	return !r.unready[lbuPort{lbu: lbu.Name}] && !slices.ContainsFunc(ports, func(port outscale.Port) bool { return r.unready[lbuPort{lbu.Name, port}] })
 }
 
 // Publish returns the addresses to publish. A new one appears only once its LBU has the settings that its backends
@@ -84,7 +90,7 @@ func (r Result) Publish(status Status, retrying bool) Publication {
 	for _, lbu := range r.LBUs {
 		address, complete := status.Form.of(lbu)
 		switch i := indexOf(status.Published, lbu); {
-		case complete && (i >= 0 || settled && !r.unready[lbu.Name]):
+		case complete && (i >= 0 || settled && r.isReady(lbu, status.Ports)):
 			out.Addresses = append(out.Addresses, address)
 		case i >= 0:
 			out.Addresses, out.Final = append(out.Addresses, status.Published[i]), false

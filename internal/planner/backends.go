@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -19,10 +20,25 @@ type Backends struct {
 	// IDs are sorted.
 	IDs []cluster.VMID
 
-	names map[cluster.VMID]string
+	// NoNodes is set if the cluster has no Node at all, which is no operator's choice.
+	NoNodes bool
+
+	// nodes also has those that are left out of IDs for being cordoned.
+	nodes map[cluster.VMID]Node
+	// endpoints is set, by node name, under the Local policy.
+	endpoints map[string]int
 	// sets has the VMs that the snapshot shows, and unlisted the others.
-	sets     []*nodeSet
-	unlisted []cluster.VMID
+	sets               []*nodeSet
+	unlisted, cordoned []cluster.VMID
+}
+
+// Node is what the cluster says of a backend.
+type Node struct {
+	Name string
+	// ReadySince is zero unless the node is Ready, and CordonedAt unless it is cordoned.
+	ReadySince, CordonedAt time.Time
+	// Returned is set if it has been Ready before, and so may have been linked while it was away.
+	Returned bool
 }
 
 // nodeSet is the backends that are in one Net and carry the same groups, and so need the same rules.
@@ -32,10 +48,13 @@ type nodeSet struct {
 	vms    []cluster.VMID
 }
 
-// NewBackends takes the name of each VM's node.
-func NewBackends(cloud inventory.Snapshot, names map[cluster.VMID]string) *Backends {
-	b := &Backends{IDs: slices.Sorted(maps.Keys(names)), names: names}
+// NewBackends sorts nodes by their Net and their groups.
+func NewBackends(cloud inventory.Snapshot, nodes map[cluster.VMID]Node) *Backends {
+	b := &Backends{IDs: slices.Sorted(maps.Keys(nodes)), nodes: nodes}
 	for _, id := range b.IDs {
+		if !nodes[id].CordonedAt.IsZero() {
+			b.cordoned = append(b.cordoned, id)
+		}
 		vm := cloud.VMs[id]
 		if vm == nil {
 			b.unlisted = append(b.unlisted, id)
@@ -62,10 +81,13 @@ func (b *Backends) setOf(vm *outscale.VM) *nodeSet {
 }
 
 // Name returns the name of a VM's node, or else its id.
-func (b *Backends) Name(vm cluster.VMID) string { return cmp.Or(b.names[vm], string(vm)) }
+func (b *Backends) Name(vm cluster.VMID) string { return cmp.Or(b.nodes[vm].Name, string(vm)) }
 
 // Has reports whether a VM is among the backends.
-func (b *Backends) Has(vm cluster.VMID) bool { return b.names[vm] != "" }
+func (b *Backends) Has(vm cluster.VMID) bool {
+	_, ok := slices.BinarySearch(b.IDs, vm)
+	return ok
+}
 
 // compareSorted returns what only the first list has, and what only the second has.
 func compareSorted(a, b []cluster.VMID) (onlyA, onlyB []cluster.VMID) {
@@ -85,6 +107,11 @@ func compareSorted(a, b []cluster.VMID) (onlyA, onlyB []cluster.VMID) {
 // reachableSets returns the backends in the LBUs' Net, and names the others.
 func (p *planner) reachableSets() (sets []*nodeSet) {
 	backends := p.want.Backends
+	if backends.NoNodes && slices.ContainsFunc(p.LBUs, func(l *outscale.LBU) bool { return slices.ContainsFunc(l.Backends, p.isRunning) }) {
+		p.note(Unavailable, "the cluster has no Node left while their VMs still run, so the LBU keeps its backends; restart the kubelets to register them again")
+	} else if len(backends.IDs) == 0 {
+		p.note(Unavailable, "no Node is left for the LBU; check the Nodes' labels and the annotation osc-load-balancer-target-node-labels")
+	}
 	if len(backends.unlisted) > 0 {
 		p.note(NodeSkipped, "the API does not list the VM of node %s, so it cannot be linked; check the Node's provider id",
 			cluster.Join(lists.Map(backends.unlisted, backends.Name)))
@@ -125,9 +152,31 @@ func (p *planner) planBackends(t *target, rules nodeRules, proxied []plan.StepID
 	if len(foreign) < len(t.lbu.Backends) {
 		linked = nil
 	}
+	return p.planUnlinks(t, foreign, linked)
+}
+
+func (p *planner) planUnlinks(t *target, foreign []cluster.VMID, needs []plan.StepID) (unlinked []plan.StepID) {
+	name, backends, drained := t.lbu.Name, p.want.Backends, false
 	for _, id := range foreign {
+		it, unlink := item{BackendSet, string(id)}, plan.Unlink{LBU: name, VM: id}
 		why := fmt.Sprintf("LBU %s sends traffic to %s, which is not one of the Service's nodes", name, id)
-		unlinked = append(unlinked, p.add(item{BackendSet, string(id)}, plan.Unlink{LBU: name, VM: id}, why, linked...)...)
+		node, cordoned := backends.nodes[id]
+		if cordoned {
+			why, p.History.edits[it] = fmt.Sprintf("node %s is cordoned", node.Name), true
+		}
+		if cordoned && !p.othersAreUp(t.lbu, node.CordonedAt) || backends.NoNodes && p.isRunning(id) {
+			p.postpone(it)
+			continue
+		}
+		if !drained && p.isRunning(id) && (p.want.HeldBy == "" || !p.isRepair(unlink, it)) {
+			drained = true
+			p.planDraining(t)
+		}
+		unlinked = append(unlinked, p.add(it, unlink, why, needs...)...)
 	}
 	return unlinked
+}
+
+func (p *planner) isRunning(id cluster.VMID) bool {
+	return p.cloud.VMs[id] != nil && p.cloud.VMs[id].State == outscale.VMRunning
 }

@@ -1,59 +1,171 @@
 package planner
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
-// ICMP "fragmentation needed", without which path MTU discovery fails and large replies hang.
-const (
-	icmpUnreachable  outscale.Port = 3
-	icmpFragmentCode outscale.Port = 4
-)
+// clientRules is the state of the rules that let clients into the LBUs.
+type clientRules struct {
+	// ports are sorted.
+	ports  []Port
+	wanted []outscale.Rule
+	// granted has the steps that add rules, by their source.
+	granted map[netip.Prefix][]plan.StepID
+	// refused are the rules that a quota keeps out.
+	refused []outscale.Rule
+}
 
-// clientRules returns one rule for each source of each port.
-func clientRules(ports []Port) (rules []outscale.Rule) {
-	for _, port := range ports {
-		for _, source := range port.Sources {
-			rules = append(rules, network.FromRange(port.Port, source))
+// covered returns the ports that a rule is about.
+func (c clientRules) covered(rule outscale.Rule) []Port {
+	if rule.Protocol != outscale.TCP {
+		return nil
+	}
+	find := func(port outscale.Port) int {
+		i, _ := slices.BinarySearchFunc(c.ports, port, func(p Port, port outscale.Port) int { return cmp.Compare(p.Port, port) })
+		return i
+	}
+	return c.ports[find(rule.From):max(find(rule.To+1), find(rule.From))]
+}
+
+func (p Port) admits(source netip.Prefix) bool {
+	return slices.ContainsFunc(p.Sources, func(allowed netip.Prefix) bool { return network.Covers(allowed, source) })
+}
+
+// sourcesItem returns the item of a rule. One that spans ports, or is for ICMP, goes with any edit of the sources.
+func (p *planner) sourcesItem(rule outscale.Rule, reshapes bool) item {
+	it := item{Sources, rule.String()}
+	if reshapes || rule.From != rule.To && p.pastEdited.Has(Sources) {
+		p.History.edits[it] = true
+	}
+	return it
+}
+
+func (p *planner) planClientGrants() (c clientRules) {
+	if p.group == nil {
+		return c
+	}
+	c.ports, c.granted = p.frontPorts(), map[netip.Prefix][]plan.StepID{}
+	c.wanted = p.wantedClientRules(c.ports)
+	bySource := map[netip.Prefix][]outscale.Rule{}
+	for _, rule := range p.group.Rules {
+		if rule.Flow == outscale.Inbound && rule.Protocol == outscale.TCP {
+			bySource[rule.Range] = append(bySource[rule.Range], rule)
 		}
 	}
+	// Such a rule replaces others for clients who get in already, so it comes first.
+	reshapes := func(rule outscale.Rule) bool {
+		return rule.Protocol == outscale.TCP && slices.ContainsFunc(bySource[rule.Range], func(have outscale.Rule) bool { return have.From <= rule.To && rule.From <= have.To })
+	}
+	missing := lists.Without(c.wanted, p.group.Rules)
+	for _, rule := range lists.Without(slices.Concat(lists.Select(missing, reshapes), missing), nil) {
+		grant := plan.Grant{Group: p.group.ID, Rule: rule}
+		step := p.add(p.sourcesItem(rule, reshapes(rule)), grant, "the Service's group does not admit its clients", p.groupExists...)
+		if rule.Protocol == outscale.TCP {
+			c.granted[rule.Range] = append(c.granted[rule.Range], step...)
+		}
+		if p.observed.Failed[plan.KeyOf(grant)].Quota {
+			c.refused = append(c.refused, rule)
+		}
+	}
+	if !slices.Contains(p.group.Rules, network.AllowAllOut) && !p.reachesBackends() {
+		p.add(item{Sources, "out"}, plan.Grant{Group: p.group.ID, Rule: network.AllowAllOut}, "the Service's group does not let the LBU out to its nodes", p.groupExists...)
+	}
+	if left := lists.Without(lists.Map(c.refused, func(r outscale.Rule) string { return r.Range.String() }), nil); len(left) > 0 {
+		p.note(Failed, "the quota of %s lets the Service's group admit only part of its source ranges; these are left out: %s",
+			outscale.QuotaRulesPerGroup, strings.Join(left, ", "))
+	}
+	p.checkUserGroups()
+	return c
+}
+
+// planClientRevokes withdraws access at once. A rule whose clients are all still wanted waits for those that
+// replace it, unless there is no room for them.
+func (p *planner) planClientRevokes(c clientRules) {
+	if p.group == nil {
+		return
+	}
+	const why = "the Service's group admits more than the Service asks for"
+	p.withdrawn = map[outscale.Rule][]plan.StepID{}
+	wantedICMP := lists.Set(icmpRules(c.wanted))
+	for _, rule := range lists.Without(slices.Concat(p.group.Rules, p.doubtfulRules()), c.wanted) {
+		revoke, covered := plan.Revoke{Group: p.group.ID, Rule: rule}, lists.Select(c.covered(rule), p.isListening)
+		switch harmless := len(covered) > 0 && !slices.ContainsFunc(covered, func(port Port) bool { return !port.admits(rule.Range) }); {
+		case rule.Flow == outscale.Outbound:
+		case wantedICMP[rule]:
+			p.addStep(false, revoke, "the quota leaves no room for this rule, which is optional")
+		case harmless:
+			var needs []plan.StepID
+			for _, source := range covered[0].Sources {
+				if len(c.refused) == 0 && network.Covers(source, rule.Range) {
+					needs = append(needs, c.granted[source]...)
+				}
+			}
+			p.withdrawn[rule] = p.add(p.sourcesItem(rule, len(needs)+len(c.refused) > 0), revoke, why, needs...)
+		default:
+			p.withdrawn[rule] = p.addClosing(p.sourcesItem(rule, !slices.Contains(p.group.Rules, rule)), revoke, why)
+		}
+	}
+}
+
+func (p *planner) isListening(port Port) bool {
+	return len(p.LBUs) == 0 || slices.ContainsFunc(p.LBUs, func(l *outscale.LBU) bool {
+		_, ok := l.Listener(port.Port)
+		return ok
+	})
+}
+
+// doubtfulRules returns the rules that the group may have although no read shows them yet.
+func (p *planner) doubtfulRules() (rules []outscale.Rule) {
+	for doubtful, at := range p.cloud.DoubtfulRules {
+		if doubtful.Group == p.group.ID && p.observed.Now.Sub(at) <= inventory.MaxLag {
+			rules = append(rules, doubtful.Rule)
+		}
+	}
+	slices.SortFunc(rules, func(a, b outscale.Rule) int { return cmp.Compare(a.String(), b.String()) })
 	return rules
 }
 
-func icmpRules(ports []Port) (rules []outscale.Rule) {
-	for _, port := range ports {
-		for _, source := range port.Sources {
-			rules = append(rules, outscale.Rule{Flow: outscale.Inbound, Protocol: outscale.ICMP, From: icmpUnreachable, To: icmpFragmentCode, Range: source})
+// openingNeeds returns what must go before a port gets its listener: all that would admit other clients than its own.
+func (p *planner) openingNeeds(t *target, port Port) []plan.StepID {
+	needs := slices.Clone(t.detached)
+	for rule, step := range p.withdrawn {
+		if network.CoversPort(rule, port.Port) && !port.admits(rule.Range) {
+			needs = append(needs, step...)
 		}
 	}
-	return lists.Without(rules, nil)
+	slices.Sort(needs)
+	return needs
 }
 
-func (p *planner) wantedClientRules() []outscale.Rule {
-	return slices.Concat(clientRules(p.want.Ports), icmpRules(p.want.Ports))
-}
-
-func (p *planner) planClientGrants() (granted []plan.StepID) {
-	if p.want.Frozen.Has(Sources) {
-		return nil
+// checkUserGroups warns of a group that defeats the source ranges, or that they defeat. Groups only ever allow,
+// and the user's are not ours to prune.
+func (p *planner) checkUserGroups() {
+	for _, id := range p.targets[0].groups {
+		if id == p.group.ID || p.cloud.Groups[id] == nil {
+			continue
+		}
+		rules := p.cloud.Groups[id].Rules
+		if wider := lists.Select(rules, p.admitsMore); len(wider) > 0 {
+			p.note(TooOpen, "security group %s admits %s, which is more than the source ranges do; remove that rule or detach the group", id, wider[0])
+		}
+		if slices.ContainsFunc(p.want.Ports, func(port Port) bool {
+			relevant := lists.Select(rules, func(r outscale.Rule) bool { return r.Flow == outscale.Inbound && network.CoversPort(r, port.Port) })
+			return port.DefaultSources && len(port.Sources) > 0 && len(relevant) > 0 &&
+				!slices.ContainsFunc(relevant, func(r outscale.Rule) bool { return r.Range == network.Anywhere })
+		}) {
+			p.note(TooOpen, "security group %s admits only some clients, but the Service has no source ranges, so its own group admits everyone; "+
+				"set spec.loadBalancerSourceRanges to those clients", id)
+		}
 	}
-	grant := func(rule outscale.Rule, why string) {
-		granted = append(granted, p.add(item{Sources, rule.String()}, plan.Grant{Group: p.group.ID, Rule: rule}, why, p.groupExists...)...)
-	}
-	for _, rule := range lists.Without(p.wantedClientRules(), p.group.Rules) {
-		grant(rule, "the Service's group does not admit its clients")
-	}
-	if !slices.Contains(p.group.Rules, network.AllowAllOut) && !p.reachesBackends() {
-		grant(network.AllowAllOut, "the Service's group does not let the LBU out to its nodes")
-	}
-	p.checkUserGroups()
-	return granted
 }
 
 func (p *planner) reachesBackends() bool {
@@ -68,32 +180,8 @@ func (p *planner) reachesBackends() bool {
 	return true
 }
 
-func (p *planner) planClientRevokes(granted []plan.StepID) {
-	if p.want.Frozen.Has(Sources) {
-		return
-	}
-	for _, rule := range lists.Without(p.group.Rules, p.wantedClientRules()) {
-		if rule.Flow == outscale.Inbound {
-			p.add(item{Sources, rule.String()}, plan.Revoke{Group: p.group.ID, Rule: rule}, "the Service's group admits more than the Service asks for", granted...)
-		}
-	}
-}
-
-// checkUserGroups warns of a group that defeats the source ranges. Groups only ever allow, and the user's are not ours to prune.
-func (p *planner) checkUserGroups() {
-	for _, id := range p.targets[0].groups {
-		if id == p.group.ID || p.cloud.Groups[id] == nil {
-			continue
-		}
-		if wider := lists.Select(p.cloud.Groups[id].Rules, p.admitsMore); len(wider) > 0 {
-			p.note(TooOpen, "security group %s admits %s, which is more than the source ranges do; remove that rule or detach the group", id, wider[0])
-		}
-	}
-}
-
 func (p *planner) admitsMore(rule outscale.Rule) bool {
 	return rule.Flow == outscale.Inbound && slices.ContainsFunc(p.want.Ports, func(port Port) bool {
-		return !port.DefaultSources && network.CoversPort(rule, port.Port) &&
-			!slices.ContainsFunc(port.Sources, func(allowed netip.Prefix) bool { return network.Covers(allowed, rule.Range) })
+		return !port.DefaultSources && !port.Frozen.Has(Sources) && network.CoversPort(rule, port.Port) && !port.admits(rule.Range)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/certs"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -14,7 +15,15 @@ type Desired struct {
 	Owner     Owner
 	Instances []Instance
 	Internal  bool
-	IPPool    string
+	// Named and TypeSet say whether the names and the type were asked for. With TypeByDefault, any type will do for an LBU that exists.
+	Named, TypeSet, TypeByDefault bool
+	// Adopt names retained LBUs to take.
+	Adopt []cluster.LBUName
+	// Retain keeps the LBUs when their owner goes. Without PolicySet, their tag decides that.
+	Retain, PolicySet bool
+	// PolicyInDoubt leaves that tag as it is.
+	PolicyInDoubt bool
+	IPPool        string
 	// Groups are the user's, attached beside ours.
 	Groups []cluster.GroupID
 	Tags   cluster.Tags
@@ -25,6 +34,8 @@ type Desired struct {
 	CustomCheck bool
 	AccessLog   outscale.AccessLog
 	Attributes  outscale.Attributes
+	// DrainingSet is false if draining may be turned on for a node that leaves.
+	DrainingSet bool
 
 	Backends *Backends
 	// Selective is true if a selector chose the backends.
@@ -45,6 +56,10 @@ type Desired struct {
 type Owner struct {
 	ID              cluster.OwnerID
 	Namespace, Name string
+	// Share is the key of a balancer that several Services use, and Class the loadBalancerClass.
+	Share, Class string
+	// Had are the LBUs that the owner was last known to have.
+	Had []cluster.LBUName
 	// Published are the addresses that clients have been given, in order.
 	Published []Address
 }
@@ -59,8 +74,17 @@ type Port struct {
 	Sources []netip.Prefix
 	// DefaultSources is true if nobody chose the sources.
 	DefaultSources bool
-	// Frozen is Desired.Frozen for Listeners, Proxy and Sources.
+	// Pair is set if the listener's certificate is FromSecret, and the Secret is usable.
+	Pair   *certs.Pair
+	Cookie Cookie
+	// Frozen is Desired.Frozen for PortSettings.
 	Frozen Settings
+}
+
+// Cookie is a kind of sticky session: the LBU's own cookie, or the application's. The zero value is none.
+type Cookie struct {
+	Seconds int32
+	Name    string
 }
 
 // Instance is what is particular to one of a Service's LBUs.
@@ -98,7 +122,11 @@ const (
 	Listeners
 	Proxy
 	Sources
+	// HealthCheck is what is checked, and CheckTiming how often.
 	HealthCheck
+	CheckTiming
+	Cookies
+	Addresses
 	Attributes
 	AccessLog
 	NodeRules
@@ -107,12 +135,15 @@ const (
 	setup
 
 	AllSettings Settings = 1<<iota - 1
+	// PortSettings are those that each port has for itself.
+	PortSettings = Listeners | Proxy | Sources | Cookies
 )
 
 // Has reports whether the set has any of the others.
 func (s Settings) Has(others Settings) bool { return s&others != 0 }
 
-func (d Desired) pinsPublicIP() bool {
+// PinsPublicIP reports whether the owner chooses an address.
+func (d Desired) PinsPublicIP() bool {
 	return !d.Frozen.Has(PublicIPs) &&
 		(d.IPPool != "" || slices.ContainsFunc(d.Instances, func(i Instance) bool { return i.IP != PublicIP{} }))
 }
@@ -135,7 +166,7 @@ func (d Desired) Reads(cloud inventory.Snapshot, owned []*outscale.LBU) (kinds i
 	if slices.ContainsFunc(owned, func(l *outscale.LBU) bool { return l.Subnet != "" && cloud.Subnets[l.Subnet] == nil }) {
 		kinds |= inventory.Subnets
 	}
-	if d.pinsPublicIP() {
+	if d.PinsPublicIP() {
 		kinds |= inventory.PublicIPs
 	}
 	return kinds

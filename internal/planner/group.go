@@ -1,8 +1,10 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
@@ -25,7 +27,7 @@ func (p *planner) planGroup() bool {
 		Description: p.cloud.Cluster.ServiceGroupDescription(owner.ID, owner.String()),
 	}
 	for _, other := range p.cloud.Groups.Where(func(g *outscale.Group) bool { return g.Name == create.Name && g.Net == p.net() }) {
-		if mark := p.cloud.MarkOf(other); !mark.Ours || mark.Owner == "" {
+		if mark := p.cloud.MarkOf(other); mark.Owner == "" && !p.targets[0].lbu.Tags.Has(tagTakenFrom) {
 			p.note(Blocked, "security group %s (%s) exists and is not this Service's; "+
 				"delete it, or choose another name with the annotation osc-load-balancer-name", create.Name, other.ID)
 			return false
@@ -42,7 +44,7 @@ func (p *planner) planGroup() bool {
 }
 
 func (p *planner) planGroupTags() {
-	if p.group == nil || p.want.Frozen.Has(Instances) {
+	if p.group == nil {
 		return
 	}
 	// v1 finds its groups by the cluster tag, which matters after a rollback.
@@ -66,6 +68,35 @@ func (p *planner) claimGroup(group *outscale.Group) []plan.StepID {
 	return p.Plan.AddOptional(plan.TagGroup{Group: group.ID, Tags: tags}, "the group is inherited from Outscale's CCM")
 }
 
+// checkNamedGroups freezes the groups if one that the user names does not exist, or serves another purpose.
+func (p *planner) checkNamedGroups() {
+	for _, id := range p.want.Groups {
+		if group := p.cloud.Groups[id]; p.want.Frozen.Has(Groups) {
+			return
+		} else if group == nil {
+			p.note(Blocked, "security group %s does not exist in the cluster's Net; correct the annotation or the cloud-config that names it", id)
+			p.want.Frozen |= Groups
+		} else if purpose := p.purposeOf(group); purpose != "" {
+			p.note(Blocked, "security group %s (%s) was made by osc-ccm for %s, so it is not attached; name a group of your own", id, group.Name, purpose)
+			p.want.Frozen |= Groups
+		}
+	}
+}
+
+func (p *planner) purposeOf(group *outscale.Group) string {
+	switch mark := p.cloud.MarkOf(group); {
+	case mark.Kind == cluster.PodGroup:
+		return "the pods"
+	case mark.Kind == cluster.APIGroup, strings.HasPrefix(group.Description, cluster.ClientsGroupDescription):
+		return "the kube-api"
+	case mark.Owner == "" || mark.Owner == p.want.Owner.ID:
+		return ""
+	default:
+		_, name, _ := strings.Cut(group.Description, " service=")
+		return "Service " + cmp.Or(name, string(mark.Owner))
+	}
+}
+
 // groupsOf returns the groups that an LBU should have.
 func (p *planner) groupsOf(t *target) []cluster.GroupID {
 	if p.group == nil {
@@ -82,22 +113,30 @@ func (p *planner) groupsOf(t *target) []cluster.GroupID {
 	return groups
 }
 
-// planAttachments sets the LBU's list of groups. It detaches one only once the rules that replace it are there.
-func (p *planner) planAttachments(t *target, granted []plan.StepID) (steps []plan.StepID) {
-	set := func(id cluster.GroupID, attached bool, needs []plan.StepID) {
+func groupsWhy(lbu *outscale.LBU) string {
+	return fmt.Sprintf("LBU %s has the groups %s", lbu.Name, cluster.Join(lbu.Groups))
+}
+
+func (p *planner) planAttachments(t *target) (steps []plan.StepID) {
+	for _, id := range lists.Without(t.groups, t.lbu.Groups) {
 		it := item{Groups, string(id)}
-		if attached && id == p.group.ID {
+		if id == p.group.ID {
 			it.id = "own"
 		}
-		why := fmt.Sprintf("LBU %s has the groups %s", t.lbu.Name, cluster.Join(t.lbu.Groups))
-		steps = append(steps, p.add(it, plan.SetLBUGroup{LBU: t.lbu.Name, Group: id, Attached: attached}, why, needs...)...)
+		steps = append(steps, p.add(it, plan.SetLBUGroup{LBU: t.lbu.Name, Group: id, Attached: true}, groupsWhy(t.lbu), p.groupExists...)...)
 	}
-	for _, id := range lists.Without(t.groups, t.lbu.Groups) {
-		set(id, true, p.groupExists)
+	return steps
+}
+
+// planDetachments withdraws the access that other groups give. It waits only if the LBU would be left with no group.
+func (p *planner) planDetachments(t *target, attached []plan.StepID) (steps []plan.StepID) {
+	extra := lists.Without(t.lbu.Groups, t.groups)
+	if len(extra) < len(t.lbu.Groups) {
+		attached = nil
 	}
-	needs := slices.Concat(steps, granted)
-	for _, id := range lists.Without(t.lbu.Groups, t.groups) {
-		set(id, false, needs)
+	for _, id := range extra {
+		steps = append(steps, p.addClosing(item{Groups, string(id)}, plan.SetLBUGroup{LBU: t.lbu.Name, Group: id}, groupsWhy(t.lbu), attached...)...)
 	}
+	t.detached = steps
 	return steps
 }

@@ -6,8 +6,10 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
@@ -27,6 +29,8 @@ type History struct {
 	edits map[item]bool
 	// replaced has the listeners that are being replaced, in case they must be put back.
 	replaced map[lbuPort]outscale.Listener
+	// listenersChangedAt is the last plan that changed a listener, which may go on using its old certificate for a while.
+	listenersChangedAt time.Time
 }
 
 // item is the smallest part of a desired state that can be edited.
@@ -75,6 +79,8 @@ func (h History) WithEdits(before, after Desired) History {
 			}
 		}
 	}
+	// What a bad value froze may have been edited meanwhile.
+	h.Unknown |= before.Frozen &^ after.Frozen
 	maps.Copy(edits, h.edits)
 	h.edits = edits
 	if before.Annotations != after.Annotations {
@@ -92,9 +98,9 @@ func (d Desired) items() map[item]string {
 	const present = "yes"
 	values := map[item]string{
 		{Instances, "count"}: strconv.Itoa(len(d.Instances)),
-		{Tags, ""}:           fmt.Sprint(d.Tags),
+		{Tags, ""}:           fmt.Sprint(d.Tags, d.Retain),
 		{HealthCheck, ""}:    d.HealthCheck.String(),
-		{Attributes, ""}:     fmt.Sprint(d.Attributes),
+		{Attributes, ""}:     fmt.Sprint(d.Attributes, d.DrainingSet),
 		{AccessLog, ""}:      fmt.Sprint(d.AccessLog),
 		{NodeRules, "peer"}:  fmt.Sprint(d.Groups, len(d.Instances), d.NoNodeRules),
 	}
@@ -108,10 +114,18 @@ func (d Desired) items() map[item]string {
 	values[portItem(NodeRules, d.HealthCheck.Port)] = present + string(d.TargetRole)
 	for _, port := range d.Ports {
 		values[portItem(Listeners, port.Port)] = port.String() + port.Certificate
-		values[portItem(Proxy, port.BackendPort)] = strconv.FormatBool(port.Proxy)
+		if port.Pair != nil {
+			values[portItem(Listeners, port.Port)] += port.Pair.Digest
+		}
+		if port.Proxy {
+			values[portItem(Proxy, port.BackendPort)] = present
+		}
+		if port.Cookie != (Cookie{}) {
+			values[portItem(Cookies, port.Port)] = fmt.Sprint(port.Cookie)
+		}
 		values[portItem(NodeRules, port.BackendPort)] = present + string(d.TargetRole)
 	}
-	for _, rule := range slices.Concat(clientRules(d.Ports), icmpRules(d.Ports)) {
+	for _, rule := range perPortRules(lists.Select(d.Ports, func(p Port) bool { return !p.Frozen.Has(Sources) })) {
 		values[item{Sources, rule.String()}] = present
 	}
 	return values
@@ -143,6 +157,15 @@ func (p *planner) add(it item, change plan.Change, why string, needs ...plan.Ste
 		p.History.edits[it] = true
 	}
 	return p.addStep(repair, change, why, needs...)
+}
+
+// addClosing adds a step that withdraws access.
+func (p *planner) addClosing(it item, change plan.Change, why string, needs ...plan.StepID) []plan.StepID {
+	id := p.add(it, change, why, needs...)
+	if id != nil {
+		p.Plan.Steps[id[0]].Closes = true
+	}
+	return id
 }
 
 func (p *planner) addStep(repair bool, change plan.Change, why string, needs ...plan.StepID) []plan.StepID {

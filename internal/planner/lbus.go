@@ -5,24 +5,28 @@ import (
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 const editRemedy = "The cloud cannot change that, so the LBU keeps serving as it is; undo the edit, or make a new Service and move the clients over"
 
+// TypeName is Outscale's word for the type of an LBU.
+func TypeName(internal bool) string {
+	return map[bool]string{true: "internal", false: "internet-facing"}[internal]
+}
+
 // chooseTargets settles which LBUs there will be and which group they get, and returns the LBUs that are left over.
 // An instance that cannot be had does not hold back the others.
 func (p *planner) chooseTargets() (surplus []*outscale.LBU) {
-	for _, id := range p.want.Groups {
-		if p.cloud.Groups[id] == nil && !p.want.Frozen.Has(Groups) {
-			p.note(Blocked, "security group %s does not exist in the cluster's Net; correct the annotation or the cloud-config that names it", id)
-			p.want.Frozen |= Groups
-		}
+	p.checkNamedGroups()
+	if lbus := p.owned.LBUs; len(lbus) > 0 && (p.want.TypeByDefault || !p.want.TypeSet && lbus[0].Tags.Has(tagTakenFrom)) {
+		p.want.Internal, p.KeepsType = lbus[0].Internal, true
 	}
 	if !p.want.Frozen.Has(Instances) {
 		var assigned []*outscale.LBU
-		assigned, surplus = assign(p.want.Owner, p.want.Instances, p.owned.LBUs)
+		assigned, surplus = p.assign()
 		for i, instance := range p.want.Instances {
 			p.chooseTarget(&target{Instance: instance, index: i, lbu: assigned[i], isNew: assigned[i] == nil})
 		}
@@ -61,8 +65,8 @@ func (p *planner) chooseTarget(t *target) {
 		}
 		t.publicIP = pinnedIP(t.lbu)
 	}
-	if t.isNew && p.want.HeldBy != "" && p.isRepair(plan.CreateLBU{LBU: *t.lbu}, t.item(Instances)) {
-		p.planCreation(t)
+	if t.isNew && !p.mayCreate(t) {
+		p.postpone(t.item(Instances))
 		return
 	}
 	p.checkFixed(t)
@@ -70,14 +74,44 @@ func (p *planner) chooseTarget(t *target) {
 	p.targets = append(p.targets, t)
 }
 
+// mayCreate reports whether a creation will be tried now. If not, the plan has its step only to report on it.
+func (p *planner) mayCreate(t *target) bool {
+	create := plan.CreateLBU{LBU: *t.lbu}
+	switch refusal := p.observed.Failed[plan.KeyOf(create)]; {
+	case p.want.HeldBy != "" && p.isRepair(create, t.item(Instances)):
+		p.creationHeld = true
+		p.planCreation(t)
+	case refusal.Final && !refusal.Due:
+		p.planCreation(t)
+	case p.observed.NoRoom != "":
+		p.note(Failed, "%s", p.observed.NoRoom)
+	default:
+		return true
+	}
+	return false
+}
+
+// planRelease gives back the group and the rules of an owner that has no LBU, and gets none now.
+func (p *planner) planRelease() {
+	if len(p.owned.LBUs)+len(p.owned.Deleting) > 0 || p.creationHeld || p.Waiting != "" {
+		return
+	}
+	for _, group := range p.owned.Groups {
+		if p.cloud.MarkOf(group).Owner != "" && p.cloud.UserOf(group.ID, nil) == "" {
+			p.Plan.AddGroupRemoval(p.cloud.Groups, group.ID, "the Service has no LBU, and other Services need the quotas")
+		}
+	}
+}
+
 // describeNewLBU fills in a target that does not exist yet, and reports whether it can be created now.
 func (p *planner) describeNewLBU(t *target) bool {
-	if len(t.Names) == 0 || len(p.want.Ports) == 0 || p.exposureInDoubt() {
+	listeners := p.firstListeners()
+	if len(t.Names) == 0 || len(listeners) == 0 || p.exposureInDoubt() {
 		return false
 	}
-	name := t.Names[0]
+	name := p.freeName(t)
 	// The address and the name of an LBU that is being deleted are still taken.
-	if i := slices.IndexFunc(p.owned.Deleting, func(l *outscale.LBU) bool { return slices.Contains(t.Names, l.Name) }); i >= 0 {
+	if i := slices.IndexFunc(p.owned.Deleting, func(l *outscale.LBU) bool { return l.Name == name || slices.Contains(t.Names, l.Name) }); i >= 0 {
 		p.Waiting = p.owned.Deleting[i].Name
 		return false
 	}
@@ -94,8 +128,35 @@ func (p *planner) describeNewLBU(t *target) bool {
 		p.note(Blocked, "%v", err)
 		return false
 	}
-	t.lbu = &outscale.LBU{Name: name, Internal: p.want.Internal, Net: subnet.Net, Subnet: subnet.ID, Listeners: listenersOf(p.want.Ports)}
+	t.lbu = &outscale.LBU{Name: name, Internal: p.want.Internal, Net: subnet.Net, Subnet: subnet.ID, Listeners: listeners}
 	return true
+}
+
+// freeName returns a new LBU's name. One that is derived may be taken by a sibling that has changed its place in the list.
+func (p *planner) freeName(t *target) cluster.LBUName {
+	names := t.Names[:1]
+	for _, instance := range p.want.Instances {
+		if !p.want.Named {
+			names = slices.Concat(names, instance.Names[:1])
+		}
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(p.owned.LBUs, func(l *outscale.LBU) bool { return l.Name == name }) &&
+			!slices.ContainsFunc(p.targets, func(other *target) bool { return other.lbu.Name == name }) {
+			return name
+		}
+	}
+	return names[0]
+}
+
+// firstListeners returns those that a new LBU is created with. One bad certificate would fail the creation,
+// so a shared LBU gets its TLS ports afterwards.
+func (p *planner) firstListeners() []outscale.Listener {
+	listeners := listenersOf(lists.Select(p.want.Ports, func(port Port) bool { return !port.Frozen.Has(Listeners | Sources) }))
+	if plain := lists.Select(listeners, func(l outscale.Listener) bool { return l.Certificate == "" }); p.want.Owner.Share != "" && len(plain) > 0 {
+		return plain
+	}
+	return listeners
 }
 
 // exposureInDoubt reports whether a new LBU might admit clients, or have an address, that nobody asked for.
@@ -103,68 +164,26 @@ func (p *planner) exposureInDoubt() bool {
 	return p.want.Frozen.Has(Groups | PublicIPs | Listeners | Sources)
 }
 
-// assign pairs each wanted instance with its LBU, or nil, and returns the LBUs that are left over.
-// An LBU whose name is no longer asked for still fills a free place: it is never replaced to satisfy an edit.
-func assign(owner Owner, instances []Instance, lbus []*outscale.LBU) (assigned, surplus []*outscale.LBU) {
-	position := func(l *outscale.LBU) int {
-		if i := indexOf(owner.Published, l); i >= 0 {
-			return i
-		}
-		return len(owner.Published)
-	}
-	surplus = slices.Clone(lbus)
-	slices.SortStableFunc(surplus, func(a, b *outscale.LBU) int { return position(a) - position(b) })
-	assigned = make([]*outscale.LBU, len(instances))
-	fill := func(fits func(Instance, *outscale.LBU) bool) {
-		for i, instance := range instances {
-			if j := slices.IndexFunc(surplus, func(l *outscale.LBU) bool { return fits(instance, l) }); assigned[i] == nil && j >= 0 {
-				assigned[i] = surplus[j]
-				surplus = slices.Delete(surplus, j, j+1)
-			}
-		}
-	}
-	// Clients know the published addresses, so an unpublished LBU that happens to have a wanted name must not displace one.
-	crowded := len(lbus) > len(instances)
-	fill(func(i Instance, l *outscale.LBU) bool {
-		return slices.Contains(i.Names, l.Name) && (!crowded || owner.publishes(l))
-	})
-	fill(func(_ Instance, l *outscale.LBU) bool { return owner.publishes(l) })
-	fill(func(i Instance, l *outscale.LBU) bool { return slices.Contains(i.Names, l.Name) })
-	fill(func(Instance, *outscale.LBU) bool { return true })
-	return assigned, surplus
-}
-
-func (p *planner) checkFixed(t *target) {
-	name := t.lbu.Name
-	if len(t.Names) > 0 && !slices.Contains(t.Names, name) {
-		p.note(NotApplied, "the Service asks for the name %s, but its LBU is %s. %s", t.Names[0], name, editRemedy)
-	}
-	if t.lbu.Internal != p.want.Internal {
-		kinds := map[bool]string{true: "internal", false: "internet-facing"}
-		p.note(NotApplied, "the Service asks for an %s LBU, but %s is %s. %s", kinds[p.want.Internal], name, kinds[t.lbu.Internal], editRemedy)
-	}
-	if t.Subnet != "" && t.Subnet != t.lbu.Subnet {
-		p.note(NotApplied, "the Service asks for subnet %s, but LBU %s is in %s. %s", t.Subnet, name, t.lbu.Subnet, editRemedy)
-	}
-	if zone := p.zoneOf(t.lbu); t.Subnet == "" && t.Zone != "" && zone != "" && zone != t.Zone {
-		p.note(PoorPlacement, "the Service prefers subregion %s, but LBU %s is in %s and cannot move; a new Service gets there if %[1]s has a fitting subnet", t.Zone, name, zone)
-	}
-}
-
 // planCreations creates LBUs as early as it can, since they take longest. Their group admits nobody until later steps.
 func (p *planner) planCreations() {
+	var first []plan.StepID
 	for _, t := range p.targets {
 		t.groups, t.ports = p.groupsOf(t), p.portsOf(t)
 		switch name := t.lbu.Name; {
 		case t.isNew:
 			t.lbu.Groups, t.lbu.PublicIP = t.groups, t.publicIP
-			t.lbu.Tags = p.wantedTags(t).With(p.cloud.Cluster.Tags())
+			t.lbu.Tags = p.wantedTags(t)
 			t.exists = p.planCreation(t)
+			if len(p.LBUs) == 0 && t == p.targets[0] {
+				// Rules are under a quota, so none is written for an owner that gets no LBU.
+				first = t.exists
+			}
 			p.History.edits[item{setup, string(name)}] = true
 		case t.lbu.Starting():
 			p.postpone(item{setup, string(name)})
 		}
 	}
+	p.groupExists = slices.Concat(p.groupExists, first)
 }
 
 func (p *planner) planCreation(t *target) []plan.StepID {

@@ -52,7 +52,7 @@ func (p *planner) planListeners(t *target) (removed, proxied []plan.StepID) {
 	var outdated []Port
 	for _, want := range t.ports {
 		switch old, exists := have[want.Port]; {
-		case !exists:
+		case !exists, p.closed[lbuPort{t.lbu.Name, want.Port}] != nil:
 			p.planMissingListener(t, want, made)
 		case old.BackendPort == want.BackendPort && old.Protocol == want.Protocol && old.BackendProtocol == want.BackendProtocol:
 			if want.Certificate != "" && old.Certificate != want.Certificate {
@@ -67,6 +67,7 @@ func (p *planner) planListeners(t *target) (removed, proxied []plan.StepID) {
 	}
 	replaced := p.planReplacements(t, outdated, made)
 	proxied = p.planProxy(t, made)
+	p.planCookies(t, made)
 	return slices.Concat(replaced, p.planUnwantedListeners(t, replaced)), proxied
 }
 
@@ -74,7 +75,9 @@ func (p *planner) planListeners(t *target) (removed, proxied []plan.StepID) {
 func (p *planner) planMissingListener(t *target, want Port, made map[outscale.Port][]plan.StepID) {
 	name, it := t.lbu.Name, portItem(Listeners, want.Port)
 	create := plan.CreateListener{LBU: name, Listener: want.Listener}
-	steps := p.add(it, create, fmt.Sprintf("LBU %s does not listen on all the Service's ports", name))
+	p.unready[lbuPort{name, want.Port}] = true
+	needs := slices.Concat(t.exists, p.closed[lbuPort{name, want.Port}], p.openingNeeds(t, want))
+	steps := p.add(it, create, fmt.Sprintf("LBU %s does not listen on all the Service's ports", name), needs...)
 	old, wasReplaced := p.past.replaced[lbuPort{name, want.Port}]
 	if wasReplaced {
 		p.History.replaced[lbuPort{name, want.Port}] = old
@@ -90,11 +93,7 @@ func (p *planner) planMissingListener(t *target, want Port, made map[outscale.Po
 // mayKeep reports whether an old listener is safe in place of the wanted one: it must lead to a node port that is
 // still the owner's, and never serves plain text where TLS was asked for.
 func (p *planner) mayKeep(old outscale.Listener, want Port) bool {
-	return p.ownsNodePort(old.BackendPort) && (want.Certificate == "" || old.Certificate != "")
-}
-
-func (p *planner) ownsNodePort(port outscale.Port) bool {
-	return slices.ContainsFunc(p.want.Ports, func(own Port) bool { return own.BackendPort == port })
+	return p.nodePorts[old.BackendPort] && (want.Certificate == "" || old.Certificate != "")
 }
 
 // planReplacements deletes and creates the listeners that cannot be changed in place. It returns the deletions.
@@ -107,17 +106,13 @@ func (p *planner) planReplacements(t *target, outdated []Port, made map[outscale
 		why := fmt.Sprintf("LBU %s forwards %s, and a listener cannot be changed in place", name, old)
 		repair := p.isRepair(create, it)
 		refusal, refused := p.observed.Failed[plan.KeyOf(create)]
-		if repair && p.want.HeldBy != "" || refused && !refusal.Due && p.ownsNodePort(old.BackendPort) {
+		if repair && p.want.HeldBy != "" || refused && !refusal.Due {
 			// The port stays as it is. The step is in the plan only to be reported.
 			p.add(it, create, why)
 			continue
 		}
-		var tried []plan.StepID
-		if p.ownsNodePort(old.BackendPort) {
-			tried = p.planTrial(t, want.Listener, refused, trials)
-		}
+		tried := p.planTrial(t, want.Listener, refused, trials)
 		p.History.replaced[lbuPort{name, want.Port}] = old
-		p.planProxyOff(t, old, repair)
 		deleted := p.addStep(repair, plan.DeleteListener{LBU: name, Listener: old}, why, tried...)
 		removed = append(removed, deleted...)
 		creations = append(creations, func() { made[want.BackendPort] = p.add(it, create, why, deleted...) })
@@ -154,16 +149,17 @@ func (p *planner) planTrial(t *target, want outscale.Listener, refused bool, tri
 func (p *planner) planUnwantedListeners(t *target, replaced []plan.StepID) (removed []plan.StepID) {
 	wanted := byPort(listenersOf(t.ports))
 	for _, have := range t.lbu.Listeners {
-		if _, ok := wanted[have.Port]; ok {
+		closed := p.closed[lbuPort{t.lbu.Name, have.Port}]
+		if _, ok := wanted[have.Port]; ok || closed != nil {
+			removed = append(removed, closed...)
 			continue
 		}
 		remove, it := plan.DeleteListener{LBU: t.lbu.Name, Listener: have}, portItem(Listeners, have.Port)
 		why := fmt.Sprintf("LBU %s listens on port %d, which the Service does not have", t.lbu.Name, have.Port)
-		if have.Port >= firstTrialPort && p.ownsNodePort(have.BackendPort) {
+		if have.Port >= firstTrialPort && p.nodePorts[have.BackendPort] {
 			removed = append(removed, p.addStep(false, remove, why, replaced...)...)
 			continue
 		}
-		p.planProxyOff(t, have, p.isRepair(remove, it))
 		removed = append(removed, p.add(it, remove, why)...)
 	}
 	return removed

@@ -20,12 +20,15 @@ type nodeRules struct {
 	steps  []plan.StepID
 	bySet  map[*nodeSet][]plan.StepID
 	byPort map[outscale.Port][]plan.StepID
+	// full has the groups on which a quota keeps a rule out.
+	full map[cluster.GroupID]bool
 }
 
 // backendPorts returns the ports of the nodes that the LBUs will use, sorted.
 func (p *planner) backendPorts() (ports []outscale.Port) {
 	for _, t := range p.targets {
-		ports = append(ports, p.checkOf(t).Port)
+		check, _ := p.checkOf(t)
+		ports = append(ports, check.Port)
 		for _, port := range t.ports {
 			ports = append(ports, port.BackendPort)
 		}
@@ -41,7 +44,7 @@ func (p *planner) backendPorts() (ports []outscale.Port) {
 func (p *planner) planNodeGrants() nodeRules {
 	rules := nodeRules{
 		sets: p.reachableSets(), ports: p.backendPorts(), ruleGroups: map[*nodeSet]cluster.GroupID{},
-		bySet: map[*nodeSet][]plan.StepID{}, byPort: map[outscale.Port][]plan.StepID{},
+		bySet: map[*nodeSet][]plan.StepID{}, byPort: map[outscale.Port][]plan.StepID{}, full: map[cluster.GroupID]bool{},
 	}
 	for _, set := range rules.sets {
 		if id, ok := network.RuleGroup(p.cloud, set.groups, p.want.TargetRole); ok {
@@ -69,6 +72,7 @@ func (p *planner) planNodeGrants() nodeRules {
 	for _, grant := range grants {
 		why := "the nodes with group " + string(grant.Group) + " do not admit the LBU"
 		step := p.add(p.nodeRuleItem(grant, waiting[grant]), grant, why, p.groupExists...)
+		rules.full[grant.Group] = rules.full[grant.Group] || p.observed.Failed[plan.KeyOf(grant)].Quota
 		rules.steps, rules.byPort[grant.Rule.From] = append(rules.steps, step...), append(rules.byPort[grant.Rule.From], step...)
 		for _, set := range waiting[grant] {
 			rules.bySet[set] = append(rules.bySet[set], step...)
@@ -76,7 +80,6 @@ func (p *planner) planNodeGrants() nodeRules {
 	}
 	return rules
 }
-
 
 // nodeRuleItem makes a rule part of an edit of its port or of the LBUs' groups, or of the arrival of all the nodes that lack it.
 func (p *planner) nodeRuleItem(grant plan.Grant, sets []*nodeSet) item {
@@ -128,15 +131,19 @@ func (p *planner) planNodeRevokes(rules nodeRules, moved []plan.StepID) {
 	isLinked := func(id cluster.VMID) bool {
 		return slices.ContainsFunc(p.LBUs, func(l *outscale.LBU) bool { return l.HasBackend(id) })
 	}
-	if p.group == nil || p.want.Frozen.Has(NodeRules) || slices.ContainsFunc(p.want.Backends.unlisted, isLinked) {
+	if p.group == nil || p.want.Backends.NoNodes && len(p.LBUs) > 0 && len(p.LBUs[0].Backends) > 0 || slices.ContainsFunc(p.want.Backends.unlisted, isLinked) {
 		p.postponeAll(NodeRules)
 		return
 	}
 	stale := func(group *outscale.Group) []outscale.Rule {
 		return lists.Select(group.Rules, func(rule outscale.Rule) bool { return rule.Group == p.group.ID && p.isStale(rules, group.ID, rule) })
 	}
-	needs := slices.Concat(rules.steps, moved)
 	for _, group := range p.cloud.Groups.Where(func(g *outscale.Group) bool { return len(stale(g)) > 0 }) {
+		needs := slices.Concat(rules.steps, moved)
+		if rules.full[group.ID] {
+			// The old rules make room for the new ones.
+			needs = nil
+		}
 		inUse := slices.ContainsFunc(rules.sets, func(set *nodeSet) bool { return rules.ruleGroups[set] == group.ID })
 		for _, rule := range stale(group) {
 			it := p.follow(item{NodeRules, string(group.ID) + rule.String()}, portItem(NodeRules, rule.From))

@@ -3,6 +3,8 @@ package planner
 import (
 	"fmt"
 	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 )
 
 // Reason is the reason of an event or a condition. The manual explains each.
@@ -28,7 +30,10 @@ const (
 	PoorPlacement Reason = "PoorPlacement"
 	NodeSkipped   Reason = "NodeSkipped"
 	LeftBehind    Reason = "LeftBehind"
-	Stuck         Reason = "BackendStuck"
+	// Unavailable is upstream's reason for a balancer without nodes.
+	Unavailable      Reason = "UnAvailableLoadBalancer"
+	NoHealthyBackend Reason = "NoHealthyBackend"
+	Stuck            Reason = "BackendStuck"
 )
 
 // BreaksSync reports whether the cloud differs from what was asked for.
@@ -47,7 +52,7 @@ type Notes []Note
 
 // Add appends a note.
 func (n *Notes) Add(reason Reason, format string, args ...any) {
-	*n = append(*n, Note{Reason: reason, Message: fmt.Sprintf(format, args...)})
+	*n = append(*n, Note{Reason: reason, Message: cluster.Printable(fmt.Sprintf(format, args...))})
 }
 
 // Include reports whether any note has one of the reasons.

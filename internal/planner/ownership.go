@@ -51,9 +51,11 @@ func (d *Desired) asksForName(name cluster.LBUName) bool {
 
 func (d *Desired) ownsLBU(cloud inventory.Snapshot, lbu *outscale.LBU) bool {
 	if id, ok := lbu.Tags[cluster.TagServiceUID]; ok {
-		return id == string(d.Owner.ID) && cloud.Cluster.Owns(lbu.Tags)
+		return id == string(d.Owner.ID) && !cloud.InOtherNet(lbu.Net) && d.hasClusterMark(cloud, lbu) &&
+			// A clone's Services have the same key, so the tags of a shared LBU prove less than a UID does.
+			(d.Owner.Share == "" || d.Owner.publishes(lbu) || !cloud.ServesOthers(lbu))
 	}
-	if !d.Owner.fitsTags(lbu) || !cloud.Cluster.Owns(lbu.Tags) {
+	if !d.Owner.fitsTags(lbu) || !cloud.Cluster.Owns(lbu.Tags) || cloud.InOtherNet(lbu.Net) {
 		return false
 	}
 	// An LBU that could not be tagged is settled by its group, which the narrowest policy can tag.
@@ -66,7 +68,15 @@ func (d *Desired) ownsLBU(cloud inventory.Snapshot, lbu *outscale.LBU) bool {
 			}
 		}
 	}
-	return d.Owner.ID.Derives(lbu.Name) || d.Owner.publishes(lbu)
+	// Anyone who can write a status can put any address there, such as that of the kube-api's LBU.
+	return d.Owner.ID.Derives(lbu.Name) || d.Owner.publishes(lbu) && lbu.Tags.Service() != ""
+}
+
+// hasClusterMark accepts the owner's group in place of a cluster tag that someone has removed.
+func (d *Desired) hasClusterMark(cloud inventory.Snapshot, lbu *outscale.LBU) bool {
+	return cloud.Cluster.Owns(lbu.Tags) || !cloud.Cluster.IsForeign(lbu.Tags) && slices.ContainsFunc(lbu.Groups, func(id cluster.GroupID) bool {
+		return cloud.Groups[id] != nil && cloud.MarkOf(cloud.Groups[id]) == cluster.GroupMark{Kind: cluster.ServiceGroup, Owner: d.Owner.ID, Ours: true}
+	})
 }
 
 // fitsTags reports whether no tag left by v0 or v1 names another Service.
@@ -82,7 +92,7 @@ func (d *Desired) ownsGroup(cloud inventory.Snapshot, group *outscale.Group, lbu
 	}
 	mark, name := cloud.MarkOf(group), cluster.LBUOfGroup(group.Name)
 	switch {
-	case mark.Kind != cluster.ServiceGroup:
+	case mark.Kind != cluster.ServiceGroup, cloud.InOtherNet(group.Net):
 		return false
 	case mark.Owner != "":
 		return mark.Ours
@@ -103,6 +113,10 @@ func (p *planner) describeOwner(lbu *outscale.LBU) string {
 		return "it belongs to cluster " + cluster.Join(lbu.Tags.ClusterIDs())
 	case !p.cloud.Cluster.Owns(lbu.Tags):
 		return "it has no tag of this cluster"
+	case p.cloud.InOtherNet(lbu.Net), p.cloud.ServesOthers(lbu):
+		return "it has this cluster's tag, but is in another Net or serves other nodes, as a clone's does"
+	case lbu.Tags.Retains() && !p.exists(lbu):
+		return "it is retained, for " + lbu.Tags.Service() + "; the annotation osc-load-balancer-adopt takes it in that namespace"
 	case !p.want.Owner.fitsTags(lbu):
 		return "it was made for another Service, " + lbu.Tags.Service()
 	case lbu.Tags.Has(cluster.TagServiceUID):

@@ -7,9 +7,11 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
@@ -22,12 +24,33 @@ type Observed struct {
 	Failed map[plan.Key]Refusal
 	// Stuck has, for each LBU, the backends that ought to be up and have had their time.
 	Stuck map[cluster.LBUName]StuckBackends
+
+	Now time.Time
+	// ChangedAt is the last write after which backends need their checks. Settle is the time that other writes get.
+	ChangedAt time.Time
+	Settle    time.Duration
+	Others    Others
+	// NoRoom is set if the account's quota leaves no room for another LBU, and says so.
+	NoRoom string
+	// NoELB is set while the ELB-compatible API fails.
+	NoELB bool
+}
+
+// Others is what the rest of the cluster has.
+type Others struct {
+	// Exists reports whether an owner is still in the cluster.
+	Exists func(cluster.OwnerID) bool
+	// Claims are the public IPs that are meant for something else.
+	Claims    []Claim
+	NodePorts PortRange
 }
 
 // Refusal is the state of a step that the cloud refused.
 type Refusal struct {
 	// Due is true once the step may be tried again.
 	Due bool
+	// Final is true if trying again is unlikely to help, and Quota if that is for a quota.
+	Final, Quota bool
 }
 
 // Result is a plan, and what the planner learnt on the way.
@@ -36,17 +59,21 @@ type Result struct {
 	Notes Notes
 	// LBUs are those that exist and serve the owner, in the order of their addresses.
 	LBUs []*outscale.LBU
+	// KeepsType is set if the type of those is what decides, and not the desired one.
+	KeepsType bool
 	// Waiting names an LBU that has yet to start or to go.
 	Waiting cluster.LBUName
 	// Unread are the LBUs whose settings must be read before the plan is complete.
 	Unread []*outscale.LBU
+	// HealthWanted is set while a cordoned node waits for a read of health, and is when it was cordoned.
+	HealthWanted time.Time
 	// History is for the next plan.
 	History History
 
 	// matched is set if LBUs were paired with the desired instances. Otherwise they are all that the owner has.
 	matched bool
-	// unready are the LBUs that lack a setting on which their backends depend.
-	unready map[cluster.LBUName]bool
+	// unready are the ports that lack a setting on which their backends depend. Port zero stands for the whole LBU.
+	unready map[lbuPort]bool
 	heldBy  string
 }
 
@@ -57,7 +84,9 @@ type planner struct {
 	cloud    inventory.Snapshot
 	observed Observed
 	past     History
-	owned    resources
+	// pastEdited is past.Edited.
+	pastEdited Settings
+	owned      resources
 
 	// held has the repairs that are held back.
 	held plan.Plan
@@ -66,6 +95,13 @@ type planner struct {
 	// groupExists is what every step that names the group needs.
 	groupExists []plan.StepID
 	targets     []*target
+	// nodePorts are the owner's own.
+	nodePorts map[outscale.Port]bool
+	// closed has the steps that close listeners, and withdrawn those that revoke clients' rules.
+	closed    map[lbuPort][]plan.StepID
+	withdrawn map[outscale.Rule][]plan.StepID
+	// creationHeld is set if an LBU is not created because repairs are held back.
+	creationHeld bool
 }
 
 // target is one LBU and what it should become.
@@ -77,6 +113,8 @@ type target struct {
 	isNew bool
 	// exists is what every step on a new LBU needs.
 	exists []plan.StepID
+	// detached are the steps that take other groups off it.
+	detached []plan.StepID
 	// groups and ports are the final ones.
 	groups []cluster.GroupID
 	ports  []Port
@@ -92,7 +130,9 @@ func newPlanner(want Desired, observed Observed) *planner {
 		Held: map[string]bool{}, Takeover: p.past.Takeover, edits: map[item]bool{}, replaced: map[lbuPort]outscale.Listener{},
 	}
 	p.History.Takeover.inherited = slices.ContainsFunc(p.owned.LBUs, p.untouchedSinceTakeover)
-	p.unready, p.heldBy = map[cluster.LBUName]bool{}, want.HeldBy
+	p.pastEdited, p.History.listenersChangedAt = p.past.Edited(), p.past.listenersChangedAt
+	p.unready, p.heldBy, p.closed = map[lbuPort]bool{}, want.HeldBy, map[lbuPort][]plan.StepID{}
+	p.nodePorts = lists.Set(lists.Map(want.Ports, func(port Port) outscale.Port { return port.BackendPort }))
 	return p
 }
 
@@ -103,7 +143,10 @@ func Plan(want Desired, observed Observed) Result {
 	case p.outsideNet():
 		p.note(Blocked, "the cluster is not in a Net, and osc-ccm manages load balancers only in one; an existing LBU is left as it is")
 		p.postponeAll(AllSettings)
+	case p.planAdoption():
+		p.postponeAll(AllSettings)
 	case p.selectorWouldEmptyInheritedLBU():
+		p.planClosings()
 		p.LBUs = p.owned.LBUs
 		p.noteKept("LBU %s has backends although no Node has the labels of the annotation osc-load-balancer-target-node-labels", p.LBUs[0].Name)
 		p.postponeAll(AllSettings)
@@ -118,34 +161,37 @@ func Plan(want Desired, observed Observed) Result {
 	return p.Result
 }
 
-// planAll adds the steps in the order that keeps traffic flowing: grants, then settings, listeners and backends,
-// then whatever is taken away.
+// planAll adds the steps in order. Ports that lead to strangers close first. Grants come before what they replace, so
+// that allowed clients see no gap, but no withdrawal of access needs them to succeed.
 func (p *planner) planAll() {
+	p.planClosings()
+	p.planUploads()
 	surplus := p.chooseTargets()
 	if len(p.targets) == 0 {
 		p.postponeAll(AllSettings)
+		p.planRelease()
 		return
 	}
 	p.postponeAll(p.want.Frozen)
 	p.planCreations()
-	p.planGroupTags()
-	opened := p.planClientGrants()
-	rules := p.planNodeGrants()
-
+	clients := p.planClientGrants()
 	var attached, moved []plan.StepID
 	for _, t := range p.targets {
-		attached = append(attached, p.planAttachments(t, slices.Concat(opened, rules.steps))...)
-		moved = append(moved, p.planHealthCheck(t, rules)...)
+		attached = append(attached, p.planAttachments(t)...)
+	}
+	p.planClientRevokes(clients)
+	rules := p.planNodeGrants()
+	for _, t := range p.targets {
+		moved = slices.Concat(moved, p.planDetachments(t, attached), p.planHealthCheck(t, rules))
 		removed, proxied := p.planListeners(t)
 		p.planSettings(t)
 		moved = slices.Concat(moved, removed, p.planBackends(t, rules, proxied))
 		p.planTags(t, p.planPublicIP(t))
 	}
-	moved = append(moved, p.planSurplus(surplus)...)
-	// A group of the user's may be what admits the clients from now on.
-	p.planClientRevokes(slices.Concat(opened, attached))
-	p.planNodeRevokes(rules, slices.Concat(attached, moved))
+	p.planNodeRevokes(rules, slices.Concat(attached, moved, p.planSurplus(surplus)))
 	p.planRelink()
+	p.planGroupTags()
+	p.planUnusedCertificates()
 }
 
 func (p *planner) note(reason Reason, format string, args ...any) {

@@ -65,7 +65,7 @@ func TestEditsKeepTrafficFlowing(t *testing.T) {
 		}},
 		"the PROXY header":           {useProxy, []string{"turn the PROXY protocol on for node port 30080 of LBU web"}},
 		"what the cloud cannot do":   {func(s *scene) { s.want.Internal = true }, []string{"EditNotApplied"}},
-		"a frozen setting is kept":   {func(s *scene) { s.want.HealthCheck.Interval, s.want.Frozen = 99, planner.HealthCheck }, nil},
+		"a frozen setting is kept":   {func(s *scene) { s.want.HealthCheck.Interval, s.want.Frozen = 99, planner.CheckTiming }, nil},
 		"a missing group holds none": {both(joinC, func(s *scene) { s.want.Groups = []cluster.GroupID{"sg-typo"} }), []string{"link i-c to LBU web", "CannotProvision"}},
 	})
 }
@@ -174,17 +174,17 @@ func TestAnAddressIsPublishedOnlyOnceItsLBUIsFit(t *testing.T) {
 		"the log is wrong":    {func(s *scene) { s.want.AccessLog.Enabled = true }, false, address},
 		"it has no name, yet": {func(s *scene) { s.lbu.DNSName = "" }, false, old},
 	} {
-		status := planner.Status{Published: old, Form: planner.AddressForm{Hostname: true}, Edited: true}
+		status := planner.Status{Published: old, Form: planner.AddressForm{Hostname: true}, Edited: true, Ports: []outscale.Port{80}}
 		assert.Equal(t, c.want, newScene().plan(c.change).Publish(status, c.retrying).Addresses, name)
 	}
 }
 
 func TestADeletionGoesFromTheLBUToItsGroup(t *testing.T) {
 	s := newScene()
-	assert.Equal(t, []string{"delete LBU web"}, describe(planner.PlanDeletion(s.want, s.observed.Cloud)))
+	assert.Equal(t, []string{"delete LBU web"}, describe(planner.PlanDeletion(s.want, s.observed)))
 	s.lbu.State = outscale.LBUDeleting
-	assert.Empty(t, describe(planner.PlanDeletion(s.want, s.observed.Cloud)))
+	assert.Empty(t, describe(planner.PlanDeletion(s.want, s.observed)))
 	deleteLBU(s)
 	assert.Equal(t, []string{"withdraw tcp 30080 from sg-own on sg-node", "delete security group sg-own after [1]"},
-		describe(planner.PlanDeletion(s.want, s.observed.Cloud)))
+		describe(planner.PlanDeletion(s.want, s.observed)))
 }

@@ -41,5 +41,6 @@ func (p *planner) planRelink() {
 
 // movesCheck reports whether an LBU checks another port than it should, which explains a backend that is down.
 func (p *planner) movesCheck(lbu *outscale.LBU) bool {
-	return p.checkOf(&target{lbu: lbu}).Port != lbu.HealthCheck.Port
+	want, _ := p.checkOf(&target{lbu: lbu})
+	return want.Port != lbu.HealthCheck.Port
 }

@@ -89,9 +89,9 @@ func (s *scene) port() *planner.Port { return &s.want.Ports[0] }
 // plan makes a change, to the cloud or to what is desired, and plans as the controller would next.
 func (s *scene) plan(change func(*scene)) planner.Result {
 	choose := func() {
-		names := map[cluster.VMID]string{}
+		names := map[cluster.VMID]planner.Node{}
 		for _, id := range s.nodes {
-			names[id] = "node-" + string(id)
+			names[id] = planner.Node{Name: "node-" + string(id)}
 		}
 		s.want.Backends = planner.NewBackends(s.observed.Cloud, names)
 	}

@@ -9,23 +9,33 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
-// checkOf returns the health check that an LBU should have.
-func (p *planner) checkOf(t *target) outscale.HealthCheck {
+// checkOf returns the health check that an LBU should have, and whether that is one that a takeover keeps.
+func (p *planner) checkOf(t *target) (want outscale.HealthCheck, kept bool) {
 	have, want := t.lbu.HealthCheck, p.want.HealthCheck
-	switch {
-	case p.want.Frozen.Has(HealthCheck) && !t.isNew:
-		return have
+	if t.isNew {
+		return want, false
+	}
 	// An annotated check that never took effect may be one that every backend fails.
-	case p.want.CustomCheck && !t.isNew && p.keepsInherited(t.lbu):
+	kept = p.want.CustomCheck && p.keepsInherited(t.lbu) && (have.Protocol != want.Protocol || have.Port != want.Port || have.Path != want.Path)
+	if kept || want.Port == 0 || p.want.Frozen.Has(HealthCheck) && !p.isReleasedPort(have.Port) {
 		want.Protocol, want.Port, want.Path = have.Protocol, have.Port, have.Path
 	}
-	return want
+	if p.want.Frozen.Has(CheckTiming) {
+		want.Interval, want.Timeout, want.HealthyThreshold, want.UnhealthyThreshold = have.Interval, have.Timeout, have.HealthyThreshold, have.UnhealthyThreshold
+	}
+	return want, kept
+}
+
+// isReleasedPort reports whether a frozen check is on a node port that the owner has given up, where nothing answers.
+func (p *planner) isReleasedPort(port outscale.Port) bool {
+	return p.leadsToStrangers(port) && port != p.want.HealthCheck.Port && !p.want.CustomCheck
 }
 
 // planHealthCheck moves the check to another port only once that port is open, or every backend would go down.
 func (p *planner) planHealthCheck(t *target, rules nodeRules) []plan.StepID {
-	have, want := t.lbu.HealthCheck, p.checkOf(t)
-	if asked := p.want.HealthCheck; want != asked && !p.want.Frozen.Has(HealthCheck) {
+	have := t.lbu.HealthCheck
+	want, kept := p.checkOf(t)
+	if asked := p.want.HealthCheck; kept {
 		p.noteKept("LBU %s checks %s %d%s, not %s %d%s", t.lbu.Name, have.Protocol, have.Port, have.Path, asked.Protocol, asked.Port, asked.Path)
 	}
 	if have == want {
@@ -36,7 +46,7 @@ func (p *planner) planHealthCheck(t *target, rules nodeRules) []plan.StepID {
 		why = "a new LBU has the cloud's default check"
 	}
 	if have.Port != want.Port {
-		if p.unready[t.lbu.Name] = true; len(t.lbu.Backends) > 0 {
+		if p.unready[lbuPort{lbu: t.lbu.Name}] = true; len(t.lbu.Backends) > 0 {
 			needs = rules.byPort[want.Port]
 		}
 	}
@@ -51,22 +61,17 @@ func (p *planner) detailsOf(t *target) inventory.Details {
 	return p.cloud.Details[t.lbu.Name]
 }
 
-// planProxyOff clears the PROXY policy of a node port that is going away, while its listener still allows it.
-func (p *planner) planProxyOff(t *target, leaving outscale.Listener, repair bool) {
-	if port := leaving.BackendPort; p.detailsOf(t).ProxyPorts.Has(port) && !p.ownsNodePort(port) {
-		p.addStep(repair, plan.SetProxy{LBU: t.lbu.Name, BackendPort: port}, fmt.Sprintf("node port %d is no longer used", port))
-	}
-}
-
 // planProxy binds the policy anew for each listener that is being made, since it may have gone with the last one.
 // It returns the steps that turn the header on.
 func (p *planner) planProxy(t *target, made map[outscale.Port][]plan.StepID) (proxied []plan.StepID) {
-	name, have := t.lbu.Name, p.detailsOf(t).ProxyPorts
+	name, details := t.lbu.Name, p.detailsOf(t)
+	have := details.ProxyPorts
 	for _, want := range t.ports {
 		port := want.BackendPort
 		it, change := portItem(Proxy, port), plan.SetProxy{LBU: name, BackendPort: port, On: want.Proxy}
 		if want.Frozen.Has(Proxy) {
 			change.On = have.Has(port)
+			p.unready[lbuPort{name, want.Port}] = true
 		}
 		why := func() string {
 			if change.On {
@@ -74,31 +79,62 @@ func (p *planner) planProxy(t *target, made map[outscale.Port][]plan.StepID) (pr
 			}
 			return fmt.Sprintf("LBU %s sends the PROXY header to node port %d", name, port)
 		}
-		if made[port] != nil {
+		if made[port] != nil && (change.On || have.Has(port)) {
 			p.History.edits[it] = true
+		}
+		if made[port] != nil {
 			p.History.Takeover.noteMade(port)
 		}
+		isListening := slices.ContainsFunc(t.lbu.Listeners, func(l outscale.Listener) bool { return l.BackendPort == port })
 		switch {
-		case made[port] != nil && (change.On || have.Has(port)), t.isNew && change.On:
+		case made[port] != nil && (change.On || have.Has(port)), details.ProxyUnsure.Has(port) && change.On && isListening, t.isNew && change.On:
 		case have == nil:
-			p.unready[name] = p.unready[name] || change.On
+			p.unready[lbuPort{name, want.Port}] = p.unready[lbuPort{name, want.Port}] || change.On
 			continue
-		case change.On == have.Has(port), !slices.ContainsFunc(t.lbu.Listeners, func(l outscale.Listener) bool { return l.BackendPort == port }):
+		case change.On == have.Has(port), !isListening:
 			continue
 		case p.keepsInherited(t.lbu) && !p.History.Takeover.made[port]:
 			p.noteKept("%s", why())
 			continue
 		}
-		p.unready[name] = true
-		proxied = append(proxied, p.add(it, change, why(), slices.Concat(t.exists, made[port])...)...)
+		p.unready[lbuPort{name, want.Port}] = true
+		step := p.add(it, change, why(), slices.Concat(t.exists, made[port])...)
+		// One Service's port must not keep a shared LBU from serving the others.
+		if _, fails := p.observed.Failed[plan.KeyOf(change)]; p.want.Owner.Share == "" || !fails && made[port] == nil {
+			proxied = append(proxied, step...)
+		}
 	}
 	return proxied
+}
+
+// attributesOf leaves draining as it is unless it was asked for: it stays on once a node has left.
+func (p *planner) attributesOf(t *target) outscale.Attributes {
+	want := p.want.Attributes
+	if have := p.detailsOf(t).Attributes; have != nil && p.want.Frozen.Has(Attributes) {
+		return *have
+	} else if have != nil && !p.want.DrainingSet {
+		want.Draining = have.Draining
+	}
+	return want
+}
+
+// planDraining turns draining on before a running node is unlinked. The unlink does not need it to succeed.
+func (p *planner) planDraining(t *target) {
+	have, want := p.detailsOf(t).Attributes, p.attributesOf(t)
+	if p.want.DrainingSet || want.Draining || have == nil && p.want.Frozen.Has(Attributes) {
+		return
+	}
+	if have != nil && p.want.HeldBy != "" {
+		want.IdleTimeout = have.IdleTimeout
+	}
+	want.Draining = true
+	p.Plan.AddOptional(plan.SetAttributes{LBU: t.lbu.Name, Attributes: want}, "a running node is about to leave, and its connections should finish")
 }
 
 // planSettings compares only what is in effect: the timeout of draining that is off, for one, is not.
 func (p *planner) planSettings(t *target) {
 	name, details := t.lbu.Name, p.detailsOf(t)
-	have, want := details.Attributes, p.want.Attributes
+	have, want := details.Attributes, p.attributesOf(t)
 	if have != nil && !p.want.Frozen.Has(Attributes) &&
 		(have.IdleTimeout != want.IdleTimeout || have.Draining != want.Draining || want.Draining && have.DrainingTimeout != want.DrainingTimeout) {
 		why := fmt.Sprintf("the idle timeout or the draining of LBU %s differs", name)
@@ -123,6 +159,10 @@ func (p *planner) noteUnread(t *target, details inventory.Details) {
 		unread |= Attributes
 	}
 	unread &^= p.want.Frozen
+	// An owner that uses none of these settings, and did not before, does without the ELB API.
+	if p.observed.NoELB && !p.want.UsesELB() && !(History{edits: p.past.edits}).Edited().Has(unread) {
+		return
+	}
 	p.postponeAll(unread)
 	if newLBU := (item{setup, string(t.lbu.Name)}); p.past.edits[newLBU] {
 		p.postpone(newLBU)

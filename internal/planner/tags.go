@@ -18,27 +18,49 @@ const (
 	tagPinnedIP = "OscK8sPinnedIP"
 	// tagAdopted is the digest of the Service's annotations when an inherited LBU was adopted, until they change.
 	tagAdopted = "OscK8sAdoptedWith"
+	// tagTakenFrom is the UID of the Service that had the LBU before this one, or "none".
+	tagTakenFrom = "OscK8sTakenFrom"
 )
+
+// recordTags are those that osc-ccm removes once they no longer apply.
+var recordTags = []string{tagManaged, tagPinnedIP, tagAdopted, cluster.TagDeletionPolicy, cluster.TagClass, cluster.TagShare}
 
 // keyDigest is short enough that the most tags a Service may have fit in one value.
 func keyDigest(key string) string { return cluster.Digest(key)[:5] }
 
-func (p *planner) userTags() cluster.Tags {
+func (p *planner) userTags(t *target) cluster.Tags {
 	tags := maps.Clone(p.want.Tags)
+	if p.want.Frozen.Has(Tags) {
+		tags = ManagedTags(t.lbu)
+	}
 	maps.DeleteFunc(tags, func(key, _ string) bool {
-		return strings.HasPrefix(key, cluster.TagClusterPrefix) || slices.Contains([]string{
-			cluster.TagService, cluster.TagNamespace, cluster.TagServiceUID, cluster.TagServiceV0, tagManaged, tagPinnedIP, tagAdopted,
+		return strings.HasPrefix(key, cluster.TagClusterPrefix) || slices.Contains(recordTags, key) || slices.Contains([]string{
+			cluster.TagService, cluster.TagNamespace, cluster.TagServiceUID, cluster.TagServiceV0, tagTakenFrom,
 		}, key)
 	})
 	return tags
 }
 
-// wantedTags are all but the cluster's tag, which an LBU of ours has by definition.
+// ownerTags say whose an LBU is, and what becomes of it.
+func (p *planner) ownerTags() cluster.Tags {
+	owner := p.want.Owner
+	tags := cluster.Tags{
+		cluster.TagService: owner.Name, cluster.TagNamespace: owner.Namespace, cluster.TagServiceUID: string(owner.ID),
+		cluster.TagShare: owner.Share, cluster.TagClass: owner.Class,
+	}
+	if p.want.Retain {
+		tags[cluster.TagDeletionPolicy] = "retain"
+	}
+	maps.DeleteFunc(tags, func(_, value string) bool { return value == "" })
+	return tags
+}
+
 func (p *planner) wantedTags(t *target) cluster.Tags {
-	user := p.userTags()
-	tags := user.With(cluster.Tags{
-		cluster.TagService: p.want.Owner.Name, cluster.TagNamespace: p.want.Owner.Namespace, cluster.TagServiceUID: string(p.want.Owner.ID),
-	})
+	user := p.userTags(t)
+	tags := user.With(p.ownerTags())
+	if !p.cloud.Cluster.Owns(t.lbu.Tags) {
+		tags = tags.With(p.cloud.Cluster.Tags())
+	}
 	if len(user) > 0 {
 		var digests []string
 		for _, key := range slices.Sorted(maps.Keys(user)) {
@@ -57,23 +79,29 @@ func (p *planner) wantedTags(t *target) cluster.Tags {
 
 // planTags removes before it writes, and waits for a change of address, so that no record is lost before it has served.
 func (p *planner) planTags(t *target, readdressed []plan.StepID) {
-	if t.isNew || t.lbu.Starting() || p.want.Frozen.Has(Tags) {
+	if t.isNew || t.lbu.Starting() {
 		return
 	}
 	have, want := t.lbu.Tags, p.wantedTags(t)
+	if p.want.PolicyInDoubt && have.Has(cluster.TagDeletionPolicy) {
+		want[cluster.TagDeletionPolicy] = have[cluster.TagDeletionPolicy]
+	}
 	managed := ManagedTags(t.lbu)
 	var stale []string
 	usersEdit := false
 	for _, key := range slices.Sorted(maps.Keys(have)) {
 		isUsers := managed.Has(key)
-		if !want.Has(key) && (isUsers || key == tagManaged || key == tagPinnedIP || key == tagAdopted) {
-			stale, usersEdit = append(stale, key), usersEdit || isUsers
+		id, isCluster := strings.CutPrefix(key, cluster.TagClusterPrefix)
+		isFormerCluster := isCluster && have.Has(tagTakenFrom) && !p.cloud.Cluster.Is(id)
+		if !want.Has(key) && (isUsers || isFormerCluster || slices.Contains(recordTags, key)) {
+			stale, usersEdit = append(stale, key), usersEdit || isUsers || key == cluster.TagDeletionPolicy
 		}
 	}
 	maps.DeleteFunc(want, func(key, value string) bool { return have.Has(key) && have[key] == value })
-	for key := range p.userTags() {
+	for key := range p.userTags(t) {
 		usersEdit = usersEdit || want.Has(key)
 	}
+	usersEdit = usersEdit || want.Has(cluster.TagDeletionPolicy)
 	// The policy published for Outscale's CCM cannot tag an LBU. That is a failure only if the user asked for a tag.
 	add := p.Plan.AddOptional
 	if usersEdit && !p.untouchedSinceTakeover(t.lbu) {

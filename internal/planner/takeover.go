@@ -32,7 +32,8 @@ func (t *Takeover) noteMade(port outscale.Port) {
 }
 
 func (p *planner) untouchedSinceTakeover(lbu *outscale.LBU) bool {
-	return !p.past.Takeover.Edited && lbu.Tags != nil && (!lbu.Tags.Has(cluster.TagServiceUID) || lbu.Tags[tagAdopted] == p.want.Annotations)
+	return !p.past.Takeover.Edited && lbu.Tags != nil && !lbu.Tags.Has(tagTakenFrom) &&
+		(!lbu.Tags.Has(cluster.TagServiceUID) || lbu.Tags[tagAdopted] == p.want.Annotations)
 }
 
 // keepsInherited reports whether changes that could cut an LBU's clients off must wait.
@@ -45,7 +46,7 @@ func (p *planner) noteKept(format string, args ...any) {
 }
 
 func (p *planner) noteTakeoverMatched() {
-	if len(p.LBUs) > 0 && len(p.Unread) == 0 && p.Waiting == "" && p.want.Frozen == 0 && !p.Notes.Include(Kept, Blocked) {
+	if len(p.LBUs) > 0 && len(p.Unread) == 0 && !p.observed.NoELB && p.Waiting == "" && p.want.Frozen == 0 && !p.Notes.Include(Kept, Blocked) {
 		p.History.Takeover.Matched = true
 	}
 }

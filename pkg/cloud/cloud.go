@@ -72,7 +72,7 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 	if err != nil {
 		return nil, err
 	}
-	if err := options.endpoint.Validate(); err != nil {
+	if err := errors.Join(options.endpoint.Validate(), options.balancing.Validate()); err != nil {
 		return nil, err
 	}
 	options.connect.CloudConfig = cloudConfigPath
@@ -81,10 +81,13 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 	if err != nil {
 		return nil, err
 	}
+	balancing := options.balancing
+	balancing.Tags, balancing.ReservedIP = tags, options.endpoint.IP()
+	balancing.SharedGroup, balancing.NoNodeRules = connection.CloudConfig.SharedGroup, connection.CloudConfig.NoNodeRules
 	return &Cloud{
 		lifetime: ctx, options: options, connection: connection, labels: labels, opened: make(chan *inventory.Inventory, 1),
 		contact:   replica.NewContact(connection.Client, connection.Timing),
-		balancing: loadbalancer.Options{Tags: tags, SharedGroup: connection.CloudConfig.SharedGroup, NoNodeRules: connection.CloudConfig.NoNodeRules},
+		balancing: balancing,
 	}, nil
 }
 

@@ -7,12 +7,14 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
 
 // Options are the provider's own flags. Declare them with AddFlags, which also sets their defaults.
 type Options struct {
 	connect    connect.Options
 	endpoint   controlplane.Options
+	balancing  loadbalancer.Options
 	repair     controller.RepairMode
 	lbuTags    map[string]string
 	nodeLabels map[string]string
@@ -22,6 +24,7 @@ type Options struct {
 func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	o.connect.AddFlags(fs)
 	o.endpoint.AddFlags(fs)
+	o.balancing.AddFlags(fs)
 	o.repair = controller.Fix
 	fs.Var(&o.repair, "drift-repair", "Whether to repair drift or only report it. Edits of Services and changes of Nodes are applied either way.")
 	fs.Var(cliflag.NewMapStringString(&o.lbuTags), "extra-loadbalancer-tags", "Tags for the LBU of every Service, as key=value pairs.")

@@ -146,7 +146,7 @@ func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan
 	if err != nil {
 		return p, err
 	}
-	create := plan.CreateGroup{Net: subnet.Net, Name: options.lbu + "-clients", Description: "Clients of the kube-api LBU " + options.lbu}
+	create := plan.CreateGroup{Net: subnet.Net, Name: options.lbu + "-clients", Description: cluster.ClientsGroupDescription + options.lbu}
 	var existing *outscale.Group
 	for _, existing = range s.Groups.Where(func(g *outscale.Group) bool { return g.Net == create.Net && g.Name == create.Name }) {
 		if existing.Description != create.Description {

@@ -109,6 +109,6 @@ func (o Options) attached(s inventory.Snapshot) []cluster.VMID {
 func (o Options) track(inv *inventory.Inventory) []cluster.VMID {
 	s := inv.Snapshot()
 	attached := o.attached(s)
-	inv.Track(attached...)
+	inv.TrackOthers(attached...)
 	return slices.DeleteFunc(slices.Clone(attached), func(id cluster.VMID) bool { return s.VMs[id] != nil || s.Gone.Has(id) })
 }

@@ -2,9 +2,11 @@ package loadbalancer
 
 import (
 	"context"
+	"net/netip"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -13,6 +15,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // Controller implements cloudprovider.LoadBalancer.
@@ -20,17 +23,28 @@ import (
 // Run drives it from a watch on Services and Nodes and from a sweep of the cloud. Upstream's service controller can
 // drive it instead, through the interface. Both run the same sync.
 type Controller struct {
-	env      controller.Env
-	options  Options
-	services corelisters.ServiceLister
-	nodes    *nodeWatch
-	synced   []cache.InformerSynced
-	started  time.Time
+	env         controller.Env
+	options     Options
+	services    corelisters.ServiceLister
+	nodes       *nodeWatch
+	endpoints   *endpointWatch
+	secrets     *secretWatch
+	requests    requestCache
+	slots       slots
+	collections chan struct{}
+	synced      []cache.InformerSynced
+	started     time.Time
 
 	mu sync.Mutex
 	// queue is nil until Run, as upstream's controller has its own.
 	queue     workqueue.TypedDelayingInterface[cluster.OwnerID]
 	balancers map[cluster.OwnerID]*balancer
+	members   map[types.UID]*member
+	nodePorts planner.PortRange
+	// releasedAt is when a Service last let go of an address.
+	releasedAt time.Time
+	// newcomers holds a token for each sync of a balancer that serves nobody yet, so that some workers stay free.
+	newcomers chan struct{}
 	// missingActions are the actions that the EIM policy was found to lack.
 	missingActions controller.Reported[outscale.Action]
 }
@@ -42,7 +56,10 @@ func New(env controller.Env, options Options) *Controller {
 	services, nodes := env.Informers.Core().V1().Services(), env.Informers.Core().V1().Nodes()
 	c := &Controller{
 		env: env, options: options, services: services.Lister(), started: time.Now(), balancers: map[cluster.OwnerID]*balancer{},
+		members: map[types.UID]*member{}, collections: make(chan struct{}, 1),
 	}
+	c.endpoints = newEndpointWatch(env.Informers, c.endpointsChanged)
+	c.secrets = newSecretWatch(env.Kube, options.SecretNamespaces, c.enqueueAll)
 	c.nodes = newNodeWatch(nodes.Lister(), env.Inventory, c.enqueueAll)
 	nodeHandler, err := nodes.Informer().AddEventHandler(c.nodes)
 	utilruntime.Must(err) // It fails only on an informer that has stopped.
@@ -54,6 +71,7 @@ func New(env controller.Env, options Options) *Controller {
 func (c *Controller) Run(ctx context.Context, workers int) {
 	c.mu.Lock()
 	c.queue = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[cluster.OwnerID]{Name: "osc_load_balancer"})
+	c.newcomers = make(chan struct{}, max(1, workers*7/8))
 	c.mu.Unlock()
 	var loops sync.WaitGroup
 	defer loops.Wait()
@@ -62,15 +80,16 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 	if err != nil || !cache.WaitForCacheSync(ctx.Done(), append(c.synced, handler.HasSynced)...) {
 		return
 	}
+	c.secrets.start(ctx)
+	c.readQuotas(ctx)
 	for range workers {
 		loops.Go(func() { c.work(ctx) })
 	}
-	sweeps := make(chan struct{}, 1)
 	lastSweep.WithLabelValues().SetToCurrentTime()
 	loops.Go(func() {
-		c.env.Every(ctx, c.env.Inventory.Timing.Period, "the sweep", func(ctx context.Context) { c.sweep(ctx, sweeps) })
+		c.env.Every(ctx, c.env.Inventory.Timing.Period, "the sweep", c.sweep)
 	})
-	loops.Go(func() { c.collectAfterSweeps(ctx, sweeps) })
+	loops.Go(func() { c.collectAfterSweeps(ctx) })
 	loops.Go(func() { c.pollDetails(ctx) })
 	<-ctx.Done()
 }
@@ -92,18 +111,43 @@ func (c *Controller) work(ctx context.Context) {
 
 // reconcile syncs one balancer, and returns when to come back if that is before the next sweep.
 func (c *Controller) reconcile(ctx context.Context, owner cluster.OwnerID) (retryAt time.Time) {
-	c.withSync(ctx, owner, func(ctx context.Context, s *balancerSync) {
-		switch {
-		case !wantsLoadBalancer(s.service):
-			s.finalize(ctx)
-		case s.gone:
-			s.forget()
-		case s.addFinalizer(ctx):
-			s.ensure(ctx)
+	c.mu.Lock()
+	b := c.balancers[owner]
+	isNew := b != nil && b.isNewLocked(c.options)
+	c.mu.Unlock()
+	if b == nil {
+		return time.Time{}
+	}
+	if isNew {
+		select {
+		case c.newcomers <- struct{}{}:
+			defer func() { <-c.newcomers }()
+			ctx = outscale.WithPriority(ctx, outscale.NewService)
+		default:
+			return time.Now().Add(c.env.Inventory.Timing.Spacing() / 4)
 		}
-		retryAt = s.retryAt
-	})
-	return retryAt
+	}
+	return c.sync(ctx, b).retryAt
+}
+
+// isNewLocked reports whether no client depends on a balancer yet, and no Service waits for its deletion.
+func (b *balancer) isNewLocked(options Options) bool {
+	for _, m := range b.members {
+		if len(m.watched.Status.LoadBalancer.Ingress) > 0 || !options.wants(m.watched.Service) {
+			return false
+		}
+	}
+	return true
+}
+
+// released wakes the Services that may be waiting for a name, an address, an LBU or room in a quota.
+func (c *Controller) released(pins []netip.Addr) {
+	if len(pins) > 0 {
+		c.mu.Lock()
+		c.releasedAt = time.Now()
+		c.mu.Unlock()
+	}
+	c.enqueueAll()
 }
 
 func (c *Controller) enqueueAll() {

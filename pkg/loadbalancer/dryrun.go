@@ -1,18 +1,26 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	discovery "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
@@ -25,13 +33,20 @@ type Report struct {
 	Collection plan.Plan
 	// Orphans describes the LBUs and groups whose Service is gone.
 	Orphans []string
+	// OrphanLBUs are those LBUs, and Retained the ones that were meant to outlive their Service.
+	OrphanLBUs, Retained []*outscale.LBU
+	// Warnings are about the account, such as a quota that is nearly reached.
+	Warnings []string
 }
 
 // ServiceReport is what one Service has, what it should have, and the plan that leads there.
 type ServiceReport struct {
 	Service *v1.Service
 	LBUs    []*outscale.LBU
-	// Listeners, HealthCheck and SourceRanges are what the Service asks for. They are empty if it is invalid or being deleted.
+	// Share is the key of a shared LBU. The plan for the whole LBU is then in the report of its first Service.
+	Share  string
+	Paused bool
+	// Listeners, HealthCheck and SourceRanges are what the Service asks for. They are empty if they are invalid, or it is being deleted.
 	Listeners    []outscale.Listener
 	HealthCheck  outscale.HealthCheck
 	SourceRanges []netip.Prefix
@@ -48,7 +63,7 @@ type Cluster struct {
 	Services []*v1.Service
 	// Nodes is nil if they are unknown. Each Service's backends are then taken to be those that are linked.
 	Nodes []*v1.Node
-	// Client, if set, tells whether a backend that is down has endpoints.
+	// Client, if set, reads endpoints and TLS Secrets.
 	Client kubernetes.Interface
 }
 
@@ -60,31 +75,32 @@ func Survey(ctx context.Context, inv *inventory.Inventory, options Options, serv
 // DryRun plans as a controller that had just started would, and changes nothing. It reads the settings of each LBU,
 // two calls apiece, and its health if a Node has come back.
 func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, kube Cluster) (report Report, err error) {
-	if err := inv.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
+	inv.Track(nodes.ProviderVMs(kube.Nodes)...)
+	// The first read of the VMs may show another Net, which voids the others.
+	if err := cmp.Or(inv.VMs.Refresh(ctx, time.Time{}), inv.Refresh(ctx, inventory.Core, time.Time{})); err != nil {
 		return Report{}, err
 	}
-	run := dryRun{inv: inv, options: options, kube: kube, view: nodeView{returns: map[types.UID]nodeReturn{}}}
-	run.view.setNodes(inv.Snapshot(), kube.Nodes)
+	if inv.ReadQuotas(outscale.WithoutRetries(ctx)) == nil {
+		report.Warnings = quotaWarnings(inv.Snapshot().Quotas)
+	}
+	run := dryRun{inv: inv, options: options, kube: kube, all: neighboursAmong(kube.Services, options, requestOf)}
+	run.view.returns = map[types.UID]nodeReturn{}
 	for _, node := range kube.Nodes {
 		if back, ok := earlierReturn(node); ok {
 			run.view.returns[node.UID] = back
 		}
 	}
+	run.view.setNodes(inv.Snapshot(), kube.Nodes)
+	inv.Track(slices.Collect(maps.Keys(run.view.nodes))...)
 	for _, service := range kube.Services {
-		if needsCleanup(service) {
-			report.Services = append(report.Services, reportOf(service, planner.PlanDeletion(requestOf(service, options).desired, inv.Snapshot())))
-		} else if wantsLoadBalancer(service) {
-			r, err := run.planService(ctx, service)
-			if err != nil {
-				return Report{}, err
-			}
-			report.Services = append(report.Services, r)
-		}
+		run.nodePorts = withNodePorts(run.nodePorts, service)
 	}
-	found := findLeftovers(inv.Snapshot(), kube.Services)
-	if !options.ReportOnly {
-		report.Collection = found.PlanCollection(inv.Snapshot())
-	}
+	report.Services = run.all.reportByBalancer(options, inv.Snapshot(), func(owner planner.Owner, staying, leaving []*request) []ServiceReport {
+		return run.planBalancer(ctx, owner, staying, leaving)
+	})
+	found := run.all.leftovers(inv.Snapshot(), options)
+	report.Collection = run.all.planCollection(found, inv.Snapshot(), options, run.nodePorts)
+	report.OrphanLBUs, report.Retained = found.LBUs, found.Retained
 	for _, lbu := range found.LBUs {
 		report.Orphans = append(report.Orphans, "LBU "+string(lbu.Name)+" has outlived its Service "+lbu.Tags.Service())
 	}
@@ -94,64 +110,149 @@ func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, kube
 	return report, nil
 }
 
-type dryRun struct {
-	inv     *inventory.Inventory
-	options Options
-	kube    Cluster
-	view    nodeView
+// reportByBalancer has the Services of each balancer reported on together, and returns the reports in the Services' order.
+func (n neighbours) reportByBalancer(options Options, cloud inventory.Snapshot, report func(owner planner.Owner, staying, leaving []*request) []ServiceReport) (all []ServiceReport) {
+	ours := lists.Pointers(lists.Select(n, func(r request) bool { return options.wants(r.service) || options.needsCleanup(r.service) }))
+	members, order := map[cluster.OwnerID][]*request{}, map[*v1.Service]int{}
+	for i, r := range ours {
+		members[r.owner(cloud).ID], order[r.service] = append(members[r.owner(cloud).ID], r), i
+	}
+	for _, r := range ours {
+		if owner := r.owner(cloud); members[owner.ID][0] == r {
+			staying := lists.Select(members[owner.ID], func(r *request) bool { return options.wants(r.service) })
+			all = append(all, report(owner, staying, lists.Without(members[owner.ID], staying))...)
+		}
+	}
+	slices.SortFunc(all, func(a, b ServiceReport) int { return order[a.Service] - order[b.Service] })
+	return all
 }
 
-func (d *dryRun) planService(ctx context.Context, service *v1.Service) (ServiceReport, error) {
-	asked := requestOf(service, d.options)
-	want := asked.desired
-	owned := want.OwnedLBUs(d.inv.Snapshot())
-	if err := d.inv.Refresh(ctx, want.Reads(d.inv.Snapshot(), owned), time.Time{}); err != nil {
-		return ServiceReport{}, err
+type dryRun struct {
+	inv       *inventory.Inventory
+	options   Options
+	kube      Cluster
+	view      nodeView
+	all       neighbours
+	nodePorts planner.PortRange
+	// created counts the LBUs that the plans so far would make.
+	created int
+}
+
+func (d *dryRun) planBalancer(ctx context.Context, owner planner.Owner, staying, leaving []*request) (reports []ServiceReport) {
+	var result planner.Result
+	if len(staying) == 0 {
+		result = planner.PlanDeletion(deletionFor(owner, leaving), planner.Observed{Cloud: d.inv.Snapshot()})
+	} else {
+		reports, result = d.planServices(ctx, owner, staying)
+	}
+	for _, r := range leaving {
+		reports = append(reports, r.report(owner, result.LBUs, result.Notes))
+	}
+	reports[0].Plan = result.Plan
+	return reports
+}
+
+func (d *dryRun) planServices(ctx context.Context, owner planner.Owner, requests []*request) (reports []ServiceReport, result planner.Result) {
+	var readErr error
+	for _, r := range requests {
+		if r.parsed.Secret != "" && d.kube.Client != nil {
+			r.readSecret(func(namespace, name string) (*tlsSecret, error) { return d.secret(ctx, namespace, name) })
+			readErr = d.inv.Certificates.Refresh(ctx, time.Time{})
+		}
+	}
+	design := designFor(owner, requests, d.inv.Snapshot())
+	owned := design.OwnedLBUs(d.inv.Snapshot())
+	if err := d.inv.Refresh(ctx, design.Reads(d.inv.Snapshot(), owned), time.Time{}); err != nil {
+		failed := planner.Notes{{Reason: planner.Failed, Message: "cannot plan for the Service: " + err.Error()}}
+		return lists.Map(requests, func(r *request) ServiceReport { return r.report(owner, owned, append(r.notes(owned), failed...)) }), result
 	}
 	settingsErr := readSettings(ctx, d.inv, owned)
-	observed := planner.Observed{Stuck: d.stuckBackends(ctx, service, owned), Cloud: d.inv.Snapshot()}
-	want.Backends = d.backends(asked.selector, owned)
-	_, observed.History = recall(service, d.options, want, owned)
-
-	result := planner.Plan(want, observed)
-	status := planner.Status{Published: want.Owner.Published, Form: asked.form, Edited: observed.History.Unknown.Has(planner.Instances) || result.MovesAddress()}
-	publication := result.Publish(status, false)
-	result.Notes = slices.Concat(asked.notes(result.LBUs), result.Notes, publication.Notes)
-	r := reportOf(service, result)
-	r.Backends = want.Backends.IDs
-	if len(asked.parsed.Errors) == 0 {
-		r.Listeners, r.HealthCheck, r.SourceRanges = asked.parsed.Listeners, want.HealthCheck, asked.parsed.SourceRanges
+	ready := sync.OnceValue(func() endpoints { return d.endpoints(ctx, requests[0].service) })
+	design.Backends = d.backends(design, requests[0], ready)
+	hasEndpoint := func(node string) bool { return owner.Share != "" || ready().serve(node, requests[0].isLocal()) }
+	observed := planner.Observed{
+		Stuck: d.stuckBackends(ctx, owned, hasEndpoint), Cloud: d.inv.Snapshot(), Now: time.Now(), NoELB: settingsErr != nil,
+		History: recall(requests, d.options, design.Backends, owned),
+		Others:  othersOf(design.Desired, requests, d.options, d.nodePorts, func() neighbours { return d.all }),
 	}
-	if publication.Damage != "" {
-		r.Warnings = append(r.Warnings, publication.Damage+"; the controller writes it")
+	if limit, known := observed.Cloud.Quotas.Limit(outscale.QuotaLBUs); known && len(observed.Cloud.LBUs)+d.created >= limit {
+		observed.NoRoom = noRoomFor(limit)
 	}
-	if settingsErr != nil {
-		r.Warnings = append(r.Warnings, settingsErr.Error())
-	}
-	return r, nil
-}
-
-func (d *dryRun) backends(selector labels.Selector, owned []*outscale.LBU) *planner.Backends {
-	switch cloud := d.inv.Snapshot(); {
-	case d.kube.Nodes == nil:
-		names := map[cluster.VMID]string{}
-		for _, lbu := range owned[:min(len(owned), 1)] {
-			for _, id := range lbu.Backends {
-				names[id] = string(id)
-			}
+	result = planner.Plan(design.Desired, observed)
+	d.created += len(lists.Select(result.Plan.Steps, createsLBU))
+	for _, r := range requests {
+		publication := r.publish(design.Desired, result, observed.History.Unknown.Has(planner.Instances) || result.MovesAddress(), false)
+		notes := r.notes(result.LBUs)
+		if owner.Share == "" || len(r.ports) > 0 {
+			notes = slices.Concat(notes, result.Notes, publication.Notes)
 		}
-		return planner.NewBackends(cloud, names)
-	case selector == nil:
-		return d.view.linked(cloud, owned)
+		if readErr != nil && r.parsed.Secret != "" {
+			notes.Add(planner.Failed, "cannot read the server certificates: %v", readErr)
+		}
+		report := r.report(owner, result.LBUs, notes)
+		report.Backends = design.Backends.IDs
+		if !r.isExposureInDoubt() && !design.Frozen.Has(planner.HealthCheck) {
+			report.Listeners = lists.Map(r.ports, func(p planner.Port) outscale.Listener { return p.Listener })
+			report.HealthCheck, report.SourceRanges = design.HealthCheck, r.parsed.SourceRanges
+		}
+		if publication.Damage != "" {
+			report.Warnings = append(report.Warnings, publication.Damage+"; the controller writes it")
+		}
+		if settingsErr != nil {
+			report.Warnings = append(report.Warnings, settingsErr.Error())
+		}
+		reports = append(reports, report)
+	}
+	return reports, result
+}
+
+func (d *dryRun) secret(ctx context.Context, namespace, name string) (*tlsSecret, error) {
+	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	defer cancel()
+	secret, err := d.kube.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err), err == nil && secret.Type != v1.SecretTypeTLS:
+		return nil, errNoSecret
+	case err != nil:
+		return nil, err
 	default:
-		return d.view.selected(cloud, selector)
+		return trimSecret(secret), nil
 	}
 }
 
-func (d *dryRun) stuckBackends(ctx context.Context, service *v1.Service, lbus []*outscale.LBU) map[cluster.LBUName]planner.StuckBackends {
-	stuck, hasEndpoint := map[cluster.LBUName]planner.StuckBackends{}, endpointsOf(ctx, d.kube.Client, service)
+// endpoints are unknown if they cannot be read.
+func (d *dryRun) endpoints(ctx context.Context, service *v1.Service) endpoints {
+	if d.kube.Client == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	defer cancel()
+	list, err := d.kube.Client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discovery.LabelServiceName + "=" + service.Name})
+	if err != nil {
+		return nil
+	}
+	return endpointsIn(lists.Map(lists.Pointers(list.Items), trimSlice))
+}
+
+func (d *dryRun) backends(design design, first *request, ready func() endpoints) *planner.Backends {
+	cloud := d.inv.Snapshot()
+	if d.kube.Nodes != nil {
+		return d.view.backendsFor(design, first, cloud, d.options, func(*v1.Service) endpoints { return ready() })
+	}
+	linked, owned := map[cluster.VMID]planner.Node{}, design.OwnedLBUs(cloud)
+	for _, lbu := range owned[:min(len(owned), 1)] {
+		for _, id := range lbu.Backends {
+			linked[id] = planner.Node{Name: string(id)}
+		}
+	}
+	return planner.NewBackends(cloud, linked)
+}
+
+// stuckBackends also reads the health on which the unlinking of a cordoned node depends.
+func (d *dryRun) stuckBackends(ctx context.Context, lbus []*outscale.LBU, hasEndpoint func(node string) bool) map[cluster.LBUName]planner.StuckBackends {
+	stuck := map[cluster.LBUName]planner.StuckBackends{}
 	for _, lbu := range lbus {
-		if len(d.view.returns) > 0 && d.inv.ReadHealth(outscale.WithoutRetries(ctx), lbu.Name) == nil {
+		if len(d.view.returns)+len(d.view.cordons) > 0 && d.inv.ReadHealth(outscale.WithoutRetries(ctx), lbu.Name) == nil {
 			var w rebootWatch
 			w.noteReturns(d.view, lbu, d.inv.Details(lbu.Name), time.Time{})
 			w.review(d.view, d.inv.Snapshot(), lbu, hasEndpoint)
@@ -161,14 +262,17 @@ func (d *dryRun) stuckBackends(ctx context.Context, service *v1.Service, lbus []
 	return stuck
 }
 
-func reportOf(service *v1.Service, result planner.Result) ServiceReport {
-	r := ServiceReport{Service: service, LBUs: result.LBUs, Plan: result.Plan}
-	for _, note := range result.Notes {
+func (r *request) report(owner planner.Owner, lbus []*outscale.LBU, notes planner.Notes) ServiceReport {
+	report := ServiceReport{Service: r.service, Share: owner.Share, Paused: r.parsed.Paused}
+	if owner.Share == "" || len(r.ports) > 0 {
+		report.LBUs = lbus
+	}
+	for _, note := range notes {
 		if note.Reason.BreaksSync() {
-			r.Problems = append(r.Problems, note.Message)
+			report.Problems = append(report.Problems, note.Message)
 		} else {
-			r.Warnings = append(r.Warnings, note.Message)
+			report.Warnings = append(report.Warnings, note.Message)
 		}
 	}
-	return r
+	return report
 }

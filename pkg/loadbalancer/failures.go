@@ -7,6 +7,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
@@ -17,12 +18,22 @@ const quickReads = 5
 
 func (s *balancerSync) retryIn(delay time.Duration) { s.retryBy(time.Now().Add(delay)) }
 
-func (s *balancerSync) retryBy(at time.Time) { s.retryAt = controller.Earlier(s.retryAt, at) }
+func (s *balancerSync) retryBy(at time.Time) {
+	s.retryMu.Lock()
+	defer s.retryMu.Unlock()
+	s.retryAt = controller.Earlier(s.retryAt, at)
+}
+
+// failures are those of one sync. A passing one is about to be tried again, and the operator hears of a lasting one.
+type failures struct {
+	passing, lasting []plan.Failure
+	read             error
+}
 
 // classifyFailures sorts the failures of a sync into waits and faults, and decides when to come back. waiting names an
-// LBU that is starting or going, if there is one. It reports whether something is about to be tried again.
-func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Result) (retrying bool) {
-	var passing, lasting []plan.Failure
+// LBU that is starting or going, if there is one.
+func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Result) {
+	s.failures = failures{read: result.ReadErr}
 	lbus := s.inv.LBUs.Current()
 	for _, failure := range result.Failed {
 		backoff, stillPlanned := s.retries.Steps[failure.Key()]
@@ -33,13 +44,20 @@ func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Res
 			waiting, s.wait.refusedAt = lbu.Name, time.Now()
 			delete(s.retries.Steps, failure.Key())
 			continue
+		// From here on, the room in the quota decides when to try again.
+		case createsLBU(failure.Step) && outscale.ClassOf(failure) == outscale.Quota:
+			s.c.slots.noteRefusal(s.owner.ID)
+			delete(s.retries.Steps, failure.Key())
+			limit, _ := s.inv.Snapshot().Quotas.Limit(outscale.QuotaLBUs)
+			s.notes.Add(planner.Failed, "%s", noRoomFor(limit))
+			continue
 		// This is the usual end of a deletion.
 		case deletesGroup && outscale.ClassOf(failure) == outscale.Conflict && time.Since(backoff.Since) < controller.CloudPatience:
 			s.notes.Add(planner.Waiting, "waiting for the cloud to release the security group")
 		case backoff.IsLasting():
-			lasting = append(lasting, failure)
+			s.failures.lasting = append(s.failures.lasting, failure)
 		default:
-			passing = append(passing, failure)
+			s.failures.passing = append(s.failures.passing, failure)
 		}
 		s.retryBy(backoff.RetryAt)
 	}
@@ -48,23 +66,33 @@ func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Res
 	} else {
 		s.waitFor(waiting)
 	}
-
-	passingErrs, lastingErrs := plan.Summarize(passing), plan.Summarize(lasting)
-	if s.reads.Note(s.inv.Timing, result.ReadErr); s.reads.IsLasting() {
-		lastingErrs = append(lastingErrs, result.ReadErr)
-	} else if result.ReadErr != nil {
-		passingErrs = append(passingErrs, result.ReadErr)
-	}
+	s.reads.Note(s.inv.Timing, result.ReadErr)
 	if result.ReadErr != nil && outscale.IsRetryable(result.ReadErr) && s.reads.Attempts <= quickReads {
 		s.retryBy(s.reads.RetryAt)
 	}
-	if len(lastingErrs) > 0 {
-		s.notes.Add(planner.Failed, "%s", joinErrors(lastingErrs))
+}
+
+// noteFailures tells a Service of the failures that concern it, and reports whether something is about to be tried again.
+func (m *memberSync) noteFailures() (retrying bool) {
+	s := m.sync
+	errorsOf := func(all []plan.Failure) []error {
+		own := lists.Select(all, func(f plan.Failure) bool { return m.phase == deleting || m.concerns(s.owner, f.Step) })
+		return lists.Map(plan.Summarize(own), func(err error) error { return withQuota(err, s.inv.Snapshot().Quotas) })
 	}
-	if len(passingErrs) > 0 {
-		s.notes.Add(planner.Waiting, "trying again: %s", joinErrors(passingErrs))
+	passing, lasting := errorsOf(s.failures.passing), errorsOf(s.failures.lasting)
+	if s.reads.IsLasting() {
+		lasting = append(lasting, s.failures.read)
+	} else if s.failures.read != nil {
+		passing = append(passing, s.failures.read)
 	}
-	return waiting != "" || len(passingErrs) > 0
+	m.notes = append(m.notes, s.notes...)
+	if len(lasting) > 0 {
+		m.notes.Add(planner.Failed, "%s", joinErrors(lasting))
+	}
+	if len(passing) > 0 {
+		m.notes.Add(planner.Waiting, "trying again: %s", joinErrors(passing))
+	}
+	return !s.wait.since.IsZero() || len(passing) > 0
 }
 
 // waitFor polls quickly at first and then ever more slowly. Polls of all Services share their reads.
@@ -75,7 +103,7 @@ func (s *balancerSync) waitFor(lbu cluster.LBUName) {
 	}
 	waited := now.Sub(s.wait.since)
 	// No LBU starts at once.
-	s.retryIn(max(min(max(waited/20, timing.Spacing()/2), timing.Period), 2*timing.Spacing()-now.Sub(s.wait.createdAt)))
+	s.retryIn(max(min(max(waited/20, timing.Spacing()/2), timing.Period), 3*timing.Spacing()-now.Sub(s.wait.createdAt)))
 	if waited < controller.CloudPatience {
 		s.notes.Add(planner.Waiting, "waiting for the cloud to finish with LBU %s", lbu)
 	} else {

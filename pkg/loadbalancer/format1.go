@@ -70,8 +70,8 @@ type (
 
 // fromFormat1 translates a record whose one digest covered the Service and --extra-loadbalancer-tags together.
 // If the flag has changed since, the LBU still has the tags that went into it.
-func fromFormat1(stored, now inputs, service *v1.Service, options Options, lbus []*outscale.LBU) inputs {
-	r := requestOf(service, options)
+func (r *request) fromFormat1(now inputs, lbus []*outscale.LBU) inputs {
+	stored := r.record.inputs
 	var old format1Spec
 	// Through JSON, a field that was added since is left out.
 	data, err := json.Marshal(r.parsed.Spec)

@@ -10,7 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -22,84 +21,130 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
-func findLeftovers(cloud inventory.Snapshot, services []*v1.Service) planner.Leftovers {
-	served := lists.Select(services, func(s *v1.Service) bool { return s.Spec.Type == v1.ServiceTypeLoadBalancer || needsCleanup(s) })
-	balancers := lists.Map(served, func(s *v1.Service) planner.Desired { return requestOf(s, Options{}).desired })
-	return planner.FindLeftovers(cloud, balancers, func(group cluster.GroupID) bool {
-		return slices.ContainsFunc(served, func(s *v1.Service) bool {
-			return slices.ContainsFunc(slices.Collect(maps.Values(s.Annotations)), func(value string) bool { return strings.Contains(value, string(group)) })
+// balancers returns one desired balancer for each Service, and the shared one too if it asks for that.
+func (n neighbours) balancers() (all []planner.Desired) {
+	for _, r := range n {
+		all = append(all, r.desired)
+		if owner := r.owner(inventory.Snapshot{}); owner.Share != "" {
+			all = append(all, planner.Desired{Owner: owner})
+		}
+	}
+	return all
+}
+
+// leftovers leaves out those of the other controller, if there is one.
+func (n neighbours) leftovers(cloud inventory.Snapshot, options Options) planner.Leftovers {
+	found := planner.FindLeftovers(cloud, n.balancers(), func(group cluster.GroupID) bool {
+		return slices.ContainsFunc(n, func(r request) bool {
+			return slices.ContainsFunc(slices.Collect(maps.Values(r.service.Annotations)), func(value string) bool { return strings.Contains(value, string(group)) })
 		})
 	})
+	if options.ClassOnly {
+		hasClass := func(lbu *outscale.LBU) bool { return lbu.Tags[cluster.TagClass] == options.Class }
+		found.LBUs, found.Retained = lists.Select(found.LBUs, hasClass), lists.Select(found.Retained, hasClass)
+		found.Groups = lists.Select(found.Groups, func(g *outscale.Group) bool { return cloud.MarkOf(g).Owner != "" })
+	}
+	return found
 }
 
 // Leftovers plans the deletion of every LBU and group of the cluster that has no Service among the given ones.
 // A group can go only once its LBU has, so its steps fail until then. The snapshot needs VMs, LBUs and groups.
 func Leftovers(cloud inventory.Snapshot, services []*v1.Service) plan.Plan {
-	return findLeftovers(cloud, services).PlanCleanup(cloud)
+	return neighboursAmong(services, Options{}, requestOf).leftovers(cloud, Options{}).PlanCleanup(cloud)
 }
 
-// collectAfterSweeps runs beside the sweeps, so that a slow deletion never delays one.
-func (c *Controller) collectAfterSweeps(ctx context.Context, sweeps <-chan struct{}) {
-	var reported controller.Reported[cluster.LBUName]
-	var retries controller.Retries
+// PlanCleanup is Leftovers for a controller with options. Of the retained LBUs, it deletes those that are named.
+func PlanCleanup(cloud inventory.Snapshot, options Options, kube Cluster, retained []cluster.LBUName) (plan.Plan, error) {
+	found, err := neighboursAmong(kube.Services, options, requestOf).leftovers(cloud, options).WithRetained(cloud, retained)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	return found.PlanCleanup(cloud), nil
+}
+
+// planCollection closes the orphans' node ports, and unless repairs are only reported, removes the groups that go by themselves.
+func (n neighbours) planCollection(found planner.Leftovers, cloud inventory.Snapshot, options Options, nodePorts planner.PortRange) plan.Plan {
+	if options.ReportOnly {
+		found.Groups = nil
+	}
+	return found.PlanCollection(cloud, n.balancers(), nodePorts)
+}
+
+// collector is what collectAfterSweeps remembers.
+type collector struct {
+	*Controller
+	reported controller.Reported[cluster.LBUName]
+	retries  controller.Retries
+}
+
+// collectAfterSweeps runs beside the sweeps, so that a slow deletion never delays one. It reads the quotas too.
+func (c *Controller) collectAfterSweeps(ctx context.Context) {
+	state, quotasAt := collector{Controller: c}, time.Now()
 	for {
 		select {
-		case <-sweeps:
-			c.env.Watchdog.Watch(ctx, "the collector", func(ctx context.Context) { c.collect(ctx, &reported, &retries) })
+		case <-c.collections:
+			c.env.Watchdog.Watch(ctx, "the collector", state.collect)
 		case <-ctx.Done():
 			return
 		}
-	}
-}
-
-// knownServices adds to a list the Services that are gone but still being cleaned up.
-func (c *Controller) knownServices(listed []*v1.Service) []*v1.Service {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, b := range c.balancers {
-		if b.watched.gone && !wantsLoadBalancer(b.watched.Service) {
-			listed = append(listed, b.watched.Service)
+		if age, timing := time.Since(quotasAt), c.env.Inventory.Timing; age >= timing.Slow() || age >= timing.Period/2 && c.slots.hasWaiting() {
+			quotasAt = time.Now()
+			c.readQuotas(outscale.WithPriority(ctx, outscale.Background))
 		}
 	}
-	return listed
 }
 
-// collect deletes our groups whose Service is gone, and reports such LBUs: those may still serve someone.
-func (c *Controller) collect(ctx context.Context, reported *controller.Reported[cluster.LBUName], retries *controller.Retries) {
+func (c *Controller) collectSoon() {
+	select {
+	case c.collections <- struct{}{}:
+	default:
+	}
+}
+
+// collect deletes our groups whose Service is gone. It reports such LBUs, and closes their node ports.
+func (c *collector) collect(ctx context.Context) {
 	inv, logger := c.env.Inventory, klog.FromContext(ctx)
-	cloud := inv.Snapshot()
-	services, _ := c.services.List(labels.Everything()) // A lister fails only on a bad selector.
-	services = c.knownServices(services)
-	found := findLeftovers(cloud, services)
+	cloud, all := inv.Snapshot(), c.cachedNeighbours()
+	c.requests.keepOnly(all)
+	found := all.leftovers(cloud, c.options)
 	orphans.WithLabelValues("lbu").Set(float64(len(found.LBUs)))
 	orphans.WithLabelValues("security_group").Set(float64(len(found.Groups)))
-	for _, name := range reported.Update(lists.Map(found.LBUs, func(l *outscale.LBU) cluster.LBUName { return l.Name })...) {
+	for _, name := range c.reported.Update(lists.Map(found.LBUs, func(l *outscale.LBU) cluster.LBUName { return l.Name })...) {
 		logger.Error(nil, "An LBU has outlived its Service; osc-ccm cleanup deletes it", "lbu", name, "service", cloud.LBUs[name].Tags.Service())
 		c.env.Events.Eventf(orphanSubject(cloud.LBUs[name]), v1.EventTypeWarning, reasonOrphan,
-			"LBU %s has outlived its Service and is left as it is; osc-ccm cleanup deletes it", name)
+			"LBU %s has outlived its Service. It keeps its address, and its node ports are closed; osc-ccm cleanup deletes it", name)
 	}
-	if len(found.Groups) == 0 || c.options.ReportOnly {
+	if len(found.Groups)+len(found.LBUs)+len(found.Retained) == 0 {
 		return
 	}
-	result := retries.Converge(ctx, c.env.Applier, inv.Timing, plan.Work{
+	c.mu.Lock()
+	nodePorts := c.nodePorts
+	c.mu.Unlock()
+	result := c.retries.Converge(ctx, c.env.Applier, inv.Timing, plan.Work{
 		Plan: func() plan.Plan {
-			// Only groups seen before the Services were read qualify: a newer one may belong to a newer Service.
+			// Only what was seen before the Services were read qualifies: anything newer may belong to a newer Service.
 			now := inv.Snapshot()
-			left := findLeftovers(now, services)
+			left := all.leftovers(now, c.options)
+			isNewer := func(l *outscale.LBU) bool {
+				return cloud.LBUs[l.Name] == nil || cloud.LBUs[l.Name].Tags[cluster.TagServiceUID] != l.Tags[cluster.TagServiceUID]
+			}
+			left.LBUs, left.Retained = slices.DeleteFunc(left.LBUs, isNewer), slices.DeleteFunc(left.Retained, isNewer)
 			left.Groups = lists.Select(left.Groups, func(g *outscale.Group) bool { return cloud.Groups[g.ID] != nil })
-			return left.PlanCollection(now)
+			return all.planCollection(left, now, c.options, nodePorts)
 		},
 		Refresh: func(ctx context.Context) error {
-			live, err := c.env.Kube.CoreV1().Services("").List(ctx, metav1.ListOptions{})
+			brief, cancel := context.WithTimeout(ctx, controller.FrameworkTimeout)
+			defer cancel()
+			live, err := c.env.Kube.CoreV1().Services("").List(brief, metav1.ListOptions{})
 			if err != nil {
 				return fmt.Errorf("cannot confirm that a Service is gone: %w", err)
 			}
-			services = c.knownServices(lists.Pointers(live.Items))
+			all = c.neighbours(lists.Pointers(live.Items))
 			return inv.Refresh(ctx, inventory.Core, time.Now())
 		},
 	})
 	if err := result.Err(); err != nil && ctx.Err() == nil {
-		logger.Error(err, "Cannot collect a security group yet")
+		logger.Error(err, "Cannot yet close or collect what a Service has left")
 	}
 }
 

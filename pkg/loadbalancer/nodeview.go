@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"sync"
@@ -25,8 +26,16 @@ const autoscalerTaint = "ToBeDeletedByClusterAutoscaler"
 func eligible(node *v1.Node) bool {
 	exclude, labelled := node.Labels[v1.LabelNodeExcludeBalancers]
 	excluded, err := strconv.ParseBool(exclude)
-	return node.DeletionTimestamp == nil && (!labelled || err == nil && !excluded) &&
+	return node.DeletionTimestamp == nil && !isJoiningControlPlane(node) && (!labelled || err == nil && !excluded) &&
 		!slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == autoscalerTaint })
+}
+
+// isJoiningControlPlane spots the moment in which kubeadm has tainted a new Node, and has yet to label it as excluded.
+func isJoiningControlPlane(node *v1.Node) bool {
+	const role = "node-role.kubernetes.io/control-plane"
+	_, labelled := node.Labels[role]
+	return !labelled && !nodes.IsReady(node) && nodes.ReadyCondition(node).LastTransitionTime.Sub(node.CreationTimestamp.Time) < controller.FirstBoot &&
+		slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == role })
 }
 
 // nodeView is the Nodes that belong behind load balancers, whatever their health, at one moment.
@@ -36,6 +45,10 @@ type nodeView struct {
 	bySelector *sync.Map
 	// outdated is set if the snapshot lacks a Node's VM, or has it not running while the Node is Ready.
 	outdated bool
+	// empty is set if the cluster has no Node at all.
+	empty bool
+	// cordons has when each cordoned Node was first seen so.
+	cordons map[types.UID]time.Time
 
 	// returns holds the latest return of each Node that has had one, and lastReturn is the highest number among them.
 	returns    map[types.UID]nodeReturn
@@ -60,10 +73,15 @@ func earlierReturn(node *v1.Node) (nodeReturn, bool) {
 // setNodes leaves out a Node with no VM here, and one whose VM is proven gone.
 func (v *nodeView) setNodes(cloud inventory.Snapshot, all []*v1.Node) {
 	v.nodes, v.bySelector, v.outdated = make(map[cluster.VMID]*v1.Node, len(all)), &sync.Map{}, false
+	before := v.cordons
+	v.empty, v.cordons = len(all) == 0, map[types.UID]time.Time{}
 	for _, node := range lists.Select(all, eligible) {
 		id, err := nodes.VMID(cloud, node)
 		if err != nil || cloud.Gone.Has(id) {
 			continue
+		}
+		if node.Spec.Unschedulable {
+			v.cordons[node.UID] = cmp.Or(before[node.UID], time.Now())
 		}
 		// A VM that changed its name has two Nodes for a while, and the newer one counts.
 		if other := v.nodes[id]; other == nil || nodes.NewestFirst(node, other) < 0 {
@@ -76,13 +94,39 @@ func (v *nodeView) setNodes(cloud inventory.Snapshot, all []*v1.Node) {
 }
 
 func (v *nodeView) backends(cloud inventory.Snapshot, match func(cluster.VMID, *v1.Node) bool) *planner.Backends {
-	names := map[cluster.VMID]string{}
+	chosen := map[cluster.VMID]planner.Node{}
 	for id, node := range v.nodes {
-		if match(id, node) {
-			names[id] = node.Name
+		if !match(id, node) {
+			continue
 		}
+		back, returned := v.returns[node.UID]
+		one := planner.Node{Name: node.Name, CordonedAt: v.cordons[node.UID], Returned: returned}
+		if nodes.IsReady(node) {
+			one.ReadySince = cmp.Or(back.at, inventory.Later(nodes.ReadyCondition(node).LastTransitionTime.Time, time.Unix(0, 0)))
+		}
+		chosen[id] = one
 	}
-	return planner.NewBackends(cloud, names)
+	backends := planner.NewBackends(cloud, chosen)
+	backends.NoNodes = v.empty
+	return backends
+}
+
+// backendsFor returns the Nodes that a balancer should send to. first is its only Service, unless it is shared.
+func (v *nodeView) backendsFor(d design, first *request, cloud inventory.Snapshot, options Options, endpointsOf func(*v1.Service) endpoints) *planner.Backends {
+	if d.selector == nil {
+		return v.linked(cloud, d.OwnedLBUs(cloud))
+	}
+	backends := v.selected(cloud, d.selector)
+	switch {
+	case options.KeepCordoned || !backends.HasCordoned():
+		return backends
+	case d.Owner.Share != "" || !first.isLocal():
+		return backends.WithoutCordoned(nil)
+	case endpointsOf(first.service) == nil:
+		return backends
+	default:
+		return backends.WithoutCordoned(endpointsOf(first.service))
+	}
 }
 
 func (v *nodeView) selected(cloud inventory.Snapshot, selector labels.Selector) *planner.Backends {

@@ -2,6 +2,7 @@ package loadbalancer
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -46,6 +47,7 @@ func (w *nodeWatch) current(cloud inventory.Snapshot) nodeView {
 		w.inventory.Track(nodes.ProviderVMs(all)...)
 		w.stale, w.vmsVersion = false, cloud.VMsVersion
 		w.view.setNodes(cloud, all)
+		w.inventory.Track(slices.Collect(maps.Keys(w.view.nodes))...)
 	}
 	return w.view
 }
@@ -91,7 +93,7 @@ func (w *nodeWatch) OnUpdate(oldObject, object any) {
 	}
 	ready := nodes.IsReady(node)
 	rebooted := old.Status.NodeInfo.BootID != node.Status.NodeInfo.BootID
-	if ready == nodes.IsReady(old) && !rebooted && eligible(old) == eligible(node) &&
+	if ready == nodes.IsReady(old) && !rebooted && eligible(old) == eligible(node) && old.Spec.Unschedulable == node.Spec.Unschedulable &&
 		old.Spec.ProviderID == node.Spec.ProviderID && maps.Equal(old.Labels, node.Labels) {
 		return
 	}

@@ -10,17 +10,19 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // observe makes the snapshot recent enough to plan on, and returns the balancer's LBUs. After a sweep, it makes no call.
 func (s *balancerSync) observe(ctx context.Context) ([]*outscale.LBU, error) {
-	timing, want := s.inv.Timing, s.request.desired
-	if s.noticeEdit() {
+	timing := s.inv.Timing
+	if len(lists.Select(s.staying, (*memberSync).noticeEdit)) > 0 {
 		// An edit often names something that was made just before, and deserves a new try at what has failed.
-		s.retries = controller.Retries{StaleBefore: inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Spacing()))}
-		s.wait.refusedAt, s.told.addressDue = time.Time{}, true
+		s.retries.Steps, s.retries.StaleBefore = nil, inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Spacing()))
+		s.wait.refusedAt, s.elbReads.RetryAt = time.Time{}, time.Time{}
 	}
 	s.view = s.c.nodes.current(s.inv.Snapshot())
 	since := inventory.Later(s.retries.StaleBefore, s.start.Add(-2*timing.Period))
@@ -43,16 +45,98 @@ func (s *balancerSync) observe(ctx context.Context) ([]*outscale.LBU, error) {
 			return nil, err
 		}
 	}
+	// The Nodes' VMs may just have shown another Net, which voids the other reads.
+	if err := s.inv.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
+		return nil, err
+	}
 	cloud := s.inv.Snapshot()
+	if s.reseat(cloud); len(s.staying) == 0 {
+		return nil, nil
+	}
+	want := s.designNow(cloud).Desired
 	owned := want.OwnedLBUs(cloud)
-	return owned, s.inv.Refresh(ctx, want.Reads(cloud, owned), inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Period)))
+	if err := s.confirmLosses(ctx, want); err != nil {
+		return owned, err
+	}
+	since = inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Period))
+	if want.PinsPublicIP() {
+		s.c.mu.Lock()
+		since = inventory.Later(since, s.c.releasedAt)
+		s.c.mu.Unlock()
+	}
+	return owned, s.inv.Refresh(ctx, want.Reads(cloud, owned), since)
+}
+
+// confirmLosses asks by name for each LBU that the balancer had and the list lacks, since a list can be wrong.
+func (s *balancerSync) confirmLosses(ctx context.Context, want planner.Desired) error {
+	cloud, had := s.inv.Snapshot(), s.knownLBUs()
+	// A record of format 1 has no names.
+	if len(had) == 0 && len(want.Owner.Published) > 0 && len(want.OwnedLBUs(cloud)) == 0 {
+		for _, instance := range want.Instances {
+			had = append(had, instance.Names[:min(1, len(instance.Names))]...)
+		}
+	}
+	s.proven.lbus = lists.Select(s.proven.lbus, func(name cluster.LBUName) bool {
+		return cloud.LBUs[name] == nil || cloud.LBUs[name].State == outscale.LBUDeleting
+	})
+	for _, name := range lists.Without(had, s.proven.lbus) {
+		if lbu := cloud.LBUs[name]; lbu != nil && lbu.State != outscale.LBUDeleting {
+			continue
+		} else if lbu == nil {
+			if err := s.inv.ConfirmGone(ctx, name); err != nil {
+				s.retries.StaleBefore = time.Now()
+				return err
+			}
+		}
+		s.proven.lbus = append(s.proven.lbus, name)
+	}
+	return nil
+}
+
+// readCertificates lets a balancer that has stopped using Secrets find its copies too, but a failure counts only if it uses one.
+func (s *balancerSync) readCertificates(ctx context.Context) error {
+	uses := slices.ContainsFunc(s.staying, func(m *memberSync) bool { return m.parsed.Secret != "" })
+	serves := func(name cluster.LBUName) bool {
+		lbu := s.inv.LBUs.Current()[name]
+		return lbu != nil && slices.ContainsFunc(lbu.Listeners, func(l outscale.Listener) bool { return l.Certificate != "" })
+	}
+	if len(s.c.options.SecretNamespaces) == 0 || !uses && !slices.ContainsFunc(s.knownLBUs(), serves) {
+		return nil
+	}
+	since := inventory.Later(s.retries.StaleBefore, s.start.Add(-s.inv.Timing.Slow()))
+	if err := s.inv.Certificates.Refresh(ctx, since); err != nil && uses {
+		return fmt.Errorf("cannot read the server certificates: %w", err)
+	}
+	return nil
+}
+
+// readHealthForCordons makes the read that a cordoned node waits for. It is repeated until a node that stays is up.
+func (s *balancerSync) readHealthForCordons(ctx context.Context) {
+	cordonedAt := s.result.HealthWanted
+	if cordonedAt.IsZero() {
+		return
+	}
+	// A wait that lasts is left to the poller.
+	interval := max(s.inv.Timing.Spacing(), time.Since(cordonedAt)/8)
+	if interval > controller.HealthDue {
+		return
+	}
+	for _, lbu := range s.result.LBUs {
+		if at := s.inv.Details(lbu.Name).HealthAt; at.Before(cordonedAt) || time.Since(at) >= interval {
+			s.c.reportMissingAction(s.staying[0].service, s.inv.ReadHealth(outscale.WithoutRetries(ctx), lbu.Name), healthConsequence)
+		}
+	}
+	if s.plan(); !s.result.HealthWanted.IsZero() {
+		s.retryIn(interval)
+	}
 }
 
 // noticeEdit reports whether the Service differs from what the last sync saw or, after a restart, from what was applied.
-func (s *balancerSync) noticeEdit() bool {
-	before := cmp.Or(s.told.lastSpec, recordOf(s.service).spec)
-	s.told.lastSpec = specDigest(s.service, s.c.options, s.request.desired.Annotations)
-	return before != s.told.lastSpec
+func (m *memberSync) noticeEdit() bool {
+	before := cmp.Or(m.told.lastSpec, m.record.spec)
+	m.told.lastSpec = m.specDigest(m.sync.c.options)
+	m.told.addressDue = m.told.addressDue || before != m.told.lastSpec
+	return before != m.told.lastSpec
 }
 
 // stillWaitingFor returns an LBU that the last sync waited for and that is still not active.
@@ -73,7 +157,10 @@ func (s *balancerSync) refresh(ctx context.Context) error {
 			}
 		}
 	}
-	return s.inv.Refresh(ctx, inventory.Core|s.desired.Reads(s.inv.Snapshot(), s.result.LBUs)&inventory.PublicIPs, s.start)
+	if err := s.inv.Refresh(ctx, inventory.Core|s.design.Reads(s.inv.Snapshot(), s.result.LBUs)&inventory.PublicIPs, s.start); err != nil {
+		return err
+	}
+	return s.confirmLosses(ctx, s.design.Desired)
 }
 
 // readSettings reads those settings of the LBUs that are unknown.

@@ -3,10 +3,12 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
-	"maps"
+	"fmt"
 	"slices"
+	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -25,70 +27,115 @@ type detailRead struct {
 	action outscale.Action
 }
 
+// polledLBU is an LBU that serves someone.
+type polledLBU struct {
+	*outscale.LBU
+	owner cluster.OwnerID
+	// wroteAt is our last write that bears on its health, and changedAt the last change of any kind that does.
+	wroteAt, changedAt time.Time
+}
+
+// poller makes the reads that cost a call per LBU, at a rate that does not grow with their number.
+type poller struct {
+	*Controller
+	// tried has the last attempt at each read, and settingsAt the last at any setting.
+	tried      map[detailRead]time.Time
+	settingsAt time.Time
+}
+
 func (c *Controller) pollDetails(ctx context.Context) {
-	lastRead := map[detailRead]time.Time{}
+	p := poller{Controller: c, tried: map[detailRead]time.Time{}, settingsAt: time.Now()}
+	ctx = outscale.WithPriority(outscale.WithoutRetries(ctx), outscale.Background)
+	var reads sync.WaitGroup
+	defer reads.Wait()
+	// A slow answer holds up the next reads only once a few are under way.
+	running := make(chan struct{}, 8)
 	// The loop ends only with ctx.
 	_ = wait.PollUntilContextCancel(ctx, controller.DetailInterval, false, func(ctx context.Context) (bool, error) {
-		c.env.Watchdog.Watch(ctx, "the detail poller", func(ctx context.Context) {
-			if next, ok := c.mostOverdue(lastRead); ok {
-				lastRead[next] = time.Now()
-				c.readDetail(ctx, next)
-			}
-		})
+		if len(running) == cap(running) {
+			return false, nil
+		}
+		if next, ok := p.next(); ok {
+			running <- struct{}{}
+			reads.Go(func() {
+				c.env.Watchdog.Watch(ctx, fmt.Sprint("the detail poller ", next), func(ctx context.Context) { c.readDetail(ctx, next) })
+				<-running
+			})
+		}
 		return false, nil
 	})
 }
 
-// mostOverdue favours health over settings, and health that was bad or never read over the rest.
-func (c *Controller) mostOverdue(lastRead map[detailRead]time.Time) (best detailRead, found bool) {
-	inv := c.env.Inventory
-	var highest time.Duration
-	current := map[detailRead]bool{}
-	for _, read := range c.detailReads() {
-		current[read] = true
-		if lastRead[read].IsZero() {
-			lastRead[read] = time.Now().Add(-controller.DetailInterval)
-		}
-		overdue := time.Since(lastRead[read])
-		if read.action == outscale.ReadVmsHealth {
-			details := inv.Details(read.lbu)
-			if overdue = 2 * time.Since(inventory.Later(lastRead[read], details.HealthAt)); details.Health == nil || !allUp(details.Health) {
-				overdue += overdue / 4
-			}
-		}
-		if overdue > highest && !inv.Client.Denied(read.action) {
-			best, highest, found = read, overdue, true
-		}
-	}
-	maps.DeleteFunc(lastRead, func(read detailRead, _ time.Time) bool { return !current[read] })
-	return best, found
-}
-
-func allUp(health map[cluster.VMID]outscale.Health) bool {
-	for _, state := range health {
-		if state != outscale.HealthUp {
-			return false
-		}
-	}
-	return true
-}
-
-func (c *Controller) detailReads() []detailRead {
-	lbus := c.env.Inventory.LBUs.Current()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var reads []detailRead
-	for owner, b := range c.balancers {
-		for _, name := range b.lbus {
-			if lbu := lbus[name]; lbu != nil && !lbu.Starting() && lbu.State != outscale.LBUDeleting {
-				for _, action := range []outscale.Action{outscale.ReadVmsHealth, outscale.DescribeLoadBalancers, outscale.DescribeLoadBalancerAttributes} {
-					reads = append(reads, detailRead{owner, name, action})
+// next picks the health read that is most overdue. Settings get the spare turns, and one in a minute in any case.
+func (p *poller) next() (detailRead, bool) {
+	inv, now, tried := p.env.Inventory, time.Now(), map[detailRead]time.Time{}
+	var health, setting detailRead
+	healthDue, settingAt := now, now
+	for _, lbu := range p.polledLBUs() {
+		for _, action := range []outscale.Action{outscale.ReadVmsHealth, outscale.DescribeLoadBalancers, outscale.DescribeLoadBalancerAttributes} {
+			read := detailRead{lbu.owner, lbu.Name, action}
+			tried[read] = p.tried[read]
+			switch {
+			case inv.Client.Denied(action) && (action != outscale.ReadVmsHealth || inv.Details(lbu.Name).HealthErr != nil):
+			case action != outscale.ReadVmsHealth && tried[read].Before(settingAt):
+				setting, settingAt = read, tried[read]
+			case action == outscale.ReadVmsHealth:
+				if due := lbu.healthDue(inv.Details(lbu.Name), tried[read]); due.Before(healthDue) {
+					health, healthDue = read, due
 				}
 			}
 		}
 	}
-	slices.SortStableFunc(reads, func(a, b detailRead) int { return cmp.Compare(a.lbu, b.lbu) })
-	return reads
+	p.tried = tried
+	next := health
+	if since := now.Sub(p.settingsAt); setting.lbu != "" && (since >= controller.HealthStale || health.lbu == "" && since >= controller.SettingsInterval) {
+		next, p.settingsAt = setting, now
+	}
+	p.tried[next] = now
+	return next, next.lbu != ""
+}
+
+// healthDue brings a read forward to when the checks will have judged a change, and while no backend is up.
+func (l polledLBU) healthDue(details inventory.Details, tried time.Time) time.Time {
+	last, check := inventory.Later(tried, details.HealthAt), l.HealthCheck
+	if last.IsZero() {
+		return l.wroteAt.Add(time.Duration(check.Interval) * time.Second)
+	}
+	due := last.Add(controller.HealthDue)
+	if details.HealthErr == nil && !slices.ContainsFunc(l.Backends, func(id cluster.VMID) bool { return details.Health[id] == outscale.HealthUp }) {
+		due = last.Add(controller.HealthDue / 3)
+	}
+	for _, verdict := range []time.Time{l.changedAt.Add(checkTime(check)), l.changedAt.Add(timeToUnhealthy(check))} {
+		if verdict.After(last) {
+			due = controller.Earlier(due, verdict)
+		}
+	}
+	// With many LBUs, one that keeps changing must not take the turns of the others.
+	return inventory.Later(due, last.Add(controller.DetailInterval))
+}
+
+func timeToUnhealthy(check outscale.HealthCheck) time.Duration {
+	return time.Duration(check.Interval*(check.UnhealthyThreshold+1)) * time.Second
+}
+
+func (c *Controller) polledLBUs() (polled []polledLBU) {
+	cloud := c.env.Inventory.Snapshot()
+	nodesAt := c.nodes.current(cloud).changedAt
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for owner, b := range c.balancers {
+		changedAt := inventory.Later(b.changedAt, nodesAt)
+		for _, m := range b.members {
+			changedAt = inventory.Later(changedAt, m.watched.endpointsAt)
+		}
+		for _, name := range b.lbus {
+			if lbu := cloud.LBUs[name]; lbu != nil && !lbu.Starting() && lbu.State != outscale.LBUDeleting && c.options.wants(b.firstMemberLocked().watched.Service) {
+				polled = append(polled, polledLBU{lbu, owner, b.changedAt, changedAt})
+			}
+		}
+	}
+	slices.SortFunc(polled, func(a, b polledLBU) int { return cmp.Compare(a.Name, b.Name) })
+	return polled
 }
 
 func (c *Controller) readDetail(ctx context.Context, next detailRead) {
@@ -100,13 +147,21 @@ func (c *Controller) readDetail(ctx context.Context, next detailRead) {
 	case outscale.DescribeLoadBalancerAttributes:
 		read, consequence = inv.ReadAttributes, "Without it, the idle timeout and draining cannot be kept right"
 	}
-	err := read(outscale.WithoutRetries(ctx), next.lbu)
+	err := read(ctx, next.lbu)
+	if err == nil || next.action == outscale.ReadVmsHealth {
+		c.enqueue(next.owner)
+	}
 	if err == nil {
-		c.queue.Add(next.owner)
 		return
 	}
 	klog.FromContext(ctx).V(2).Info("A read of the detail poller failed", "lbu", next.lbu, "err", err)
-	if service := c.watchedService(next.owner); service != nil {
+	var service *v1.Service
+	c.mu.Lock()
+	if b := c.balancers[next.owner]; b != nil {
+		service = b.firstMemberLocked().watched.Service
+	}
+	c.mu.Unlock()
+	if service != nil {
 		c.reportMissingAction(service, err, consequence)
 	}
 }

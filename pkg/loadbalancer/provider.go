@@ -3,6 +3,7 @@ package loadbalancer
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -30,25 +31,22 @@ func (c *Controller) NewUpstream(provider cloudprovider.Interface, kube kubernet
 // The Nodes come from the watch, since the caller's list can be older than the last sync's.
 func (c *Controller) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, _ []*v1.Node) (*v1.LoadBalancerStatus, error) {
 	c.track(service)
-	var status *v1.LoadBalancerStatus
-	err := c.syncNow(ctx, service, func(ctx context.Context, s *balancerSync) error {
-		if !wantsLoadBalancer(s.service) {
-			return errors.New("the Service no longer wants a load balancer")
-		}
-		s.ensure(ctx)
-		status = s.service.Status.LoadBalancer.DeepCopy()
-		if len(status.Ingress) > 0 && !s.notes.Include(planner.Waiting, planner.Failed) {
-			return nil
-		}
-		return s.retryError()
-	})
-	return status, err
+	m, err := c.syncNow(ctx, service)
+	switch {
+	case err != nil:
+		return nil, err
+	case !c.options.wants(m.service):
+		return nil, errors.New("the Service no longer wants a load balancer")
+	case len(m.service.Status.LoadBalancer.Ingress) == 0 || m.notes.Include(planner.Waiting, planner.Failed):
+		err = m.retryError()
+	}
+	return m.service.Status.LoadBalancer.DeepCopy(), err
 }
 
 // UpdateLoadBalancer is EnsureLoadBalancer for a Service that has been through that. The argument may be outdated,
 // so nothing is created from it.
 func (c *Controller) UpdateLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) error {
-	if !c.isTracked(service) {
+	if c.balancerOf(service) == nil {
 		return nil
 	}
 	_, err := c.EnsureLoadBalancer(ctx, clusterName, service, nodes)
@@ -57,7 +55,7 @@ func (c *Controller) UpdateLoadBalancer(ctx context.Context, clusterName string,
 
 // GetLoadBalancer reports whether the Service may have anything in the cloud. Only a deletion proves that it has not.
 func (c *Controller) GetLoadBalancer(_ context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
-	exists := needsCleanup(service) || c.isTracked(service) || wantsLoadBalancer(service) && len(service.Status.LoadBalancer.Ingress) > 0
+	exists := c.options.needsCleanup(service) || c.balancerOf(service) != nil || c.options.wants(service) && len(service.Status.LoadBalancer.Ingress) > 0
 	return service.Status.LoadBalancer.DeepCopy(), exists, nil
 }
 
@@ -68,13 +66,11 @@ func (c *Controller) EnsureLoadBalancerDeleted(ctx context.Context, _ string, se
 	}
 	c.track(service)
 	c.setWatched(asDeleted(service), false)
-	return c.syncNow(ctx, service, func(ctx context.Context, s *balancerSync) error {
-		if !s.remove(ctx) {
-			return s.retryError()
-		}
-		s.forget()
-		return nil
-	})
+	m, err := c.syncNow(ctx, service)
+	if err == nil && !m.left {
+		return m.retryError()
+	}
+	return err
 }
 
 // GetLoadBalancerName returns the name of the first LBU that a creation would make.
@@ -85,15 +81,24 @@ func (c *Controller) GetLoadBalancerName(_ context.Context, _ string, service *v
 	return ""
 }
 
-func (c *Controller) syncNow(ctx context.Context, service *v1.Service, run func(context.Context, *balancerSync) error) (err error) {
+// syncNow syncs the balancer of a Service, and returns the Service's part in that.
+func (c *Controller) syncNow(ctx context.Context, service *v1.Service) (*memberSync, error) {
 	if !cache.WaitForCacheSync(ctx.Done(), c.synced...) {
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
-	c.withSync(ctx, ownerOf(service), func(ctx context.Context, s *balancerSync) { err = run(ctx, s) })
-	return err
+	c.secrets.start(ctx)
+	if b := c.balancerOf(service); b != nil {
+		s := c.sync(ctx, b)
+		for _, m := range slices.Concat(s.staying, s.leaving) {
+			if m.service.UID == service.UID {
+				return m, nil
+			}
+		}
+	}
+	return nil, api.NewRetryError("the Service has changed", c.env.Inventory.Timing.Spacing())
 }
 
-func (s *balancerSync) retryError() error {
-	s.retryIn(s.inv.Timing.Period)
-	return api.NewRetryError(inSyncCondition(s.notes).Message, time.Until(s.retryAt))
+func (m *memberSync) retryError() error {
+	m.sync.retryIn(m.sync.inv.Timing.Period)
+	return api.NewRetryError(inSyncCondition(m.notes).Message, time.Until(m.sync.retryAt))
 }

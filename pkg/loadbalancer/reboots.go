@@ -4,19 +4,12 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"time"
-
-	v1 "k8s.io/api/core/v1"
-	discovery "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/klog/v2"
-	"k8s.io/utils/ptr"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -30,6 +23,8 @@ type rebootWatch struct {
 	handled int
 	// A node may have rebooted before this process started, so the first health read of each LBU checks every backend.
 	checkedAll bool
+	// relinks count as repairs once their backend is up.
+	relinks map[cluster.VMID]plan.Batch
 }
 
 // watchReboots reads health when a backend that came back has had its time. It leaves the decision to the planner.
@@ -37,23 +32,32 @@ func (s *balancerSync) watchReboots(ctx context.Context, lbus []*outscale.LBU) {
 	maps.DeleteFunc(s.reboots, func(name cluster.LBUName, _ *rebootWatch) bool {
 		return !slices.ContainsFunc(lbus, func(l *outscale.LBU) bool { return l.Name == name })
 	})
-	hasEndpoint := endpointsOf(ctx, s.c.env.Kube, s.service)
+	first := s.staying[0]
+	hasEndpoint := func(node string) bool {
+		return s.owner.Share != "" || s.c.endpoints.of(first.service).serve(node, first.isLocal())
+	}
 	for _, lbu := range lbus {
 		if s.reboots[lbu.Name] == nil {
-			s.reboots[lbu.Name] = &rebootWatch{}
+			s.reboots[lbu.Name] = &rebootWatch{relinks: map[cluster.VMID]plan.Batch{}}
 		}
 		w := s.reboots[lbu.Name]
 		w.noteReturns(s.view, lbu, s.inv.Details(lbu.Name), s.c.started)
 		if w.needsRead(lbu, s.inv.Details(lbu.Name)) {
-			s.c.reportMissingAction(s.service, s.inv.ReadHealth(outscale.WithoutRetries(ctx), lbu.Name), healthConsequence)
+			s.c.reportMissingAction(first.service, s.inv.ReadHealth(outscale.WithoutRetries(ctx), lbu.Name), healthConsequence)
 		}
 		w.review(s.view, s.inv.Snapshot(), lbu, hasEndpoint)
+		for _, id := range lists.Without(slices.Collect(maps.Keys(w.relinks)), w.Suspects()) {
+			if s.inv.Details(lbu.Name).Health[id] == outscale.HealthUp {
+				s.c.env.Journal.Repaired(first.service, w.relinks[id])
+			}
+			delete(w.relinks, id)
+		}
 	}
 }
 
 // isLateEnough reports whether a health read would show a backend down that has failed its checks since some moment.
 func isLateEnough(lbu *outscale.LBU, readAt, since time.Time) bool {
-	return readAt.Sub(since) >= time.Duration(lbu.HealthCheck.Interval*(lbu.HealthCheck.UnhealthyThreshold+1))*time.Second
+	return readAt.Sub(since) >= timeToUnhealthy(lbu.HealthCheck)
 }
 
 func (w *rebootWatch) noteReturns(view nodeView, lbu *outscale.LBU, details inventory.Details, started time.Time) {
@@ -98,33 +102,6 @@ func (w *rebootWatch) review(view nodeView, cloud inventory.Snapshot, lbu *outsc
 	}
 }
 
-// endpointsOf returns whether a node should pass a Service's check: the Service has a ready endpoint and, under the
-// Local policy, one on that node. The question is rare enough to ask the API server, which spares a watch.
-func endpointsOf(ctx context.Context, kube kubernetes.Interface, service *v1.Service) func(node string) bool {
-	local := service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
-	list := sync.OnceValue(func() []discovery.EndpointSlice {
-		if kube == nil {
-			return nil
-		}
-		ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
-		defer cancel()
-		list, err := kube.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx,
-			metav1.ListOptions{LabelSelector: discovery.LabelServiceName + "=" + service.Name})
-		if err != nil {
-			klog.FromContext(ctx).Error(err, "Cannot tell whether a node that is down has endpoints")
-			return nil
-		}
-		return list.Items
-	})
-	return func(node string) bool {
-		return !local && len(list()) == 0 || slices.ContainsFunc(list(), func(slice discovery.EndpointSlice) bool {
-			return slices.ContainsFunc(slice.Endpoints, func(e discovery.Endpoint) bool {
-				return ptr.Deref(e.Conditions.Ready, true) && (!local || ptr.Deref(e.NodeName, "") == node)
-			})
-		})
-	}
-}
-
 func (w *rebootWatch) stuck(cloud inventory.Snapshot, lbu *outscale.LBU) (stuck planner.StuckBackends) {
 	stuck.Due, stuck.Exhausted = w.Stuck(lbu, cloud.Details[lbu.Name], time.Now())
 	return stuck
@@ -142,6 +119,12 @@ func (s *balancerSync) stuckBackends(cloud inventory.Snapshot) map[cluster.LBUNa
 
 // noteHealthChanges gives the suspects their time anew after a write that can bring them up.
 func (s *balancerSync) noteHealthChanges(batch plan.Batch) {
+	switch batch[0].Change.(type) {
+	case plan.CreateLBU, plan.Link, plan.Grant, plan.SetLBUGroup, plan.SetHealthCheck, plan.Relink:
+		s.c.mu.Lock()
+		s.changedAt = time.Now()
+		s.c.mu.Unlock()
+	}
 	for _, w := range s.reboots {
 		for _, step := range batch {
 			switch change := step.Change.(type) {

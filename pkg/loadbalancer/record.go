@@ -1,9 +1,11 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"maps"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -40,8 +42,8 @@ func annotationsDigest(service *v1.Service) string {
 	return cluster.Digest(annotations)
 }
 
-func specDigest(service *v1.Service, options Options, annotations string) string {
-	s := service.Spec
+func (r *request) specDigest(options Options) string {
+	s := r.service.Spec
 	fields := []string{
 		strings.Join(s.LoadBalancerSourceRanges, ","), s.LoadBalancerIP, string(s.ExternalTrafficPolicy),
 		strconv.Itoa(int(s.HealthCheckNodePort)), string(options.SharedGroup), strconv.FormatBool(options.NoNodeRules),
@@ -49,16 +51,17 @@ func specDigest(service *v1.Service, options Options, annotations string) string
 	for _, port := range s.Ports {
 		fields = append(fields, fmt.Sprintf("%s %s %d %d", port.Name, port.Protocol, port.Port, port.NodePort))
 	}
-	return annotations + "-" + cluster.Digest(fields)
+	fields = append(fields, spec.Defaults(options.Defaults).Pairs()...)
+	return r.desired.Annotations + "-" + cluster.Digest(fields)
 }
 
-func inputsOf(service *v1.Service, options Options, want planner.Desired) inputs {
-	nodes := make([]byte, 0, len(want.Backends.IDs)*len("i-01234567"))
-	for _, id := range want.Backends.IDs {
+func (r *request) inputs(options Options, backends *planner.Backends) inputs {
+	nodes := make([]byte, 0, len(backends.IDs)*len("i-01234567"))
+	for _, id := range backends.IDs {
 		nodes = append(nodes, id...)
 	}
 	return inputs{
-		spec: specDigest(service, options, want.Annotations), nodes: fmt.Sprintf("%08x", crc32.ChecksumIEEE(nodes)),
+		spec: r.specDigest(options), nodes: fmt.Sprintf("%08x", crc32.ChecksumIEEE(nodes)),
 		tags: cluster.Digest(options.Tags.With(nil)),
 	}
 }
@@ -71,7 +74,23 @@ type record struct {
 	first bool
 	// applying names the inputs of which an edit has begun, and held has the digest of each repair that is held back.
 	applying, held []string
+
+	// lbus are those that the Service has been served by, and pins the addresses that it asked for and got.
+	lbus []cluster.LBUName
+	pins []netip.Addr
+	// keptType is set for LBUs whose type the Service does not choose, so that a lost one comes back the same.
+	keptType lbuType
+	// share is the key of a shared LBU, terms the digest of its settings, and ports are the Service's on it.
+	share, terms string
+	ports        []outscale.Port
 }
+
+type lbuType string
+
+const (
+	internalType lbuType = "internal"
+	publicType   lbuType = "public"
+)
 
 // section is one of the inputs, and the settings that follow from it.
 type section struct {
@@ -88,12 +107,12 @@ var sections = []section{
 
 const (
 	// maxHeld keeps the message within a condition's size.
-	maxHeld = 800
+	maxHeld = 700
 	// reasonApplying marks the condition of a Service that has not been applied yet.
 	reasonApplying = "Applying"
 )
 
-var recordForm = regexp.MustCompile(`^Last applied spec (\S+) on nodes (\S+)(?: with tags (\w+))?(?:; applying ([^;]+))?(?:; holding ([^;]+))?`)
+var recordForm = regexp.MustCompile(`^Last applied spec (\S+) on nodes (\S+)(?: with tags (\w+))?(.*)`)
 
 func recordOf(service *v1.Service) record {
 	condition := meta.FindStatusCondition(service.Status.Conditions, conditionApplied)
@@ -104,7 +123,24 @@ func recordOf(service *v1.Service) record {
 	if match == nil {
 		return record{}
 	}
-	return record{inputs{match[1], match[2], match[3]}, condition.Reason == reasonApplying, strings.Fields(match[4]), strings.Fields(match[5])}
+	parts := map[string][]string{}
+	for part := range strings.SplitSeq(match[4], "; ") {
+		name, values, _ := strings.Cut(part, " ")
+		parts[name] = strings.Fields(values)
+	}
+	return record{
+		inputs: inputs{match[1], match[2], match[3]}, first: condition.Reason == reasonApplying, applying: parts["applying"], held: parts["holding"],
+		lbus: lists.Map(parts["lbus"], func(name string) cluster.LBUName { return cluster.LBUName(name) }),
+		pins: lists.Map(parts["pins"], func(text string) netip.Addr {
+			address, _ := netip.ParseAddr(text) // The zero address names none.
+			return address
+		}),
+		keptType: lbuType(cmp.Or(parts["type"]...)), share: cmp.Or(parts["share"]...), terms: cmp.Or(parts["terms"]...),
+		ports: lists.Map(parts["ports"], func(text string) outscale.Port {
+			port, _ := strconv.ParseUint(text, 10, 16) // No listener has port zero.
+			return outscale.Port(port)
+		}),
+	}
 }
 
 func (r record) condition() metav1.Condition {
@@ -115,13 +151,17 @@ func (r record) condition() metav1.Condition {
 	if r.first {
 		c.Status, c.Reason = metav1.ConditionFalse, reasonApplying
 	}
-	if len(r.applying) > 0 {
-		c.Message += "; applying " + strings.Join(r.applying, " ")
-	}
-	if len(r.held) > 0 {
-		c.Message += "; holding " + strings.Join(r.held, " ")
-	}
+	c.Message += part("applying", r.applying...) + part("holding", r.held...) + part("lbus", r.lbus...) + part("pins", r.pins...) +
+		part("type", r.keptType) + part("share", r.share) + part("terms", r.terms) + part("ports", r.ports...)
 	return c
+}
+
+func part[T comparable](name string, values ...T) string {
+	var none T
+	if len(values) == 0 || values[0] == none {
+		return ""
+	}
+	return "; " + name + " " + strings.Trim(fmt.Sprint(values), "[]")
 }
 
 func (r record) wasApplied() bool { return r.spec != "" && !r.first }
@@ -129,7 +169,8 @@ func (r record) wasApplied() bool { return r.spec != "" && !r.first }
 // next returns the record that follows a plan. An input counts as applied once none of its settings is being edited.
 func (r record) next(now inputs, history planner.History) record {
 	held := slices.Sorted(maps.Keys(history.Held))
-	next := record{inputs: r.inputs, held: held[:min(len(held), maxHeld)]}
+	next := r
+	next.applying, next.held = nil, held[:min(len(held), maxHeld)]
 	for _, s := range sections {
 		edited := history.Edited().Has(s.settings)
 		if edited {
@@ -157,11 +198,36 @@ func (r record) history(now inputs, inSync bool) planner.History {
 	return h
 }
 
-// recall reads what a Service's conditions say of the work done on it.
-func recall(service *v1.Service, options Options, want planner.Desired, lbus []*outscale.LBU) (record, planner.History) {
-	stored, now := recordOf(service), inputsOf(service, options, want)
-	if stored.spec != "" && stored.tags == "" {
-		stored.inputs = fromFormat1(stored.inputs, now, service, options, lbus)
+// recall reads what the conditions of a balancer's Services say of the work done on it.
+func recall(requests []*request, options Options, backends *planner.Backends, lbus []*outscale.LBU) (all planner.History) {
+	all.Held = map[string]bool{}
+	for _, r := range requests {
+		now := r.inputs(options, backends)
+		if r.record.spec != "" && r.record.tags == "" {
+			r.record.inputs = r.fromFormat1(now, lbus)
+		}
+		one := r.record.history(now, meta.IsStatusConditionTrue(r.service.Status.Conditions, conditionInSync))
+		maps.Copy(all.Held, one.Held)
+		all.Unknown, all.Takeover = all.Unknown|one.Unknown, one.Takeover
 	}
-	return stored, stored.history(now, meta.IsStatusConditionTrue(service.Status.Conditions, conditionInSync))
+	return all
+}
+
+// withHoldings returns the record with what a plan shows the Service to have. What is lost stays until it is replaced.
+func (r record) withHoldings(asked *request, d design, result planner.Result, had []cluster.LBUName) record {
+	r.share, r.terms, r.ports = d.Owner.Share, cmp.Or(d.terms, r.terms), nil
+	if r.share != "" {
+		if r.ports = asked.frontPorts(); len(r.ports) == 0 {
+			return record{inputs: r.inputs, first: r.first, applying: r.applying, share: r.share}
+		}
+	}
+	if r.lbus = had; !d.PinsPublicIP() && !d.Frozen.Has(planner.PublicIPs) || len(result.LBUs) >= len(d.Instances) {
+		r.pins = result.PinnedIPs()
+	}
+	if asked.desired.TypeSet {
+		r.keptType = ""
+	} else if len(result.LBUs) > 0 && (result.KeepsType || asked.desired.TypeByDefault) {
+		r.keptType = map[bool]lbuType{true: internalType, false: publicType}[result.LBUs[0].Internal]
+	}
+	return r
 }

@@ -1,9 +1,13 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"time"
 
-	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"k8s.io/apimachinery/pkg/api/meta"
+
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -13,71 +17,106 @@ import (
 // deletionKinds are all that a deletion reads. The cloud itself refuses to delete a group that a VM carries.
 const deletionKinds = inventory.LBUs | inventory.Groups
 
-// remove deletes what a Service has, and reports whether all is gone. It needs the Service's identity only, never a valid spec.
-func (s *balancerSync) remove(ctx context.Context) (done bool) {
-	if s.phase < deleting {
-		s.phase, s.retries, s.told.record = deleting, controller.Retries{}, recordOf(s.service)
+// remove deletes or retains what a balancer has. It needs the Services' identity only, never a valid spec.
+func (s *balancerSync) remove(ctx context.Context) {
+	s.design = nil
+	done := s.removeResources(ctx, deletionFor(s.owner, requestsOf(s.leaving)))
+	if done {
+		s.c.mu.Lock()
+		s.lbus = nil
+		s.c.mu.Unlock()
 	}
-	s.desired = nil
-	s.request = requestOf(s.service, s.c.options)
-	s.request.desired.Owner.Published = s.told.published
-	if !s.removeResources(ctx) {
-		s.notes.Add(planner.Deleting, "deleting the load balancer")
-		s.report(ctx, s.service.Status.LoadBalancer.Ingress)
-		return false
-	}
-	s.warn()
-	// Another Service may be waiting for the name or the address.
-	s.c.enqueueAll()
-	return s.setStatus(ctx, controller.Status{Ingress: s.service.Status.LoadBalancer.Ingress})
+	forEach(s.leaving, func(m *memberSync) {
+		m.noteFailures()
+		m.leave(ctx, done)
+	})
 }
 
-func (s *balancerSync) planDeletion() plan.Plan {
-	s.result = new(planner.PlanDeletion(s.request.desired, s.inv.Snapshot()))
-	return s.result.Plan
+// leaveShared lets a Service go once the balancer that others still use has nothing left of its ports.
+func (m *memberSync) leaveShared(ctx context.Context, applied plan.Result) {
+	isOpen := slices.ContainsFunc(m.sync.result.LBUs, func(lbu *outscale.LBU) bool {
+		return slices.ContainsFunc(m.desired.Ports, func(port planner.Port) bool { return listensOn([]*outscale.LBU{lbu}, port) })
+	})
+	isLeft := slices.ContainsFunc(m.sync.result.Plan.Steps, func(step plan.Step) bool {
+		mine, _ := m.hasPortOf(step)
+		return mine && step.Closes
+	})
+	if isOpen || isLeft || applied.ReadErr != nil {
+		m.noteFailures()
+	}
+	// A Service that is gone may have lost its node ports to another member already.
+	m.leave(ctx, !isLeft && (!isOpen || m.gone))
 }
 
-func (s *balancerSync) removeResources(ctx context.Context) (done bool) {
+func (m *memberSync) leave(ctx context.Context, done bool) {
+	if done {
+		m.finalize(ctx)
+		return
+	}
+	m.notes.Add(planner.Deleting, "deleting the load balancer")
+	m.report(ctx, m.service.Status.LoadBalancer.Ingress)
+}
+
+func (s *balancerSync) removeResources(ctx context.Context, want planner.Desired) (done bool) {
 	timing := s.inv.Timing
 	refresh := func(ctx context.Context) error { return s.inv.Refresh(ctx, deletionKinds, s.start) }
+	planDeletion := func() plan.Plan {
+		s.result = new(planner.PlanDeletion(want, planner.Observed{Cloud: s.inv.Snapshot(), Failed: s.refusals()}))
+		return s.result.Plan
+	}
 	var applied plan.Result
 	if s.wait.since.IsZero() {
-		applied.ReadErr = refresh(ctx)
+		// The VMs tell a clone's LBU from ours.
+		applied.ReadErr = cmp.Or(s.inv.VMs.Refresh(ctx, time.Time{}), refresh(ctx))
+		_ = s.readCertificates(ctx) // A copy that is left behind lets nobody in.
 	} else {
 		applied.ReadErr = s.inv.LBUs.Refresh(ctx, s.start.Add(-timing.Spacing()/4))
+	}
+	if applied.ReadErr == nil {
+		applied.ReadErr = s.confirmLosses(ctx, want)
 	}
 	if applied.ReadErr != nil {
 		s.classifyFailures("", applied)
 		return false
 	}
-	applied = s.retries.Converge(ctx, s.c.env.Applier, timing, plan.Work{Plan: s.planDeletion, Refresh: refresh, Done: func(batch plan.Batch) {
-		if _, ok := batch[0].Change.(plan.DeleteGroup); ok {
-			s.phase = groupDeleted
+	applied = s.retries.Converge(ctx, s.c.env.Applier, timing, plan.Work{Plan: planDeletion, Refresh: refresh, Done: func(batch plan.Batch) {
+		switch change := batch[0].Change.(type) {
+		case plan.DeleteGroup:
+			s.proven.group = true
+		case plan.DeleteLBU:
+			s.proven.lbus = append(s.proven.lbus, change.LBU)
 		}
 	}})
-	if applied.ReadErr == nil && s.result.Plan.Empty() && s.result.Waiting == "" {
+	if applied.ReadErr == nil && s.result.IsDone(applied.Refused) {
 		// Only a fresh read can show that nothing is left.
 		if applied.ReadErr = refresh(ctx); applied.ReadErr == nil {
-			done = s.planDeletion().Empty() && s.result.Waiting == ""
+			planDeletion()
+			done = s.result.IsDone(applied.Refused)
 		}
 	}
 	s.classifyFailures(s.result.Waiting, applied)
 	s.notes = append(s.notes, s.result.Notes...)
-	return done && (s.phase == groupDeleted || s.trustsEmptyReads())
+	return done && (s.proven.group || len(s.result.LBUs) > 0 || s.trustsEmptyReads())
 }
 
-// trustsEmptyReads decides whether reads that show nothing of the Service's prove that there is nothing.
+// trustsEmptyReads decides whether reads that show nothing of the balancer's prove that there is nothing.
 func (s *balancerSync) trustsEmptyReads() bool {
-	cloud := s.inv.Snapshot()
-	seesCluster := cloud.Located() || len(cloud.Groups.Where(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })) > 0
+	cloud, createdAt, wasServed := s.inv.Snapshot(), s.wait.createdAt, false
+	for _, m := range s.leaving {
+		wasServed = wasServed || len(m.told.published) > 0 || m.record.wasApplied()
+		// The process before this one may have created something, unless it had found that it could not.
+		if inSync := meta.FindStatusCondition(m.service.Status.Conditions, conditionInSync); m.service.CreationTimestamp.Time.Before(s.c.started) &&
+			(inSync == nil || !slices.Contains([]planner.Reason{planner.Invalid, planner.Blocked}, planner.Reason(inSync.Reason))) {
+			createdAt = inventory.Later(createdAt, s.c.started)
+		}
+	}
 	// A process that starts with another account's keys sees nothing either.
-	if !seesCluster && (len(s.told.published) > 0 || s.told.record.wasApplied()) {
+	if wasServed && !cloud.Located() && len(cloud.Groups.Where(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })) == 0 {
 		s.notes.Add(planner.Blocked, "the credentials see no VM and no security group of cluster %s, so the Service's LBU may still exist; "+
 			"check the cluster id, and the credentials' account and region", cloud.Cluster.ID())
 		return false
 	}
-	// This process, or the one before, may have created something that reads do not show yet.
-	if settled := inventory.Later(s.c.started, s.wait.createdAt).Add(controller.CreationSettle); s.start.Before(settled) {
+	if settled := createdAt.Add(inventory.MaxLag); s.start.Before(settled) {
 		s.retryBy(settled)
 		return false
 	}

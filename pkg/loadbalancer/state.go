@@ -1,37 +1,58 @@
 package loadbalancer
 
 import (
-	"context"
-	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/klog/v2"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // balancer is what the process remembers of one owner. Losing it costs calls, and delays a relink.
 type balancer struct {
-	// watched and lbus are guarded by Controller.mu.
-	watched watchedService
-	// lbus are those that the detail poller reads.
-	lbus []cluster.LBUName
+	// owner has only what never changes.
+	owner planner.Owner
 
-	// syncing admits one sync at a time, which then owns the rest.
+	// members, lbus and changedAt are guarded by Controller.mu.
+	members map[types.UID]*member
+	// lbus are those that it has, and those that it has lost and not replaced.
+	lbus []cluster.LBUName
+	// changedAt is the last write, or change of endpoints, after which the backends need their checks.
+	changedAt time.Time
+
+	// syncing admits one sync at a time, which then owns the rest, and the members' reports.
 	syncing chan struct{}
-	// desired is that of the last plan, and history what that plan handed on.
-	desired *planner.Desired
+	// design is that of the last plan, and history what that plan handed on.
+	design  *design
 	history planner.History
 	retries controller.Retries
-	reads   controller.Backoff
-	wait    cloudWait
-	reboots map[cluster.LBUName]*rebootWatch
-	phase   phase
-	told    serviceReport
+	// reads paces the reads that a plan needs, and elbReads those of the settings.
+	reads, elbReads controller.Backoff
+	wait            cloudWait
+	reboots         map[cluster.LBUName]*rebootWatch
+	// proven is what the cloud has confirmed to be gone.
+	proven absence
+}
+
+// absence is what is known not to exist, whatever a list may say.
+type absence struct {
+	lbus []cluster.LBUName
+	// group is set once the balancer's was deleted, which proves that no LBU, seen or unseen, was left to hold it.
+	group bool
+}
+
+// member is what the process remembers of one Service.
+type member struct {
+	// watched and balancer are guarded by Controller.mu.
+	watched  watchedService
+	balancer *balancer
+
+	phase phase
+	told  serviceReport
 }
 
 // watchedService is the newest that is known of a Service.
@@ -39,9 +60,11 @@ type watchedService struct {
 	*v1.Service
 	// gone is set once the API server no longer has it.
 	gone bool
+	// endpointsAt is when its ready endpoints last changed.
+	endpointsAt time.Time
 }
 
-// phase is how far the work on a balancer has got. Each change of phase raises an event.
+// phase is how far the work for a Service has got. Each change of phase raises an event.
 type phase int
 
 const (
@@ -49,8 +72,6 @@ const (
 	// editing lasts from an edit's first write until it is applied.
 	editing
 	deleting
-	// groupDeleted proves that no LBU, seen or unseen, is left to hold the group.
-	groupDeleted
 )
 
 // cloudWait is a wait for an LBU to start, to reload or to go.
@@ -65,6 +86,7 @@ type cloudWait struct {
 
 // serviceReport is what a Service has been told.
 type serviceReport struct {
+	// record is empty until the first plan, which takes it from the Service.
 	record record
 	// lastSpec is the digest of the Service that the last sync saw.
 	lastSpec string
@@ -72,41 +94,46 @@ type serviceReport struct {
 	published []planner.Address
 	// addressDue is set while its addresses are expected to change.
 	addressDue bool
-	// selector is its last readable choice of Nodes.
-	selector labels.Selector
-	warned   controller.Reported[planner.Note]
-	gauges   gauges
+	warned     controller.Reported[planner.Note]
+	gauges     gauges
 }
 
-// withSync runs one sync of a balancer, if it is known, once no other is running.
-func (c *Controller) withSync(ctx context.Context, owner cluster.OwnerID, run func(context.Context, *balancerSync)) {
-	c.mu.Lock()
-	b := c.balancers[owner]
-	c.mu.Unlock()
-	if b == nil {
+// balancerLocked returns the balancer of an owner, which it makes if need be.
+func (c *Controller) balancerLocked(owner planner.Owner) *balancer {
+	if c.balancers[owner.ID] == nil {
+		c.balancers[owner.ID] = &balancer{
+			owner:   planner.Owner{ID: owner.ID, Namespace: owner.Namespace, Name: owner.Name, Share: owner.Share, Class: owner.Class},
+			members: map[types.UID]*member{}, syncing: make(chan struct{}, 1), reboots: map[cluster.LBUName]*rebootWatch{},
+		}
+	}
+	return c.balancers[owner.ID]
+}
+
+// seatLocked moves a member to a balancer, or with nil out of all. A balancer without members is forgotten.
+func (c *Controller) seatLocked(m *member, to *balancer) {
+	uid := m.watched.UID
+	if from := m.balancer; from != nil {
+		if delete(from.members, uid); len(from.members) == 0 {
+			delete(c.balancers, from.owner.ID)
+			c.slots.forget(from.owner.ID)
+		}
+	}
+	if m.balancer = to; to == nil {
+		delete(c.members, uid)
 		return
 	}
-	b.syncing <- struct{}{}
-	defer func() { <-b.syncing }()
-
-	c.mu.Lock()
-	watched := b.watched
-	c.mu.Unlock()
-	s := &balancerSync{balancer: b, c: c, inv: c.env.Inventory, service: watched.Service, gone: watched.gone, start: time.Now()}
-	if published := addressesOf(s.service); len(published) > 0 {
-		b.told.published = published
-	}
-	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("service", klog.KObj(s.service).String()))
-	c.env.Watchdog.Watch(ctx, fmt.Sprint("Service ", klog.KObj(s.service), " ", owner), func(ctx context.Context) { run(ctx, s) })
+	c.members[uid], to.members[uid] = m, m
+	to.lbus = lists.AppendNew(to.lbus, recordOf(m.watched.Service).lbus...)
 }
 
-// forget drops a balancer that needs no more work, unless its Service has asked for one again meanwhile.
-func (s *balancerSync) forget() {
-	s.told.gauges.set(gauges{})
-	s.c.mu.Lock()
-	defer s.c.mu.Unlock()
-	s.phase, s.told = idle, serviceReport{}
-	if s.watched.gone || !wantsLoadBalancer(s.watched.Service) {
-		delete(s.c.balancers, ownerOf(s.service))
+// forget drops a Service that needs no more work, unless it has asked for a load balancer again meanwhile.
+func (m *memberSync) forget() {
+	m.told.gauges.remove(m.service)
+	c := m.sync.c
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m.phase, m.told, m.left = idle, serviceReport{}, true
+	if m.watched.gone || !c.options.wants(m.watched.Service) {
+		c.seatLocked(m.member, nil)
 	}
 }

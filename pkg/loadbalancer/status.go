@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -13,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -29,70 +29,79 @@ const (
 
 var ownConditions = []string{conditionInSync, conditionHealthy, conditionApplied}
 
-// The reasons of warnings that no plan raises.
+// The reasons of events that no plan raises.
 const (
 	reasonPermission = "PermissionMissing"
 	reasonRecreated  = "LoadBalancerRecreated"
-	reasonOrphan     = "OrphanLoadBalancer"
+	// reasonRecovered is the Normal event that follows NoHealthyBackend.
+	reasonRecovered = "BackendsRecovered"
+	reasonOrphan    = "OrphanLoadBalancer"
 )
 
-// publish reports on a sync that got as far as a plan, and gives the Service its addresses.
-func (s *balancerSync) publish(ctx context.Context, retrying bool) {
-	status := planner.Status{Published: s.request.desired.Owner.Published, Form: s.request.form, Edited: s.told.addressDue}
-	publication := s.result.Publish(status, retrying)
-	s.notes = append(s.notes, publication.Notes...)
-	if publication.Notes.Include(planner.Waiting) {
+// publish reports on a sync that got as far as a plan, and gives the Services their addresses.
+func (s *balancerSync) publish(ctx context.Context) {
+	var awaited atomic.Bool
+	forEach(s.staying, func(m *memberSync) {
+		retrying := m.noteFailures()
+		m.notes = append(m.notes, m.request.notes(s.result.LBUs)...)
+		if s.owner.Share == "" || len(m.ports) > 0 {
+			m.notes = append(m.notes, s.result.Notes...)
+		}
+		m.announceEnsured()
+		publication := m.request.publish(s.design.Desired, *s.result, m.told.addressDue, retrying)
+		if m.notes = append(m.notes, publication.Notes...); publication.Notes.Include(planner.Waiting) {
+			awaited.Store(true)
+		}
+		if publication.Damage != "" {
+			s.c.env.Journal.Record(m.service, "restore-status", publication.Damage, "write the address of "+m.desired.Owner.String())
+		}
+		written := m.report(ctx, lists.Map(publication.Addresses, m.ingressOf))
+		m.told.addressDue = !written || m.told.addressDue && !publication.Final
+	})
+	if awaited.Load() {
 		s.retries.StaleBefore = time.Now()
 		s.retryIn(s.inv.Timing.Spacing())
 	}
-	if publication.Damage != "" {
-		s.c.env.Journal.Record(s.service, "restore-status", publication.Damage, "write the address of "+s.desired.Owner.String())
-	}
-	s.c.mu.Lock()
-	s.lbus = lists.Map(s.result.LBUs, func(l *outscale.LBU) cluster.LBUName { return l.Name })
-	s.c.mu.Unlock()
-	written := s.report(ctx, lists.Map(publication.Addresses, ingressOf))
-	s.told.addressDue = !written || s.told.addressDue && !publication.Final
 }
 
 // report tells the operator how a sync ended. It writes nothing if that has not changed.
-func (s *balancerSync) report(ctx context.Context, ingress []v1.LoadBalancerIngress) (written bool) {
-	s.warn()
-	conditions, counts := []metav1.Condition{inSyncCondition(s.notes)}, s.told.gauges
-	if s.result != nil && s.desired != nil {
+func (m *memberSync) report(ctx context.Context, ingress []v1.LoadBalancerIngress) (written bool) {
+	m.warn()
+	conditions, counts := []metav1.Condition{inSyncCondition(m.notes)}, m.told.gauges
+	if s := m.sync; m.phase != deleting && s.design != nil {
 		var healthy metav1.Condition
-		healthy, counts = s.healthCondition()
+		healthy, counts = m.reportHealth()
 		conditions = append(conditions, healthy)
 	}
 	counts.outOfSync = conditions[0].Status != metav1.ConditionTrue
-	s.told.gauges.set(counts)
-	return s.writeStatus(ctx, ingress, conditions...)
+	m.told.gauges.set(m.service, counts)
+	return m.writeStatus(ctx, ingress, conditions...)
 }
 
 // writeStatus writes the addresses, the record and the given conditions. Our other conditions stay as they are.
-func (s *balancerSync) writeStatus(ctx context.Context, ingress []v1.LoadBalancerIngress, conditions ...metav1.Condition) bool {
-	if s.result != nil && s.desired != nil {
-		s.told.record = s.told.record.next(inputsOf(s.service, s.c.options, *s.desired), s.history)
-		conditions = append(conditions, s.told.record.condition())
+func (m *memberSync) writeStatus(ctx context.Context, ingress []v1.LoadBalancerIngress, conditions ...metav1.Condition) bool {
+	if s := m.sync; m.phase != deleting && s.result != nil && s.design != nil {
+		m.record = m.record.next(m.inputs(s.c.options, s.design.Backends), s.history).withHoldings(&m.request, *s.design, *s.result, s.knownLBUs())
+		m.told.record, conditions = m.record, append(conditions, m.record.condition())
 	}
-	for _, c := range s.service.Status.Conditions {
+	for _, c := range m.service.Status.Conditions {
 		if slices.Contains(ownConditions, c.Type) && meta.FindStatusCondition(conditions, c.Type) == nil {
 			conditions = append(conditions, c)
 		}
 	}
-	return s.setStatus(ctx, controller.Status{Ingress: ingress, Conditions: conditions})
+	return m.setStatus(ctx, controller.Status{Ingress: ingress, Conditions: conditions})
 }
 
-func (s *balancerSync) setStatus(ctx context.Context, status controller.Status) bool {
-	if s.gone {
+func (m *memberSync) setStatus(ctx context.Context, status controller.Status) bool {
+	if m.gone {
 		return true
 	}
-	switch written, err := controller.WriteStatus(ctx, s.c.env.Kube, s.service, status, ownConditions...); {
-	case err == nil && written != s.service:
-		s.wrote(written)
+	switch written, err := controller.WriteStatus(ctx, m.sync.c.env.Kube, m.service, status, ownConditions...); {
+	case err == nil && written != m.service:
+		m.wrote(written)
 	case err != nil && !apierrors.IsNotFound(err):
 		klog.FromContext(ctx).Error(err, "Cannot write the status of the Service")
-		s.retryIn(s.inv.Timing.Recent())
+		m.sync.retryIn(m.sync.inv.Timing.Recent())
 		return false
 	}
 	return true
@@ -114,18 +123,19 @@ func inSyncCondition(notes planner.Notes) metav1.Condition {
 }
 
 // warn raises each note once, and again only if it went away in between.
-func (s *balancerSync) warn() {
-	current := lists.Select(s.notes, func(note planner.Note) bool {
+func (m *memberSync) warn() {
+	s := m.sync
+	current := lists.Select(m.notes, func(note planner.Note) bool {
 		// The API may simply not show a new Node's VM yet.
-		early := note.Reason == planner.NodeSkipped && !s.told.warned.Has(note) && s.start.Sub(s.view.changedAt) < s.inv.Timing.Lag()
+		early := note.Reason == planner.NodeSkipped && !m.told.warned.Has(note) && s.start.Sub(s.view.changedAt) < s.inv.Timing.Lag()
 		return !early && note.Reason != planner.Waiting && note.Reason != planner.Deleting
 	})
-	tell := s.told.warned.Update
+	tell := m.told.warned.Update
 	if s.result == nil {
-		tell = s.told.warned.Add
+		tell = m.told.warned.Add
 	}
 	for _, note := range tell(current...) {
-		s.c.env.Events.Event(s.service, v1.EventTypeWarning, string(note.Reason), controller.Shorten(note.Message))
+		s.c.env.Events.Event(m.service, v1.EventTypeWarning, string(note.Reason), controller.Shorten(note.Message))
 	}
 }
 

@@ -1,15 +1,17 @@
 package loadbalancer
 
 import (
-	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
@@ -17,148 +19,149 @@ import (
 // balancerSync is one sync of one balancer: observe, plan, apply, report.
 type balancerSync struct {
 	*balancer
-	c       *Controller
-	inv     *inventory.Inventory
-	service *v1.Service
-	gone    bool
-	start   time.Time
-	// finalizerErr holds back every creation, since the Service could vanish without a clean-up.
-	finalizerErr error
+	c     *Controller
+	inv   *inventory.Inventory
+	start time.Time
+	// finalizes is false under upstream's controller, which handles the finalizer and its events itself.
+	finalizes bool
 
-	request request
-	view    nodeView
+	// staying want the balancer, and leaving no longer do.
+	staying, leaving []*memberSync
+	view             nodeView
 	// result is the latest plan, or nil if the cloud could not be read.
 	result *planner.Result
+	// notes are for all its Services, and failures for those that they concern.
+	notes    planner.Notes
+	failures failures
 
-	notes planner.Notes
+	retryMu sync.Mutex
 	// retryAt is zero if the next sweep is soon enough.
 	retryAt time.Time
 }
 
-// ensure brings the cloud as close to the Service as it can get without waiting, and reports.
-func (s *balancerSync) ensure(ctx context.Context) {
-	if s.phase >= deleting {
-		s.phase = idle
-	}
-	s.request = requestOf(s.service, s.c.options)
-	owned, err := s.observe(ctx)
-	if err != nil {
-		s.classifyFailures(s.stillWaitingFor(owned), plan.Result{ReadErr: err})
-		s.report(ctx, s.service.Status.LoadBalancer.Ingress)
-		return
-	}
-	if lbu := s.stillWaitingFor(owned); lbu != "" && time.Since(s.wait.refusedAt) < s.inv.Timing.Period {
-		s.waitFor(lbu)
-		return
-	}
-	s.watchReboots(ctx, owned)
-	s.plan()
-	// A failure of the ELB API holds back nothing else.
-	settingsErr := readSettings(ctx, s.inv, s.result.Unread)
-	applied := plan.Result{}
-	if !s.result.Plan.Empty() || len(s.result.Unread) > 0 {
-		applied = s.apply(ctx)
-	}
-	s.retries.Prune(s.result.Plan)
-	if len(s.result.Unread) > 0 && settingsErr == nil {
-		s.retryIn(0)
-	}
-	applied.ReadErr = cmp.Or(applied.ReadErr, settingsErr)
-	retrying := s.classifyFailures(s.result.Waiting, applied)
-	s.notes = slices.Concat(s.notes, s.request.notes(s.result.LBUs), s.result.Notes)
-	s.scheduleRebootChecks()
-	s.announceEnsured()
-	s.publish(ctx, retrying)
+// memberSync is one Service's part in a sync.
+type memberSync struct {
+	*member
+	request
+	sync *balancerSync
+	gone bool
+	// endpointsAt is when its ready endpoints last changed.
+	endpointsAt time.Time
+	// finalizerErr holds back every creation, since the Service could vanish without a clean-up.
+	finalizerErr error
+
+	notes planner.Notes
+	// left is set once the Service has been let go.
+	left bool
 }
 
-// plan plans against the current snapshot, and keeps the history for the next plan.
-func (s *balancerSync) plan() plan.Plan {
-	cloud := s.inv.Snapshot()
-	s.view = s.c.nodes.current(cloud)
-	want := s.request.desired
-	if s.request.selector != nil {
-		s.told.selector = s.request.selector
-	}
-	if s.told.selector != nil {
-		want.Backends = s.view.selected(cloud, s.told.selector)
-	} else {
-		want.Backends = s.view.linked(cloud, want.OwnedLBUs(cloud))
-	}
-	if s.desired == nil {
-		s.told.record, s.history = recall(s.service, s.c.options, want, want.OwnedLBUs(cloud))
-		s.told.addressDue = s.history.Unknown.Has(planner.Instances)
-	} else {
-		s.history = s.history.WithEdits(*s.desired, want)
-	}
-	result := planner.Plan(want, planner.Observed{Cloud: cloud, History: s.history, Failed: s.refusals(), Stuck: s.stuckBackends(cloud)})
-	s.desired, s.history, s.result = &want, result.History, &result
-	s.told.addressDue = s.told.addressDue || result.MovesAddress()
-	return result.Plan
-}
-
-func (s *balancerSync) refusals() map[plan.Key]planner.Refusal {
-	refusals := map[plan.Key]planner.Refusal{}
-	for key, backoff := range s.retries.Steps {
-		if backoff.IsLasting() && outscale.ClassOf(backoff.Err) != outscale.Busy {
-			refusals[key] = planner.Refusal{Due: !time.Now().Before(backoff.RetryAt)}
-		}
-	}
-	return refusals
-}
-
-func (s *balancerSync) apply(ctx context.Context) plan.Result {
-	applied := s.retries.Converge(ctx, s.c.env.Applier, s.inv.Timing, plan.Work{
-		Plan: s.plan, Refresh: s.refresh, Before: s.beforeCall, Done: s.afterCall,
+// sync runs one sync of a balancer, once no other is running.
+func (c *Controller) sync(ctx context.Context, b *balancer) *balancerSync {
+	b.syncing <- struct{}{}
+	defer func() { <-b.syncing }()
+	s := &balancerSync{balancer: b, c: c, inv: c.env.Inventory, start: time.Now()}
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("service", b.owner.String()))
+	c.env.Watchdog.Watch(ctx, fmt.Sprint("Service ", b.owner, " ", b.owner.ID), func(ctx context.Context) {
+		defer s.releaseSlot()
+		s.gatherMembers()
+		s.run(ctx)
 	})
-	for _, refusal := range applied.Refused {
-		s.c.reportMissingAction(s.service, refusal.Err, "osc-ccm works without it, but cannot "+refusal.String())
-	}
-	return applied
+	return s
 }
 
-func isEdit(step plan.Step) bool { return !step.Repair && !step.Optional }
-
-func (s *balancerSync) beforeCall(ctx context.Context, batch plan.Batch) error {
-	if isEdit(batch[0]) && s.phase != editing {
-		s.phase = editing
-		if s.history.Edited().Has(planner.AllSettings &^ planner.BackendSet) {
-			s.event(reasonEnsuring, "Ensuring load balancer")
-		}
-		// If the process died now and the edit were undone, the next would take this write for damage, and hold its repair.
-		if s.desired.HeldBy != "" {
-			s.writeStatus(ctx, s.service.Status.LoadBalancer.Ingress)
-		}
+func (s *balancerSync) gatherMembers() {
+	var all []*memberSync
+	s.c.mu.Lock()
+	s.finalizes = s.c.queue != nil
+	for _, m := range s.members {
+		all = append(all, &memberSync{member: m, sync: s, request: request{service: m.watched.Service}, gone: m.watched.gone, endpointsAt: m.watched.endpointsAt})
 	}
-	switch change := batch[0].Change.(type) {
-	case plan.CreateGroup, plan.CreateLBU:
-		s.wait.createdAt = time.Now()
-		return s.finalizerErr
-	case plan.Relink:
-		s.reboots[change.LBU].Relinking(change.VM)
-	}
-	return nil
-}
-
-func (s *balancerSync) afterCall(batch plan.Batch) {
-	s.c.env.Journal.Repaired(s.service, batch)
-	s.noteHealthChanges(batch)
-	if create, ok := batch[0].Change.(plan.CreateLBU); ok {
-		s.wait.createdAt = time.Now()
-		if batch[0].Repair || len(s.result.LBUs) < min(len(s.desired.Owner.Published), len(s.desired.Instances)) {
-			s.c.env.Events.Eventf(s.service, v1.EventTypeWarning, reasonRecreated,
-				"LBU %s had been deleted and was created again. Its address may have changed; update whatever points at the old one", create.LBU.Name)
+	s.c.mu.Unlock()
+	for _, m := range all {
+		if m.request = s.c.requests.get(m.service, s.c.options); m.told.record.spec != "" {
+			m.record = m.told.record
+		}
+		if published := m.desired.Owner.Published; len(published) > 0 {
+			m.told.published = published
+		}
+		switch {
+		case !s.c.options.wants(m.service):
+			if m.desired.Owner.Published = m.told.published; m.beginLeaving() {
+				s.leaving = append(s.leaving, m)
+			}
+		case m.gone:
+			m.forget()
+			s.c.collectSoon()
+		default:
+			if m.phase == deleting {
+				m.phase = idle
+			}
+			m.readSecret(s.c.secrets.get)
+			s.staying = append(s.staying, m)
 		}
 	}
+	slices.SortFunc(s.staying, func(a, b *memberSync) int { return oldestFirst(&a.request, &b.request) })
 }
 
-func (s *balancerSync) announceEnsured() {
-	if s.phase == editing && len(s.result.Unread) == 0 && !slices.ContainsFunc(s.result.Plan.Steps, isEdit) &&
-		!s.notes.Include(planner.Invalid, planner.Blocked, planner.Waiting, planner.Failed) {
-		s.phase = idle
-		s.event(reasonEnsured, "Ensured load balancer")
+func (s *balancerSync) run(ctx context.Context) {
+	forEach(s.staying, func(m *memberSync) { m.addFinalizer(ctx) })
+	lbus := planner.Desired{Owner: s.owner}.OwnedLBUs(s.inv.Snapshot())
+	isSeated := func(m *memberSync) bool { return m.isSeated(lbus) }
+	switch {
+	// The last one out deletes or retains the LBU. Those who waited for it then get one on their own terms.
+	case len(s.leaving) > 0 && (len(s.staying) == 0 || slices.ContainsFunc(s.leaving, isSeated) && !slices.ContainsFunc(s.staying, isSeated)):
+		s.remove(ctx)
+		return
+	case s.owner.Share == "":
+		s.staying = slices.DeleteFunc(s.staying, (*memberSync).isOutdated)
+	default:
+		s.staying = slices.DeleteFunc(s.staying, func(m *memberSync) bool { return m.finalizerErr != nil && !isSeated(m) })
+	}
+	if len(s.staying) > 0 {
+		s.ensure(ctx)
 	}
 }
 
-func (s *balancerSync) event(reason, message string) {
-	s.c.env.Events.Event(s.service, v1.EventTypeNormal, reason, message)
+// forEach keeps one slow call to the API server from holding up the other Services of a balancer.
+func forEach(members []*memberSync, do func(*memberSync)) {
+	if len(members) == 1 {
+		do(members[0])
+		return
+	}
+	var all sync.WaitGroup
+	for _, m := range members {
+		all.Go(func() { do(m) })
+	}
+	all.Wait()
+}
+
+func requestsOf(members []*memberSync) []*request {
+	return lists.Map(members, func(m *memberSync) *request { return &m.request })
+}
+
+// reseat hands over the Services that belong to another balancer by now. What this one may just have made keeps them.
+func (s *balancerSync) reseat(cloud inventory.Snapshot) {
+	s.staying = slices.DeleteFunc(s.staying, func(m *memberSync) bool {
+		owner := m.owner(cloud)
+		if owner.ID == s.owner.ID || s.owner.Share == "" && time.Since(s.wait.createdAt) < inventory.MaxLag {
+			return false
+		}
+		s.c.mu.Lock()
+		defer s.c.mu.Unlock()
+		m.told.record = record{}
+		s.c.seatLocked(m.member, s.c.balancerLocked(owner))
+		s.c.enqueueLocked(owner.ID)
+		return true
+	})
+}
+
+// concerned returns the Services that a call is for.
+func (s *balancerSync) concerned(batch plan.Batch) []*memberSync {
+	return lists.Select(s.staying, func(m *memberSync) bool {
+		return slices.ContainsFunc(batch, func(step plan.Step) bool { return m.concerns(s.owner, step) })
+	})
+}
+
+func (m *memberSync) event(reason, message string) {
+	m.sync.c.env.Events.Event(m.service, v1.EventTypeNormal, reason, message)
 }

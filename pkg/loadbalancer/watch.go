@@ -2,39 +2,13 @@ package loadbalancer
 
 import (
 	"maps"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/cache"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
-
-	"github.com/osc-ccm/osc-ccm/internal/cluster"
 )
-
-func ownerOf(service *v1.Service) cluster.OwnerID { return cluster.OwnerID(service.UID) }
-
-func wantsLoadBalancer(service *v1.Service) bool {
-	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
-}
-
-// needsCleanup reports whether a Service that wants no load balancer may still have one.
-// Our conditions outlast a finalizer that kubectl replace has dropped.
-func needsCleanup(service *v1.Service) bool {
-	return !wantsLoadBalancer(service) && service.Spec.LoadBalancerClass == nil &&
-		(servicehelpers.HasLBFinalizer(service) || meta.FindStatusCondition(service.Status.Conditions, conditionInSync) != nil)
-}
-
-// asDeleted returns a Service in the form that asks for its clean-up.
-func asDeleted(service *v1.Service) *v1.Service {
-	if wantsLoadBalancer(service) {
-		service = service.DeepCopy()
-		service.DeletionTimestamp = new(metav1.Now())
-	}
-	return service
-}
 
 // compareVersions orders two copies of one Service. It takes the first for the newer if it cannot tell.
 func compareVersions(a, b *v1.Service) int {
@@ -49,42 +23,46 @@ func compareVersions(a, b *v1.Service) int {
 func (c *Controller) track(service *v1.Service) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	b := c.balancers[ownerOf(service)]
-	if b == nil {
-		b = &balancer{syncing: make(chan struct{}, 1), reboots: map[cluster.LBUName]*rebootWatch{}}
-		c.balancers[ownerOf(service)] = b
-	} else if b.watched.gone || compareVersions(service, b.watched.Service) <= 0 {
+	switch m := c.members[service.UID]; {
+	case m == nil:
+		asked := c.requests.get(service, c.options)
+		c.seatLocked(&member{watched: watchedService{Service: service}}, c.balancerLocked(asked.owner(c.env.Inventory.Snapshot())))
+	case m.watched.gone || compareVersions(service, m.watched.Service) <= 0:
 		return false
+	default:
+		m.watched.Service = service
 	}
-	b.watched = watchedService{Service: service}
 	return true
 }
 
-// watchedService returns nil for an owner that is not followed.
-func (c *Controller) watchedService(owner cluster.OwnerID) *v1.Service {
+// balancerOf returns nil for a Service that is not followed.
+func (c *Controller) balancerOf(service *v1.Service) *balancer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if b := c.balancers[owner]; b != nil {
-		return b.watched.Service
+	if m := c.members[service.UID]; m != nil {
+		return m.balancer
 	}
 	return nil
 }
 
-func (c *Controller) isTracked(service *v1.Service) bool {
-	return c.watchedService(ownerOf(service)) != nil
+func (c *Controller) enqueueService(service *v1.Service) {
+	if b := c.balancerOf(service); b != nil {
+		c.enqueue(b.owner.ID)
+	}
 }
 
 // wrote takes note of the Service as a write of ours returned it, since the watch may be behind.
-func (s *balancerSync) wrote(service *v1.Service) {
+func (m *memberSync) wrote(service *v1.Service) {
+	c := m.sync.c
 	service.ManagedFields = nil
 	// The reply may be the first to show someone else's edit.
-	edited := !equality.Semantic.DeepEqual(service.Spec, s.service.Spec) || !maps.Equal(service.Annotations, s.service.Annotations) ||
-		!service.DeletionTimestamp.Equal(s.service.DeletionTimestamp) || wantsLoadBalancer(service) && !servicehelpers.HasLBFinalizer(service)
-	if s.c.track(service) && edited {
-		s.c.enqueue(ownerOf(service))
+	edited := !equality.Semantic.DeepEqual(service.Spec, m.service.Spec) || !maps.Equal(service.Annotations, m.service.Annotations) ||
+		!service.DeletionTimestamp.Equal(m.service.DeletionTimestamp) || c.options.wants(service) && !slices.Contains(service.Finalizers, finalizerOf(service))
+	if c.track(service) && edited {
+		c.enqueueService(service)
 	}
-	s.service = s.service.DeepCopy()
-	s.service.Finalizers, s.service.Status = service.Finalizers, service.Status
+	m.service = m.service.DeepCopy()
+	m.service.Finalizers, m.service.Status = service.Finalizers, service.Status
 }
 
 // serviceHandler implements cache.ResourceEventHandler.
@@ -92,8 +70,14 @@ type serviceHandler struct{ *Controller }
 
 func (h serviceHandler) OnAdd(object any, _ bool) {
 	service, ok := object.(*v1.Service)
-	if ok && (wantsLoadBalancer(service) || needsCleanup(service) || h.isTracked(service)) && h.track(service) {
-		h.enqueue(ownerOf(service))
+	if !ok {
+		return
+	}
+	h.mu.Lock()
+	h.nodePorts = withNodePorts(h.nodePorts, service)
+	h.mu.Unlock()
+	if (h.options.wants(service) || h.options.needsCleanup(service) || h.balancerOf(service) != nil) && h.track(service) {
+		h.enqueueService(service)
 	}
 }
 
@@ -134,8 +118,8 @@ func (h serviceHandler) noteGone(service *v1.Service, delivered bool) {
 func (c *Controller) setWatched(service *v1.Service, gone bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if b := c.balancers[ownerOf(service)]; b != nil {
-		b.watched = watchedService{service, gone}
-		c.enqueueLocked(ownerOf(service))
+	if m := c.members[service.UID]; m != nil {
+		m.watched.Service, m.watched.gone = service, gone
+		c.enqueueLocked(m.balancer.owner.ID)
 	}
 }

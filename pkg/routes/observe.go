@@ -81,7 +81,7 @@ func (o *observer) askForMissingVMs(ctx context.Context, all []*v1.Node) error {
 		missing.Insert(route.VM, o.holders[route.NIC])
 	}
 	maps.DeleteFunc(missing, func(id cluster.VMID, _ sets.Empty) bool { return id == "" || s.VMs[id] != nil })
-	o.inv.Track(missing.UnsortedList()...)
+	o.inv.TrackOthers(missing.UnsortedList()...)
 	if missing.Difference(o.asked).Difference(s.Gone).Len() > 0 {
 		if err := o.inv.Refresh(ctx, inventory.VMs, time.Now()); err != nil {
 			return err

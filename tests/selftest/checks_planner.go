@@ -53,14 +53,14 @@ type reconciler struct {
 func (s *session) newReconciler(ctx context.Context, planFor func(planner.Desired, planner.Observed) planner.Result) *reconciler {
 	r := &reconciler{session: s, inv: inventory.New(ctx, s.Client, s.identity, s.net, inventory.Timing{Period: 30 * time.Second})}
 	r.applier, r.result.History.Unknown = plan.NewApplier(r.inv), planner.AllSettings
-	nodes := map[cluster.VMID]string{}
+	nodes := map[cluster.VMID]planner.Node{}
 	if s.lacking[theVMs] == "" {
-		nodes[s.frontVM.ID], nodes[s.backVM.ID] = "front", "back"
+		nodes[s.frontVM.ID], nodes[s.backVM.ID] = planner.Node{Name: "front"}, planner.Node{Name: "back"}
 	}
 	r.plan = func() plan.Plan {
 		cloud, want := r.inv.Snapshot(), s.service
 		want.Backends = planner.NewBackends(cloud, nodes)
-		r.result = planFor(want, planner.Observed{Cloud: cloud, History: r.result.History})
+		r.result = planFor(want, planner.Observed{Cloud: cloud, History: r.result.History, Now: time.Now()})
 		return r.result.Plan
 	}
 	return r

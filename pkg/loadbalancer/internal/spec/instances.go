@@ -16,6 +16,10 @@ var nameForm = regexp.MustCompile(`^[a-zA-Z0-9-]+$`)
 
 func (p *parser) buildInstances() {
 	count := int(p.instances)
+	p.Named = len(p.names) > 0
+	if p.Share != "" && len(p.Adopt) > 0 {
+		p.fail(keyAdopt, "cannot be combined with "+oscPrefix+keyShare+"; a retained shared LBU comes back to the same value")
+	}
 	p.readLoadBalancerIP()
 	p.checkCount(keyZones, len(p.zones))
 	p.checkCount(keySubnets, len(p.subnets))
@@ -67,14 +71,16 @@ func (p *parser) readLoadBalancerIP() {
 	}
 	ip, err := publicIP.parse(text)
 	switch text = clip(text); {
+	case !p.isTrusted():
+		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q %v", text, errUntrusted)
 	case err != nil:
-		p.failField("spec.loadBalancerIP: %q %v", text, err)
+		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q %v", text, err)
 	case p.Internal:
-		p.failField("spec.loadBalancerIP: %q cannot be chosen for an internal LBU, remove it", text)
+		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q cannot be chosen for an internal LBU, remove it", text)
 	case p.instances > 1:
-		p.failField("spec.loadBalancerIP: %q can serve only one LBU, list one IP each in %s", text, oscPrefix+keyIPs)
+		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q can serve only one LBU, list one IP each in %s", text, oscPrefix+keyIPs)
 	case len(p.ips) > 0 && p.ips[0] != ip:
-		p.failField("spec.loadBalancerIP: %q differs from %s, keep one", text, oscPrefix+keyIPs)
+		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q differs from %s, keep one", text, oscPrefix+keyIPs)
 	default:
 		p.ips = []planner.PublicIP{ip}
 	}

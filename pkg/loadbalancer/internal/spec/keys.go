@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/agnivade/levenshtein"
 )
 
 const (
@@ -35,6 +33,8 @@ func (a annotation) spellings() []string {
 // entry is an annotation as it stands on the Service.
 type entry struct {
 	key, text string
+	// isDefault marks one that comes from the operator.
+	isDefault bool
 }
 
 // short is the key as messages show it.
@@ -50,9 +50,9 @@ func indexEntries(all map[string]string) entries {
 		name := strings.TrimPrefix(strings.ToLower(key), domain)
 		if text := clean(all[key]); text != "" && (strings.HasPrefix(name, oscPrefix) || strings.HasPrefix(name, awsPrefix)) {
 			if key == domain+name {
-				found[name] = slices.Insert(found[name], 0, entry{key, text})
+				found[name] = slices.Insert(found[name], 0, entry{key: key, text: text})
 			} else {
-				found[name] = append(found[name], entry{key, text})
+				found[name] = append(found[name], entry{key: key, text: text})
 			}
 		}
 	}
@@ -81,11 +81,3 @@ func (e entry) rank() int {
 }
 
 func (e entry) hasDomain() bool { return strings.HasPrefix(strings.ToLower(e.key), domain) }
-
-func nearest(table []annotation, unknown string) string {
-	distances := make([]int, len(table))
-	for i, a := range table {
-		distances[i] = levenshtein.ComputeDistance(oscPrefix+a.suffix, unknown)
-	}
-	return oscPrefix + table[slices.Index(distances, slices.Min(distances))].suffix
-}

@@ -10,21 +10,18 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 func (p *parser) buildListeners() {
 	usesTLS := p.portSelector(keyTLSPorts, p.tlsPorts, "Service port", func(port v1.ServicePort) int32 { return port.Port })
 	usesProxy := p.portSelector(keyProxy, p.proxyPorts, "node port", func(port v1.ServicePort) int32 { return port.NodePort })
-	supported := 0
-	for _, port := range p.service.Spec.Ports {
-		if port.Protocol != "" && port.Protocol != v1.ProtocolTCP {
-			p.failField("spec.ports: port %d is %s, which an LBU cannot forward; use TCP, or move it to a NodePort Service", port.Port, port.Protocol)
-			continue
-		}
-		if supported++; port.NodePort == 0 {
-			p.Warnings = append(p.Warnings, fmt.Sprintf("spec.ports: port %d is not served, as it has no node port; give it one", port.Port))
-			continue
-		}
+	if p.Secret != "" && p.has(keyCertificate) {
+		p.fail(keySecret, "cannot be combined with "+oscPrefix+keyCertificate+", remove one of them")
+	} else if p.Secret != "" {
+		p.certificate = planner.FromSecret
+	}
+	for _, port := range p.servedPorts() {
 		listener := outscale.Listener{Port: outscale.Port(port.Port), BackendPort: outscale.Port(port.NodePort)}
 		if p.certificate != "" && usesTLS(port) {
 			listener.Certificate = p.certificate
@@ -35,10 +32,8 @@ func (p *parser) buildListeners() {
 			p.ProxyPorts = append(p.ProxyPorts, listener.BackendPort)
 		}
 	}
-	if len(p.Listeners) == 0 && supported == len(p.service.Spec.Ports) {
-		p.failField("spec.ports: no port has a node port, and an LBU can reach nothing else; set spec.allocateLoadBalancerNodePorts to true")
-	}
-	if p.has(keyCertificate) {
+	p.checkCookie()
+	if p.has(keyCertificate) || p.has(keySecret) {
 		return
 	}
 	if p.has(keyTLSPorts) {
@@ -95,29 +90,52 @@ func (p *parser) portSelector(suffix string, refs []string, numberKind string, n
 	}
 }
 
-func (p *parser) buildHealthCheck() {
-	check := &p.HealthCheck
-	switch {
-	case p.checkPort != 0:
-		p.CustomCheck = true
-		check.Port, check.Protocol = outscale.Port(p.checkPort), cmp.Or(p.checkProtocol, outscale.ProtocolTCP)
-		if p.checkProtocol == "" && p.checkPath != "" {
-			check.Protocol = outscale.ProtocolHTTP
+// servedPorts names the ports that an LBU cannot serve, and returns the others.
+func (p *parser) servedPorts() (served []v1.ServicePort) {
+	var otherProtocol, noNodePort []string
+	for _, port := range p.service.Spec.Ports {
+		status := v1.PortStatus{Port: port.Port, Protocol: cmp.Or(port.Protocol, v1.ProtocolTCP)}
+		switch {
+		case status.Protocol != v1.ProtocolTCP:
+			otherProtocol, status.Error = append(otherProtocol, fmt.Sprintf("%d is %s", port.Port, port.Protocol)), new("UnsupportedProtocol")
+		case port.NodePort == 0:
+			noNodePort, status.Error = append(noNodePort, strconv.Itoa(int(port.Port))), new("NoNodePort")
+		default:
+			served = append(served, port)
+			continue
 		}
-		if isHTTP(check.Protocol) {
-			check.Path = cmp.Or(p.checkPath, "/")
-		} else if p.checkPath != "" {
-			p.warn(keyCheckPath, "is ignored, as the check is not HTTP or HTTPS")
-		}
-		return
-	case p.service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal && p.service.Spec.HealthCheckNodePort != 0:
-		check.Protocol, check.Port, check.Path = outscale.ProtocolHTTP, outscale.Port(p.service.Spec.HealthCheckNodePort), "/healthz"
-	case len(p.Listeners) > 0:
-		check.Protocol, check.Port = outscale.ProtocolTCP, p.Listeners[0].BackendPort
+		p.Unserved = append(p.Unserved, status)
 	}
-	for _, suffix := range []string{keyCheckProtocol, keyCheckPath} {
-		if p.has(suffix) && !p.unreadable[suffix] && !p.unreadable[keyCheckPort] {
-			p.warn(suffix, "is ignored without a port, set "+oscPrefix+keyCheckPort)
-		}
+	if len(noNodePort) > 0 {
+		p.warnField("spec.ports: port %s is not served, as it has no node port; give it one", cluster.Join(noNodePort))
+	}
+	const unsupported = "spec.ports: port %s, which an LBU cannot forward, so it is not served; use TCP, or reach it through its node port"
+	switch {
+	case len(served) > MaxPorts:
+		p.failField(planner.Listeners|planner.Sources, "spec.ports has %d TCP ports, use at most %d", len(served), MaxPorts)
+	case len(served) == 0 && len(otherProtocol) > 0:
+		p.failField(planner.Listeners|planner.HealthCheck, unsupported, cluster.Join(otherProtocol))
+	case len(served) == 0:
+		p.failField(planner.Listeners|planner.HealthCheck,
+			"spec.ports: no port has a node port, and an LBU can reach nothing else; set spec.allocateLoadBalancerNodePorts to true")
+	case len(otherProtocol) > 0:
+		p.warnField(unsupported, cluster.Join(otherProtocol))
+	}
+	return served
+}
+
+func (p *parser) checkCookie() {
+	suffix := keyCookieSeconds
+	if p.Cookie.Name != "" {
+		suffix = keyCookieName
+	}
+	switch {
+	case p.Cookie == planner.Cookie{}:
+	case p.Cookie.Name != "" && p.Cookie.Seconds != 0:
+		p.fail(suffix, "cannot be combined with "+oscPrefix+keyCookieSeconds+", remove one of them")
+	case !slices.ContainsFunc(p.Listeners, func(l outscale.Listener) bool { return isHTTP(l.Protocol) }):
+		p.warn(suffix, "has no effect, as no port speaks HTTP; set "+oscPrefix+keyBackend+" to http")
+	case p.service.Spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal:
+		p.warn(suffix, "keeps a session on one node, and so on one pod only under the Local policy; set spec.externalTrafficPolicy to Local")
 	}
 }

@@ -3,14 +3,18 @@ package spec
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // maxQuoted is how much of a value a message repeats.
@@ -19,6 +23,8 @@ const maxQuoted = 120
 type parser struct {
 	settings
 	service *v1.Service
+	policy  Policy
+	table   []annotation
 	// given holds the winning entry of each annotation that is set, by suffix.
 	given map[string]entry
 	// unreadable holds the suffixes whose value was refused, so that no second message follows from the first.
@@ -26,11 +32,15 @@ type parser struct {
 }
 
 // Parse reads the whole Service and reports every problem, not just the first. It does not change the Service.
-func Parse(service *v1.Service) Result {
-	p := &parser{service: service, given: map[string]entry{}, unreadable: map[string]bool{}}
+func Parse(service *v1.Service) Result { return Policy{}.Parse(service) }
+
+// Parse reads a Service under the operator's policy.
+func (policy Policy) Parse(service *v1.Service) Result {
+	p := &parser{service: service, policy: policy, given: map[string]entry{}, unreadable: map[string]bool{}}
 	p.readAnnotations()
 	p.checkService()
 	p.readSourceRanges()
+	p.readType()
 	p.buildInstances()
 	p.buildListeners()
 	p.buildHealthCheck()
@@ -46,43 +56,55 @@ func Parse(service *v1.Service) Result {
 	if p.tlsPolicy != "" {
 		p.warn(keyTLSPolicy, "has no effect, remove it")
 	}
-	p.BadTargets = p.unreadable[keyTargetLabels]
+	p.DrainingSet, p.PolicySet = p.has(keyDraining), p.has(keyDeletion)
+	p.Retain = p.deletionPolicy == retainLBU || p.unreadable[keyDeletion]
+	p.Paused = p.Paused || p.unreadable[keyPaused]
 	return p.Result
 }
 
 func (p *parser) readAnnotations() {
-	table := annotations(&p.settings)
+	p.table = annotations(&p.settings)
 	remaining := indexEntries(p.service.Annotations)
-	for _, a := range table {
+	for _, a := range p.table {
 		if a.preset != "" {
-			if err := a.value.read(a.preset); err != nil {
-				p.Errors = append(p.Errors, fmt.Sprintf("the default of %s %v", a.suffix, err))
-			}
+			utilruntime.Must(a.value.read(a.preset))
 		}
-		found := remaining.take(a)
-		if len(found) == 0 {
-			continue
-		}
-		p.given[a.suffix] = found[0]
-		if err := readBounded(a.value, found[0].text); err != nil && !errors.Is(err, errUsePreset) {
-			p.fail(a.suffix, err.Error())
-			p.unreadable[a.suffix] = true
-		}
-		if !found[0].hasDomain() {
-			p.warn(a.suffix, "is applied, but its key lacks the prefix "+domain+"; add it")
-		}
-		for _, loser := range found[1:] {
-			if !strings.EqualFold(loser.text, found[0].text) {
-				p.Warnings = append(p.Warnings, loser.message(fmt.Sprintf("is overridden by %s, remove one of them", found[0].key)))
-			}
+		if found := remaining.take(a); len(found) > 0 {
+			p.read(a, found)
+		} else if text, ok := p.policy.Defaults[a.suffix]; ok {
+			p.given[a.suffix] = entry{key: "--default-annotations " + a.suffix, text: text, isDefault: true}
+			_ = a.value.read(text) // Defaults.Set has checked it.
 		}
 	}
-	// Charts carry aws- keys meant for AWS, so only ours are expected to be known.
-	for _, key := range slices.Sorted(maps.Keys(remaining)) {
-		if strings.HasPrefix(key, oscPrefix) {
-			p.Warnings = append(p.Warnings, remaining[key][0].message("is ignored, as the key is unknown; did you mean "+nearest(table, key)+"?"))
+	p.checkUnknownKeys(remaining)
+}
+
+// read applies the first of an annotation's entries.
+func (p *parser) read(a annotation, found []entry) {
+	text := found[0].text
+	p.given[a.suffix] = found[0]
+	err := errUntrusted
+	if !a.trusted || p.isTrusted() {
+		err = readBounded(a.value, text)
+	}
+	if err != nil && !errors.Is(err, errUsePreset) {
+		p.refuse(a.suffix, err)
+	} else if n, err := strconv.ParseInt(text, 8, 32); a.value.numeric && err == nil && text[0] == '0' && n > 7 {
+		p.warn(a.suffix, fmt.Sprintf("is read as %d, since a leading 0 makes it octal; remove the 0", n))
+	}
+	if !found[0].hasDomain() {
+		p.warn(a.suffix, "is applied, but its key lacks the prefix "+domain+"; add it")
+	}
+	for _, loser := range found[1:] {
+		if !strings.EqualFold(loser.text, text) {
+			p.Warnings = append(p.Warnings, loser.message(fmt.Sprintf("is overridden by %s, remove one of them", found[0].key)))
 		}
 	}
+}
+
+func (p *parser) refuse(suffix string, err error) {
+	p.fail(suffix, err.Error())
+	p.unreadable[suffix] = true
 }
 
 func readBounded(v value, text string) error {
@@ -108,14 +130,24 @@ func (p *parser) fail(suffix, problem string) {
 	if message := p.given[suffix].message(problem); !slices.Contains(p.Errors, message) {
 		p.Errors = append(p.Errors, message)
 	}
+	p.Frozen |= p.row(suffix).freezes
 }
 
 func (p *parser) warn(suffix, problem string) {
 	p.Warnings = append(p.Warnings, p.given[suffix].message(problem))
 }
 
-func (p *parser) failField(format string, args ...any) {
+func (p *parser) failField(freezes planner.Settings, format string, args ...any) {
+	p.Frozen |= freezes
 	p.Errors = append(p.Errors, fmt.Sprintf(format, args...))
+}
+
+func (p *parser) warnField(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (p *parser) row(suffix string) annotation {
+	return p.table[slices.IndexFunc(p.table, func(a annotation) bool { return a.suffix == suffix })]
 }
 
 func (p *parser) has(suffix string) bool {
@@ -125,40 +157,44 @@ func (p *parser) has(suffix string) bool {
 
 func (p *parser) checkService() {
 	if affinity := p.service.Spec.SessionAffinity; affinity != "" && affinity != v1.ServiceAffinityNone {
-		p.failField("spec.sessionAffinity: %q is not something an LBU can do, use None", affinity)
+		p.warnField("spec.sessionAffinity: %q holds only on each node, as the LBU cannot keep a client on one node; for HTTP, see %s", affinity, oscPrefix+keyCookieSeconds)
 	}
 	if families := p.service.Spec.IPFamilies; slices.Contains(families, v1.IPv6Protocol) && !slices.Contains(families, v1.IPv4Protocol) {
-		p.failField(`spec.ipFamilies: "IPv6" is not something an LBU speaks, use IPv4`)
+		p.failField(planner.Instances, `spec.ipFamilies: "IPv6" is not something an LBU speaks, use IPv4`)
 	} else if slices.Contains(families, v1.IPv6Protocol) {
 		p.Warnings = append(p.Warnings, `spec.ipFamilies: "IPv6" is not something an LBU speaks, so only IPv4 is served`)
 	}
 }
 
 func (p *parser) readSourceRanges() {
-	ranges := list(&p.SourceRanges, sourceRange)
-	if field := p.service.Spec.LoadBalancerSourceRanges; len(field) > 0 {
+	if field := p.service.Spec.LoadBalancerSourceRanges; len(field) > maxListItems {
+		p.failField(planner.Sources, "spec.loadBalancerSourceRanges has %d items, use at most %d", len(field), maxListItems)
+	} else if len(field) > 0 {
 		for _, text := range field {
 			ipRange, err := sourceRange.parse(clean(text))
 			if err != nil {
-				p.failField("spec.loadBalancerSourceRanges: %q %v", text, err)
+				p.failField(planner.Sources, "spec.loadBalancerSourceRanges: %q %v", text, err)
 			}
 			p.SourceRanges = append(p.SourceRanges, ipRange)
 		}
-		if len(field) > maxListItems {
-			p.failField("spec.loadBalancerSourceRanges has %d items, use at most %d", len(field), maxListItems)
-		}
 	} else if text := strings.TrimSpace(p.service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey]); text != "" {
-		err := readBounded(ranges, text)
+		err := readBounded(list(&p.SourceRanges, sourceRange), text)
 		// A template that joined empty values must not open the Service to everyone.
 		if err == nil && len(p.SourceRanges) == 0 {
 			err = errors.New("lists no range, use one such as 192.0.2.0/24")
 		}
 		if err != nil {
-			p.Errors = append(p.Errors, entry{v1.AnnotationLoadBalancerSourceRangesKey, text}.message(err.Error()))
+			p.failField(planner.Sources, "%s", entry{key: v1.AnnotationLoadBalancerSourceRangesKey, text: text}.message(err.Error()))
 		}
 	} else {
 		p.SourceRanges, p.DefaultRanges = []netip.Prefix{network.Anywhere}, true
 	}
 	slices.SortFunc(p.SourceRanges, netip.Prefix.Compare)
-	p.SourceRanges = slices.Compact(p.SourceRanges)
+	skipped := lists.Select(p.SourceRanges, func(r netip.Prefix) bool { return r.Addr().Is6() })
+	p.SourceRanges = slices.Compact(lists.Select(p.SourceRanges, func(r netip.Prefix) bool { return r.Addr().Is4() }))
+	if names := cluster.Join(lists.Map(skipped, netip.Prefix.String)); len(skipped) > 0 && len(p.SourceRanges) == 0 {
+		p.warnField("the source range %s is IPv6, which an LBU lacks, so nobody gets in; add an IPv4 range", names)
+	} else if len(skipped) > 0 {
+		p.warnField("the source range %s is IPv6, which an LBU lacks, so it is skipped", names)
+	}
 }

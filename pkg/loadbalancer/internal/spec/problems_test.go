@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // problem is a value, what else the Service has, and the end of the one message about it.
@@ -84,7 +86,7 @@ func TestABadValueIsOneErrorWithKeyValueAndRemedy(t *testing.T) {
 		got := p.parse()
 		assert.Equal(t, p.message(), got.Errors)
 		assert.Empty(t, got.Warnings, "nothing follows from %s: %q", p.suffix, p.value)
-		assert.Equal(t, p.suffix == "target-node-labels", got.BadTargets)
+		assert.Equal(t, p.suffix == "target-node-labels", got.Frozen.Has(planner.BackendSet))
 	}
 }
 

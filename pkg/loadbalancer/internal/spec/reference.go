@@ -25,9 +25,24 @@ func Reference() string {
 		if a.alias != "" {
 			help += " Also `" + a.alias + "`."
 		}
-		fmt.Fprintf(&table, "| `%s` | %s | %s | %s | %s |\n", a.suffix, a.value.kind, preset, changes, help)
+		fmt.Fprintf(&table, "| `%s` | %s | %s | %s | %s | %s |\n", a.suffix, a.value.kind, preset, changes, a.who(), help)
 	}
-	return fmt.Sprintf(referencePage, table.String(), maxValueBytes>>10, maxListItems, MaxTags)
+	return fmt.Sprintf(referencePage, table.String(), maxValueBytes>>10, maxListItems, MaxTags, MaxPorts)
+}
+
+// who says who may set an annotation, beside any Service.
+func (a annotation) who() string {
+	var notes []string
+	if a.trusted {
+		notes = append(notes, "trusted")
+	}
+	if a.suffix == keyCheckPort {
+		notes = append(notes, "trusted, but for its own ports")
+	}
+	if a.defaultable {
+		notes = append(notes, "default")
+	}
+	return strings.Join(notes, ", ")
 }
 
 // Keys returns every spelling of every annotation, without the domain.

@@ -38,7 +38,21 @@ type Spec struct {
 
 	Address AddressKind
 	IPMode  v1.LoadBalancerIPMode
+
+	Retain bool
+	Adopt  []cluster.LBUName
+	Share  string
+	// Secret names the TLS Secret. Its listeners then have the certificate planner.FromSecret.
+	Secret string
+	Cookie planner.Cookie
 }
+
+type deletionPolicy string
+
+const (
+	deleteLBU deletionPolicy = "delete"
+	retainLBU deletionPolicy = "retain"
+)
 
 // AddressKind is what the Service's status shows.
 type AddressKind string
@@ -55,9 +69,15 @@ type Result struct {
 	Spec
 	// Paused holds repairs back.
 	Paused bool
-	// Errors make the Spec unusable, except for TargetRole and, unless BadTargets, TargetLabels.
-	Errors     []string
-	BadTargets bool
+	// Errors are about values that cannot be used, and Frozen has the settings that follow from those.
+	Errors []string
+	Frozen planner.Settings
+	// Named, TypeSet and DrainingSet say which settings were asked for. A default counts only for DrainingSet.
+	Named, TypeSet, DrainingSet bool
+	// PolicySet is true if the deletion policy was asked for, by the Service or by a default.
+	PolicySet bool
+	// Unserved are the ports that get no listener.
+	Unserved []v1.PortStatus
 	// NameErrors forbid creating an LBU. One that exists already, as v0 named it, is not affected.
 	NameErrors []string
 	// Warnings are about settings that have no effect.

@@ -23,12 +23,18 @@ const (
 	maxListItems  = 200
 	MaxTags       = 40
 	maxTagLength  = 255
+	// maxTagKey is the longest key that the API lets us delete again.
+	maxTagKey = 128
+	// MaxPorts bounds the work that one Service can ask for.
+	MaxPorts = 200
 )
 
 // value reads an annotation's text into its setting. An error completes the sentence `"text" ...` with the remedy.
 type value struct {
 	kind string
 	read func(text string) error
+	// numeric marks a value in which a leading 0 means octal.
+	numeric bool
 }
 
 // scalar is the type of a single value or of a list's items.
@@ -109,8 +115,8 @@ func pairs[M ~map[string]string](into *M, check func(key, value string) error) v
 
 // CheckTag returns what is wrong with a tag for an LBU.
 func CheckTag(key, value string) error {
-	if key == "" || utf8.RuneCountInString(key) > maxTagLength || utf8.RuneCountInString(value) > maxTagLength {
-		return fmt.Errorf("but a tag needs a key of 1 to %d characters and a value of at most as many", maxTagLength)
+	if key == "" || utf8.RuneCountInString(key) > maxTagKey || utf8.RuneCountInString(value) > maxTagLength {
+		return fmt.Errorf("but a tag needs a key of 1 to %d characters and a value of at most %d", maxTagKey, maxTagLength)
 	}
 	return nil
 }
@@ -164,7 +170,7 @@ func parseInt(text string) (int32, error) {
 
 func integer(into *int32, least, most int32, unit string) value {
 	kind := strings.TrimSpace(fmt.Sprintf("%d to %d %s", least, most, unit))
-	return single(into, scalar[int32]{kind, func(text string) (int32, error) {
+	v := single(into, scalar[int32]{kind, func(text string) (int32, error) {
 		switch n, err := parseInt(text); {
 		case errors.Is(err, errUsePreset):
 			return 0, err
@@ -176,6 +182,8 @@ func integer(into *int32, least, most int32, unit string) value {
 			return n, nil
 		}
 	}})
+	v.numeric = true
+	return v
 }
 
 func nameLength(into *int32) value {
@@ -222,7 +230,12 @@ func matching[T ~string](kind, form string, fold bool, remedy string) scalar[T] 
 }
 
 var (
-	zone        = matching[cluster.Zone]("subregions", `^[a-z][a-z0-9-]*[0-9][a-z]$`, true, "is not a subregion, use one such as eu-west-2a")
+	lbuName     = matching[cluster.LBUName]("LBU names", `^[a-zA-Z0-9-]{1,32}$`, false, "is not an LBU name, use up to 32 letters, digits and dashes")
+	shareKey    = matching[string]("name", `^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$`, true, "is not a name, use up to 63 letters, digits, dots and dashes")
+	objectName  = matching[string]("name", `^[a-z0-9][a-z0-9.-]{0,252}$`, false, "is not the name of a Secret, use one without its namespace")
+	cookieName  = matching[string]("name", `^[\w!#$%&'*+.^|~-]{1,255}$`, false, "is not the name of a cookie, use one such as SESSIONID")
+	checkPort   = matching[string]("port", `^[a-z0-9_-]+$`, true, "is not a port, use a number from 1 to 65535 or the name of a port")
+	zoneForm    = matching[cluster.Zone]("subregions", `^[a-z][a-z0-9-]*[0-9]-?[a-z]$`, true, "is not a subregion, use one such as eu-west-2a")
 	subnetID    = matching[cluster.SubnetID]("subnet ids", `^subnet-[0-9a-f]+$`, true, "is not a subnet id, use one such as subnet-0a1b2c3d")
 	groupID     = matching[cluster.GroupID]("group ids", `^sg-[0-9a-f]+$`, true, "is not a security group id, use one such as sg-0a1b2c3d")
 	urlPath     = matching[string]("path", `^/\S*$`, false, "is not a path, use one such as /healthz")
@@ -238,6 +251,12 @@ const (
 	portRemedy = "is not a port, use numbers or port names separated by commas, or *"
 )
 
+// zone also takes a dash before the letter, as Outscale's own examples have.
+var zone = scalar[cluster.Zone]{zoneForm.kind, func(text string) (cluster.Zone, error) {
+	z, err := zoneForm.parse(text)
+	return cluster.Zone(strings.TrimSuffix(z.Region(), "-")) + z[len(z.Region()):], err
+}}
+
 var publicIP = scalar[planner.PublicIP]{"public IP ids or addresses", func(text string) (planner.PublicIP, error) {
 	if match := publicIPIDForm.FindStringSubmatch(strings.ToLower(text)); match != nil {
 		return planner.PublicIP{ID: cluster.PublicIPID("e" + match[1])}, nil
@@ -252,9 +271,6 @@ var sourceRange = scalar[netip.Prefix]{"IPv4 ranges", func(text string) (netip.P
 	ipRange, err := netip.ParsePrefix(text)
 	if err != nil {
 		return ipRange, errors.New("is not a range, use one such as 192.0.2.0/24")
-	}
-	if !ipRange.Addr().Is4() {
-		return ipRange, errors.New("is IPv6, which an LBU lacks; use IPv4 ranges only")
 	}
 	return ipRange.Masked(), nil
 }}

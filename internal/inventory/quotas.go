@@ -1,0 +1,117 @@
+package inventory
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// Quotas is what is known of the account's limits.
+type Quotas struct {
+	// Usage is the latest answer of ReadQuotas. It is nil if the policy does not allow that.
+	Usage []outscale.QuotaUsage
+	// refusedAt has, for each quota, the count at which the cloud last refused one more.
+	refusedAt map[outscale.QuotaName]int
+}
+
+// Limit returns a quota's value, as found by a refusal since the last read, or else as read. It is false if none is known.
+func (q Quotas) Limit(name outscale.QuotaName) (int, bool) {
+	if limit, ok := q.refusedAt[name]; ok {
+		return limit, true
+	}
+	return q.ReadLimit(name)
+}
+
+// ReadLimit is Limit without what refusals have suggested.
+func (q Quotas) ReadLimit(name outscale.QuotaName) (int, bool) {
+	for _, usage := range q.Usage {
+		if usage.Name == name && usage.Max > 0 {
+			return usage.Max, true
+		}
+	}
+	return 0, false
+}
+
+// Fullest returns, for each quota that has a limit, the resource that is nearest to it.
+func (q Quotas) Fullest() (fullest []outscale.QuotaUsage) {
+	for _, usage := range q.Usage {
+		i := slices.IndexFunc(fullest, func(other outscale.QuotaUsage) bool { return other.Name == usage.Name })
+		if i < 0 && usage.Max > 0 {
+			fullest = append(fullest, usage)
+		} else if i >= 0 && usage.Max > 0 && usage.Used > fullest[i].Used {
+			fullest[i] = usage
+		}
+	}
+	return fullest
+}
+
+// writeNotes is what the cloud's answers to our writes have shown, beyond the resources themselves.
+type writeNotes struct {
+	mu     sync.Mutex
+	quotas Quotas
+	// doubtful has the rules that a call without a clear answer may have added, and when. It is replaced, never modified.
+	doubtful map[GroupRule]time.Time
+}
+
+// GroupRule is one rule of one group.
+type GroupRule struct {
+	Group cluster.GroupID
+	Rule  outscale.Rule
+}
+
+// ReadQuotas reads Snapshot.Quotas.
+func (inv *Inventory) ReadQuotas(ctx context.Context) error {
+	usage, err := inv.Client.ReadQuotas(ctx)
+	if err == nil {
+		inv.notes.mu.Lock()
+		defer inv.notes.mu.Unlock()
+		refusedAt := maps.Clone(inv.notes.quotas.refusedAt)
+		for _, known := range usage {
+			delete(refusedAt, known.Name)
+		}
+		inv.notes.quotas = Quotas{usage, refusedAt}
+	}
+	return err
+}
+
+// QuotaMet records that the cloud refused one more of something, at a count.
+func (inv *Inventory) QuotaMet(name outscale.QuotaName, count int) {
+	inv.notes.mu.Lock()
+	defer inv.notes.mu.Unlock()
+	refusedAt := map[outscale.QuotaName]int{}
+	maps.Copy(refusedAt, inv.notes.quotas.refusedAt)
+	refusedAt[name] = count
+	inv.notes.quotas.refusedAt = refusedAt
+}
+
+// QuotaAllowed records that the cloud accepted a count, which disproves any lower limit.
+func (inv *Inventory) QuotaAllowed(name outscale.QuotaName, count int) {
+	inv.notes.mu.Lock()
+	defer inv.notes.mu.Unlock()
+	if q := &inv.notes.quotas; count > q.refusedAt[name] {
+		q.refusedAt = maps.Clone(q.refusedAt)
+		delete(q.refusedAt, name)
+		q.Usage = lists.Select(q.Usage, func(u outscale.QuotaUsage) bool { return u.Name != name || u.Max == 0 || u.Max >= count })
+	}
+}
+
+// DoubtRules records whether rules may be on a group although no read shows them.
+func (inv *Inventory) DoubtRules(group cluster.GroupID, rules []outscale.Rule, doubt bool) {
+	inv.notes.mu.Lock()
+	defer inv.notes.mu.Unlock()
+	doubtful := map[GroupRule]time.Time{}
+	maps.Copy(doubtful, inv.notes.doubtful)
+	for _, rule := range rules {
+		if delete(doubtful, GroupRule{group, rule}); doubt {
+			doubtful[GroupRule{group, rule}] = time.Now()
+		}
+	}
+	maps.DeleteFunc(doubtful, func(_ GroupRule, at time.Time) bool { return time.Since(at) > MaxLag })
+	inv.notes.doubtful = doubtful
+}

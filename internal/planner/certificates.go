@@ -1,0 +1,93 @@
+package planner
+
+import (
+	"path"
+	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+// FromSecret stands for the certificate of a listener until the copy of its Secret has an ORN.
+const FromSecret = "(from a Secret)"
+
+// certificatePath marks an owner's uploads, which take no tags. It is a stored format.
+func certificatePath(cloud inventory.Snapshot, owner cluster.OwnerID) string {
+	return "/osc-ccm/" + cluster.Digest([]string{string(cloud.Net), string(owner)}) + "/"
+}
+
+// certificateName is unique in the account, and says what the upload holds.
+func (p *planner) certificateName(port Port) string {
+	return "osc-ccm-" + path.Base(certificatePath(p.cloud, p.want.Owner.ID)) + "-" + port.Pair.Digest[:16]
+}
+
+// planUploads gives each port that uses a Secret the ORN of its copy. Until there is one, the port stays as it is,
+// so the old certificate keeps serving and no port falls back to plain text.
+func (p *planner) planUploads() {
+	if !slices.ContainsFunc(p.want.Ports, func(port Port) bool { return port.Certificate == FromSecret }) {
+		return
+	}
+	p.want.Ports = slices.Clone(p.want.Ports)
+	planned := map[string]bool{}
+	for i, port := range p.want.Ports {
+		if port.Certificate != FromSecret {
+			continue
+		}
+		if port.Pair != nil && p.cloud.Certificates != nil && !port.Frozen.Has(Listeners) {
+			name := p.certificateName(port)
+			if upload := p.cloud.Certificates[name]; upload != nil {
+				p.want.Ports[i].Certificate = upload.ORN
+				continue
+			}
+			if !planned[name] {
+				planned[name] = true
+				p.addStep(false, plan.UploadCertificate{Name: name, Path: certificatePath(p.cloud, p.want.Owner.ID), Pair: *port.Pair}, "the Service's Secret has a certificate that the cloud lacks")
+			}
+		}
+		p.want.Ports[i].Frozen |= Listeners
+		p.postpone(portItem(Listeners, port.Port))
+		// Without its TLS ports, a Service of its own would be published half made.
+		if p.want.Owner.Share == "" {
+			p.want.Frozen |= Listeners
+		}
+	}
+}
+
+// planUnusedCertificates deletes the owner's uploads that no listener names, once the last change of one has settled.
+func (p *planner) planUnusedCertificates() {
+	if slices.ContainsFunc(p.Plan.Steps, func(step plan.Step) bool {
+		switch step.Change.(type) {
+		case plan.SetCertificate, plan.CreateListener, plan.DeleteListener, plan.CreateLBU:
+			return true
+		default:
+			return false
+		}
+	}) {
+		p.History.listenersChangedAt = p.observed.Now
+	} else if p.observed.Now.Sub(p.History.listenersChangedAt) >= p.observed.Settle {
+		p.planCertificateRemoval()
+	}
+}
+
+func (p *planner) planCertificateRemoval() {
+	if len(p.cloud.Certificates) == 0 {
+		return
+	}
+	own := certificatePath(p.cloud, p.want.Owner.ID)
+	for _, upload := range p.cloud.Certificates.Where(func(c *outscale.Certificate) bool { return c.Path == own || p.wasTakenWith(c) }) {
+		names := func(l outscale.Listener) bool { return l.Certificate == upload.ORN }
+		if !slices.ContainsFunc(listenersOf(p.want.Ports), names) &&
+			len(p.cloud.LBUs.Where(func(l *outscale.LBU) bool { return slices.ContainsFunc(l.Listeners, names) })) == 0 {
+			p.Plan.AddOptional(plan.DeleteCertificate{Name: upload.Name}, "no listener uses it any more")
+		}
+	}
+}
+
+// wasTakenWith reports whether an upload was made for the Service that had one of the owner's LBUs before.
+func (p *planner) wasTakenWith(upload *outscale.Certificate) bool {
+	return slices.ContainsFunc(p.owned.LBUs, func(l *outscale.LBU) bool {
+		return l.Tags.Has(tagTakenFrom) && upload.Path == certificatePath(p.cloud, cluster.OwnerID(l.Tags[tagTakenFrom]))
+	})
+}

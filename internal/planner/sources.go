@@ -1,0 +1,108 @@
+package planner
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
+)
+
+// ICMP "fragmentation needed", without which path MTU discovery fails and large replies hang.
+const (
+	icmpUnreachable  outscale.Port = 3
+	icmpFragmentCode outscale.Port = 4
+)
+
+// mostRules stands in for a quota that is not known. No account is known to allow as many on one group.
+const mostRules = 1000
+
+// perPortRules returns one rule for each source of each port, with those of one source together.
+func perPortRules(ports []Port) (rules []outscale.Rule) {
+	for _, port := range ports {
+		for _, source := range port.Sources {
+			rules = append(rules, network.FromRange(port.Port, source))
+		}
+	}
+	slices.SortStableFunc(rules, func(a, b outscale.Rule) int { return a.Range.Compare(b.Range) })
+	return rules
+}
+
+// spanRules returns one rule for each run of ports that admit a source. An LBU answers only on its listeners,
+// so the numbers between them do not matter. The ports are sorted.
+func spanRules(ports []Port) (rules []outscale.Rule) {
+	var open map[netip.Prefix]int
+	for _, port := range ports {
+		next := make(map[netip.Prefix]int, len(port.Sources))
+		for _, source := range port.Sources {
+			i, continues := open[source]
+			if !continues {
+				i, rules = len(rules), append(rules, network.FromRange(port.Port, source))
+			}
+			rules[i].To, next[source] = port.Port, i
+		}
+		open = next
+	}
+	return rules
+}
+
+func icmpRules(tcp []outscale.Rule) []outscale.Rule {
+	return lists.Without(lists.Map(tcp, func(rule outscale.Rule) outscale.Rule {
+		return outscale.Rule{Flow: outscale.Inbound, Protocol: outscale.ICMP, From: icmpUnreachable, To: icmpFragmentCode, Range: rule.Range}
+	}), nil)
+}
+
+// frontPorts returns, sorted, every port that an LBU will listen on, with the sources that it is to admit. Frozen
+// sources are those that the group admits now. A listener that we fail to remove admits nobody.
+func (p *planner) frontPorts() []Port {
+	ports, wanted := slices.Clone(p.want.Ports), byPort(listenersOf(p.want.Ports))
+	listening := map[outscale.Port]bool{}
+	for _, lbu := range p.owned.LBUs {
+		for _, listener := range lbu.Listeners {
+			_, fails := p.observed.Failed[plan.KeyOf(plan.DeleteListener{LBU: lbu.Name, Listener: listener})]
+			if _, ok := wanted[listener.Port]; !ok && !listening[listener.Port] && (fails || p.want.HeldBy != "") {
+				ports = append(ports, Port{Listener: listener})
+			}
+			listening[listener.Port] = true
+		}
+	}
+	for i, port := range ports {
+		if !port.Frozen.Has(Sources) {
+			continue
+		}
+		ports[i].Sources = nil
+		for _, rule := range p.group.Rules {
+			written := rule.Flow == outscale.Inbound && rule.Protocol == outscale.TCP && rule.Range.IsValid() &&
+				(rule.From == port.Port && rule.To == port.Port || listening[port.Port] && listening[rule.From] && listening[rule.To])
+			if written && network.CoversPort(rule, port.Port) {
+				ports[i].Sources = lists.AppendNew(ports[i].Sources, rule.Range)
+			}
+		}
+	}
+	slices.SortFunc(ports, func(a, b Port) int { return cmp.Compare(a.Port, b.Port) })
+	return ports
+}
+
+// wantedClientRules returns the inbound rules of the owner's group. They span ports only where rules per port do not
+// fit the quota, and those for ICMP fill what room is left.
+func (p *planner) wantedClientRules(ports []Port) []outscale.Rule {
+	limit, known := p.cloud.Quotas.Limit(outscale.QuotaRulesPerGroup)
+	if !known {
+		limit = mostRules
+	}
+	room, count := limit-len(lists.Select(p.group.Rules, func(r outscale.Rule) bool { return r.Flow == outscale.Outbound })), 0
+	for _, port := range ports {
+		count += len(port.Sources)
+	}
+	rules, have := spanRules(ports), lists.Set(p.group.Rules)
+	// Without a known quota, a span that exists shows that an earlier process met it.
+	if count <= room && (known || !slices.ContainsFunc(rules, func(r outscale.Rule) bool { return r.From != r.To && have[r] })) {
+		rules = perPortRules(ports)
+	}
+	icmp := icmpRules(rules)
+	slices.SortStableFunc(icmp, func(a, b outscale.Rule) int { return lists.TrueFirst(have[a], have[b]) })
+	return append(rules, icmp[:min(len(icmp), max(room-len(rules), 0))]...)
+}

@@ -1,0 +1,56 @@
+package loadbalancer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// nearQuota is the share of a quota from which the commands warn.
+const nearQuota = 0.8
+
+// readQuotas feeds the gauges. The policy need not allow it.
+func (c *Controller) readQuotas(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(outscale.WithoutRetries(ctx), c.env.Inventory.Timing.Recent())
+	defer cancel()
+	if c.env.Inventory.Client.Denied(outscale.ReadQuotas) {
+		return
+	}
+	if err := c.env.Inventory.ReadQuotas(ctx); err != nil {
+		klog.FromContext(ctx).V(2).Info("Cannot read the quotas", "err", err)
+		return
+	}
+	for _, quota := range c.env.Inventory.Snapshot().Quotas.Fullest() {
+		quotaUsed.WithLabelValues(string(quota.Name)).Set(float64(quota.Used))
+		quotaLimit.WithLabelValues(string(quota.Name)).Set(float64(quota.Max))
+	}
+}
+
+func quotaWarnings(quotas inventory.Quotas) (warnings []string) {
+	for _, quota := range quotas.Fullest() {
+		if float64(quota.Used) >= nearQuota*float64(quota.Max) {
+			warnings = append(warnings, fmt.Sprintf("%d of the quota of %d %s are in use%s; ask Outscale's support to raise it",
+				quota.Used, quota.Max, quota.Name, strings.TrimSuffix(" in "+quota.Resource, " in ")))
+		}
+	}
+	return warnings
+}
+
+// withQuota puts the quota that a failure has met in front of its text, which may be a long list.
+func withQuota(err error, quotas inventory.Quotas) error {
+	refusal, ok := errors.AsType[*outscale.Error](err)
+	if !ok || refusal.Class != outscale.Quota || refusal.Action.Quota() == "" {
+		return err
+	}
+	name := refusal.Action.Quota()
+	if limit, known := quotas.Limit(name); known {
+		return fmt.Errorf("the quota of %s is reached at %d: %w", name, limit, err)
+	}
+	return fmt.Errorf("the quota of %s is reached: %w", name, err)
+}
