@@ -155,12 +155,8 @@ func createCgroup() (group cgroup.Group, remove func() error, err error) {
 	}
 	group = own.Child(name)
 	remove = func() error { return errors.Join(group.Remove(), undo()) }
-	if err = group.Create(); err == nil {
-		_, err = group.Delegate("")
-		// With the weight of one program, a build beside the lab can starve an API server until requests time out.
-		err = errors.Join(err, group.Weigh(maxHosts))
-	}
-	if err != nil {
+	// With the weight of one program, a build beside the lab can starve an API server until requests time out.
+	if err := errors.Join(group.Create(), group.HandDown(), group.Weigh(maxHosts)); err != nil {
 		return nil, nil, errors.Join(err, remove())
 	}
 	return group, remove, nil

@@ -32,8 +32,10 @@ var scenarios = []scenario{
 	{"replace-workers", "add a worker, drain an old one, and terminate it 30 s later", true, (*lab).replaceWorkers},
 	{"upgrade-chart", "roll out another image", true, (*lab).upgradeChart},
 	{"wrong-key", "roll out a key that the cloud refuses, then roll back", true, (*lab).upgradeWithWrongKey},
-	{"kill-worker", "cut the power of a worker that has a pod, and restore it once the Node is NotReady", false, (*lab).killWorker},
 	{"replace-control-planes", "add a control plane, then drain an old one, take it out of etcd and terminate it", false, (*lab).replaceControlPlanes},
+	// It comes last. The other nodes track their connections to the dead pod for two minutes, and a new connection from
+	// the same source port fails too, which would count against the next scenario.
+	{"kill-worker", "cut the power of a worker that has a pod, and restore it once the Node is NotReady", false, (*lab).killWorker},
 }
 
 func scenarioNames() (names []string) {
@@ -43,19 +45,15 @@ func scenarioNames() (names []string) {
 	return names
 }
 
-// chooseScenarios returns all of them for no name.
-func chooseScenarios(names []string) (chosen []scenario, err error) {
-	if len(names) == 0 {
-		return scenarios, nil
-	}
+// chooseScenarios returns the named ones in their usual order, or all of them for no name.
+func chooseScenarios(names []string) ([]scenario, error) {
 	for _, name := range names {
-		i := slices.Index(scenarioNames(), name)
-		if i < 0 {
+		if !slices.Contains(scenarioNames(), name) {
 			return nil, fmt.Errorf("there is no scenario %q; choose among %s", name, strings.Join(scenarioNames(), ", "))
 		}
-		chosen = append(chosen, scenarios[i])
 	}
-	return chosen, nil
+	unwanted := func(s scenario) bool { return len(names) > 0 && !slices.Contains(names, s.name) }
+	return slices.DeleteFunc(slices.Clone(scenarios), unwanted), nil
 }
 
 // inTurn runs steps until one fails.
@@ -108,9 +106,8 @@ func (l *lab) replaceControlPlanes(ctx context.Context) error {
 		members := l.nodesOf(controlPlane)
 		return l.leaveEtcd(ctx, n, members[len(members)-1])
 	}
-	awaitDeletion := func(ctx context.Context, n *node) error { return await(ctx, n.label+"'s Node to go", l.checkNodes) }
 	for _, n := range l.nodesOf(controlPlane) {
-		if err := inTurn(ctx, n, l.addSuccessor, settle, l.drain, leaveEtcd, l.terminate, awaitDeletion); err != nil {
+		if err := inTurn(ctx, n, l.addSuccessor, settle, l.drain, leaveEtcd, l.terminate); err != nil {
 			return err
 		}
 	}

@@ -27,8 +27,7 @@ func (g Group) Delegate(waitingRoom string) (undo func() error, err error) {
 	if absent := lacking(words(dir, "cgroup.controllers")); len(absent) > 0 {
 		return nil, fmt.Errorf("the cgroup %s lacks the controllers %v: %s", dir, absent, cure)
 	}
-	absent := lacking(words(dir, "cgroup.subtree_control"))
-	if len(absent) == 0 {
+	if len(lacking(words(dir, "cgroup.subtree_control"))) == 0 {
 		return nothing, nil
 	}
 	residents, family := words(dir, "cgroup.procs"), ancestry(strconv.Itoa(os.Getpid()))
@@ -39,19 +38,28 @@ func (g Group) Delegate(waitingRoom string) (undo func() error, err error) {
 	}
 
 	room := g.Child(waitingRoom)
-	undo = func() error { return errors.Join(control(dir, "-", absent), move(room[0].Path, dir), room.Remove()) }
-	if err := errors.Join(room.Create(), move(dir, room[0].Path), control(dir, "+", absent)); err != nil {
+	undo = func() error { return errors.Join(control(dir, "-"), move(room[0].Path, dir), room.Remove()) }
+	if err := errors.Join(room.Create(), move(dir, room[0].Path), g.HandDown()); err != nil {
 		return nil, errors.Join(fmt.Errorf("hand down the controllers of %s: %w; %s", dir, err, cure), undo())
 	}
 	return undo, nil
+}
+
+// HandDown lets the children of a group that holds no process use all of its controllers.
+func (g Group) HandDown() error {
+	if g.Version() == 1 {
+		return nil
+	}
+	return control(g[0].Path, "+")
 }
 
 func lacking(controllers []string) []string {
 	return slices.DeleteFunc(slices.Clone(needed), func(name string) bool { return slices.Contains(controllers, name) })
 }
 
-func control(dir, sign string, controllers []string) error {
-	return write(dir, "cgroup.subtree_control", sign+strings.Join(controllers, " "+sign))
+// control turns all of a group's controllers on or off for its children.
+func control(dir, sign string) error {
+	return write(dir, "cgroup.subtree_control", sign+strings.Join(words(dir, "cgroup.controllers"), " "+sign))
 }
 
 func move(from, to string) error {
