@@ -31,7 +31,7 @@ var scenarios = []scenario{
 	{"reboot-workers", "drain each worker, reboot it 30 s later, and go on once it is Ready", true, (*lab).rebootWorkers},
 	{"replace-workers", "add a worker, drain an old one, and terminate it 30 s later", true, (*lab).replaceWorkers},
 	{"upgrade-chart", "roll out another image", true, (*lab).upgradeChart},
-	{"wrong-key", "roll out a key that the cloud refuses, then roll back", true, (*lab).upgradeWithWrongKey},
+	{"wrong-key", "upgrade to a key that the cloud refuses, with and without the preflight, then to the right one", true, (*lab).upgradeWithWrongKey},
 	{"replace-control-planes", "add a control plane, then drain an old one, take it out of etcd and terminate it", false, (*lab).replaceControlPlanes},
 	// It comes last. The other nodes track their connections to the dead pod for two minutes, and a new connection from
 	// the same source port fails too, which would count against the next scenario.

@@ -17,9 +17,9 @@ import (
 // stalledFor is how long a rollout with a wrong key is watched. A pod that passed for ready would have let it go on.
 const stalledFor = 40 * time.Second
 
-func (l *lab) upgrade(ctx context.Context, value string) error {
-	l.say("Upgrading the chart with %s", value)
-	return l.helm(ctx, "upgrade", "osc-ccm", l.path("chart"), "--reset-then-reuse-values", "--set", value)
+func (l *lab) upgrade(ctx context.Context, values string) error {
+	l.say("Upgrading the chart with %s", values)
+	return l.helm(ctx, "upgrade", "osc-ccm", l.path("chart"), "--reset-then-reuse-values", "--set", values)
 }
 
 func (l *lab) upgradeChart(ctx context.Context) error {
@@ -59,7 +59,8 @@ func (l *lab) longestHandover(ctx context.Context) (longest time.Duration) {
 	return longest
 }
 
-// upgradeWithWrongKey wants the rollout to stop at its first pod, while the others go on working.
+// upgradeWithWrongKey wants the chart's preflight to refuse the upgrade. Without the preflight, the rollout must stop at
+// its first pod while the others go on working.
 func (l *lab) upgradeWithWrongKey(ctx context.Context) error {
 	wrong := simulator.Credentials{AccessKey: "NOSUCHACCESSKEY00000", SecretKey: l.cloud.Credentials().SecretKey}
 	if err := l.createSecret(ctx, "wrong-key", wrong); err != nil {
@@ -69,43 +70,52 @@ func (l *lab) upgradeWithWrongKey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.cloud.ResetCalls()
-	if err := l.upgrade(ctx, "oscSecretName=wrong-key"); err != nil {
-		return err
-	}
-	err = await(ctx, "a pod to try the wrong key", func(context.Context) error {
-		if !slices.ContainsFunc(l.cloud.Calls(), func(call simulator.Call) bool { return call.AccessKey == wrong.AccessKey }) {
-			return errors.New("the cloud has had no call with it")
+	checkTried := func(context.Context) error {
+		if !slices.ContainsFunc(l.cloud.ResetCalls(), func(call simulator.Call) bool { return call.AccessKey == wrong.AccessKey }) {
+			return errors.New("the cloud has had no call with the wrong key")
 		}
 		return nil
-	})
-	if err = errors.Join(err, sleep(ctx, stalledFor)); err != nil {
-		return err
 	}
 
-	after, err := l.ccmPods(ctx)
+	refusal := l.upgrade(ctx, "oscSecretName=wrong-key")
+	if refusal == nil {
+		return errors.New("the chart's preflight let a wrong key through")
+	}
+	if err := errors.Join(checkTried(ctx), l.checkKept(ctx, before, len(before))); err != nil {
+		return errors.Join(err, refusal)
+	}
+	l.timeline.Print(refusal)
+	l.say("The preflight has refused the upgrade, and no pod was replaced")
+
+	if err := l.upgrade(ctx, "oscSecretName=wrong-key,preflight=false"); err != nil {
+		return err
+	}
+	if err := errors.Join(await(ctx, "a new pod to call the cloud", checkTried), sleep(ctx, stalledFor)); err != nil {
+		return err
+	}
+	if err := errors.Join(l.checkKept(ctx, before, len(before)-1), l.proveControl(ctx)); err != nil {
+		return err
+	}
+	l.say("The rollout has stopped at its first pod, and the others still serve")
+	return l.upgrade(ctx, "oscSecretName=osc-secret,preflight=true")
+}
+
+// checkKept wants that many of the old pods to be ready, and no other.
+func (l *lab) checkKept(ctx context.Context, old []corev1.Pod, want int) error {
+	pods, err := l.ccmPods(ctx)
 	if err != nil {
 		return err
 	}
-	kept := 0
-	for _, pod := range after {
-		isOld := slices.ContainsFunc(before, func(old corev1.Pod) bool { return old.UID == pod.UID })
-		switch {
-		case !isReady(pod):
-		case isOld:
-			kept++
-		default:
+	ready := slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !isReady(pod) })
+	for _, pod := range ready {
+		if !slices.ContainsFunc(old, func(other corev1.Pod) bool { return other.UID == pod.UID }) {
 			return fmt.Errorf("the pod %s is ready with a key that the cloud refuses", pod.Name)
 		}
 	}
-	if kept != len(before)-1 {
-		return fmt.Errorf("the rollout should have stopped at its first pod, but %d of %d old pods are ready", kept, len(before))
+	if len(ready) != want {
+		return fmt.Errorf("%d of the %d pods with the right key are still ready, and %d should be", len(ready), len(old), want)
 	}
-	if err := l.proveControl(ctx); err != nil {
-		return err
-	}
-	l.say("The rollout has stopped at its first pod, and the other %d still serve. Rolling back", kept)
-	return l.helm(ctx, "rollback", "osc-ccm")
+	return nil
 }
 
 func (l *lab) ccmPods(ctx context.Context) ([]corev1.Pod, error) {
