@@ -172,9 +172,7 @@ func (s *session) checkPlan(ctx context.Context) error {
 }
 
 func (s *session) checkPlannedDeletion(ctx context.Context) error {
-	if err := s.newReconciler(ctx, func(want planner.Desired, observed planner.Observed) planner.Result {
-		return planner.PlanDeletion(want, observed.Cloud)
-	}).converge(ctx); err != nil {
+	if err := s.newReconciler(ctx, planner.PlanDeletion).converge(ctx); err != nil {
 		s.judgeConvergence(planDeletes, err)
 		return nil
 	}
