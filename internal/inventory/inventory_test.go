@@ -129,11 +129,12 @@ func TestAWriteThatNeverShowsIsForgotten(t *testing.T) {
 	inWorld(t, simulator.Timing{}, func(t *testing.T, w *world) {
 		w.LBUs.Added("new", &outscale.LBU{Name: "new"})
 		w.LBUs.Removed("web")
+		time.Sleep(inventory.MaxLag - time.Second)
 		for _, want := range []cluster.LBUName{"new", "web"} {
 			require.NoError(t, w.fresh(t, inventory.LBUs))
 			require.Len(t, w.Snapshot().LBUs, 1)
 			assert.Contains(t, w.Snapshot().LBUs, want)
-			time.Sleep(w.Timing.Lag())
+			time.Sleep(2 * time.Second)
 		}
 	})
 }
@@ -142,7 +143,7 @@ func TestOnlyTheClustersNetIsReadButATrackedVMIsFoundAnywhere(t *testing.T) {
 	inWorld(t, simulator.Timing{}, func(t *testing.T, w *world) {
 		other := w.Cloud.BuildCluster(simulator.ClusterSpec{Name: "other"})
 		tracked, ignored := cluster.VMID(w.Cloud.AddVM(other.Worker(0)).ID), cluster.VMID(w.Cloud.AddVM(other.Worker(0)).ID)
-		w.Track(tracked)
+		w.TrackOthers(tracked)
 		require.NoError(t, w.fresh(t, inventory.VMs|inventory.Groups))
 		snapshot := w.Snapshot()
 		assert.EqualValues(t, w.World.Cluster.NetID, snapshot.Net)

@@ -12,6 +12,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
+const drain = "set LBU web to idle timeout 60s, connection draining 300s"
+
 func unlinkA(s *scene)      { s.lbu.Backends = s.lbu.Backends[1:] }
 func joinC(s *scene)        { s.nodes = append(s.nodes, "i-c") }
 func closeNodes(s *scene)   { s.group(node).Rules = nil }
@@ -39,9 +41,9 @@ func TestEditsKeepTrafficFlowing(t *testing.T) {
 	runCases(t, nothing, map[string]planCase{
 		"no change":     {nothing, nil},
 		"a node joins":  {joinC, []string{"link i-c to LBU web"}},
-		"a node leaves": {func(s *scene) { s.nodes = s.nodes[:1] }, []string{"unlink i-b from LBU web"}},
+		"a node leaves": {func(s *scene) { s.nodes = s.nodes[:1] }, []string{drain, "unlink i-b from LBU web"}},
 		"all nodes are replaced": {func(s *scene) { s.nodes = []cluster.VMID{"i-c"} },
-			[]string{"link i-c to LBU web", "unlink i-a, i-b from LBU web after [1]"}},
+			[]string{"link i-c to LBU web", drain, "unlink i-a, i-b from LBU web after [1]"}},
 		"a node with a new group": {both(joinC, func(s *scene) { s.vm("i-c").Groups = []cluster.GroupID{"sg-gpu"} }),
 			[]string{"allow tcp 30080 from sg-own on sg-gpu", "link i-c to LBU web after [1]"}},
 		"a node with another cluster's group": {both(joinC, func(s *scene) {

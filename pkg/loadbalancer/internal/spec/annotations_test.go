@@ -42,9 +42,10 @@ var effects = map[string]struct {
 	change func(*Result)
 	warns  bool
 }{
-	"name":        {value: "Shop-1", change: func(r *Result) { r.Instances[0].Names = toNames("Shop-1") }},
+	"name":        {value: "Shop-1", change: func(r *Result) { r.Instances[0].Names, r.Named = toNames("Shop-1"), true }},
 	"name-length": {value: "4", with: keys{"name": "shopping"}, change: func(r *Result) { r.Instances[0].Names = toNames("shop", "shopping") }},
-	"internal":    {value: "true", change: func(r *Result) { r.Internal = true }},
+	"internal":    {value: "true", change: func(r *Result) { r.Internal, r.TypeSet = true, true }},
+	"scheme":      {value: "internal", change: func(r *Result) { r.Internal, r.TypeSet = true, true }},
 	"instances":   {value: "2", with: keys{"name": "a,b"}, change: func(r *Result) { r.Instances = append(r.Instances, planner.Instance{Names: toNames("b")}) }},
 	"subregions":  {value: "eu-west-2b", change: func(r *Result) { r.Instances[0].Zone = "eu-west-2b" }},
 	"subnet-id":   {value: "subnet-0a1b2c3d", change: func(r *Result) { r.Instances[0].Subnet = "subnet-0a1b2c3d" }},
@@ -70,6 +71,12 @@ var effects = map[string]struct {
 			r.Listeners[i].Protocol, r.Listeners[i].Certificate = "SSL", orn
 		}
 	}},
+	"ssl-secret": {value: "web-tls", change: func(r *Result) {
+		r.Secret = "web-tls"
+		for i := range r.Listeners {
+			r.Listeners[i].Protocol, r.Listeners[i].Certificate = "SSL", planner.FromSecret
+		}
+	}},
 	"ssl-ports": {value: "443", with: keys{"ssl-cert": orn},
 		change: func(r *Result) { r.Listeners[0].Protocol, r.Listeners[0].Certificate = "TCP", "" }},
 	"healthcheck-interval":            {value: "600", change: func(r *Result) { r.HealthCheck.Interval = 600 }},
@@ -87,11 +94,16 @@ var effects = map[string]struct {
 		change: func(r *Result) { r.AccessLog.Bucket = "logs" }},
 	"access-log-oos-bucket-prefix": {value: "Shop/web", also: []string{aws + "access-log-s3-bucket-prefix", osc + "access-log-s3-bucket-prefix"},
 		change: func(r *Result) { r.AccessLog.Prefix = "Shop/web" }},
-	"connection-draining-enabled":       {value: "true", change: func(r *Result) { r.Attributes.Draining = true }},
+	"connection-draining-enabled":       {value: "true", change: func(r *Result) { r.Attributes.Draining, r.DrainingSet = true, true }},
 	"connection-draining-timeout":       {value: "30", change: func(r *Result) { r.Attributes.DrainingTimeout = 30 }},
 	"connection-idle-timeout":           {value: "3600", change: func(r *Result) { r.Attributes.IdleTimeout = 3600 }},
 	"ingress-address":                   {value: "both", change: func(r *Result) { r.Address = Both }},
 	"ingress-ipmode":                    {value: "VIP", change: func(r *Result) { r.IPMode = v1.LoadBalancerIPModeVIP }},
+	"sticky-cookie-seconds":             {value: "600", with: keys{"backend-protocol": "http"}, change: func(r *Result) { r.Cookie.Seconds = 600 }, warns: true},
+	"sticky-cookie-name":                {value: "JSession", with: keys{"backend-protocol": "http"}, change: func(r *Result) { r.Cookie.Name = "JSession" }, warns: true},
+	"deletion-policy":                   {value: "retain", change: func(r *Result) { r.Retain, r.PolicySet = true, true }},
+	"adopt":                             {value: "Old-1", change: func(r *Result) { r.Adopt = toNames("Old-1") }},
+	"share":                             {value: "edge", change: func(r *Result) { r.Share = "edge" }},
 	"paused":                            {value: "true", change: func(r *Result) { r.Paused = true }},
 	"ssl-negotiation-policy":            {value: "ELBSecurityPolicy-2016-08", change: func(*Result) {}, warns: true},
 	"cross-zone-load-balancing-enabled": {value: "true", change: func(*Result) {}},
@@ -129,8 +141,8 @@ func TestValuesAsPeopleTypeThemMeanTheCleanForm(t *testing.T) {
 		typed         []string
 	}{
 		{"internal", "true", []string{"True", "TRUE", "t", "1", "yes", "Y", "on", "0.0.0.0/0", "10.0.0.0/8"}},
-		{"internal", "", []string{"false", "False", "f", "0", "No", "n", "OFF"}},
-		{"connection-idle-timeout", "8", []string{"010", "08", "0x8", "+8"}},
+		{"internal", "false", []string{"False", "f", "0", "No", "n", "OFF"}},
+		{"connection-idle-timeout", "8", []string{"08", "0x8", "+8"}},
 		{"connection-idle-timeout", "", []string{"0", "60"}},
 		{"access-log-emit-interval", "", []string{"0"}},
 		{"instances", "", []string{"0", "1"}},
@@ -177,7 +189,7 @@ func TestSpellingsHaveAFixedPrecedence(t *testing.T) {
 
 func TestKeysThatAreNotSettingsChangeNothing(t *testing.T) {
 	got := Parse(service(keys{
-		aws + "type": "nlb", "example.com/osc-load-balancer-internal": "true", "service.beta.kubernetes.io/ServiceName": "other",
+		"service.beta.kubernetes.io/azure-load-balancer-internal": "true", "service.beta.kubernetes.io/ServiceName": "other",
 		"service.beta.kubernetes.io/NetID": "vpc-01", "service.beta.kubernetes.io/internal": "true",
 	}))
 	assert.Empty(t, diff(Parse(service(nil)), got))

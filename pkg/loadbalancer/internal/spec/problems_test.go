@@ -48,7 +48,7 @@ var (
 		{"healthcheck-healthy-threshold", "1", nil, "is out of range, use 2 to 10"},
 		{"healthcheck-unhealthy-threshold", "11", nil, "is out of range, use 2 to 10"},
 		{"healthcheck-port", "65536", nil, "is out of range, use 1 to 65535"},
-		{"healthcheck-port", "traffic-port", keys{"healthcheck-path": "/up"}, "is not a whole number, use 1 to 65535"},
+		{"healthcheck-port", "metrics", keys{"healthcheck-path": "/up"}, "is not a whole number, nor the name of a TCP port that has a node port; use one of them"},
 		{"healthcheck-protocol", "udp", nil, "is not known, use tcp, ssl, http or https"},
 		{"healthcheck-path", "healthz", nil, "is not a path, use one such as /healthz"},
 		{"connection-idle-timeout", "4294967356", nil, "is out of range, use 1 to 3600 seconds"},
@@ -75,7 +75,7 @@ var (
 		{"subnet-id", "subnet-01", two, "does not match osc-load-balancer-instances, give 2 values or none"},
 		{"name", "web", two, "names too few LBUs, give 2 names"},
 		{"name", "web1,web2", keys{"instances": "2", "name-length": "3"}, "gives two LBUs the name web, make the names differ within their first 3 characters"},
-		{"additional-resource-tags", "=web", nil, `has "=web", but a tag needs a key of 1 to 255 characters and a value of at most as many`},
+		{"additional-resource-tags", "=web", nil, `has "=web", but a tag needs a key of 1 to 128 characters and a value of at most 255`},
 		{"additional-resource-tags", "a=1,a=2", nil, `gives "a" two values, keep one`},
 		{"target-node-labels", "pool!=edge", nil, `has "pool!=edge", which no Node can have as a label, use key=value`},
 	}
@@ -92,8 +92,7 @@ func TestABadValueIsOneErrorWithKeyValueAndRemedy(t *testing.T) {
 
 func TestASettingWithoutEffectIsOneWarning(t *testing.T) {
 	for _, p := range []problem{
-		{"intrenal", "true", nil, "is ignored, as the key is unknown; did you mean osc-load-balancer-internal?"},
-		{"security-groups", "sg-01", nil, "is ignored, as the key is unknown; did you mean osc-load-balancer-security-group?"},
+		{"connection-idle-timeout", "010", nil, "is read as 8, since a leading 0 makes it octal; remove the 0"},
 		{"health-check-interval", "5", nil, "is ignored, as the key is unknown; did you mean osc-load-balancer-healthcheck-interval?"},
 		{"ip-pool", "front", keys{"internal": "true"}, "is ignored, as an internal LBU has no public IP"},
 		{"ssl-ports", "443", nil, "has no effect without a certificate; set osc-load-balancer-ssl-cert"},
@@ -111,6 +110,29 @@ func TestASettingWithoutEffectIsOneWarning(t *testing.T) {
 	}
 }
 
+func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
+	for key, want := range map[string]struct {
+		meant  string
+		frozen planner.Settings
+	}{
+		osc + "intrenal":                         {osc + "internal", planner.Instances},
+		aws + "schema":                           {osc + "scheme", planner.Instances},
+		osc + "security-groups":                  {osc + "security-group", planner.Groups},
+		osc + "ssl_cert":                         {osc + "ssl-cert", planner.Listeners},
+		osc + "source-ranges":                    {"spec.loadBalancerSourceRanges", planner.Sources},
+		"example.com/osc-load-balancer-internal": {osc + "internal", planner.Instances},
+		"service.beta.kubernetes.io/ocs-load-balancer-internal": {osc + "internal", planner.Instances},
+		"service.beta.kubernetes.io/osc-lb-ssl-secret":          {osc + "ssl-secret", planner.Listeners},
+		"service.kubernetes.io/load-balancer-source-ranges":     {"spec.loadBalancerSourceRanges", planner.Sources},
+	} {
+		got := Parse(service(keys{key: "true"}))
+		assert.Equal(t, want.frozen, got.Frozen, key)
+		if assert.Len(t, got.Errors, 1, key) {
+			assert.Contains(t, got.Errors[0], "in doubt; use "+want.meant)
+		}
+	}
+}
+
 func TestAKeyWithoutTheDomainIsAppliedWithAWarning(t *testing.T) {
 	got := Parse(service(keys{"osc-load-balancer-internal": "true"}))
 	assert.True(t, got.Internal)
@@ -119,16 +141,13 @@ func TestAKeyWithoutTheDomainIsAppliedWithAWarning(t *testing.T) {
 
 func TestWhatAnLBUCannotDoIsOneErrorThatNamesTheField(t *testing.T) {
 	for want, s := range map[string]*v1.Service{
-		"spec.ports: port 80 is UDP, .*use TCP":                        service(nil, func(s *v1.ServiceSpec) { s.Ports[0].Protocol = v1.ProtocolUDP }),
 		"spec.ports: port 9 is SCTP, .*use TCP":                        service(nil, func(s *v1.ServiceSpec) { s.Ports = []v1.ServicePort{{Port: 9, Protocol: v1.ProtocolSCTP}} }),
 		"spec.ports: no port has a node port, .*set":                   service(nil, func(s *v1.ServiceSpec) { s.Ports = []v1.ServicePort{{Port: 80}} }),
-		`spec.sessionAffinity: "ClientIP" .*use None`:                  service(nil, func(s *v1.ServiceSpec) { s.SessionAffinity = v1.ServiceAffinityClientIP }),
 		`spec.ipFamilies: "IPv6" .*use IPv4`:                           service(nil, func(s *v1.ServiceSpec) { s.IPFamilies = []v1.IPFamily{v1.IPv6Protocol} }),
 		`spec.loadBalancerIP: "front" .*use an IPv4 address`:           service(nil, withIP("front")),
 		`spec.loadBalancerIP: "192.0.2.7" .*internal LBU, remove it`:   service(keys{"internal": "true"}, withIP("192.0.2.7")),
 		`spec.loadBalancerIP: "192.0.2.7" .*only one LBU, list`:        service(two, withIP("192.0.2.7")),
 		`spec.loadBalancerIP: "192.0.2.7" differs .*keep one`:          service(keys{"ip-id": "192.0.2.8"}, withIP("192.0.2.7")),
-		`spec.loadBalancerSourceRanges: "::/0" is IPv6, .*use IPv4`:    service(nil, withRanges("192.0.2.0/24", "::/0")),
 		`spec.loadBalancerSourceRanges: "" is not a range, use`:        service(nil, withRanges("")),
 		"spec.loadBalancerSourceRanges has 201 items, use at most 200": service(nil, withRanges(slices.Repeat([]string{"192.0.2.0/24"}, 201)...)),
 		`load-balancer-source-ranges: "192.0.2.7" is not a range, use`: service(keys{rangesKey: "192.0.2.7"}),
@@ -151,7 +170,8 @@ func TestEveryProblemIsReportedAtOnceAndTheTargetsStayUsable(t *testing.T) {
 		func(s *v1.ServiceSpec) {
 			s.Ports[0].Protocol, s.SessionAffinity = v1.ProtocolUDP, v1.ServiceAffinityClientIP
 		}))
-	assert.Len(t, got.Errors, 6)
+	assert.Len(t, got.Errors, 4)
+	assert.Len(t, got.Warnings, 2)
 	assert.Equal(t, map[string]string{"pool": "edge"}, got.TargetLabels)
 }
 
@@ -178,6 +198,7 @@ func TestLimitsHoldExactlyAndTheirMessagesStayShort(t *testing.T) {
 		{"security-group", 200, numbered("sg-%08x")},
 		{rangesKey, 200, numbered("192.0.2.%d/32")},
 		{"additional-resource-tags", 40, numbered("key%d=value")},
+		{"additional-resource-tags", 128, func(n int) string { return strings.Repeat("é", n) + "=value" }},
 		{"additional-resource-tags", 255, func(n int) string { return "key=" + strings.Repeat("é", n) }},
 	} {
 		assert.Empty(t, Parse(service(keys{c.suffix: c.value(c.most)})).Errors, c.suffix)
