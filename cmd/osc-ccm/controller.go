@@ -15,7 +15,6 @@ import (
 	"k8s.io/cloud-provider/options"
 	cliflag "k8s.io/component-base/cli/flag"
 
-	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/replica"
 	"github.com/osc-ccm/osc-ccm/pkg/cloud"
 )
@@ -37,9 +36,10 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 	preflight := flags.FlagSet("outscale").Bool("preflight", false,
 		"Check the settings and that the cloud answers the credentials, and exit: with 1 if not. Kubernetes is not used.")
 
-	// The controllers work until a signal comes or this replica must step down.
-	working, stopWork := context.WithCancelCause(ctx)
-	self := replica.New(stopWork)
+	// staying ends with a signal, or when this replica must step down. The controllers run a little longer.
+	staying, leave := context.WithCancelCause(ctx)
+	stopControllers := make(chan struct{})
+	self := replica.New(leave)
 	var provider *cloud.Cloud
 	// The framework starts the controllers when this returns.
 	configure := func(c *config.CompletedConfig) cloudprovider.Interface {
@@ -50,7 +50,7 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 		return provider
 	}
 	controllers := self.WithHealthChecks(cloud.Controllers())
-	cmd := app.NewCloudControllerManagerCommand(upstream, configure, controllers, names.CCMControllerAliases(), flags, working.Done())
+	cmd := app.NewCloudControllerManagerCommand(upstream, configure, controllers, names.CCMControllerAliases(), flags, stopControllers)
 	cmd.Use = "osc-ccm"
 	cmd.Long = "osc-ccm is a Kubernetes cloud-controller-manager for the Outscale cloud. Without a command, it runs the controllers."
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -85,11 +85,14 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 			if err != nil {
 				return exitError{code: 1} // The framework has printed it.
 			}
-		case <-working.Done():
+		case <-staying.Done():
 		}
-		cause := context.Cause(working)
+		cause := context.Cause(staying)
 		if !errors.Is(cause, replica.ErrLeaseLost) {
-			stepDown(provider, self)
+			// The Lease is kept until the last write is done, so that two leaders never write at once.
+			provider.Shutdown(context.WithoutCancel(ctx))
+			close(stopControllers)
+			self.Leave()
 		}
 		if ctx.Err() != nil {
 			return nil
@@ -105,12 +108,4 @@ func runPreflight(ctx context.Context, provider *cloud.Cloud, out io.Writer) err
 	}
 	_, err := fmt.Fprintln(out, "The settings are valid, and the Outscale API answers.")
 	return err
-}
-
-// stepDown keeps the Lease until the last write is done, so that two leaders never write at once.
-func stepDown(provider *cloud.Cloud, self *replica.Replica) {
-	ctx, cancel := context.WithTimeout(context.Background(), controller.ShutdownTimeout)
-	defer cancel()
-	provider.Shutdown(ctx)
-	self.Leave()
 }

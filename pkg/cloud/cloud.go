@@ -56,7 +56,7 @@ type Cloud struct {
 	opened chan *inventory.Inventory
 
 	mu sync.Mutex
-	// finishers are what Shutdown waits for.
+	// finishers are what Shutdown runs, in order.
 	finishers []func(context.Context)
 }
 
@@ -155,6 +155,7 @@ func (c *Cloud) openUntagged(kube kubernetes.Interface) (*inventory.Inventory, e
 func (c *Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {
 	trimInformers(c.config.SharedInformers)
 	c.env = controller.NewEnv(c.lifetime, <-c.opened, c.options.repair, c.config.Client, c.config.SharedInformers)
+	c.onShutdown(c.env.Applier.Shutdown)
 	c.instances = instances.New(c.env.Inventory, c.labels, func(ctx context.Context) (netip.Addr, error) {
 		return c.options.endpoint.FloatingIP(ctx, c.env.Inventory)
 	})
@@ -173,16 +174,17 @@ func (c *Cloud) onShutdown(finish func(context.Context)) {
 	c.finishers = append(c.finishers, finish)
 }
 
-// Shutdown returns once the leader has finished what must not be cut short, or ctx has ended.
-// Call it after the controllers were stopped, and before the context of New ends.
+// Shutdown lets the leader finish the writes that must not be cut short, and begins no others.
+// Call it while the controllers still run. It returns well within a pod's default grace period.
 func (c *Cloud) Shutdown(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, controller.ShutdownTimeout)
+	defer cancel()
+	klog.FromContext(ctx).Info("Stopping, once the writes under way are done")
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var finishing sync.WaitGroup
 	for _, finish := range c.finishers {
-		finishing.Go(func() { finish(ctx) })
+		finish(ctx)
 	}
-	finishing.Wait()
 }
 
 // InstancesV2 returns the Nodes' provider.

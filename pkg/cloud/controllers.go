@@ -72,8 +72,12 @@ func newEndpointController(_ app.ControllerInitContext, config *config.Completed
 		if !ok || !c.options.endpoint.Enabled() {
 			return nil, false, nil
 		}
+		ctx, stop := context.WithCancel(ctx)
 		controlplane.Start(ctx, c.env, c.options.endpoint, config.Kubeconfig)
-		c.onShutdown(func(ctx context.Context) { controlplane.Resign(ctx, c.env) })
+		c.onShutdown(func(ctx context.Context) {
+			stop()
+			controlplane.Resign(context.WithoutCancel(ctx), c.env)
+		})
 		return watched{controlplane.ControllerName, c.env.Watchdog}, true, nil
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // failuresToAct is how many probes in a row must fail before the floating IP moves, or the endpoint counts as unreachable.
@@ -85,6 +86,12 @@ func (h *history) noteDial(p probe) {
 	} else if h.dialFailures++; h.dialFailures == 1 {
 		h.dialed, h.failingSince = p, time.Now()
 	}
+}
+
+// contradicts reports whether the endpoint has just answered although a read shows no backend up. Such a read lags,
+// and acting on it could unlink the only backend that serves.
+func (h *history) contradicts(health map[cluster.VMID]outscale.Health) bool {
+	return h.dialFailures == 0 && h.dialed.answers() && !slices.Contains(slices.Collect(maps.Values(health)), outscale.HealthUp)
 }
 
 // noteBackends times the backends that are wrongly down. One that is merely unlinked keeps its cool-down.

@@ -68,6 +68,7 @@ func (r *reconciler) pass(ctx context.Context) status {
 	if !r.hasEndpointKinds() {
 		return r.publish(ctx, unknownStatus(r.readErr))
 	}
+	r.retries.Written.Repeat(ctx, r.applier)
 	// A probe of what is broken takes its whole time-out, and rules and routes need not wait for that.
 	a, _ := r.converge(ctx, r.assess(), opensPath)
 	r.investigate(ctx, r.probeAll(ctx, a))
@@ -114,7 +115,9 @@ func (r *reconciler) assess() *assessment {
 	if lbu, _ := r.options.findLBU(s); lbu != nil {
 		if d := r.inv.Details(lbu.Name); time.Since(d.HealthAt) <= r.lifetime() {
 			e.health = d.Health
-			e.relinkDue, e.relinkExhausted = r.stuck.Stuck(lbu, d, time.Now())
+			if !r.contradicts(d.Health) {
+				e.relinkDue, e.relinkExhausted = r.stuck.Stuck(lbu, d, time.Now())
+			}
 			e.relinkDue = lists.Select(e.relinkDue, func(id cluster.VMID) bool { return !r.guard || id == r.self })
 		}
 	}

@@ -162,6 +162,7 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error)
 		return err
 	}
 
+	r.retries.Written.Repeat(ctx, r.env.Applier)
 	var current routing
 	result := r.retries.Converge(ctx, r.env.Applier, r.env.Inventory.Timing, plan.Work{
 		Plan: func() plan.Plan {

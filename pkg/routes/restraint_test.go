@@ -109,3 +109,45 @@ func TestRoutesConvergeHoweverSlowTheCloud(t *testing.T) {
 		})
 	}
 }
+
+func TestUnderAMinuteOfLagRoutesConvergeAndThenCostNoWrite(t *testing.T) {
+	const lag = time.Minute
+	for _, targets := range []simulator.RouteTargets{simulator.VMAndNIC, simulator.VMOnly, simulator.NICOnly} {
+		options := simulator.Options{Behavior: simulator.HarshBehavior(), Timing: simulator.Timing{ReadLag: lag}}
+		options.Behavior.RouteTargets = targets
+		inWorld(t, options, func(w *world) {
+			w.joinThree()
+			time.Sleep(lag)
+			w.start(controller.Fix)
+			time.Sleep(3 * lag)
+			require.Empty(w, w.blocked())
+			counts := w.Cloud.ResetCalls().Writes().Counts()
+			require.Equal(w, []int{1, 0, 0}, []int{counts["CreateSecurityGroup"], counts["UpdateRoute"], counts["DeleteRoute"]})
+
+			// The replacement's Node comes a whole lag before any read shows its VM.
+			w.Cloud.TerminateVM(w.nodes[1].ID)
+			w.deleteNode(w.nodes[1])
+			w.join(w.Cluster.Worker(0), 1)
+			// With no sweep beside it, the loop reads VMs every second period.
+			time.Sleep(lag + 3*period)
+			require.Empty(w, w.blocked())
+			time.Sleep(2 * lag)
+			w.Cloud.ResetCalls()
+			time.Sleep(5 * lag)
+			require.Empty(w, w.blocked())
+			require.Empty(w, w.Cloud.Calls().Writes())
+		})
+	}
+}
+
+func TestDamageRightAfterARepairIsNotTakenForLag(t *testing.T) {
+	inWorld(t, simulator.Options{}, func(w *world) {
+		w.joinThree()
+		w.start(controller.Fix)
+		for range 3 {
+			w.unroute(w.tableOf(w.nodes[0]), w.nodes[1].pods)
+			time.Sleep(period + 5*time.Second)
+			require.Empty(w, w.blocked())
+		}
+	})
+}

@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"context"
 	"crypto/tls"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -55,6 +58,42 @@ func TestAReplicaWithAWrongKeyIsAliveButNotReadyAndTheLeaseIsHandedOnWithoutIt(t
 	s.stopCleanly(standby)
 	require.Empty(t, s.leaseHolder())
 	s.stopCleanly(wrong)
+}
+
+func TestASignalBetweenTwoWritesOfAPairLeavesTheListenerInPlace(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testbed.Options{DeclareOnly: true})
+	s.joinWorkers(1)
+	ccm := s.start(testbed.Command{Args: []string{"--leader-elect=true"}})
+	s.createService("web")
+	name := s.awaitLBU("web").Name
+
+	heldLease := make(chan bool, 1)
+	s.Cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
+		if call.Action != "DeleteLoadBalancerListeners" {
+			return nil
+		}
+		defer func() { heldLease <- s.leaseHolder() != "" }()
+		return errors.Join(syscall.Kill(ccm.PID(), syscall.SIGTERM), testbed.Await(s.ctx, patience, func() error {
+			if !strings.Contains(ccm.Logs(), "Stopping, once") {
+				return errors.New("the signal has not arrived")
+			}
+			return nil
+		}))
+	}})
+	nodePort := s.service("web").Spec.Ports[0].NodePort ^ 1
+	s.editService("web", func(service *corev1.Service) { service.Spec.Ports[0].NodePort = nodePort })
+	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	result, err := ccm.Wait(ctx)
+	s.must(err)
+
+	require.Zero(t, result.ExitCode)
+	require.True(t, <-heldLease)
+	require.Empty(t, s.leaseHolder())
+	lbu, _ := s.Cloud.LoadBalancer(name)
+	require.Len(t, lbu.Listeners, 1)
+	require.EqualValues(t, nodePort, lbu.Listeners[0].BackendPort)
 }
 
 func TestPreflightTellsAWrongKeyWithoutKubernetes(t *testing.T) {
