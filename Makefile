@@ -27,7 +27,7 @@ lab:
 	bin/lab $(if $(filter 1,$(KEEP)),-keep) $(SCENARIOS)
 
 bench:
-	go run ./tests/bench
+	go run ./tests/bench $(ARGS)
 
 # These two call the real cloud, with your keys. ARGS=--help lists the flags.
 # The shell gives way to the program, so that Ctrl-C lets it clean up.

@@ -1,5 +1,6 @@
 // Command bench measures osc-ccm against its budgets: the real binary with its default flags, a real API server and the simulator.
-// It prints Markdown tables, and fails if a budget is missed. It needs Linux, for /proc.
+// It prints a Markdown table, and the calls behind each row on the standard error. A count, a size or a ratio over its
+// budget fails the run. A time is only marked, since it depends on the machine. It needs Linux, for /proc.
 package main
 
 import (
@@ -9,23 +10,17 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
-var scenarios = []struct {
-	name string
-	run  func(context.Context, *table) error
-}{
-	{"services", services}, {"nodes", nodes}, {"endpoint", endpoint}, {"scale", scale},
-}
-
 func main() {
-	only := flag.String("run", "services,nodes,endpoint,scale", "the scenarios to run")
+	only := flag.String("run", "services,full,nodes,endpoint,scale", "the scenarios to run")
+	baseline := flag.String("baseline", "dd3bb8d", "the commit that scale compares a sweep's CPU with; empty for none")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, strings.Split(*only, ","))
+	err := run(ctx, strings.Split(*only, ","), *baseline)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -33,25 +28,33 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, names []string) error {
-	fmt.Println("| Work | Measured | Budget | |\n|---|---|---|---|")
-	var t table
-	for _, scenario := range scenarios {
-		if slices.Contains(names, scenario.name) {
-			if err := scenario.run(ctx, &t); err != nil {
-				return fmt.Errorf("%s: %w", scenario.name, err)
-			}
+func run(ctx context.Context, names []string, baseline string) error {
+	scenarios := map[string]func(context.Context, *table) error{
+		"services": services, "full": full, "nodes": nodes, "endpoint": endpoint,
+		"scale": func(ctx context.Context, t *table) error { return scale(ctx, t, baseline) },
+	}
+	for _, name := range names {
+		if scenarios[name] == nil {
+			return fmt.Errorf("no scenario is named %q; --help lists them", name)
 		}
 	}
-	switch {
-	case t.rows == 0:
-		return fmt.Errorf("no scenario is named %q", names)
-	case t.missed:
-		return errors.New("a budget was missed")
-	default:
-		return nil
+	fmt.Println("| Work | Measured | Budget | |\n|---|---|---|---|")
+	var t table
+	for _, name := range names {
+		start := time.Now()
+		if err := scenarios[name](ctx, &t); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		fmt.Fprintf(os.Stderr, "The scenario %s took %s.\n", name, time.Since(start).Round(time.Second))
 	}
+	if t.missed {
+		return errors.New("a budget was missed")
+	}
+	return nil
 }
+
+// seconds is the unit of the figures that cannot fail the run.
+const seconds = "s"
 
 // figure is a measurement and the most that it may be.
 type figure struct {
@@ -60,20 +63,27 @@ type figure struct {
 }
 
 type table struct {
-	rows   int
 	missed bool
 }
 
 func (t *table) add(work string, figures ...figure) {
 	var measured, budgets []string
-	verdict := "met"
+	var slow, missed bool
 	for _, f := range figures {
 		measured = append(measured, fmt.Sprintf("%.4g %s", f.value, f.unit))
 		budgets = append(budgets, fmt.Sprintf("%g %s", f.budget, f.unit))
-		if f.value > f.budget {
-			verdict, t.missed = "**missed**", true
+		if f.unit == seconds {
+			slow = slow || f.value > f.budget
+		} else {
+			missed = missed || f.value > f.budget
 		}
 	}
-	t.rows++
+	verdict := "met"
+	switch {
+	case missed:
+		verdict, t.missed = "**missed**", true
+	case slow:
+		verdict = "slow on this machine"
+	}
 	fmt.Printf("| %s | %s | %s | %s |\n", work, strings.Join(measured, ", "), strings.Join(budgets, ", "), verdict)
 }

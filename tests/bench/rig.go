@@ -28,6 +28,8 @@ const patience = 10 * time.Minute
 // rig is a bed under the conditions of the budgets, and the process that is measured.
 type rig struct {
 	*testbed.Bed
+	// binary is empty for the build of this checkout.
+	binary   string
 	ccm      *testbed.Process
 	services corelisters.ServiceLister
 	nodes    corelisters.NodeLister
@@ -59,7 +61,9 @@ func withRig(ctx context.Context, spec simulator.ClusterSpec, use func(*rig) err
 // start starts the controller with its own defaults, and waits until it has swept once, which only the leader does.
 func (r *rig) start(ctx context.Context, args ...string) (err error) {
 	sweeps := r.sweeps()
-	r.ccm, err = r.StartCCM(testbed.Command{Args: args, Omit: []string{"leader-elect", "drift-period", "oapi-rate-limit", "oapi-retry-wait-min"}})
+	r.ccm, err = r.StartCCM(testbed.Command{
+		Binary: r.binary, Args: args, Omit: []string{"leader-elect", "drift-period", "oapi-rate-limit", "oapi-retry-wait-min"},
+	})
 	if err != nil {
 		return err
 	}
@@ -143,7 +147,14 @@ func (r *rig) inSync() (all []*corev1.Service, err error) {
 // serving is nil once every Service has its address and, by the simulator's verdict, reaches every worker on both ports.
 func (r *rig) serving() error {
 	all, err := r.inSync()
-	for _, service := range all {
+	if err != nil {
+		return err
+	}
+	return r.reachEveryWorker(all)
+}
+
+func (r *rig) reachEveryWorker(services []*corev1.Service) error {
+	for _, service := range services {
 		lbu, err := r.LoadBalancerOf(service)
 		if err != nil {
 			return err
@@ -154,7 +165,7 @@ func (r *rig) serving() error {
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 // cost is what a piece of work took.
@@ -177,7 +188,7 @@ func (r *rig) measure(ctx context.Context, act, done func() error) (cost, error)
 func (c cost) calls(budget float64) figure { return figure{float64(len(c.log)), budget, "calls"} }
 func (c cost) noWrite() figure             { return figure{float64(len(c.log.Writes())), 0, "writes"} }
 func (c cost) seconds(budget float64) figure {
-	return figure{math.Round(c.took.Seconds()*10) / 10, budget, "s"}
+	return figure{math.Round(c.took.Seconds()*10) / 10, budget, seconds}
 }
 
 func (r *rig) notePeak() (float64, error) {

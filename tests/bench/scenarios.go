@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"strings"
 	"time"
@@ -20,6 +19,9 @@ import (
 // period is the default of --drift-period.
 const period = 30 * time.Second
 
+// idleCalls is the budget of a minute in which nothing changes.
+const idleCalls = 32
+
 // row returns a step that measures one piece of work and adds it to the table.
 func (r *rig) row(ctx context.Context, t *table, work string, act, done func() error, figures func(cost) []figure) func() error {
 	return func() error {
@@ -28,12 +30,13 @@ func (r *rig) row(ctx context.Context, t *table, work string, act, done func() e
 			return fmt.Errorf("%s: %w", work, err)
 		}
 		t.add(work, figures(c)...)
+		fmt.Fprintf(os.Stderr, "%s: %v\n", work, c.log.Counts())
 		return nil
 	}
 }
 
-func timed(calls, seconds float64) func(cost) []figure {
-	return func(c cost) []figure { return []figure{c.calls(calls), c.seconds(seconds)} }
+func timed(calls, took float64) func(cost) []figure {
+	return func(c cost) []figure { return []figure{c.calls(calls), c.seconds(took)} }
 }
 
 func readOnly(calls float64) func(cost) []figure {
@@ -88,13 +91,13 @@ func services(ctx context.Context, t *table) error {
 			r.startWith(ctx, 50),
 			// No read of the start-up is left fresh enough to spare the first Service one.
 			watch(ctx, 5*time.Second),
-			r.row(ctx, t, "The first Service, until it serves", func() error { return r.create(ctx, 1) }, r.serving, timed(25, 14)),
-			r.row(ctx, t, "49 more Services at once", func() error { return r.create(ctx, 49) }, r.serving, timed(430, 95)),
-			r.row(ctx, t, "One node joins those 50 Services", func() error { return r.join(ctx, 1) }, r.serving, timed(60, 14)),
-			r.row(ctx, t, "A restart with nothing to change", r.restart(ctx), nil, readOnly(20)),
-			r.row(ctx, t, "An idle minute", watch(ctx, time.Minute), nil, readOnly(12)),
-			r.row(ctx, t, "Deleting all 50", deleteAll, nothingLeft, timed(300, 90)),
-			r.peakRow(t, "Peak memory with those Services", 100))
+			r.row(ctx, t, "The first Service, until it serves", func() error { return r.create(ctx, 1) }, r.serving, timed(18, 13)),
+			r.row(ctx, t, "49 more Services at once", func() error { return r.create(ctx, 49) }, r.serving, timed(290, 60)),
+			r.row(ctx, t, "One node joins those 50 Services", func() error { return r.join(ctx, 1) }, r.serving, timed(56, 12)),
+			r.row(ctx, t, "A restart with nothing to change", r.restart(ctx), nil, readOnly(16)),
+			r.row(ctx, t, "An idle minute, health included", watch(ctx, time.Minute), nil, readOnly(idleCalls)),
+			r.row(ctx, t, "Deleting all 50", deleteAll, nothingLeft, timed(130, 28)),
+			r.peakRow(t, "Peak memory with those Services", 75))
 	})
 }
 
@@ -110,9 +113,9 @@ func nodes(ctx context.Context, t *table) error {
 		}
 		return inOrder(
 			r.startWith(ctx, 0),
-			r.row(ctx, t, "300 nodes join (no Services)", func() error { return r.join(ctx, 300) }, r.initialised, timed(30, 30)),
-			r.row(ctx, t, "A minute with 50 of them NotReady", failFifty, nil, readOnly(25)),
-			r.peakRow(t, "Peak memory with those nodes", 100))
+			r.row(ctx, t, "300 nodes join (no Services)", func() error { return r.join(ctx, 300) }, r.initialised, timed(8, 30)),
+			r.row(ctx, t, "A minute with 50 of them NotReady", failFifty, nil, readOnly(12)),
+			r.peakRow(t, "Peak memory with those nodes", 75))
 	})
 }
 
@@ -145,75 +148,4 @@ func endpoint(ctx context.Context, t *table) error {
 				return []figure{c.seconds(5)}
 			}))
 	})
-}
-
-func scale(ctx context.Context, t *table) error {
-	const lifted = "--oapi-rate-limit=1000"
-	return withRig(ctx, simulator.ClusterSpec{}, func(r *rig) error {
-		var cpuBefore float64
-		idle := func() (err error) {
-			cpuBefore, err = r.cpu()
-			return errors.Join(err, watch(ctx, 2*period)())
-		}
-		var cpuErr error
-		idleFigures := func(c cost) []figure {
-			var cpuAfter float64
-			cpuAfter, cpuErr = r.cpu()
-			return append(readOnly(12+2)(c), figure{(cpuAfter - cpuBefore) / 2, 1, "s of CPU per sweep"})
-		}
-		return inOrder(
-			r.startWith(ctx, 1000, lifted),
-			func() error { return r.create(ctx, 500) },
-			func() error { return testbed.Await(ctx, patience, r.serving) },
-			func() error { return r.stop(ctx) },
-			func() error { r.peak = 0; return r.start(ctx, lifted) },
-			watch(ctx, period/2),
-			// Just over 1,000 VMs take a second page, in each of two sweeps.
-			r.row(ctx, t, "An idle minute with 500 Services on 1,000 nodes", idle, nil, idleFigures),
-			func() error { return cpuErr },
-			func() error { return r.replaceNodes(ctx, t) },
-			r.peakRow(t, "Peak memory at that size", 300))
-	})
-}
-
-// replaceNodes compares the memory of the second half of the replacements with that of the first.
-func (r *rig) replaceNodes(ctx context.Context, t *table) error {
-	const replacements = 20
-	var samples []float64
-	for range replacements {
-		old := r.workers[0]
-		r.workers = r.workers[1:]
-		r.Cloud.ResetCalls()
-		if err := errors.Join(r.join(ctx, 1), r.Remove(ctx, old)); err != nil {
-			return err
-		}
-		joined := r.workers[len(r.workers)-1].VM.ID
-		if err := testbed.Await(ctx, patience, func() error {
-			links := r.Cloud.Calls().Of("LinkLoadBalancerBackendMachines").Where(func(c simulator.Call) bool { return c.Applied && strings.Contains(c.Body, joined) })
-			if len(links) < r.created {
-				return fmt.Errorf("%d LBUs have the new node", len(links))
-			}
-			return nil
-		}); err != nil {
-			return err
-		}
-		resident, err := r.memory("VmRSS")
-		if err != nil {
-			return err
-		}
-		samples = append(samples, resident)
-	}
-	fmt.Fprintln(os.Stderr, "MiB after each replacement:", samples)
-	early, late := mean(samples[:replacements/2]), mean(samples[replacements/2:])
-	work := fmt.Sprintf("Mean memory over node replacements 11 to 20, against %.0f MiB over 1 to 10", early)
-	t.add(work, figure{math.Round(late), math.Round(1.1 * early), "MiB"})
-	return testbed.Await(ctx, patience, r.serving)
-}
-
-func mean(values []float64) float64 {
-	var sum float64
-	for _, value := range values {
-		sum += value
-	}
-	return sum / float64(len(values))
 }

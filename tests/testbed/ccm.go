@@ -27,6 +27,8 @@ type Command struct {
 	Files map[string]string
 	// VM is the id of the VM whose metadata it reads, by default the Host.
 	VM string
+	// Binary is another build of osc-ccm to run, in place of [Binary].
+	Binary string
 }
 
 const (
@@ -88,11 +90,13 @@ func (b *Bed) StartCommand(command Command) (*Process, error) {
 			env = append(env, name+"="+value)
 		}
 	}
-	binary, err := Binary()
-	if err != nil {
-		return nil, err
+	if command.Binary == "" {
+		var err error
+		if command.Binary, err = Binary(); err != nil {
+			return nil, err
+		}
 	}
-	return b.StartProgram(binary, command.Args, env, command.Files)
+	return b.StartProgram(command.Binary, command.Args, env, command.Files)
 }
 
 func onLoopback(endpoint string) bool {
