@@ -7,49 +7,60 @@ import (
 	"net/netip"
 
 	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/doctor"
+	"github.com/osc-ccm/osc-ccm/internal/manifests"
+	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
-)
-
-// Scripts read 1 as "a path is broken", so every failure of the command itself is 2.
-const (
-	exitBroken    = 1
-	exitUnchecked = 2
 )
 
 func newDoctorCommand() *cobra.Command {
 	var flags targetFlags
 	var req doctor.Request
-	var clusterCIDR string
-	examine := func(cmd *cobra.Command) (report doctor.Report, err error) {
-		req.ClusterCIDR, err = routes.ParseClusterCIDR(clusterCIDR)
-		if err = errors.Join(err, req.Endpoint.OrAuto().Validate()); err != nil {
-			return report, err
-		}
-		ctx, target, err := flags.open(cmd.Context())
-		if err != nil {
-			return report, err
-		}
-		req.LoadBalancers.SharedGroup, req.LoadBalancers.NoNodeRules = target.cloudConfig.SharedGroup, target.cloudConfig.NoNodeRules
-		req.ReadCluster, req.Resolve = target.objects, lookUpIPv4
-		if report, err = doctor.Examine(ctx, target.inventory, req); err != nil {
-			return report, err
-		}
-		return report, flags.output.write(cmd.OutOrStdout(), report)
-	}
+	var clusterCIDR, namespace string
 	cmd := &cobra.Command{
-		Use:   "doctor",
+		Use:   "doctor [NAMESPACE/NAME]...",
 		Short: "Walk the cluster's network paths and name the hop that stops each",
 		Long: "Walk the paths of the kube-api endpoint, of each Service and of the pods, and name the hop that stops each. It changes nothing.\n" +
 			"The exit code is 0 if no path is broken, 1 if one is, and 2 if it could not check.",
-		Args: func(cmd *cobra.Command, args []string) error { return unchecked(cobra.NoArgs(cmd, args)) },
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			switch report, err := examine(cmd); {
+		Example: `  # Check the whole cluster of the current context
+  osc-ccm doctor
+
+  # Check one Service, or those of a namespace
+  osc-ccm doctor shop/web
+  osc-ccm doctor -n shop
+
+  # Find out why Kubernetes is out of reach, with cloud keys alone
+  OSC_CLUSTER_ID=prod osc-ccm doctor --profile prod`,
+		Args:              cobra.ArbitraryArgs,
+		ValidArgsFunction: flags.completeServices,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			req.ClusterCIDR, err = routes.ParseClusterCIDR(clusterCIDR)
+			if err = errors.Join(err, req.Endpoint.OrAuto().Validate()); err != nil {
+				return err
+			}
+			ctx, t, err := flags.open(cmd)
+			if err != nil {
+				return err
+			}
+			if errors.Is(t.KubeErr, target.ErrOtherCluster) {
+				return t.KubeErr
+			}
+			if req.Only, err = target.Select(args, namespace, t.Kube.Namespace); err != nil {
+				return err
+			}
+			req.Cluster, req.KubeErr, req.LoadBalancers, req.Resolve = t.Cluster(), t.KubeErr, flags.services.Options, lookUpIPv4
+			req.LoadBalancers.ReservedIP = req.Endpoint.IP()
+			report, err := doctor.Examine(ctx, t.Inventory, req)
+			if err != nil {
+				return err
+			}
+			switch err := flags.output.write(cmd.OutOrStdout(), report); {
 			case err != nil:
-				return unchecked(err)
+				return err
 			case report.Verdict == doctor.Broken:
-				return exitError{code: exitBroken}
+				return exitError{code: exitProblem}
 			case report.Verdict == doctor.Incomplete:
 				return exitError{code: exitUnchecked}
 			default:
@@ -57,18 +68,23 @@ func newDoctorCommand() *cobra.Command {
 			}
 		},
 	}
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return unchecked(err) })
-	flags.addFlags(cmd.Flags())
+	flags.addFlags(cmd)
 	req.Endpoint.AddFlags(cmd.Flags())
+	cmd.Flags().StringVarP(&namespace, "namespace", "n", "", "Walk only the paths of the Services in this namespace.")
 	cmd.Flags().StringVar(&clusterCIDR, "cluster-cidr", "", "The pods' range, if the controller routes it. Without it, the pods' path is not walked.")
-	return cmd
+	return asCheck(cmd)
 }
 
-func unchecked(err error) error {
-	if err == nil {
-		return nil
+// completeServices offers the LoadBalancer Services of the cluster, or nothing if it cannot be read.
+func (f *targetFlags) completeServices(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	kube, _ := f.Kubeconfig.Open()
+	services, _, _ := kube.Objects(cmd.Context())
+	for _, service := range services {
+		if service.Spec.Type == v1.ServiceTypeLoadBalancer {
+			names = append(names, manifests.Key(service))
+		}
 	}
-	return exitError{code: exitUnchecked, cause: err}
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func lookUpIPv4(ctx context.Context, host string) ([]netip.Addr, error) {

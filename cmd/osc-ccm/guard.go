@@ -35,6 +35,8 @@ func newGuardCommand() *cobra.Command {
 		Short: "Repair the kube-api endpoint with cloud credentials alone",
 		Long: "Repair the kube-api endpoint with cloud credentials alone, so also while Kubernetes is down.\n" +
 			"It only adds, so several can run beside the controller.",
+		Example: `  # Repair the LBU that Cluster API made, once, from any machine
+  OSC_CLUSTER_ID=prod osc-ccm guard --control-plane-lb auto --once`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := errors.Join(logsapi.ValidateAndApply(logOptions, nil), f.validate(cmd.Flags())); err != nil {
 				return err

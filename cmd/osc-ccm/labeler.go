@@ -19,8 +19,9 @@ func newLabelerCommand() *cobra.Command {
 	var wait bool
 	logOptions := logs.NewOptions()
 	cmd := &cobra.Command{
-		Use:   "labeler",
-		Short: "Label the Node named by NODE_NAME with the physical cluster and server of this VM",
+		Use:     "labeler",
+		Short:   "Label the Node named by NODE_NAME with the physical cluster and server of this VM",
+		Example: "  NODE_NAME=worker-1 osc-ccm labeler --kubeconfig /etc/kubernetes/admin.conf",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := logsapi.ValidateAndApply(logOptions, nil); err != nil {
 				return err

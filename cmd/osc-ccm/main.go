@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,7 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/version"
 )
 
@@ -33,7 +35,8 @@ func main() {
 	defer stop()
 
 	root := newControllerCommand(ctx)
-	addSubcommands(root, newDoctorCommand(), newPlanCommand(), newCleanupCommand(), newGuardCommand(), newLabelerCommand(), newVersionCommand())
+	addSubcommands(root, newStatusCommand(), newDoctorCommand(), newPlanCommand(), newValidateCommand(), newCleanupCommand(),
+		newGuardCommand(), newLabelerCommand(), newVersionCommand())
 	// Manifests for the labeler of Outscale's CCM run it by this name.
 	if filepath.Base(os.Args[0]) == "osc-labeler" {
 		root.SetArgs(append([]string{"labeler"}, os.Args[1:]...))
@@ -46,7 +49,7 @@ func main() {
 	}
 }
 
-// exit ends the process with one line that says why.
+// exit ends the process with a line for each cause.
 func exit(err error) {
 	code := 1
 	if e, ok := errors.AsType[exitError](err); ok {
@@ -54,32 +57,19 @@ func exit(err error) {
 	}
 	klog.Flush()
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "osc-ccm:", err)
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			fmt.Fprintln(os.Stderr, "osc-ccm:", cluster.Printable(line))
+		}
 	}
 	os.Exit(code)
 }
 
-// addSubcommands also mends the help: the framework's hides subcommands, and they would inherit it.
-func addSubcommands(root *cobra.Command, commands ...*cobra.Command) {
-	plain := &cobra.Command{}
-	root.Long += "\n\nCommands:"
-	for _, command := range commands {
-		command.SetHelpFunc(plain.HelpFunc())
-		command.SetUsageFunc(plain.UsageFunc())
-		if command.Args == nil {
-			command.Args = cobra.NoArgs
-		}
-		root.AddCommand(command)
-		root.Long += fmt.Sprintf("\n  %-9s %s", command.Name(), command.Short)
-	}
-	root.CompletionOptions.DisableDefaultCmd = true
-}
-
 func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "version",
-		Short: "Print the version",
-		Run:   printVersion,
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "  osc-ccm version",
+		Run:     printVersion,
 	}
 }
 

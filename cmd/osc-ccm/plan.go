@@ -1,51 +1,59 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
-	v1 "k8s.io/api/core/v1"
-	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/manifests"
 	"github.com/osc-ccm/osc-ccm/internal/preview"
-	"github.com/osc-ccm/osc-ccm/internal/textfile"
-	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
 )
 
 func newPlanCommand() *cobra.Command {
 	var flags targetFlags
+	var files manifests.Options
 	var req preview.Request
-	var file, clusterCIDR string
-	var tags map[string]string
+	var clusterCIDR string
 	repair := controller.Fix
 	cmd := &cobra.Command{
 		Use:   "plan",
 		Short: "Print what the controller would change now, and change nothing",
-		Long:  "Print what the controller would change now, and change nothing. Give it the flags that the controller has.",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			var tagsErr, cidrErr, fileErr error
-			req.LoadBalancers.Tags, tagsErr = loadbalancer.ParseTags(tags)
-			req.ClusterCIDR, cidrErr = routes.ParseClusterCIDR(clusterCIDR)
-			if file != "" {
-				req.Manifests, fileErr = readManifests(file, cmd.InOrStdin())
-			}
-			if err := errors.Join(tagsErr, cidrErr, fileErr, req.Endpoint.Validate()); err != nil {
+		Long: "Print what the controller would change now, and change nothing. Give it the flags that the controller has.\n" +
+			"With -f, it plans only the Services in those files, as if they were applied.",
+		Example: `  # See what osc-ccm would do to a cluster before it is installed there
+  osc-ccm plan --context prod
+
+  # See what an upgrade of a chart would do to its load balancers
+  helm template web ./chart | osc-ccm plan -n shop -f -`,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			req.ClusterCIDR, err = routes.ParseClusterCIDR(clusterCIDR)
+			if err = errors.Join(err, req.Endpoint.Validate()); err != nil {
 				return err
 			}
-			ctx, target, err := flags.open(cmd.Context())
+			if req.OnlyManifests = len(files.Paths) > 0; req.OnlyManifests {
+				// As with kubectl, a Service that names no namespace goes to the context's. open reports a bad kubeconfig.
+				kube, _ := flags.Kubeconfig.Open()
+				files.Namespace = cmp.Or(files.Namespace, kube.Namespace)
+				var errs []error
+				if req.Manifests, errs = files.Read(cmd.InOrStdin()); len(errs) > 0 {
+					return errors.Join(errs...)
+				}
+			} else if files.Namespace != "" {
+				return errors.New("--namespace applies to the files of -f; without -f, the whole cluster is planned")
+			}
+			ctx, t, err := flags.open(cmd)
 			if err != nil {
 				return err
 			}
-			req.LoadBalancers.SharedGroup, req.LoadBalancers.NoNodeRules = target.cloudConfig.SharedGroup, target.cloudConfig.NoNodeRules
-			req.LoadBalancers.ReportOnly, req.Client = repair == controller.Report, target.kube
-			if req.Services, req.Nodes, err = target.objects(ctx); err != nil {
-				return err
+			if t.KubeErr != nil {
+				return t.KubeErr
 			}
-			report, err := preview.Make(ctx, target.inventory, req)
+			req.Cluster, req.LoadBalancers = t.Cluster(), flags.services.Options
+			req.LoadBalancers.ReportOnly, req.LoadBalancers.ReservedIP = repair == controller.Report, req.Endpoint.IP()
+			report, err := preview.Make(ctx, t.Inventory, req)
 			if err != nil {
 				return err
 			}
@@ -53,27 +61,10 @@ func newPlanCommand() *cobra.Command {
 		},
 	}
 	fs := cmd.Flags()
-	flags.addFlags(fs)
+	flags.addFlags(cmd)
+	files.AddFlags(fs)
 	req.Endpoint.AddFlags(fs)
-	fs.StringVarP(&file, "filename", "f", "", "Plan only the Services in this YAML or JSON file, as if it were applied. - is standard input.")
 	fs.StringVar(&clusterCIDR, "cluster-cidr", "", "The pods' range, if the controller routes it.")
 	fs.Var(&repair, "drift-repair", "With report, repairs are listed as held back.")
-	fs.Var(cliflag.NewMapStringString(&tags), "extra-loadbalancer-tags", "Tags for the LBU of every Service, as key=value pairs.")
 	return cmd
-}
-
-func readManifests(path string, stdin io.Reader) (services []*v1.Service, err error) {
-	var data []byte
-	if path == "-" {
-		data, err = textfile.ReadAll(stdin)
-	} else {
-		data, err = textfile.Read(path)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if services, err = preview.ParseManifests(data); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return services, nil
 }

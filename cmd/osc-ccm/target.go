@@ -2,41 +2,48 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"time"
+	"os"
 
 	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/connect"
-	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/target"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
-
-const kubeTimeout = 20 * time.Second
 
 // targetFlags are the flags of the commands that look at a cluster once and print what they find.
 type targetFlags struct {
-	connect    connect.Options
-	kubeconfig string
-	output     outputFormat
+	target.Options
+	profile, region string
+	services        serviceFlags
+	output          outputFormat
 }
 
-func (f *targetFlags) addFlags(fs *pflag.FlagSet) {
-	addConnectFlags(fs, &f.connect)
-	fs.StringVar(&f.kubeconfig, "kubeconfig", "", "Path of the cluster's kubeconfig. Without it, only the cloud is read.")
-	f.output = outputText
-	fs.VarP(&f.output, "output", "o", "Output format.")
+func (f *targetFlags) addFlags(cmd *cobra.Command) {
+	fs := cmd.Flags()
+	addConnectFlags(fs, &f.Connect)
+	f.services.addFlags(fs)
+	f.output.addFlag(cmd)
+	fs.StringVar(&f.Kubeconfig.Path, "kubeconfig", "",
+		"Path of the cluster's kubeconfig. The default is $KUBECONFIG, else ~/.kube/config. Without any, only the cloud is read.")
+	fs.StringVar(&f.Kubeconfig.Context, "context", "", "Context of the kubeconfig. The default is the current one, if it is this cluster's.")
+	fs.StringVar(&f.profile, "profile", "", "Profile in ~/.osc/config.json. Its keys and region replace those of the environment.")
+	fs.StringVar(&f.region, "region", "", "Outscale region. The default is OSC_REGION, else the profile's, else this VM's, else the Nodes'.")
+	utilruntime.Must(cmd.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		names, _ := f.Kubeconfig.Contexts() // A kubeconfig that cannot be read has nothing to offer.
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}))
 }
 
 func addConnectFlags(fs *pflag.FlagSet, o *connect.Options) {
@@ -44,44 +51,56 @@ func addConnectFlags(fs *pflag.FlagSet, o *connect.Options) {
 	fs.StringVar(&o.CloudConfig, "cloud-config", "", "Path of the cloud-config file, if the controller has one.")
 }
 
-// target is one cluster, as a command sees it.
-type target struct {
-	inventory   *inventory.Inventory
-	cloudConfig connect.CloudConfig
-	// kube is nil without --kubeconfig.
-	kube kubernetes.Interface
+// open finds the cluster and says which it is. The returned context keeps log lines out of a command's output.
+func (f *targetFlags) open(cmd *cobra.Command) (context.Context, *target.Target, error) {
+	if err := errors.Join(f.services.complete(), f.overrideEnvironment()); err != nil {
+		return nil, nil, err
+	}
+	ctx := klog.NewContext(cmd.Context(), logr.Discard())
+	t, err := target.Open(ctx, f.Options)
+	for _, note := range t.Notes() {
+		tell(cmd, "note: %s", note)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	f.services.SharedGroup, f.services.NoNodeRules = t.CloudConfig.SharedGroup, t.CloudConfig.NoNodeRules
+	if f.output == outputText {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s\n\n", cluster.Printable(t.String()))
+	} else {
+		tell(cmd, "%s", t)
+	}
+	return ctx, t, nil
 }
 
-// open connects to the cloud. The returned context keeps log lines out of a command's output.
-func (f *targetFlags) open(ctx context.Context) (context.Context, target, error) {
-	connection, err := connect.Load(ctx, f.connect)
-	if err != nil {
-		return ctx, target{}, err
+// overrideEnvironment applies --profile and --region, which are the flag forms of two variables.
+func (f *targetFlags) overrideEnvironment() (err error) {
+	if f.profile != "" {
+		// These would win over the profile, and the command would look at another account than the one that was named.
+		err = errors.Join(os.Unsetenv("OSC_ACCESS_KEY"), os.Unsetenv("OSC_SECRET_KEY"), os.Unsetenv("OSC_REGION"),
+			os.Setenv("OSC_PROFILE", f.profile))
 	}
-	ctx = klog.NewContext(ctx, logr.Discard())
-	t := target{cloudConfig: connection.CloudConfig}
-	if t.inventory, err = connection.Open(ctx); err == nil && f.kubeconfig != "" {
-		t.kube, err = newKubeClient(f.kubeconfig)
+	if f.region != "" {
+		err = errors.Join(err, os.Setenv("OSC_REGION", f.region))
 	}
-	return ctx, t, err
+	return err
 }
 
-// objects reads all Services and Nodes, and has the inventory account for the Nodes' VMs. It returns none without --kubeconfig.
-func (t target) objects(ctx context.Context) ([]*v1.Service, []*v1.Node, error) {
-	if t.kube == nil {
-		return nil, nil, nil
-	}
-	services, err := t.kube.CoreV1().Services("").List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot read the cluster's Services: %w", err)
-	}
-	nodeList, err := t.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot read the cluster's Nodes: %w", err)
-	}
-	all := lists.Pointers(nodeList.Items)
-	t.inventory.Track(nodes.ProviderVMs(all)...)
-	return lists.Pointers(services.Items), all, nil
+// serviceFlags are the controller's flags that decide what a Service gets.
+type serviceFlags struct {
+	loadbalancer.Options
+	tags map[string]string
+}
+
+func (f *serviceFlags) addFlags(fs *pflag.FlagSet) {
+	f.AddFlags(fs)
+	fs.Var(cliflag.NewMapStringString(&f.tags), "extra-loadbalancer-tags", "Tags for the LBU of every Service, as key=value pairs.")
+}
+
+// complete checks the flags, and finishes the Options.
+func (f *serviceFlags) complete() (err error) {
+	f.Tags, err = loadbalancer.ParseTags(f.tags)
+	return errors.Join(err, f.Validate())
 }
 
 // newKubeClient uses the pod's credentials if kubeconfig is empty.
@@ -93,35 +112,6 @@ func newKubeClient(kubeconfig string) (kubernetes.Interface, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
-	config.Timeout = kubeTimeout
+	config.Timeout = target.KubeTimeout
 	return kubernetes.NewForConfig(config)
-}
-
-type outputFormat string
-
-const (
-	outputText outputFormat = "text"
-	outputJSON outputFormat = "json"
-)
-
-func (o *outputFormat) String() string { return string(*o) }
-func (o *outputFormat) Type() string   { return "text|json" }
-
-func (o *outputFormat) Set(value string) error {
-	if format := outputFormat(value); format != outputText && format != outputJSON {
-		return errors.New("use text or json")
-	}
-	*o = outputFormat(value)
-	return nil
-}
-
-// write prints a report: as JSON, or by its String method.
-func (o *outputFormat) write(w io.Writer, report fmt.Stringer) error {
-	if *o == outputText {
-		_, err := io.WriteString(w, report.String())
-		return err
-	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(report)
 }

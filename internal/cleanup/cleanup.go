@@ -3,29 +3,35 @@ package cleanup
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/display"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
+	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
 )
 
 // Cleaner cleans up after one cluster.
 type Cleaner struct {
-	Inventory   *inventory.Inventory
-	ClusterCIDR netip.Prefix
+	Inventory     *inventory.Inventory
+	LoadBalancers loadbalancer.Options
+	ClusterCIDR   netip.Prefix
+	// Retained names the retained LBUs to delete too.
+	Retained []cluster.LBUName
+	// Progress, if set, hears of each deletion and each wait.
+	Progress func(line string)
 	// ReadCluster lists all Services and Nodes from the API server. Both are nil if there is no kubeconfig.
 	ReadCluster func(context.Context) ([]*v1.Service, []*v1.Node, error)
 }
@@ -34,33 +40,51 @@ type Cleaner struct {
 type Report struct {
 	Deleted   []plan.Entry `json:"deleted"`
 	Remaining []plan.Entry `json:"remaining"`
+	// Notes say what was left alone.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // List returns what Delete would do.
 func (c Cleaner) List(ctx context.Context) (Report, error) {
-	p, err := c.plan(ctx)
-	return Report{Deleted: []plan.Entry{}, Remaining: p.Entries()}, err
+	if err := c.prepare(ctx); err != nil {
+		return Report{}, err
+	}
+	p, notes, err := c.plan(ctx)
+	return Report{Deleted: []plan.Entry{}, Remaining: p.Entries(), Notes: notes}, err
 }
 
 // Delete reads, plans and deletes until nothing is left. It reports what it did even if it fails.
 func (c Cleaner) Delete(ctx context.Context) (Report, error) {
+	if err := c.prepare(ctx); err != nil {
+		return Report{}, err
+	}
 	applier, report := plan.NewApplier(c.Inventory), Report{Deleted: []plan.Entry{}, Remaining: []plan.Entry{}}
+	var told controller.Reported[string]
+	progress := func(line string) {
+		if c.Progress != nil && len(told.Update(line)) > 0 {
+			c.Progress(line)
+		}
+	}
 	err := controller.Until(ctx, c.Inventory.Timing, func(ctx context.Context) (bool, error) {
-		p, err := c.plan(ctx)
-		if report.Remaining = p.Entries(); err != nil || p.Empty() {
+		p, notes, err := c.plan(ctx)
+		if report.Remaining, report.Notes = p.Entries(), notes; err != nil || p.Empty() {
 			return true, err
 		}
 		result := applier.Converge(ctx, plan.Work{
 			Plan: func() plan.Plan { return p },
 			// The plan was made on fresh reads just now.
 			Refresh: func(context.Context) error { return nil },
-			Done:    func(batch plan.Batch) { report.Deleted = append(report.Deleted, batch.Entry()) },
+			Done: func(batch plan.Batch) {
+				report.Deleted = append(report.Deleted, batch.Entry())
+				progress("done: " + batch.String())
+			},
 		})
 		if len(result.Done) > 0 {
 			return false, nil
 		}
 		// A failure that needs a person ends the command only once no other can pass.
 		if i := slices.IndexFunc(result.Failed, func(f plan.Failure) bool { return outscale.IsRetryable(f) }); i >= 0 {
+			progress("waiting: " + result.Failed[i].Error())
 			return false, result.Failed[i]
 		}
 		return false, result.Err()
@@ -68,80 +92,96 @@ func (c Cleaner) Delete(ctx context.Context) (Report, error) {
 	return report, err
 }
 
-// plan reads the cloud before the cluster, so that nothing can belong to a Service that is newer than the list.
-func (c Cleaner) plan(ctx context.Context) (plan.Plan, error) {
-	if err := c.Inventory.Refresh(ctx, inventory.Core, time.Now()); err != nil {
-		return plan.Plan{}, err
-	}
-	cloud := c.Inventory.Snapshot()
-	services, all, err := c.ReadCluster(ctx)
+// prepare has the Nodes decide which Net is the cluster's. Its tag cannot: a clone carries the same one.
+func (c Cleaner) prepare(ctx context.Context) error {
+	_, all, err := c.ReadCluster(ctx)
 	if err != nil {
-		return plan.Plan{}, err
+		return err
 	}
-	vms := clusterVMs(cloud)
-	if err := checkSameCluster(cloud, vms, all); err != nil {
-		return plan.Plan{}, err
+	c.Inventory.Track(nodes.ProviderVMs(all)...)
+	if err := c.Inventory.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
+		return err
 	}
-	p := loadbalancer.Leftovers(cloud, services)
+	// Later on, an LBU that is missing is one that this command has deleted.
+	for _, name := range c.Retained {
+		if c.Inventory.Snapshot().LBUs[name] == nil {
+			return fmt.Errorf("--retained: there is no LBU %s, so nothing was deleted; osc-ccm status lists the retained ones", name)
+		}
+	}
+	return nil
+}
+
+// plan reads the cloud before the cluster, so that nothing can belong to a Service that is newer than the list.
+func (c Cleaner) plan(ctx context.Context) (p plan.Plan, notes []string, err error) {
+	if err := c.Inventory.Refresh(ctx, inventory.Core, time.Now()); err != nil {
+		return p, nil, err
+	}
+	cloud, kube := c.Inventory.Snapshot(), loadbalancer.Cluster{}
+	if kube.Services, kube.Nodes, err = c.ReadCluster(ctx); err != nil {
+		return p, nil, err
+	}
+	vms := target.VMs(cloud)
+	if kube.Nodes == nil && len(vms) > 0 {
+		return p, nil, fmt.Errorf("VM %s of cluster %s still exists, so its Services may too; "+
+			"pass that cluster's --kubeconfig or --context, or terminate its VMs first", vms[0].ID, cloud.Cluster.ID())
+	}
+	if err := target.CheckSameCluster(cloud, kube.Services, kube.Nodes); err != nil {
+		return p, nil, err
+	}
+	cloud.Nodes = vmsOf(cloud, kube.Nodes)
+	if p, err = loadbalancer.PlanCleanup(cloud, c.LoadBalancers, kube, c.Retained); err != nil {
+		return p, nil, err
+	}
 	for _, group := range cloud.OwnGroups(cluster.APIGroup) {
 		if len(vms) == 0 && cloud.UserOf(group.ID, nil) == "" {
 			p.AddGroupRemoval(cloud.Groups, group.ID, "the kube-api LBU of group "+group.Name+" is gone")
 		}
 	}
-	pods, err := routes.Leftovers(ctx, c.Inventory, c.ClusterCIDR, all)
+	pods, err := routes.Leftovers(ctx, c.Inventory, c.ClusterCIDR, kube.Nodes)
 	p.Append(pods)
-	return p, err
+	return p, c.notes(cloud, kube), err
 }
 
-// clusterVMs also counts the backends of the cluster's LBUs, since a cluster's VMs need not be tagged.
-// It counts a stopped VM too: that cluster can come back.
-func clusterVMs(cloud inventory.Snapshot) []*outscale.VM {
-	lbus := cloud.LBUs.Where(func(l *outscale.LBU) bool { return cloud.Cluster.Owns(l.Tags) && l.State != outscale.LBUDeleting })
-	return cloud.VMs.Where(func(vm *outscale.VM) bool {
-		return cloud.InCluster(vm) ||
-			!cloud.Cluster.IsForeign(vm.Tags) && slices.ContainsFunc(lbus, func(l *outscale.LBU) bool { return l.HasBackend(vm.ID) })
-	})
-}
-
-// checkSameCluster refuses to go by another cluster's Services, such as those of the management cluster: everything would look orphaned.
-func checkSameCluster(cloud inventory.Snapshot, vms []*outscale.VM, all []*v1.Node) error {
-	if len(vms) == 0 {
-		return nil
-	}
-	if all == nil {
-		return fmt.Errorf("VM %s of cluster %s still exists, so its Services may too; pass that cluster's --kubeconfig, or terminate its VMs first",
-			vms[0].ID, cloud.Cluster.ID())
-	}
-	ours := false
+// vmsOf returns the VMs of the Nodes that were just listed. An LBU that serves only other VMs is a clone's.
+func vmsOf(cloud inventory.Snapshot, all []*v1.Node) sets.Set[cluster.VMID] {
+	ids := sets.New[cluster.VMID]()
 	for _, node := range all {
-		id, err := nodes.VMID(cloud, node)
-		if vm := cloud.VMs[id]; err == nil && vm != nil {
-			if cloud.Cluster.IsForeign(vm.Tags) {
-				return fmt.Errorf("--kubeconfig is not that of cluster %s: its node %s belongs to cluster %s", cloud.Cluster.ID(), node.Name, cluster.Join(vm.Tags.ClusterIDs()))
-			}
-			ours = ours || slices.Contains(vms, vm)
+		if id, err := nodes.VMID(cloud, node); err == nil {
+			ids.Insert(id)
 		}
 	}
-	if !ours {
-		return errors.New("--kubeconfig is not that of cluster " + cloud.Cluster.ID() + ": none of its Nodes is one of that cluster's VMs")
+	return ids
+}
+
+// notes say what the command leaves, so that "nothing is left over" does not promise too much.
+func (c Cleaner) notes(cloud inventory.Snapshot, kube loadbalancer.Cluster) (notes []string) {
+	for _, lbu := range cloud.LBUs.Where(func(l *outscale.LBU) bool { return l.Tags.Retains() && !slices.Contains(c.Retained, l.Name) }) {
+		// The planner accepts the name of no other LBU than one that is retained and ours.
+		if p, err := loadbalancer.PlanCleanup(cloud, c.LoadBalancers, kube, []cluster.LBUName{lbu.Name}); err == nil && p.Contains(plan.DeleteLBU{LBU: lbu.Name}) {
+			notes = append(notes, target.DescribeRetained(lbu)+".")
+		}
 	}
-	return nil
+	if !c.ClusterCIDR.IsValid() {
+		notes = append(notes, "Pod routes were not looked at; if the controller made some, pass its --cluster-cidr.")
+	}
+	return notes
 }
 
 func (r Report) String() string {
-	var out strings.Builder
+	var page display.Page
 	list := func(heading string, entries []plan.Entry) {
 		if len(entries) > 0 {
-			fmt.Fprintln(&out, heading)
+			page.Linef("%s", heading)
 		}
 		for _, entry := range entries {
-			fmt.Fprintf(&out, "  - %s\n", entry)
+			entry.Print(&page)
 		}
 	}
 	list("Done:", r.Deleted)
 	list("To do, with --yes:", r.Remaining)
+	page.List("", r.Notes)
 	if len(r.Remaining) == 0 {
-		fmt.Fprintln(&out, "Nothing is left over.")
+		page.Linef("Nothing is left over.")
 	}
-	return out.String()
+	return page.String()
 }

@@ -70,14 +70,15 @@ func Join[T ~string](ids []T) string {
 	return strings.Join(Strings(ids), ", ")
 }
 
-// Printable escapes control characters, so that text from an annotation cannot move a cursor or forge a line.
+// Printable escapes the characters that do not print, so that text from an annotation cannot move a cursor or forge a line.
 func Printable(text string) string {
-	if !strings.ContainsFunc(text, unicode.IsControl) {
+	hidden := func(r rune) bool { return !unicode.IsPrint(r) }
+	if !strings.ContainsFunc(text, hidden) {
 		return text
 	}
 	var out strings.Builder
 	for _, r := range text {
-		if unicode.IsControl(r) {
+		if hidden(r) {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		} else {
 			out.WriteRune(r)

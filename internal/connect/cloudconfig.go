@@ -44,6 +44,9 @@ var (
 	printableKey = regexp.MustCompile(`^[a-z_-]{1,32}$`)
 )
 
+// Ignored returns the keys that were not understood.
+func (c CloudConfig) Ignored() []string { return c.unknown }
+
 // LogIgnored names the keys that were not understood.
 func (c CloudConfig) LogIgnored(ctx context.Context) {
 	if len(c.unknown) > 0 {

@@ -23,6 +23,7 @@ var ErrNoClusterID = errors.New("missing settings: OSC_CLUSTER_ID")
 // Connection is the settings that are known before the first call to the API.
 type Connection struct {
 	Client      *outscale.Client
+	Region      string
 	CloudConfig CloudConfig
 	Timing      inventory.Timing
 	// ClusterIDs are the configured id and its aliases. Without any, Open reads the tags of Self.
@@ -49,7 +50,7 @@ func Load(ctx context.Context, o Options) (*Connection, error) {
 		return nil, err
 	}
 
-	metadata := outscale.NewMetadata()
+	metadata := cmp.Or[Host](o.Host, outscale.NewMetadata())
 	config, err := outscale.LoadConfig(ctx, o.CredentialsDir, func(ctx context.Context) (cluster.Zone, error) {
 		if cloudConfig.Zone != "" {
 			return cloudConfig.Zone, nil
@@ -69,7 +70,7 @@ func Load(ctx context.Context, o Options) (*Connection, error) {
 	}
 	config.Limits = o.Limits
 	config.Limits.WaitMax = min(o.Limits.WaitMax, o.DriftPeriod/2)
-	c.Client = outscale.NewClient(config)
+	c.Client, c.Region = outscale.NewClient(config), config.Region
 	return c, nil
 }
 

@@ -2,11 +2,13 @@
 package connect
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -17,6 +19,14 @@ type Options struct {
 	CloudConfig string
 	DriftPeriod time.Duration
 	Limits      outscale.Limits
+	// Host replaces the metadata service, for a command that runs outside the cluster.
+	Host Host
+}
+
+// Host is a VM of the cluster. It gives the region and the cluster id when no setting does.
+type Host interface {
+	Zone(context.Context) (cluster.Zone, error)
+	VM(context.Context) (cluster.VMID, error)
 }
 
 // AddFlags declares the flags, except --cloud-config.

@@ -9,13 +9,12 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
@@ -27,41 +26,49 @@ type Request struct {
 	LoadBalancers loadbalancer.Options
 	// ClusterCIDR is the zero range if pods are not routed.
 	ClusterCIDR netip.Prefix
-	// ReadCluster lists all Services and Nodes. Both are nil if there is no kubeconfig.
-	ReadCluster func(context.Context) ([]*v1.Service, []*v1.Node, error)
+	// Cluster is empty if there is no kubeconfig, or if KubeErr says why it could not be read.
+	loadbalancer.Cluster
+	KubeErr error
+	// Only narrows the examination to the paths of some Services.
+	Only target.Selection
 	// Resolve looks up the IPv4 addresses of a host.
 	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
 }
 
 type examination struct {
 	Request
-	inv      *inventory.Inventory
-	services []*v1.Service
-	nodes    []*v1.Node
+	inv *inventory.Inventory
 	// names has the name of each VM that is a Node.
 	names map[cluster.VMID]string
 
 	report Report
-	// kubeDown and refused say why the report may be incomplete.
-	kubeDown, refused bool
-	floatingIP        bool
+	// readFailed is true once an optional read has failed, and skipped if that left a whole subject out.
+	readFailed, skipped bool
+	floatingIP          bool
 }
 
 // Examine reads the cloud and changes nothing. An error means that nothing can be said.
 func Examine(ctx context.Context, inv *inventory.Inventory, req Request) (Report, error) {
 	e := &examination{Request: req, inv: inv, report: Report{Cluster: inv.Cluster.ID(), Subjects: []Subject{}, Warnings: []string{}}}
-	for _, step := range []func(context.Context) error{e.read, e.examineEndpoint, e.examineServices, e.examinePods} {
+	steps := []func(context.Context) error{e.read, e.examineEndpoint, e.examineServices, e.examinePods}
+	if !e.Only.All() {
+		steps = []func(context.Context) error{e.read, e.examineServices}
+	}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return Report{}, err
 		}
 	}
-	e.checkNodePorts()
-	e.checkPermissions(ctx)
+	e.checkNodes()
+	if e.Only.All() {
+		e.checkNodePorts()
+		e.checkPermissions(ctx)
+	}
 
 	switch {
 	case e.report.count(network.Broken) > 0:
 		e.report.Verdict = Broken
-	case e.kubeDown || e.refused && e.report.count(network.Unknown) > 0:
+	case e.KubeErr != nil || e.skipped || e.readFailed && e.report.count(network.Unknown) > 0:
 		e.report.Verdict = Incomplete
 	default:
 		e.report.Verdict = Healthy
@@ -70,11 +77,11 @@ func Examine(ctx context.Context, inv *inventory.Inventory, req Request) (Report
 }
 
 // read goes on without Kubernetes, because an API server that is out of reach is the very thing to explain.
-func (e *examination) read(ctx context.Context) (err error) {
-	if e.services, e.nodes, err = e.ReadCluster(ctx); err != nil {
-		e.kubeDown = true
-		e.warn("only the cloud was read: %v", err)
+func (e *examination) read(ctx context.Context) error {
+	if e.KubeErr != nil {
+		e.warn("only the cloud was read: %v", e.KubeErr)
 	}
+	e.inv.Track(nodes.ProviderVMs(e.Nodes)...)
 	if err := e.inv.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
 		return err
 	}
@@ -83,34 +90,34 @@ func (e *examination) read(ctx context.Context) (err error) {
 		return fmt.Errorf("no VM has the tag %s%s; check OSC_CLUSTER_ID, the credentials and the region, or pass --kubeconfig", cluster.TagClusterPrefix, s.Cluster.ID())
 	}
 	e.names = map[cluster.VMID]string{}
-	for _, node := range e.nodes {
+	for _, node := range e.Nodes {
 		if id, err := nodes.VMID(s, node); err == nil {
 			e.names[id] = node.Name
 		}
 	}
-	// One kind at a time, so that a refusal cannot hide a failure.
+	// One kind at a time, so that one failure cannot hide another.
 	for _, kind := range []inventory.Kinds{inventory.Subnets, inventory.RouteTables, inventory.NATs, inventory.InternetServices} {
-		if err := e.tolerate(e.inv.Refresh(ctx, kind, time.Time{})); err != nil {
-			return err
-		}
+		e.tolerate(e.inv.Refresh(ctx, kind, time.Time{}))
 	}
 	return nil
 }
 
-// tolerate lets the examination go on past a read that the EIM policy refuses. The hops that need it come out unknown.
-func (e *examination) tolerate(err error) error {
-	if outscale.ClassOf(err) != outscale.Denied {
-		return err
+// tolerate lets the examination go on past an optional read that failed. The hops that need it come out unknown.
+func (e *examination) tolerate(err error) {
+	if err != nil {
+		e.readFailed = true
+		e.warn("some hops were not checked: %v", err)
 	}
-	e.refused = true
-	e.warn("some hops were not checked: %v", err)
-	return nil
 }
 
 func (e *examination) warn(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(e.report.Warnings, text) {
 		e.report.Warnings = append(e.report.Warnings, text)
 	}
+}
+
+func (e *examination) note(format string, args ...any) {
+	e.report.Notes = append(e.report.Notes, fmt.Sprintf(format, args...))
 }
 
 func (e *examination) nameOf(id cluster.VMID) string {
@@ -132,7 +139,7 @@ func (e *examination) addNodePath(subject *Subject, purpose string, path network
 }
 
 func (e *examination) examineEndpoint(ctx context.Context) error {
-	survey, err := controlplane.Survey(ctx, e.inv, e.Endpoint.OrAuto(), e.nodes)
+	survey, err := controlplane.Survey(ctx, e.inv, e.Endpoint.OrAuto(), e.Nodes)
 	if err != nil {
 		return err
 	}
@@ -150,9 +157,14 @@ func (e *examination) examineEndpoint(ctx context.Context) error {
 			subject.add(string(path.Purpose), path.Path)
 		}
 	}
+	subject.refix(e.clusterAPIFix)
 	e.report.add(subject)
 	for _, warning := range survey.Warnings {
 		e.warn("%s", warning)
+	}
+	e.report.Notes = append(e.report.Notes, survey.Advice...)
+	if name := cluster.LBUName(endpoint.Name); e.inv.Snapshot().LBUs[name] != nil && e.inv.Details(name).HealthAt.IsZero() {
+		e.readFailed = true
 	}
 	e.floatingIP = endpoint.DNSName == "" && endpoint.Address.IsValid()
 	e.checkName(ctx, endpoint)
@@ -163,8 +175,12 @@ func (e *examination) examinePods(ctx context.Context) error {
 	if !e.ClusterCIDR.IsValid() {
 		return nil
 	}
-	survey, err := routes.Survey(ctx, e.inv, e.ClusterCIDR, e.nodes)
-	if err != nil {
+	survey, err := routes.Survey(ctx, e.inv, e.ClusterCIDR, e.Nodes)
+	if outscale.ClassOf(err) != "" {
+		e.skipped = true
+		e.warn("the pods' paths were not walked: %v", err)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	subject := newSubject("pod network "+e.ClusterCIDR.String(), survey.Plan, survey.Problems)
@@ -172,7 +188,7 @@ func (e *examination) examinePods(ctx context.Context) error {
 		e.addNodePath(&subject, "pod to pod", path)
 	}
 	switch {
-	case e.nodes == nil:
+	case e.Nodes == nil:
 		e.warn("without the Nodes, only the pod CIDRs that some table routes were checked (%d)", len(survey.Paths))
 	case len(survey.Paths) == 0:
 		e.warn("no Node has a pod CIDR to route; run kube-controller-manager with --allocate-node-cidrs")

@@ -214,6 +214,26 @@ func TestAHealthyClusterHasNoWarningAndOneLineForEachPurpose(t *testing.T) {
 	}
 }
 
+func TestTheFixForAGroupOfClusterAPIIsOneThatItDoesNotUndo(t *testing.T) {
+	for name, field := range map[string]string{
+		"a node may not go out":           "spec.network.allowToIPRanges",
+		"the kube-api LBU admits nobody":  "spec.network.allowFromIPRanges",
+		"the kube-api LBU may not go out": "spec.network.additionalSecurityRules",
+		"a Service admits no client":      "fix     add an inbound rule for it\n",
+	} {
+		inWorld(t, public, func(w *world) {
+			damages[name].do(w)
+			require.Contains(w, w.examine().String(), field, name)
+		})
+	}
+}
+
+func TestTheTCPCheckOfTheKubeAPIIsOnlyANote(t *testing.T) {
+	inWorld(t, public, func(w *world) {
+		require.Regexp(w, "note: .*TCP.*/readyz", w.examine().String())
+	})
+}
+
 func TestNodesThatShareAVerdictAreFolded(t *testing.T) {
 	inWorld(t, public, func(w *world) {
 		for i := range 20 {
@@ -294,17 +314,27 @@ func TestWhatCouldNotBeReadIsNeverCalledHealthy(t *testing.T) {
 	})
 	t.Run("an API server out of reach", func(t *testing.T) {
 		inWorld(t, public, func(w *world) {
-			w.request.ReadCluster = func(context.Context) ([]*v1.Service, []*v1.Node, error) { return nil, nil, errors.New("timeout") }
+			w.cloudOnly, w.request.KubeErr = true, errors.New("timeout")
 			require.Equal(w, doctor.Incomplete, w.examine().Verdict)
 			closeAPIFront(w)
 			require.Equal(w, doctor.Broken, w.examine().Verdict, "the cloud alone shows why")
 		})
 	})
-	t.Run("an outage", func(t *testing.T) {
+	for _, action := range []string{"ReadRouteTables", "ReadVmsHealth"} {
+		t.Run("an outage of "+action, func(t *testing.T) {
+			inWorld(t, public, func(w *world) {
+				w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: action})
+				report := w.examine()
+				require.Equal(w, doctor.Incomplete, report.Verdict)
+				require.Contains(w, strings.Join(report.Warnings, "\n"), action)
+			})
+		})
+	}
+	t.Run("an outage of a read that every path needs", func(t *testing.T) {
 		inWorld(t, public, func(w *world) {
-			w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadRouteTables"})
+			w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadSecurityGroups"})
 			_, err := w.tryExamine()
-			require.ErrorContains(w, err, "ReadRouteTables")
+			require.ErrorContains(w, err, "ReadSecurityGroups")
 		})
 	})
 	t.Run("a mistyped cluster id", func(t *testing.T) {

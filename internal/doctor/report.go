@@ -26,11 +26,15 @@ type Report struct {
 	Verdict  Verdict   `json:"verdict"`
 	Subjects []Subject `json:"subjects"`
 	Warnings []string  `json:"warnings"`
+	// Notes are worth knowing, and need no action.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Subject is the kube-api endpoint, one Service or the pod network.
 type Subject struct {
-	Name     string    `json:"name"`
+	Name string `json:"name"`
+	// Share is the key under which a Service shares its LBU. Only the Service's own ports are walked.
+	Share    string    `json:"share,omitempty"`
 	Findings []Finding `json:"findings"`
 	// Changes are what the controller would do now, and Problems what it would leave.
 	Changes  []plan.Entry `json:"changes,omitempty"`

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -12,9 +13,11 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/manifests"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
+	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
 
@@ -22,6 +25,12 @@ import (
 const (
 	clientToLBU = "client to LBU"
 	lbuToNode   = "LBU to node port"
+)
+
+// These mark the two dead ends that are not a fault of one cloud resource.
+const (
+	noLBU            = "(none)"
+	noRunningBackend = "no running node is a backend"
 )
 
 // kubeProxyHealthPort answers for a node as a whole, not for one Service.
@@ -38,76 +47,114 @@ type service struct {
 }
 
 func (e *examination) examineServices(ctx context.Context) error {
-	if e.nodes == nil {
-		return e.examineLBUs(ctx)
-	}
-	survey, err := loadbalancer.Survey(ctx, e.inv, e.LoadBalancers, e.services, e.nodes)
+	survey, err := target.Survey(ctx, e.inv, e.LoadBalancers, e.Cluster)
 	if err != nil {
 		return err
 	}
-	for _, r := range survey.Services {
-		if r.Service.DeletionTimestamp != nil || r.Service.Spec.Type != v1.ServiceTypeLoadBalancer {
-			continue
-		}
-		subject := newSubject("Service "+r.Service.Namespace+"/"+r.Service.Name, r.Plan, r.Problems)
-		if len(r.LBUs) == 0 {
-			subject.addDeadEnd(clientToLBU, "clients", r.Service.Name, network.Hop{
-				Kind: network.HopLBU, Resource: "(none)", Problem: "the Service has no LBU", Fix: "see that osc-ccm runs, and read the Service's events",
-			})
-		}
-		for _, lbu := range r.LBUs {
-			want := service{r.Listeners, r.SourceRanges, r.Backends, r.Service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal}
-			// An invalid Service asks for nothing, and its LBU goes on as it was.
-			if len(want.listeners) == 0 {
-				want.listeners = lbu.Listeners
-			}
-			if err := e.walk(ctx, &subject, lbu, want); err != nil {
-				return err
-			}
-		}
-		for _, warning := range r.Warnings {
-			e.warn("%s: %s", subject.Name, warning)
-		}
-		e.report.add(subject)
+	if e.Nodes == nil {
+		e.examineLBUs(ctx)
 	}
-	for _, orphan := range survey.Orphans {
-		e.warn("%s; osc-ccm cleanup deletes it", orphan)
+	for _, r := range survey.Services {
+		if r.Service.DeletionTimestamp == nil && r.Service.Spec.Type == v1.ServiceTypeLoadBalancer && e.Only.Has(manifests.Key(r.Service)) {
+			r.Plan = target.PlanOf(survey, r)
+			e.examineService(ctx, r)
+		}
+	}
+	for _, warning := range survey.Warnings {
+		e.warn("%s", warning)
+	}
+	for _, lbu := range survey.Retained {
+		if e.Only.Has(lbu.Tags.Service()) {
+			e.note("%s", target.DescribeRetained(lbu))
+		}
+	}
+	if e.Only.All() {
+		for _, orphan := range survey.Orphans {
+			e.warn("%s; osc-ccm cleanup deletes it", orphan)
+		}
+	}
+	return e.checkSelectionFound()
+}
+
+// checkSelectionFound keeps a mistyped name from passing for a healthy Service.
+func (e *examination) checkSelectionFound() error {
+	where := "the cluster has no LoadBalancer Service that osc-ccm serves"
+	if e.Services == nil {
+		where = "only the cloud was read, and no LBU is tagged for a Service"
+	}
+	for _, name := range e.Only.Names {
+		if !slices.ContainsFunc(e.report.Subjects, func(s Subject) bool { return s.Name == "Service "+name }) {
+			return errors.Join(e.KubeErr, fmt.Errorf("%s by the name %s; osc-ccm status lists them", where, name))
+		}
+	}
+	if e.Only.Namespace != "" && len(e.report.Subjects) == 0 {
+		return errors.Join(e.KubeErr, fmt.Errorf("%s in namespace %s; osc-ccm status lists them", where, e.Only.Namespace))
 	}
 	return nil
 }
 
+func (e *examination) examineService(ctx context.Context, r loadbalancer.ServiceReport) {
+	subject := newSubject("Service "+manifests.Key(r.Service), r.Plan, r.Problems)
+	subject.Share = r.Share
+	if len(r.LBUs) == 0 {
+		subject.addDeadEnd(clientToLBU, "clients", r.Service.Name, network.Hop{
+			Kind: network.HopLBU, Resource: noLBU, Problem: "the Service has no LBU", Fix: "see that osc-ccm runs, and read the Service's events",
+		})
+	}
+	for _, lbu := range r.LBUs {
+		want := service{r.Listeners, r.SourceRanges, r.Backends, r.Service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal}
+		// An invalid Service asks for nothing, and its LBU goes on as it was.
+		if len(want.listeners) == 0 {
+			want.listeners = target.ListenersOf(r, lbu)
+		}
+		e.walk(ctx, &subject, lbu, want)
+	}
+	subject.refix(func(hop network.Hop) string { return e.serviceFix(r, hop) })
+	for _, warning := range r.Warnings {
+		e.warn("%s: %s", subject.Name, warning)
+	}
+	e.report.add(subject)
+}
+
 // examineLBUs walks the Services' LBUs as the cloud has them.
-func (e *examination) examineLBUs(ctx context.Context) error {
-	s := e.inv.Snapshot()
-	for _, lbu := range s.LBUs.Sorted() {
-		name := lbu.Tags.Service()
-		if name == "" || !s.Cluster.Owns(lbu.Tags) || lbu.State == outscale.LBUDeleting {
+func (e *examination) examineLBUs(ctx context.Context) {
+	for _, lbu := range target.ServingLBUs(e.inv.Snapshot()) {
+		if !e.Only.Has(lbu.Tags.Service()) {
 			continue
 		}
 		check := lbu.HealthCheck
 		local := check.Protocol == outscale.ProtocolHTTP && check.Port != kubeProxyHealthPort &&
 			!slices.ContainsFunc(lbu.Listeners, func(l outscale.Listener) bool { return l.BackendPort == check.Port })
-		subject := newSubject("Service "+name, plan.Plan{}, nil)
-		if err := e.walk(ctx, &subject, lbu, service{listeners: lbu.Listeners, backends: lbu.Backends, local: local}); err != nil {
-			return err
-		}
+		subject := newSubject(target.OwnerOf(lbu), plan.Plan{}, nil)
+		e.walk(ctx, &subject, lbu, service{listeners: lbu.Listeners, backends: lbu.Backends, local: local})
 		e.report.add(subject)
 	}
-	return nil
 }
 
-func (e *examination) walk(ctx context.Context, subject *Subject, lbu *outscale.LBU, want service) error {
+// readHealth returns nil if the health cannot be read.
+func (e *examination) readHealth(ctx context.Context, lbu *outscale.LBU) map[cluster.VMID]outscale.Health {
+	if e.readFailed {
+		// Waiting out the same fault for each LBU would take minutes.
+		ctx = outscale.WithoutRetries(ctx)
+	}
+	// The members of a shared LBU need one read. An LBU that is being made may not be known to this call yet.
+	if e.inv.Details(lbu.Name).HealthAt.IsZero() {
+		if err := e.inv.ReadHealth(ctx, lbu.Name); !lbu.Starting() {
+			e.tolerate(err)
+		}
+	}
+	return maps.Clone(e.inv.Details(lbu.Name).Health)
+}
+
+func (e *examination) walk(ctx context.Context, subject *Subject, lbu *outscale.LBU, want service) {
 	name, s := string(lbu.Name), e.inv.Snapshot()
 	if len(want.listeners) == 0 {
 		subject.addDeadEnd(clientToLBU, "clients", name, network.Hop{Kind: network.HopListener, Resource: name, Problem: "it has no listener", Fix: "create one"})
-		return nil
+		return
 	}
-	// An LBU that is being made may not be known to this call yet.
-	if err := e.tolerate(e.inv.ReadHealth(ctx, lbu.Name)); err != nil && !lbu.Starting() {
-		return err
-	}
-	health := maps.Clone(e.inv.Details(lbu.Name).Health)
-	if want.local && slices.Contains(slices.Collect(maps.Values(health)), outscale.HealthUp) {
+	health := e.readHealth(ctx, lbu)
+	anyUp := slices.Contains(slices.Collect(maps.Values(health)), outscale.HealthUp)
+	if want.local && anyUp {
 		for id := range health {
 			health[id] = outscale.HealthUp
 		}
@@ -125,10 +172,15 @@ func (e *examination) walk(ctx context.Context, subject *Subject, lbu *outscale.
 	}
 	if !walked {
 		subject.addDeadEnd(lbuToNode, name, "nodes", network.Hop{
-			Kind: network.HopBackendLink, Resource: name, Problem: "no running node is a backend", Fix: "see that some running Node is eligible for the Service",
+			Kind: network.HopBackendLink, Resource: name, Problem: noRunningBackend, Fix: "see that some running Node is eligible for the Service",
 		})
 	}
-	return nil
+	subject.refix(func(hop network.Hop) string {
+		if hop.Kind == network.HopBackendHealth && hop.Resource == name && !anyUp {
+			return deadPortFix(lbu)
+		}
+		return e.clusterAPIFix(hop)
+	})
 }
 
 // front returns the path from each range of clients to a listener.

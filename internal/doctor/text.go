@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/display"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 )
 
@@ -15,28 +16,27 @@ var marks = map[network.State]string{network.Open: "ok", network.Broken: "BROKEN
 
 // String draws the report as a tree.
 func (r Report) String() string {
-	var out strings.Builder
+	var page display.Page
 	for _, subject := range r.Subjects {
-		subject.draw(&out)
+		subject.draw(&page)
 	}
-	for _, warning := range r.Warnings {
-		fmt.Fprintf(&out, "warning: %s\n", warning)
+	page.List("warning: ", r.Warnings)
+	page.List("note: ", r.Notes)
+	if len(r.Warnings)+len(r.Notes) > 0 {
+		page.Linef("")
 	}
-	if len(r.Warnings) > 0 {
-		out.WriteString("\n")
-	}
-	broken, unknown := r.count(network.Broken), r.count(network.Unknown)
-	fmt.Fprintf(&out, "Paths: %d open, %d broken, %d unknown.", r.count(network.Open), broken, unknown)
+	broken, unknown, caveat := r.count(network.Broken), r.count(network.Unknown), ""
 	switch {
 	case r.Verdict == Incomplete:
-		out.WriteString(" The check is incomplete; see the warnings.")
+		caveat = " The check is incomplete; see the warnings."
 	case broken+unknown == 0:
-		out.WriteString(" If traffic still fails, the cause is one that the API does not show.")
+		caveat = " If traffic still fails, the cause is one that the API does not show."
 	}
-	return out.String() + "\n"
+	page.Linef("Paths: %d open, %d broken, %d unknown.%s", r.count(network.Open), broken, unknown, caveat)
+	return page.String()
 }
 
-func (s Subject) draw(out *strings.Builder) {
+func (s Subject) draw(page *display.Page) {
 	var branches [][]string
 	for _, finding := range s.Findings {
 		branches = append(branches, finding.lines())
@@ -53,15 +53,20 @@ func (s Subject) draw(out *strings.Builder) {
 	for _, problem := range shorten(s.Problems) {
 		branches = append(branches, []string{line("problem", problem)})
 	}
-	fmt.Fprintln(out, s.Name)
+	if s.Share == "" {
+		page.Linef("%s", s.Name)
+	} else {
+		page.Linef("%s, on the LBU that is shared as %s", s.Name, s.Share)
+	}
 	for i, lines := range branches {
 		first, rest := "├─ ", "│  "
 		if i == len(branches)-1 {
 			first, rest = "└─ ", "   "
 		}
-		fmt.Fprintln(out, first+strings.Join(lines, "\n"+rest+"   "))
+		page.List(first, lines[:1])
+		page.List(rest+"   ", lines[1:])
 	}
-	fmt.Fprintln(out)
+	page.Linef("")
 }
 
 func (f Finding) lines() []string {

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 )
@@ -36,10 +39,19 @@ func (e *examination) checkName(ctx context.Context, endpoint controlplane.Endpo
 	}
 }
 
+// checkNodes says why a Node gets no traffic. It is a warning, as for a Node that is stopped: the others take its share.
+func (e *examination) checkNodes() {
+	for _, node := range e.Nodes {
+		if err := nodes.Explain(e.inv.Snapshot(), node); err != nil {
+			e.warn("node %s gets no traffic: %v", node.Name, err)
+		}
+	}
+}
+
 // checkNodePorts tries the Services' node ports or, if there are none, both ends of the default range.
 func (e *examination) checkNodePorts() {
 	ports := sets.New[outscale.Port]()
-	for _, service := range e.services {
+	for _, service := range e.Services {
 		for _, port := range service.Spec.Ports {
 			if port.NodePort != 0 && port.Protocol == "TCP" {
 				ports.Insert(outscale.Port(port.NodePort))
@@ -54,7 +66,11 @@ func (e *examination) checkNodePorts() {
 		for _, from := range samples {
 			for _, to := range samples {
 				if hop, broken := network.VMToVM(s, from, to, port).FirstBroken(); broken {
-					e.warn("node ports are closed between nodes, such as from %s to %s: %s", e.nameOf(from.ID), e.nameOf(to.ID), hop)
+					verb := "are"
+					if hop.State != network.Broken {
+						verb = "may be"
+					}
+					e.warn("node ports %s closed between nodes, such as from %s to %s: %s", verb, e.nameOf(from.ID), e.nameOf(to.ID), hop)
 					return
 				}
 			}
@@ -68,7 +84,7 @@ func (e *examination) sampleNodes() (samples []*outscale.VM) {
 	seen := map[string]int{}
 	for _, vm := range s.VMs.Sorted() {
 		_, isNode := e.names[vm.ID]
-		if e.nodes == nil {
+		if e.Nodes == nil {
 			isNode = s.InCluster(vm) && !s.HasRole(vm, cluster.RoleBastion)
 		}
 		if kind := fmt.Sprint(vm.Subnet, vm.Groups); isNode && vm.State == outscale.VMRunning && seen[kind] < 2 {
@@ -81,16 +97,22 @@ func (e *examination) sampleNodes() (samples []*outscale.VM) {
 
 // checkPermissions asks with DryRun, which only the native API has.
 func (e *examination) checkPermissions(ctx context.Context) {
-	missing := sets.New[outscale.Action]()
+	var unclear []outscale.Action
+	missing, mayWrite := sets.New[outscale.Action](), false
 	for _, action := range outscale.Actions {
 		if !strings.HasPrefix(string(action), "api:") || !e.needs(action) {
 			continue
 		}
 		allowed, err := e.inv.Client.CheckPermission(ctx, action)
-		if err != nil {
+		if errors.Is(err, outscale.ErrInconclusive) {
+			unclear = append(unclear, action)
+			continue
+		} else if err != nil {
 			e.warn("not all EIM actions were checked: %v", err)
+			mayWrite = true
 			break
 		}
+		mayWrite = mayWrite || allowed && !action.IsRead()
 		if !allowed {
 			missing.Insert(action)
 		}
@@ -104,9 +126,21 @@ func (e *examination) checkPermissions(ctx context.Context) {
 			missing.Delete(first, second)
 		}
 	}
-	if len(missing) > 0 {
+	lacking := sets.List(missing)
+	if len(unclear) > 0 {
+		e.note("the API's answers do not show whether these credentials have the EIM actions %s", cluster.Join(unclear))
+	} else if !mayWrite {
+		e.note("these credentials are read-only, so they say nothing of the controller's EIM policy")
+		lacking = lists.Select(lacking, outscale.Action.IsRead)
+	}
+	optional := lists.Select(lacking, outscale.Action.Optional)
+	if needed := lists.Without(lacking, optional); len(needed) > 0 {
 		e.warn("these credentials lack the EIM actions %s; if the controller has the same ones, add them to its policy",
-			strings.Join(cluster.Strings(sets.List(missing)), ", "))
+			strings.Join(cluster.Strings(needed), ", "))
+	}
+	if len(optional) > 0 {
+		e.note("these credentials lack the optional EIM actions %s, which only the view of quotas, ssl-secret and sticky cookies need",
+			strings.Join(cluster.Strings(optional), ", "))
 	}
 }
 

@@ -31,6 +31,8 @@ type world struct {
 	*testing.T
 	*inproc.World
 	request doctor.Request
+	// cloudOnly takes the kubeconfig from the command.
+	cloudOnly bool
 
 	controlPlanes, workers []simulator.VM
 	service                *v1.Service
@@ -62,9 +64,6 @@ func inWorld(t *testing.T, endpoint simulator.KubeAPI, test func(*world)) {
 		}
 		w.request = doctor.Request{
 			ClusterCIDR: w.Cloud.Ranges().Pods,
-			ReadCluster: func(context.Context) ([]*v1.Service, []*v1.Node, error) {
-				return []*v1.Service{w.service}, w.Nodes(), nil
-			},
 			Resolve: func(_ context.Context, host string) ([]netip.Addr, error) {
 				address, _ := w.Cloud.Resolve(host)
 				return []netip.Addr{address}, nil
@@ -115,7 +114,7 @@ func (w *world) converge() {
 			Plan: func() (p plan.Plan) {
 				endpoint, err := controlplane.Survey(ctx, inv, w.request.Endpoint.OrAuto(), w.Nodes())
 				require.NoError(w, err)
-				services, err := loadbalancer.Survey(ctx, inv, loadbalancer.Options{}, []*v1.Service{w.service}, w.Nodes())
+				services, err := loadbalancer.DryRun(ctx, inv, loadbalancer.Options{}, w.kube())
 				require.NoError(w, err)
 				p.Append(endpoint.Plan)
 				p.Append(services.Services[0].Plan)
@@ -136,9 +135,17 @@ func (w *world) converge() {
 	}
 }
 
+func (w *world) kube() loadbalancer.Cluster {
+	return loadbalancer.Cluster{Services: []*v1.Service{w.service}, Nodes: w.Nodes()}
+}
+
 func (w *world) tryExamine() (doctor.Report, error) {
 	w.Cloud.ResetCalls()
-	report, err := doctor.Examine(w.Context(), w.Inventory(), w.request)
+	request := w.request
+	if !w.cloudOnly {
+		request.Cluster = w.kube()
+	}
+	report, err := doctor.Examine(w.Context(), w.Inventory(), request)
 	require.Empty(w, w.Cloud.Calls().Writes().Actions())
 	return report, err
 }
@@ -149,9 +156,7 @@ func (w *world) examine() doctor.Report {
 	return report
 }
 
-func (w *world) dropKubeconfig() {
-	w.request.ReadCluster = func(context.Context) ([]*v1.Service, []*v1.Node, error) { return nil, nil, nil }
-}
+func (w *world) dropKubeconfig() { w.cloudOnly = true }
 
 // dropPodNetwork removes the pods' group, which opens the nodes to each other.
 func (w *world) dropPodNetwork() {

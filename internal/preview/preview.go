@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"strings"
-	"time"
 
-	v1 "k8s.io/api/core/v1"
-
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/display"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/manifests"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
+	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
@@ -21,8 +21,9 @@ import (
 type Request struct {
 	// Cluster is empty if it was not read.
 	loadbalancer.Cluster
-	// Manifests, if not nil, are planned instead of everything else.
-	Manifests []*v1.Service
+	// OnlyManifests has the Manifests planned, as if they were applied, instead of everything else.
+	OnlyManifests bool
+	Manifests     []manifests.Manifest
 
 	LoadBalancers loadbalancer.Options
 	Endpoint      controlplane.Options
@@ -32,13 +33,19 @@ type Request struct {
 // Report is the output of the command.
 type Report struct {
 	Subjects []Subject `json:"subjects"`
-	// Notes say what could not be taken into account.
+	// Retained are the LBUs that are kept without a Service.
+	Retained []cluster.LBUName `json:"retained,omitempty"`
+	// Warnings are about the account, such as a quota that is nearly used up.
+	Warnings []string `json:"warnings,omitempty"`
+	// Notes say what was left out of the plan.
 	Notes []string `json:"notes,omitempty"`
 }
 
-// Subject is the plan for one Service, the kube-api endpoint, the pod routes or the leftovers.
+// Subject is the plan for one Service, a shared LBU, the kube-api endpoint, the pod routes or the leftovers.
 type Subject struct {
-	Name     string       `json:"name"`
+	Name string `json:"name"`
+	// Share is set for a Service whose changes are in the subject of its shared LBU.
+	Share    string       `json:"share,omitempty"`
 	Changes  []plan.Entry `json:"changes"`
 	Problems []string     `json:"problems,omitempty"`
 	Warnings []string     `json:"warnings,omitempty"`
@@ -47,27 +54,23 @@ type Subject struct {
 // Make reads the cloud and changes nothing.
 func Make(ctx context.Context, inv *inventory.Inventory, req Request) (Report, error) {
 	report := Report{Subjects: []Subject{}}
-	planned := req.Cluster
-	if req.Manifests != nil {
-		if err := inv.Refresh(ctx, inventory.LBUs, time.Time{}); err != nil {
-			return report, err
-		}
-		planned.Services, report.Notes = asApplied(inv.Snapshot(), req.Manifests, req.Services)
-	}
 	if req.Nodes == nil {
 		report.Notes = append(report.Notes, "Without --kubeconfig, the cluster's Services and Nodes are unknown, so what follows from them is not planned.")
 	}
-	survey, err := loadbalancer.DryRun(ctx, inv, req.LoadBalancers, planned)
+	if req.OnlyManifests {
+		err := report.addManifests(ctx, inv, req)
+		return report, err
+	}
+	survey, err := target.Survey(ctx, inv, req.LoadBalancers, req.Cluster)
 	if err != nil {
 		return report, err
 	}
-	for _, s := range survey.Services {
-		report.add("Service "+s.Service.Namespace+"/"+s.Service.Name, s.Plan, s.Problems, s.Warnings)
+	report.addServices(survey, survey.Services)
+	for _, lbu := range survey.Retained {
+		report.Retained = append(report.Retained, lbu.Name)
+		report.Notes = append(report.Notes, target.DescribeRetained(lbu)+".")
 	}
-	if req.Manifests != nil {
-		return report, nil
-	}
-	if req.Services != nil && len(survey.Orphans) > 0 {
+	if len(survey.Orphans) > 0 || !survey.Collection.Empty() {
 		report.add("leftovers", survey.Collection, nil, survey.Orphans)
 	}
 	if req.Endpoint.Enabled() {
@@ -108,32 +111,47 @@ func (req Request) holdRepairs(p *plan.Plan) (held []string) {
 	return held
 }
 
+// addServices gives a shared LBU a subject of its own, since its plan is for all of its Services.
+func (r *Report) addServices(survey loadbalancer.Report, services []loadbalancer.ServiceReport) {
+	r.Warnings = survey.Warnings
+	shares := map[string]bool{}
+	for _, s := range services {
+		if s.Share != "" && !shares[s.Share] {
+			shares[s.Share] = true
+			r.add("shared LBU "+s.Share, target.PlanOf(survey, s), nil, nil)
+		}
+		if s.Share != "" {
+			s.Plan = plan.Plan{}
+		}
+		r.add("Service "+manifests.Key(s.Service), s.Plan, s.Problems, s.Warnings)
+		r.Subjects[len(r.Subjects)-1].Share = s.Share
+	}
+}
+
 func (r *Report) add(name string, p plan.Plan, problems, warnings []string) {
 	r.Subjects = append(r.Subjects, Subject{Name: name, Changes: p.Entries(), Problems: problems, Warnings: warnings})
 }
 
 func (r Report) String() string {
-	var out strings.Builder
+	var page display.Page
 	changes := 0
 	for _, s := range r.Subjects {
-		if changes += len(s.Changes); len(s.Changes) == 0 {
-			fmt.Fprintf(&out, "%s: no change\n", s.Name)
-		} else {
-			fmt.Fprintf(&out, "%s:\n", s.Name)
+		switch changes += len(s.Changes); {
+		case s.Share != "":
+			page.Linef("%s: see shared LBU %s", s.Name, s.Share)
+		case len(s.Changes) == 0:
+			page.Linef("%s: no change", s.Name)
+		default:
+			page.Linef("%s:", s.Name)
 		}
 		for _, change := range s.Changes {
-			fmt.Fprintf(&out, "  - %s\n", change)
+			change.Print(&page)
 		}
-		for _, problem := range s.Problems {
-			fmt.Fprintf(&out, "  problem: %s\n", problem)
-		}
-		for _, warning := range s.Warnings {
-			fmt.Fprintf(&out, "  warning: %s\n", warning)
-		}
+		page.List("  problem: ", s.Problems)
+		page.List("  warning: ", s.Warnings)
 	}
-	for _, note := range r.Notes {
-		fmt.Fprintln(&out, note)
-	}
-	fmt.Fprintf(&out, "Changes planned: %d. Nothing was changed.\n", changes)
-	return out.String()
+	page.List("warning: ", r.Warnings)
+	page.List("", r.Notes)
+	page.Linef("Changes planned: %d. Nothing was changed.", changes)
+	return page.String()
 }

@@ -17,7 +17,8 @@ import (
 const webPort = 8080
 
 func (d *demo) startCCM() error {
-	flags, err := d.EndpointFlags("--control-plane-lb=auto", "--drift-period=2s")
+	flags, err := d.EndpointFlags("--control-plane-lb=auto", "--drift-period=2s", "--tls-secret-namespaces=default",
+		"--bind-address="+d.metrics.Addr().String(), fmt.Sprint("--secure-port=", d.metrics.Port()), "--authorization-always-allow-paths=/healthz,/metrics")
 	if err == nil {
 		d.ccm, err = d.StartCCM(testbed.Command{Args: flags})
 	}
@@ -25,7 +26,7 @@ func (d *demo) startCCM() error {
 }
 
 func (d *demo) joinNodes(ctx context.Context) (err error) {
-	heading("A control plane and three workers join, and osc-ccm initialises their Nodes")
+	heading("A control plane and a worker in each of three zones join, and osc-ccm initialises their Nodes")
 	if d.controlPlane, err = d.Register(ctx, d.Host, testbed.NodeSpec{ControlPlane: true}); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -22,12 +23,16 @@ import (
 // patience bounds each wait.
 const patience = 2 * time.Minute
 
+const metricsPort = 10258
+
 type demo struct {
 	*testbed.Bed
 	ccm          *testbed.Process
 	controlPlane testbed.Node
 	workers      []testbed.Node
 	web          simulator.LoadBalancer
+	// metrics is the address at which osc-ccm serves /metrics.
+	metrics netip.AddrPort
 }
 
 func main() {
@@ -48,9 +53,10 @@ func run(ctx context.Context, keep bool) (err error) {
 		return err
 	}
 	bed, err := testbed.Start(ctx, testbed.Options{
-		Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI, NodePortsClosed: true},
+		Cluster: simulator.ClusterSpec{Subregions: 3, KubeAPI: simulator.PublicKubeAPI, NodePortsClosed: true},
 		Cloud: simulator.Options{
 			Behavior: simulator.Behavior{StoppedBackend: simulator.BackendDropped, BusyWhileProvisioning: true},
+			Quotas:   simulator.Quotas{LoadBalancers: 20, RulesPerGroup: 50},
 			Timing:   simulator.Timing{Creation: 2 * time.Second, Deletion: time.Second, HealthSecond: 20 * time.Millisecond},
 		},
 	})
@@ -59,14 +65,19 @@ func run(ctx context.Context, keep bool) (err error) {
 	}
 	defer func() { err = errors.Join(err, bed.Close()) }()
 
-	d := &demo{Bed: bed}
+	// No other program has this address, so the usual port is free.
+	d := &demo{Bed: bed, metrics: netip.AddrPortFrom(bed.Cloud.Ranges().Client(1), metricsPort)}
 	for _, act := range []func(context.Context) error{d.joinNodes, d.createService, d.rebootNode, d.deleteRule, d.breakEndpoint} {
 		if err := act(ctx); err != nil {
 			return err
 		}
 	}
 	heading("After all that, the Service still serves from every node")
-	if err := d.showPages(ctx); err != nil || !keep {
+	if err := d.showPages(ctx); err != nil {
+		return err
+	}
+	heading("osc-ccm status lists the load balancers")
+	if err := d.showCommand(ctx, 0, "status", "--kubeconfig="+d.Kubeconfig); err != nil || !keep {
 		return err
 	}
 	return d.stayUp(ctx)
@@ -85,6 +96,9 @@ spec:
     - port: 8080
 `
 
+// ipPool is the pool of the spare public IPs.
+const ipPool = "demo"
+
 // stayUp leaves the cluster to a person.
 func (d *demo) stayUp(ctx context.Context) error {
 	binary, err := testbed.Binary()
@@ -92,7 +106,13 @@ func (d *demo) stayUp(ctx context.Context) error {
 		return err
 	}
 	vars := d.Env()
-	vars["KUBECONFIG"] = d.Kubeconfig
+	vars["KUBECONFIG"], vars["METRICS"] = d.Kubeconfig, "https://"+d.metrics.String()+"/metrics"
+	var spare, subnets []string
+	for _, zone := range d.Cluster.Zones {
+		spare = append(spare, d.Cloud.AddPublicIP(simulator.Tags{"OscK8sIPPool": ipPool}).ID)
+		subnets = append(subnets, zone.Public.ID)
+	}
+	vars["SPARE_IPS"], vars["SUBNETS"] = strings.Join(spare, ","), strings.Join(subnets, ",")
 	path := filepath.Dir(binary)
 	if kubectl, err := testbed.Tool("kubectl"); err == nil {
 		path += ":" + filepath.Dir(kubectl)
@@ -110,8 +130,11 @@ func (d *demo) stayUp(ctx context.Context) error {
 	say("kubectl apply -f %s", manifest)
 	say("kubectl describe service hello")
 	say("curl http://$(kubectl get service hello -o jsonpath='{.status.loadBalancer.ingress[0].ip}'):8080")
-	say("osc-ccm doctor --kubeconfig $KUBECONFIG")
+	say("osc-ccm status")
+	say("osc-ccm doctor default/hello")
+	say("curl -sk $METRICS | grep ^osc_ccm")
 	say("tail -f %s", d.ccm.LogFile())
+	say("$SUBNETS has the public subnet of each of the three zones, and $SPARE_IPS three free public IPs of the pool %s.", ipPool)
 	say("Use ports from 1024 up: the simulator moves lower ones, so that it needs no privileges.")
 	<-ctx.Done()
 	return nil
