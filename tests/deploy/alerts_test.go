@@ -32,7 +32,7 @@ func TestEveryAlertHasACaseARunbookEntryAndMetricsThatExist(t *testing.T) {
 		assert.Contains(t, read(t, "docs/alerts.md"), "\n## "+alert[1]+"\n")
 	}
 	for _, metric := range regexp.MustCompile(`osc_ccm_\w+`).FindAllString(rules, -1) {
-		assert.Contains(t, read(t, "docs/metrics.md"), "`"+metric+"`")
+		assert.Contains(t, read(t, "hack/promises.txt"), "\nmetric "+metric+" ")
 	}
 }
 

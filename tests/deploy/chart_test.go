@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/pkg/cloud"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
 
 const originalValues = "--values=tests/deploy/testdata/original-values.yaml"
@@ -151,6 +152,32 @@ func TestThePodToleratesANewControlPlaneWhateverElseItIsToldToTolerate(t *testin
 			return toleration.ToleratesTaint(klog.Background(), &taint, false)
 		}), taint.Key)
 	}
+}
+
+func TestTheValuesForServicesReachTheirFlags(t *testing.T) {
+	t.Parallel()
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	new(loadbalancer.Options).AddFlags(flags)
+	given := func(values ...string) map[string]string {
+		flags.ParseErrorsAllowlist.UnknownFlags = true
+		require.NoError(t, flags.Parse(render(t, values...).controller(t).Spec.Containers[0].Args))
+		set := map[string]string{}
+		flags.Visit(func(flag *pflag.Flag) { set[flag.Name] = flag.Value.String() })
+		return set
+	}
+	assert.Empty(t, given())
+	assert.Equal(t, map[string]string{
+		"default-annotations":   "additional-resource-tags=team=web,cost=1,internal=true",
+		"trusted-namespaces":    "[edge,shop]",
+		"tls-secret-namespaces": "[shop]",
+		"unlink-cordoned":       "false",
+		"load-balancer-class":   "example.com/osc",
+		"classless-services":    "false",
+	}, given(
+		`--set-json=defaultAnnotations={"internal": true, "additional-resource-tags": "team=web,cost=1"}`,
+		"--set=trustedNamespaces={edge,shop},tlsSecretNamespaces={shop},unlinkCordoned=false",
+		"--set=loadBalancerClass=example.com/osc,classlessServices=false",
+	))
 }
 
 func TestSecretsCanBeReadOnlyInTheListedNamespaces(t *testing.T) {

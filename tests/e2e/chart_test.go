@@ -35,6 +35,7 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	local, ranges := s.serveLocalAPI(), s.Cloud.Ranges()
 	s.putKeys(v1Layout, s.Cloud.Credentials())
 	s.mustRun("helm", slices.Concat([]string{"install", "osc-ccm", chartDir, "--set=labeler.enabled=true,controlPlane.loadBalancer=auto",
+		"--set=grafanaDashboard.enabled=true,tlsSecretNamespaces={default}",
 		"--set=clusterCIDR=" + ranges.Pods.String(), "--set-literal=extraNodeLabels.zone={{ .SubRegion }}"}, s.bedValues(local))...)
 	ccm := s.preparePod(chartDaemonSet)
 	ccm.start()
@@ -83,20 +84,27 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	s.must(s.Reboot(s.ctx, workers[0]))
 	s.awaitPages(web, workers...)
 
+	t.Log("It reads a certificate from a Secret, in a namespace that the chart lists.")
+	s.putExampleCertificate()
+	s.mustRun("kubectl", "apply", "--namespace=default", "--filename=../../deploy/examples/tls-secret.yaml")
+	s.awaitLBU("tls-secret")
+
 	t.Log("It taints a stopped node, and deletes a terminated one.")
 	s.must(s.Stop(s.ctx, workers[1]))
 	s.awaitNodeThat(workers[1], "is tainted", func(node *corev1.Node) bool { return len(node.Spec.Taints) > 0 })
 	s.must(s.Terminate(s.ctx, workers[1]))
 	s.awaitNodeThat(workers[1], "is gone", func(node *corev1.Node) bool { return node.UID == "" })
 
-	t.Log("It shows the alerts' metrics to a scraper, and to nobody else.")
+	t.Log("It shows the metrics of the alerts and the dashboard to a scraper, and to nobody else.")
 	s.mustRun("kubectl", "create", "serviceaccount", "scraper")
 	s.mustRun("kubectl", "create", "clusterrolebinding", "scraper", "--clusterrole=system:monitoring", "--serviceaccount=kube-system:scraper")
-	metrics, err := ccm.get("/metrics", s.tokenOf("scraper"))
+	scraper := s.tokenOf("scraper")
+	s.awaitDashboard(func() (string, error) { return ccm.get("/metrics", scraper) })
+	metrics, err := ccm.get("/metrics", scraper)
 	s.must(err)
 	rules, err := os.ReadFile(chartDir + "/files/alerts.yaml")
 	s.must(err)
-	for _, gauge := range regexp.MustCompile(`max\((\w+)\)`).FindAllStringSubmatch(string(rules), -1) {
+	for _, gauge := range regexp.MustCompile(`(?:max|min)(?: by \([\w, ]+\) )?\((\w+)\)`).FindAllStringSubmatch(string(rules), -1) {
 		assert.Contains(t, metrics, "\n"+gauge[1])
 	}
 	_, err = ccm.get("/metrics", "")

@@ -4,16 +4,19 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
+	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
 
 func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
@@ -21,8 +24,8 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 	const dir = "../../deploy/examples"
 	s := newScene(t, testbed.Options{Cluster: simulator.ClusterSpec{Subregions: 2}})
 	workers := s.joinWorkers(2)
-	s.start(testbed.Command{})
-	s.mustRun("kubectl", "apply", "--namespace=default", "--filename="+dir)
+	s.putExampleCertificate()
+	s.start(testbed.Command{Args: []string{"--tls-secret-namespaces=default"}})
 
 	fetch := func(request testbed.Request, nodes ...testbed.Node) testbed.Page {
 		s.awaitPages(request, nodes...)
@@ -30,7 +33,33 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 		s.must(err)
 		return page
 	}
+	var retained simulator.LoadBalancer
 	checks := map[string]func(simulator.LoadBalancer){
+		"retain": func(lbu simulator.LoadBalancer) {
+			s.awaitPages(testbed.Request{Host: lbu.DNSName, Port: 80}, workers...)
+			s.deleteService("retain")
+			retained = lbu
+			assert.False(t, s.Cloud.ClientToLoadBalancer(s.Cloud.Ranges().Client(0), lbu.Name, 80).Verdict.OK())
+		},
+		"adopt": func(lbu simulator.LoadBalancer) {
+			assert.Equal(t, retained.PublicIP, lbu.PublicIP)
+			s.awaitPages(testbed.Request{Host: retained.DNSName, Port: 80}, workers...)
+		},
+		"share": func(lbu simulator.LoadBalancer) {
+			assert.Equal(t, lbu.Name, s.awaitLBU("share-admin").Name)
+			for name, port := range map[string]int{"share": 80, "share-admin": 8080} {
+				page := fetch(testbed.Request{Host: lbu.DNSName, Port: port}, workers...)
+				assert.EqualValues(t, s.service(name).Spec.Ports[0].NodePort, page.Port)
+			}
+		},
+		"sticky": func(lbu simulator.LoadBalancer) {
+			lbu, _ = s.Cloud.LoadBalancerAt(lbu.DNSName)
+			assert.Equal(t, simulator.CookiePolicy{Seconds: 3600}, lbu.CookiePolicies[lbu.Sticky[80]])
+		},
+		"tls-secret": func(lbu simulator.LoadBalancer) {
+			request := testbed.Request{Host: lbu.DNSName, Port: 443, TLS: true, ServerName: "web.invalid", Roots: testcerts.Roots()}
+			s.awaitPages(request, workers...)
+		},
 		"public": func(lbu simulator.LoadBalancer) {
 			s.awaitPages(testbed.Request{Host: lbu.DNSName, Port: 80}, workers...)
 		},
@@ -66,7 +95,9 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 	files, err := filepath.Glob(dir + "/*.yaml")
 	s.must(err)
 	require.Len(t, files, len(checks))
-	for _, file := range files {
+	// adopt.yaml has to follow retain.yaml.
+	for _, file := range slices.Backward(files) {
+		s.mustRun("kubectl", "apply", "--namespace=default", "--filename="+file)
 		name := strings.TrimSuffix(filepath.Base(file), ".yaml")
 		require.Contains(t, checks, name)
 		s.await(func() error {
@@ -82,4 +113,15 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 	warnings, err := s.Client.CoreV1().Events(metav1.NamespaceDefault).List(s.ctx, metav1.ListOptions{FieldSelector: selector})
 	s.must(err)
 	assert.Empty(t, warnings.Items)
+}
+
+// putExampleCertificate creates the Secret that tls-secret.yaml names.
+func (s *scene) putExampleCertificate() {
+	crt, key := testcerts.New(testcerts.Options{})
+	_, err := s.Client.CoreV1().Secrets(metav1.NamespaceDefault).Create(s.ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: "web-tls"},
+		Type:       corev1.SecretTypeTLS,
+		Data:       map[string][]byte{corev1.TLSCertKey: crt, corev1.TLSPrivateKeyKey: key},
+	}, metav1.CreateOptions{})
+	s.must(err)
 }

@@ -1,8 +1,10 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -42,6 +44,8 @@ type Request struct {
 	// TLS verifies the certificate for ServerName, by default Host.
 	TLS        bool
 	ServerName string
+	// Roots defaults to the cloud's authority.
+	Roots *x509.CertPool
 }
 
 // Fetch gets a page over a new connection. Any status but 200 is an error.
@@ -62,7 +66,8 @@ func (b *Bed) Fetch(ctx context.Context, req Request) (Page, error) {
 	}
 	scheme := "http://"
 	if req.TLS {
-		scheme, transport.TLSClientConfig = "https://", &tls.Config{RootCAs: b.Cloud.Authority().Pool(), ServerName: req.ServerName}
+		roots := cmp.Or(req.Roots, b.Cloud.Authority().Pool())
+		scheme, transport.TLSClientConfig = "https://", &tls.Config{RootCAs: roots, ServerName: req.ServerName}
 	}
 	get, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+net.JoinHostPort(req.Host, strconv.Itoa(req.Port)), nil)
 	if err != nil {

@@ -55,3 +55,28 @@ groups:
         annotations:
           summary: Something keeps undoing a repair of kind {{ $labels.kind }}.
           runbook: docs/alerts.md#oscccmrepairrepeated
+      - alert: OscCCMServiceDown
+        expr: max by (service_namespace, service_name) (osc_ccm_service_down) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No backend of the Service {{ $labels.service_namespace }}/{{ $labels.service_name }} is up.
+          runbook: docs/alerts.md#oscccmservicedown
+      # A limit of 0 means none.
+      - alert: OscCCMQuotaNearLimit
+        expr: max by (quota) (osc_ccm_quota_used) / (max by (quota) (osc_ccm_quota_limit) > 0) >= 0.9
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The quota {{ $labels.quota }} is {{ $value | humanizePercentage }} used.
+          runbook: docs/alerts.md#oscccmquotanearlimit
+      - alert: OscCCMCertificateExpiring
+        expr: min by (service_namespace, service_name) (osc_ccm_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The certificate of the Service {{ $labels.service_namespace }}/{{ $labels.service_name }} has less than 7 days left.
+          runbook: docs/alerts.md#oscccmcertificateexpiring

@@ -93,3 +93,63 @@ tests:
               runbook: docs/alerts.md#oscccmrepairrepeated
       - {alertname: OscCCMRepairRepeated, eval_time: 3h}
       - {alertname: OscCCMRepairRepeated, eval_time: 3h35m, exp_alerts: *repeated}
+
+  - name: a Service that stays down through a change of leader, but not a short gap or its namesake
+    interval: 1m
+    input_series:
+      - series: osc_ccm_service_down{service_namespace="shop",service_name="web",pod="a"}
+        values: 0 1 0 0 1 1 stale
+      - series: osc_ccm_service_down{service_namespace="shop",service_name="web",pod="b"}
+        values: _x6 1 1 0
+      - series: osc_ccm_service_down{service_namespace="blog",service_name="web",pod="a"}
+        values: 0+0x8
+    alert_rule_test:
+      - {alertname: OscCCMServiceDown, eval_time: 1m}
+      - {alertname: OscCCMServiceDown, eval_time: 5m}
+      - alertname: OscCCMServiceDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, service_namespace: shop, service_name: web}
+            exp_annotations:
+              summary: No backend of the Service shop/web is up.
+              runbook: docs/alerts.md#oscccmservicedown
+      - {alertname: OscCCMServiceDown, eval_time: 8m}
+
+  - name: a quota that is nearly used until it is raised, but not one without a limit
+    interval: 1m
+    input_series:
+      - series: osc_ccm_quota_used{quota="lb_limit"}
+        values: 17+0x19 18+0x30
+      - series: osc_ccm_quota_limit{quota="lb_limit"}
+        values: 20+0x39 40+0x10
+      - series: osc_ccm_quota_used{quota="unlimited"}
+        values: 5+0x50
+      - series: osc_ccm_quota_limit{quota="unlimited"}
+        values: 0+0x50
+    alert_rule_test:
+      - {alertname: OscCCMQuotaNearLimit, eval_time: 19m}
+      - {alertname: OscCCMQuotaNearLimit, eval_time: 30m}
+      - alertname: OscCCMQuotaNearLimit
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {severity: warning, quota: lb_limit}
+            exp_annotations:
+              summary: The quota lb_limit is 90% used.
+              runbook: docs/alerts.md#oscccmquotanearlimit
+      - {alertname: OscCCMQuotaNearLimit, eval_time: 41m}
+
+  - name: a certificate that enters its last week after an hour, and is renewed after two
+    interval: 1m
+    input_series:
+      - series: osc_ccm_certificate_expiry_timestamp_seconds{service_namespace="shop",service_name="web"}
+        values: 608400+0x119 7776000+0x10
+    alert_rule_test:
+      - {alertname: OscCCMCertificateExpiring, eval_time: 59m}
+      - alertname: OscCCMCertificateExpiring
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, service_namespace: shop, service_name: web}
+            exp_annotations:
+              summary: The certificate of the Service shop/web has less than 7 days left.
+              runbook: docs/alerts.md#oscccmcertificateexpiring
+      - {alertname: OscCCMCertificateExpiring, eval_time: 125m}
