@@ -28,6 +28,8 @@ type scene struct {
 	*testbed.Bed
 	t   *testing.T
 	ctx context.Context
+	// namespace is where its Services are.
+	namespace string
 }
 
 // newScene starts a bed with no node and no osc-ccm.
@@ -36,7 +38,17 @@ func newScene(t *testing.T, options testbed.Options) *scene {
 	bed, err := testbed.Start(t.Context(), options)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, bed.Close()) })
-	return &scene{Bed: bed, t: t, ctx: t.Context()}
+	return &scene{Bed: bed, t: t, ctx: t.Context(), namespace: metav1.NamespaceDefault}
+}
+
+// inNewNamespace creates a namespace, and returns the same scene with its Services there.
+func (s *scene) inNewNamespace(name string) *scene {
+	s.t.Helper()
+	_, err := s.Client.CoreV1().Namespaces().Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	s.must(err)
+	other := *s
+	other.namespace = name
+	return &other
 }
 
 // start starts the controller, and prints the end of its log if the test fails.
@@ -77,10 +89,11 @@ func (s *scene) join(spec testbed.NodeSpec) testbed.Node {
 	return node
 }
 
-// createService creates a LoadBalancer Service in the default namespace, on port 80 unless an edit says otherwise.
+// createService creates a LoadBalancer Service, on port 80 unless an edit says otherwise.
 func (s *scene) createService(name string, edits ...func(*corev1.Service)) *corev1.Service {
 	s.t.Helper()
 	service := testbed.LoadBalancerService(name, 80)
+	service.Namespace = s.namespace
 	for _, edit := range edits {
 		edit(service)
 	}
@@ -91,7 +104,7 @@ func (s *scene) createService(name string, edits ...func(*corev1.Service)) *core
 
 func (s *scene) service(name string) *corev1.Service {
 	s.t.Helper()
-	service, err := s.Client.CoreV1().Services(metav1.NamespaceDefault).Get(s.ctx, name, metav1.GetOptions{})
+	service, err := s.Client.CoreV1().Services(s.namespace).Get(s.ctx, name, metav1.GetOptions{})
 	s.must(err)
 	return service
 }
@@ -111,7 +124,7 @@ func (s *scene) editService(name string, edits ...func(*corev1.Service)) {
 // deleteService returns once the finalizer has let the Service go.
 func (s *scene) deleteService(name string) {
 	s.t.Helper()
-	services := s.Client.CoreV1().Services(metav1.NamespaceDefault)
+	services := s.Client.CoreV1().Services(s.namespace)
 	s.must(services.Delete(s.ctx, name, metav1.DeleteOptions{}))
 	s.await(func() error {
 		service, err := services.Get(s.ctx, name, metav1.GetOptions{})

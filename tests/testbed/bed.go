@@ -83,11 +83,14 @@ func (b *Bed) start(ctx context.Context, opts Options) error {
 	b.Host = b.Cloud.AddVM(b.Cluster.ControlPlane(0))
 	b.Cloud.SetHostVM(b.Host.ID)
 	b.Cloud.Configure(func(o *simulator.Options) { o.Timing.ReadLag = opts.Cloud.Timing.ReadLag })
+	return b.startCluster(ctx, !opts.DeclareOnly)
+}
 
+func (b *Bed) startCluster(ctx context.Context, sockets bool) error {
 	if err := b.startKubernetes(); err != nil {
 		return err
 	}
-	b.proxy = newKubeProxy(b.Cloud, !opts.DeclareOnly)
+	b.proxy = newKubeProxy(b.Cloud, sockets)
 	b.onClose(b.proxy.close)
 	return b.proxy.watch(ctx, b.Client)
 }

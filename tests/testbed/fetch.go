@@ -18,7 +18,10 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-const fetchTimeout = 10 * time.Second
+const (
+	fetchTimeout       = 10 * time.Second
+	headerStartSession = "X-Start-Session"
+)
 
 // Page is what a node serves, as JSON, on each of its ports.
 type Page struct {
@@ -32,6 +35,8 @@ type Page struct {
 	// Certificate is the common name that the client saw: the ORN of a TLS
 	// listener, or else the id of the VM.
 	Certificate string `json:"-"`
+	// Expires tells a certificate from its renewal.
+	Expires time.Time `json:"-"`
 }
 
 // Request says where to fetch a page.
@@ -44,8 +49,12 @@ type Request struct {
 	// TLS verifies the certificate for ServerName, by default Host.
 	TLS        bool
 	ServerName string
-	// Roots defaults to the cloud's authority.
+	// Roots replaces the authority of the simulated cloud.
 	Roots *x509.CertPool
+	// Jar keeps cookies from one request to the next.
+	Jar http.CookieJar
+	// StartSession is the name of a cookie that the node sets, as an application does at a login.
+	StartSession string
 }
 
 // Fetch gets a page over a new connection. Any status but 200 is an error.
@@ -73,7 +82,10 @@ func (b *Bed) Fetch(ctx context.Context, req Request) (Page, error) {
 	if err != nil {
 		return page, err
 	}
-	resp, err := (&http.Client{Transport: transport, Timeout: fetchTimeout}).Do(get)
+	if req.StartSession != "" {
+		get.Header.Set(headerStartSession, req.StartSession)
+	}
+	resp, err := (&http.Client{Transport: transport, Jar: req.Jar, Timeout: fetchTimeout}).Do(get)
 	if err != nil {
 		return page, b.explain(err, req)
 	}
@@ -82,7 +94,8 @@ func (b *Bed) Fetch(ctx context.Context, req Request) (Page, error) {
 		return page, fmt.Errorf("%s answered %s", get.URL, resp.Status)
 	}
 	if resp.TLS != nil {
-		page.Certificate = resp.TLS.PeerCertificates[0].Subject.CommonName
+		leaf := resp.TLS.PeerCertificates[0]
+		page.Certificate, page.Expires = leaf.Subject.CommonName, leaf.NotAfter
 	}
 	err = json.NewDecoder(resp.Body).Decode(&page)
 	return page, err

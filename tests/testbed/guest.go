@@ -163,6 +163,9 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	content, conn := s.content.Load(), r.Context().Value(connKey{}).(*sniffingConn)
 	page := content.page
 	page.ProxyHeader, page.BackendTLS = conn.proxyHeader, conn.encrypted
+	if name := r.Header.Get(headerStartSession); name != "" {
+		w.Header().Set("Set-Cookie", name+"=1")
+	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(content.role.status(r.Header.Get("Authorization")))
 	_ = json.NewEncoder(w).Encode(page)

@@ -14,6 +14,9 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
+// healthzPort is where kube-proxy answers for itself, whatever becomes of any Service.
+const healthzPort = 10256
+
 // kubeProxy decides what every guest answers on which port. It tells the
 // simulator, whose health checks and verdicts need no socket, and keeps a real
 // server on each of those ports.
@@ -139,6 +142,9 @@ func (p *kubeProxy) update(vmID string, edit func(*guest)) {
 	roles := closing(g.ports())
 	for name := range p.services {
 		p.addRoles(roles, g, name)
+	}
+	if !g.down && g.nodeName != "" {
+		roles[healthzPort] = role{kind: healthyPort}
 	}
 	if !g.down && g.apiServer != APIServerDown {
 		roles[simulator.KubeAPIPort] = role{kind: apiServerPort, apiServer: g.apiServer}
