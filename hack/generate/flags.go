@@ -31,6 +31,7 @@ type command struct {
 }
 
 type flagReference struct {
+	// The page only links to Upstream, but its names are promises too.
 	Own, Upstream []flag
 	Commands      []command
 }
@@ -58,7 +59,6 @@ func writeFlags() (names []string, err error) {
 			reference.Upstream = append(reference.Upstream, flags...)
 		}
 	}
-	slices.SortFunc(reference.Upstream, func(a, b flag) int { return strings.Compare(a.Name, b.Name) })
 	for _, line := range commandLine.FindAllStringSubmatch(sections[0], -1) {
 		c := command{Name: line[1], Summary: line[2]}
 		if help, err = output(binary, c.Name, "--help"); err != nil {
