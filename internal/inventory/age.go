@@ -8,7 +8,7 @@ func (inv *Inventory) ReadAt(kinds Kinds) (oldest time.Time) {
 	for kind, at := range map[Kinds]time.Time{
 		VMs: inv.VMs.lastRead(), LBUs: inv.LBUs.lastRead(), Groups: inv.Groups.lastRead(), Subnets: inv.Subnets.lastRead(),
 		RouteTables: inv.RouteTables.lastRead(), PublicIPs: inv.PublicIPs.lastRead(), NATs: inv.NATs.lastRead(),
-		InternetServices: inv.InternetServices.lastRead(),
+		InternetServices: inv.InternetServices.lastRead(), Certificates: inv.Certificates.lastRead(),
 	} {
 		if kinds&kind != 0 && !at.IsZero() && (oldest.IsZero() || at.Before(oldest)) {
 			oldest = at

@@ -48,8 +48,15 @@ type trackedVM struct {
 	until time.Time
 	// terminated is final, so such a VM is not asked about again.
 	terminated bool
+	// seen is set once a read has shown it. Until then, it may be too new for reads that lag.
+	seen bool
 	// absentSince and absentAt are the first and the latest of an unbroken run of absences.
 	absentSince, absentAt time.Time
+}
+
+func (vm *trackedVM) isGone() bool {
+	absent := vm.absentAt.Sub(vm.absentSince)
+	return vm.terminated || !vm.absentSince.IsZero() && absent >= AbsenceProof && (vm.seen || absent >= MaxLag)
 }
 
 func newVMTracker(api vmReader, identity cluster.Identity, net cluster.NetID) *vmTracker {
@@ -63,7 +70,7 @@ func (c *vmTracker) status() vmStatus {
 }
 
 func (c *vmTracker) track(ids []cluster.VMID, lapse time.Duration) {
-	until := time.Now().Add(max(lapse, 2*AbsenceProof))
+	until := time.Now().Add(max(lapse, 2*MaxLag))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, id := range ids {
@@ -125,7 +132,7 @@ func (c *vmTracker) reconcile(listed []*outscale.VM, net cluster.NetID) (missing
 	}
 	for id, i := range c.tracked {
 		if present.Has(id) {
-			i.absentSince = time.Time{}
+			i.seen, i.absentSince = true, time.Time{}
 		} else if !i.terminated {
 			missing = append(missing, id)
 		}
@@ -148,7 +155,7 @@ func (c *vmTracker) noteAnswer(asked []cluster.VMID, found []*outscale.VM, contr
 	for _, id := range asked {
 		switch i, vm := c.tracked[id], byID[id]; {
 		case vm != nil:
-			i.terminated, i.absentSince, i.absentAt = isTerminated(vm), time.Time{}, time.Time{}
+			i.seen, i.terminated, i.absentSince, i.absentAt = true, isTerminated(vm), time.Time{}, time.Time{}
 		case byID[control] == nil:
 			// The answer proves nothing.
 		case i.absentSince.IsZero():
@@ -165,7 +172,7 @@ func (c *vmTracker) publish(vms []*outscale.VM) {
 	defer c.mu.Unlock()
 	c.latest.gone = sets.New[cluster.VMID]()
 	for id, i := range c.tracked {
-		if i.terminated || !i.absentSince.IsZero() && i.absentAt.Sub(i.absentSince) >= AbsenceProof {
+		if i.isGone() {
 			c.latest.gone.Insert(id)
 		}
 	}

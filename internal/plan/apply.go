@@ -51,7 +51,11 @@ func (a *Applier) Converge(ctx context.Context, work Work) Result {
 	c := convergence{
 		Applier: a, work: work, succeeded: map[Key]bool{}, busy: map[string]bool{}, full: map[callKey]error{}, freed: map[string]bool{},
 	}
-	defer a.running.begin()()
+	defer func() {
+		if c.writing {
+			a.running.count.Done()
+		}
+	}()
 	for range maxRounds {
 		c.replan()
 		if !c.fresh && c.result.ReadErr == nil && c.needsFreshRead() {
@@ -67,16 +71,16 @@ func (a *Applier) Converge(ctx context.Context, work Work) Result {
 	return c.result
 }
 
-// mayBegin lets only the second half of a pair through once the process is stopping.
+// mayBegin lets only the second half of a pair, and a withdrawal of access, through once the process is stopping.
 func (c *convergence) mayBegin(step Step) bool {
 	if !c.running.isStopping() {
 		return true
 	}
 	switch step.Change.(type) {
 	case CreateListener, SetProxy, Link, Grant:
-		return len(c.result.Done) > 0
+		return c.writing
 	default:
-		return false
+		return c.writing && step.Closes
 	}
 }
 
@@ -87,8 +91,8 @@ type convergence struct {
 	// plan is the latest, and keys has the key of each of its steps.
 	plan Plan
 	keys []Key
-	// fresh is set once Work.Refresh has succeeded.
-	fresh bool
+	// fresh is set once Work.Refresh has succeeded, and writing from the first call on.
+	fresh, writing bool
 	// succeeded has an entry for each change that was tried, held or postponed.
 	succeeded map[Key]bool
 	// busy holds the LBUs that refuse changes for now.
@@ -154,6 +158,9 @@ func (c *convergence) needsFreshRead() bool {
 // round tries the steps that are due, and reports whether there were any. A creation ends it, since later steps need the new id.
 func (c *convergence) round(ctx context.Context) (tried bool) {
 	for call := range c.plan.calls(c.isDue, c.isMet) {
+		if c.writing = c.writing || c.running.begin(); !c.writing {
+			return false
+		}
 		tried = true
 		c.send(ctx, call)
 		if c.isMet(call[0]) && c.plan.Steps[call[0]].effect() == creates {

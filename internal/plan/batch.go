@@ -37,6 +37,9 @@ func (s Step) callKey() callKey {
 		key.variant = string(change.Rule.Flow)
 	case Revoke:
 		key.variant = string(change.Rule.Flow)
+	case SetLBUGroup:
+		// One call replaces the whole list.
+		key.closes = false
 	case batchable:
 	default:
 		key.variant = s.item()

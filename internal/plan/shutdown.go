@@ -9,21 +9,21 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// runningWork counts the runs of Converge, so that a process that stops can let them end.
+// runningWork counts the runs of Converge that have begun to write, so that a process that stops can let them end.
 type runningWork struct {
 	mu       sync.Mutex
 	stopping bool
 	count    sync.WaitGroup
 }
 
-func (r *runningWork) begin() (end func()) {
+// begin counts one more run, unless the process is stopping.
+func (r *runningWork) begin() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stopping {
-		return func() {}
+	if !r.stopping {
+		r.count.Add(1)
 	}
-	r.count.Add(1)
-	return r.count.Done
+	return !r.stopping
 }
 
 func (r *runningWork) isStopping() bool {

@@ -33,7 +33,7 @@ func (t *Takeover) noteMade(port outscale.Port) {
 
 func (p *planner) untouchedSinceTakeover(lbu *outscale.LBU) bool {
 	return !p.past.Takeover.Edited && lbu.Tags != nil && !lbu.Tags.Has(tagTakenFrom) &&
-		(!lbu.Tags.Has(cluster.TagServiceUID) || lbu.Tags[tagAdopted] == p.want.Annotations)
+		(!lbu.Tags.Has(cluster.TagServiceUID) || lbu.Tags.Has(tagAdopted) && lbu.Tags[tagAdopted] == p.want.Annotations)
 }
 
 // keepsInherited reports whether changes that could cut an LBU's clients off must wait.

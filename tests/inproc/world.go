@@ -66,6 +66,7 @@ type World struct {
 	// mu guards what the process's goroutines use too.
 	mu      sync.Mutex
 	keys    simulator.Credentials
+	process context.Context
 	stop    context.CancelFunc
 	stopped chan struct{}
 }
@@ -172,7 +173,7 @@ func (w *World) Launch(wire func(context.Context, controller.Env) (run func())) 
 	}()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.stop, w.stopped = cancel, stopped
+	w.process, w.stop, w.stopped = ctx, cancel, stopped
 }
 
 // Cut ends the process at once. Unlike Kill, it may be called from the simulator's hooks.
@@ -182,6 +183,13 @@ func (w *World) Cut() {
 	if w.stop != nil {
 		w.stop()
 	}
+}
+
+// IsCut reports whether no process runs.
+func (w *World) IsCut() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.process == nil || w.process.Err() != nil
 }
 
 // Kill ends the process and waits for it.

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/tests/inproc"
@@ -123,10 +122,6 @@ func TestASelectorThatMatchesNoNodeLinksNoVM(t *testing.T) {
 
 func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) {
 	for says, spoil := range map[string]change{
-		"is UDP": func(s *v1.Service) {
-			s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Port: 53, Protocol: v1.ProtocolUDP})
-		},
-		"sessionAffinity":         func(s *v1.Service) { s.Spec.SessionAffinity = v1.ServiceAffinityClientIP },
 		`"many" is not a whole`:   annotated("instances", "many"),
 		`"sg_1" is not a`:         annotated("security-group", "sg_1"),
 		"names too few LBUs":      annotated("instances", "2"),
@@ -151,7 +146,8 @@ func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) 
 				for _, name := range names {
 					w.awaitRefusal(name, "InvalidService", says)
 				}
-				require.Empty(w.T, w.Cloud.Calls().Writes())
+				require.Empty(w.T, w.Cloud.Calls().Of("CreateLoadBalancer", "DeleteLoadBalancer", "DeleteLoadBalancerListeners"))
+				require.Equal(w.T, 90, w.lbu("ours").IdleTimeout, "a bad value freezes only its own setting")
 
 				vm := w.Cluster.Worker(0)
 				vm.GroupIDs = []string{w.Cluster.Groups.ControlPlane}

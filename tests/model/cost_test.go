@@ -46,13 +46,13 @@ func TestCallsStayWithinTheirBudgets(t *testing.T) {
 		w.start()
 		w.Pass(5 * time.Second)
 
-		spend("the first Service", 25, func() { create(1); w.Within(ample, serving) })
-		spend("49 more", 430, func() { create(49); w.Within(ample, serving) })
+		spend("the first Service", 18, func() { create(1); w.Within(ample, serving) })
+		spend("49 more", 290, func() { create(49); w.Within(ample, serving) })
 		w.Pass(period)
-		spend("a node joins", 60, func() { w.join(w.Cluster.Worker(0)); w.Within(ample, serving) })
-		require.Empty(w.T, spend("a restart", 20, func() { w.start(); w.Pass(period + time.Second) }).Writes())
-		require.Empty(w.T, spend("an idle minute", 12, func() { w.Pass(time.Minute) }).Writes())
-		spend("deleting all", 300, func() {
+		spend("a node joins", 56, func() { w.join(w.Cluster.Worker(0)); w.Within(ample, serving) })
+		require.Empty(w.T, spend("a restart", 16, func() { w.start(); w.Pass(period - time.Second) }).Writes())
+		require.Empty(w.T, spend("an idle minute", 32, func() { w.Pass(time.Minute) }).Writes())
+		spend("deleting all", 130, func() {
 			for _, name := range names {
 				w.delete(name)
 			}

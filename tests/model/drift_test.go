@@ -169,7 +169,7 @@ func TestDeletedLBUIsRecreatedWithAWarning(t *testing.T) {
 	})
 }
 
-func TestSlowRoundRepairsSettingsWithFourCallsAMinute(t *testing.T) {
+func TestPollerRepairsSettingsWithFourCallsAMinute(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		name, _ := w.serveWeb(annotated("proxy-protocol", "*"), annotated("connection-idle-timeout", "120"))
 		w.create("other")
@@ -182,7 +182,7 @@ func TestSlowRoundRepairsSettingsWithFourCallsAMinute(t *testing.T) {
 		lbu := w.lbu("web")
 		require.Equal(w.T, 120, lbu.IdleTimeout)
 		require.True(w.T, lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort))
-		require.LessOrEqual(w.T, len(w.Cloud.Calls().Of("ReadVmsHealth", "DescribeLoadBalancers", "DescribeLoadBalancerAttributes")), 4*minutes)
+		require.LessOrEqual(w.T, len(w.Cloud.Calls().Of("DescribeLoadBalancers", "DescribeLoadBalancerAttributes")), 4*minutes)
 	})
 }
 

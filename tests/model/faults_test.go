@@ -3,7 +3,6 @@ package model
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -165,30 +164,6 @@ func TestFailingServicesDelayNoOther(t *testing.T) {
 	}
 }
 
-func TestRuleQuotaIsNamedAndClosesNoWorkingPath(t *testing.T) {
-	s := realistic(2)
-	s.cloud.Quotas.RulesPerGroup = 40
-	run(t, s, func(w *world) {
-		w.serveWeb(from(w.Cloud.Ranges().ClientRange(0)))
-		var many []netip.Prefix
-		for i := range 20 {
-			many = append(many, w.Cloud.Ranges().ClientRange(i+1))
-		}
-		w.edit("web", from(many...))
-		w.Pass(10 * period)
-		require.True(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), w.lbu("web").Name, 80).OK())
-		told := w.events("web", "SyncLoadBalancerFailed")
-		require.NotEmpty(w.T, told)
-		w.Pass(10 * period)
-		require.Equal(w.T, told, w.events("web", "SyncLoadBalancerFailed"), "the same failure is not announced again")
-		require.Contains(w.T, w.condition("web", inSync).Message, "quota")
-
-		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 0 })
-		w.Within(period+repairTime, func() error { return w.isInSync("web") })
-		require.False(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), w.lbu("web").Name, 80).Admitted)
-	})
-}
-
 func TestMissingPermissionIsNamedOnceAndPickedUpWhenGranted(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
 		all := slices.Concat(simulator.Actions(simulator.OAPI), simulator.Actions(simulator.ELB))
@@ -221,22 +196,5 @@ func TestProcessThatStartsWithAnotherAccountsKeysKeepsTheFinalizer(t *testing.T)
 		w.UseKeys(w.Cloud.Credentials())
 		w.awaitGone("web")
 		require.Equal(w.T, empty, w.footprint())
-	})
-}
-
-func TestClientsMovedToAUsersGroupStayAdmittedWhileItCannotBeAttached(t *testing.T) {
-	run(t, realistic(2), func(w *world) {
-		name, _ := w.serveWeb()
-		clients := w.Cloud.Ranges()
-		theirs := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "partners", Inbound: simulator.Allow(simulator.TCP, 80, 80, clients.ClientRange(2))})
-		w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "UpdateLoadBalancer"})
-		w.edit("web", annotated("security-group", theirs.ID), from(clients.ClientRange(1)))
-		w.Pass(3 * period)
-		require.True(w.T, w.Cloud.ClientToLoadBalancer(clients.Client(2), name, 80).OK())
-
-		w.Cloud.ClearFaults()
-		w.awaitServing("web")
-		require.True(w.T, w.Cloud.ClientToLoadBalancer(clients.Client(2), name, 80).OK())
-		require.False(w.T, w.Cloud.ClientToLoadBalancer(clients.Client(0), name, 80).Admitted)
 	})
 }

@@ -84,7 +84,7 @@ func TestTheRecordInTheConditionKeepsItsFormat(t *testing.T) {
 	inFormat1(t, func(w *world, _ []string) {
 		w.start()
 		w.Pass(period)
-		require.Equal(w.T, "Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 8e6604bc e2993885",
+		require.Equal(w.T, "Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 8e6604bc e2993885; lbus "+w.lbu("paused").Name,
 			w.condition("paused", "LoadBalancerApplied").Message)
 	})
 }

@@ -36,7 +36,9 @@ func TestOrphanedLBUIsReportedAndOnlyItsGroupIsEverCollected(t *testing.T) {
 		w.Pass(period)
 		w.requireQuiet(10 * period)
 		require.Len(w.T, w.events("web", "OrphanLoadBalancer"), 1)
-		require.Len(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), name, 80).VMs, 2)
+		orphan, _ := w.Cloud.LoadBalancer(name)
+		require.Len(w.T, orphan.Backends, 2)
+		require.Empty(w.T, orphan.Listeners, "its node ports are free for other Services")
 
 		w.Cloud.DeleteLoadBalancer(name)
 		w.Pass(3 * period)

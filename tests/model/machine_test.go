@@ -1,23 +1,30 @@
 package model
 
 import (
+	"context"
 	"maps"
 	"net/netip"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/spf13/pflag"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
 	"pgregory.net/rapid"
 
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
+	"github.com/osc-ccm/osc-ccm/pkg/routes"
 	"github.com/osc-ccm/osc-ccm/tests/inproc"
-	"github.com/osc-ccm/osc-ccm/tests/legacy"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-// TestRandomHistoriesConverge mixes edits, pauses, takeovers, Node changes, drift, faults and crashes in a cloud whose unknowns are drawn too.
+// TestRandomHistoriesConverge mixes every feature with every kind of trouble, in a cloud whose unknowns are drawn too.
 // A failure prints its seed. For a long run: go test -race ./tests/model -run Random -rapid.checks=2000
 func TestRandomHistoriesConverge(t *testing.T) {
 	t.Parallel()
@@ -25,10 +32,11 @@ func TestRandomHistoriesConverge(t *testing.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			m := newMachine(t)
 			t.Repeat(map[string]func(*rapid.T){
-				"create": m.createService, "edit": m.editService, "delete": m.deleteService,
-				"join": m.joinNode, "leave": m.removeNode, "reboot": m.rebootNode, "relabel": m.relabelNode,
-				"drift": m.drift, "fault": m.fault, "crash": m.crash, "wait": m.wait,
-				"inherit": m.inheritService, "cut": m.cutRepair, "hold": m.damageWhilePaused, "settle": m.settle,
+				"create": m.createService, "edit": m.editService, "narrow": m.narrowService, "delete": m.deleteService,
+				"inherit": m.inheritService, "orphan": m.orphanService, "renew": m.renewSecrets,
+				"join": m.joinNode, "leave": m.removeNode, "reboot": m.rebootNode, "relabel": m.relabelNode, "cordon": m.cordonNode,
+				"drift": m.drift, "cut": m.cutRepair, "hold": m.damageWhilePaused, "fault": m.fault, "quota": m.setQuotas,
+				"crash": m.crash, "wait": m.wait, "settle": m.settle,
 				"": m.checkSafety,
 			})
 			m.checkConvergence()
@@ -54,13 +62,24 @@ const (
 	mistyped  incident = "a bad value"
 	paused    incident = "a pause"
 	inherited incident = "a takeover"
+	limited   incident = "a quota"
+	orphaned  incident = "an orphan"
+	sharing   incident = "sharing"
+	emptied   incident = "a change of nodes"
+	sticky    incident = "a cookie"
 )
 
 type machine struct {
 	*world
 	behavior simulator.Behavior
-	lag      time.Duration
+	timing   simulator.Timing
 	pools    [][]string
+	// allLoops runs the routes and the kube-api endpoint beside the Services.
+	allLoops bool
+	// controlPlane is the one VM that belongs behind the kube-api's LBU.
+	controlPlane string
+	// certified is the name in the Secrets' present certificate.
+	certified string
 	// foreign is everything that was in the cloud before osc-ccm.
 	foreign    *simulator.State
 	emptyPrint []string
@@ -68,20 +87,29 @@ type machine struct {
 	allowed map[types.UID]sets.Set[int]
 	// held has a backend of each LBU that was unlinked by hand and must stay so.
 	held map[string]string
+	// nodePorts are all that any Service has had, and mayStay the owners whose LBUs were retained or orphaned.
+	nodePorts sets.Set[int32]
+	mayStay   sets.Set[string]
 	// happened is what has been done to the cluster, which decides how long it may take and what it may say.
 	happened sets.Set[incident]
+	syncs    syncWatch
 }
 
 func newMachine(t *rapid.T) *machine {
 	s := realistic(0)
 	s.cloud.Behavior = simulator.DrawBehavior(func(name string, n int) int { return rapid.IntRange(0, n-1).Draw(t, name) })
-	s.cloud.Timing.ReadLag = rapid.SampledFrom([]time.Duration{0, 2 * time.Second}).Draw(t, "lag")
+	s.cloud.Timing.ReadLag = rapid.SampledFrom([]time.Duration{0, 2 * time.Second, time.Minute}).Draw(t, "lag")
+	s.cloud.Timing.Latency = rapid.SampledFrom([]time.Duration{30 * time.Millisecond, 30 * time.Millisecond, 2500 * time.Millisecond}).Draw(t, "latency")
 	s.cluster = simulator.ClusterSpec{
 		Layout: simulator.Layout(rapid.IntRange(0, 1).Draw(t, "layout")), Subregions: 2, KubeAPI: simulator.PublicKubeAPI,
 		NodePortsClosed: rapid.Bool().Draw(t, "closed"),
 	}
-	m := &machine{world: newWorld(t, s), behavior: s.cloud.Behavior, lag: s.cloud.Timing.ReadLag, allowed: map[types.UID]sets.Set[int]{},
-		held: map[string]string{}, happened: sets.New[incident]()}
+	m := &machine{
+		world: newWorld(t, s), behavior: s.cloud.Behavior, timing: s.cloud.Timing, allLoops: rapid.Bool().Draw(t, "all loops"),
+		allowed: map[types.UID]sets.Set[int]{}, held: map[string]string{},
+		nodePorts: sets.New[int32](), mayStay: sets.New[string](), happened: sets.New[incident](),
+	}
+	m.syncs.machine, m.options.SecretNamespaces = m, []string{"default", "other"}
 	bare := m.Cloud.AddGroup(simulator.Group{NetID: m.Cluster.NetID, Name: "bare"})
 	m.pools = [][]string{m.Cluster.Worker(0).GroupIDs, {bare.ID}, {bare.ID, m.Cluster.Groups.Node}}
 
@@ -92,18 +120,46 @@ func newMachine(t *rapid.T) *machine {
 		Name: "neighbour", SubnetID: m.Cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(80, 30001)},
 		Tags: simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sService": "a"},
 	})
+	m.controlPlane = m.Join(m.Cluster.ControlPlane(0), inproc.Labelled("node-role.kubernetes.io/control-plane", ""),
+		inproc.Labelled(v1.LabelNodeExcludeBalancers, "")).ID
+	m.Cloud.EditLoadBalancer(m.Cluster.KubeAPI, func(l *simulator.LoadBalancer) { l.Backends = simulator.UpBackends(m.controlPlane) })
 	m.foreign, m.emptyPrint = m.Cloud.Snapshot(), m.footprint()
-	m.join(m.Cluster.Worker(0), inproc.Labelled("pool", "edge"))
-	m.join(m.Cluster.Worker(1), inproc.Labelled("pool", "core"))
-	m.Pass(5 * time.Second)
+	m.addNode(m.Cluster.Worker(0), "edge")
+	m.addNode(m.Cluster.Worker(1), "core")
+	m.renewSecrets(t)
+	m.Pass(5*time.Second + m.timing.ReadLag)
 	m.start()
 	return m
 }
 
-func (m *machine) existing() []string {
-	return slices.DeleteFunc(slices.Clone(serviceNames), func(name string) bool {
-		return m.service(name) == nil || m.service(name).DeletionTimestamp != nil
+// start starts a process whose every sync is checked.
+func (m *machine) start() {
+	m.Kill()
+	m.syncs.processStarted()
+	m.Launch(func(ctx context.Context, env controller.Env) func() {
+		balancers := loadbalancer.New(env, m.options)
+		if m.allLoops {
+			routes.New(env, m.Cloud.Ranges().Pods).Start(ctx)
+			var options controlplane.Options
+			options.AddFlags(pflag.NewFlagSet("", pflag.PanicOnError))
+			// Without a usable CA it sends no probe, which would need a real socket.
+			controlplane.Start(ctx, env, options.OrAuto(), &rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: []byte("none")}})
+		}
+		return func() { balancers.Run(logr.NewContext(ctx, logr.New(&m.syncs)), workers) }
 	})
+}
+
+// addNode gives a node the first pod range that is free, which a node that left may have had.
+func (m *machine) addNode(spec simulator.VMSpec, pool string) {
+	i := 0
+	for slices.ContainsFunc(m.nodes, func(vm string) bool { return m.pod(vm).IP == m.Cloud.Ranges().PodRange(i).Addr().Next() }) {
+		i++
+	}
+	m.join(spec, inproc.Labelled("pool", pool), func(node *v1.Node) { node.Spec.PodCIDRs = []string{m.Cloud.Ranges().PodRange(i).String()} })
+}
+
+func (m *machine) pod(vm string) simulator.Pod {
+	return simulator.Pod{VMID: vm, IP: netip.MustParsePrefix(m.Node(vm).Spec.PodCIDRs[0]).Addr().Next()}
 }
 
 // pick draws a place, not an item, so that the draws do not depend on the order in which goroutines ran.
@@ -115,113 +171,6 @@ func pick[T any](t *rapid.T, items []T, label string) (item T, ok bool) {
 	return items[i%len(items)], true
 }
 
-func (m *machine) drawChange(t *rapid.T) change {
-	choose := func(suffix string, values ...string) change {
-		return annotated(suffix, rapid.SampledFrom(append(values, "")).Draw(t, suffix))
-	}
-	switch rapid.IntRange(0, 10).Draw(t, "change") {
-	case 0:
-		return ports(rapid.SliceOfNDistinct(rapid.SampledFrom(frontPorts), 1, 3, rapid.ID).Draw(t, "ports")...)
-	case 1, 2:
-		var ranges []netip.Prefix
-		for _, i := range rapid.SliceOfNDistinct(rapid.IntRange(0, clientRanges-1), 0, 2, rapid.ID).Draw(t, "ranges") {
-			ranges = append(ranges, m.Cloud.Ranges().ClientRange(i))
-		}
-		return from(ranges...)
-	case 3:
-		return policy(rapid.SampledFrom([]v1.ServiceExternalTrafficPolicy{"Cluster", "Local"}).Draw(t, "policy"))
-	case 4:
-		return choose("proxy-protocol", "*")
-	case 5:
-		return choose("target-node-labels", "pool=edge")
-	case 6:
-		return choose("instances", "2")
-	case 7:
-		return choose("ssl-cert", "orn:ows:idauth::012345678910:server-certificate/one", "orn:ows:idauth::012345678910:server-certificate/two")
-	case 8:
-		return choose("healthcheck-interval", "5", "soon")
-	case 9:
-		return choose("paused", "true")
-	default:
-		return func(s *v1.Service) { s.Spec.Ports[0].NodePort = 0 }
-	}
-}
-
-// noteAllowed is a change that comes last, so that the model knows of a range before the controller can.
-func (m *machine) noteAllowed(s *v1.Service) {
-	m.allowed[s.UID] = m.allowed[s.UID].Union(m.wantedRanges(s))
-	if !isValid(s) {
-		m.happened.Insert(mistyped)
-	}
-	if isPaused(s) {
-		m.happened.Insert(paused)
-	}
-}
-
-func (m *machine) wantedRanges(s *v1.Service) sets.Set[int] {
-	wanted := sets.New[int]()
-	// The last client is outside all the ranges, and stands for everyone.
-	for i := range clientRanges + 1 {
-		if ranges := s.Spec.LoadBalancerSourceRanges; len(ranges) == 0 || slices.Contains(ranges, m.Cloud.Ranges().ClientRange(i).String()) {
-			wanted.Insert(i)
-		}
-	}
-	return wanted
-}
-
-func (m *machine) createService(t *rapid.T) {
-	name, first, second := rapid.SampledFrom(serviceNames).Draw(t, "service"), m.drawChange(t), m.drawChange(t)
-	if m.service(name) == nil {
-		m.create(name, first, second, m.noteAllowed)
-	}
-	m.wait(t)
-}
-
-func (m *machine) editService(t *rapid.T) {
-	edit := m.drawChange(t)
-	if name, ok := pick(t, m.existing(), "service"); ok {
-		before := m.service(name).Annotations
-		m.edit(name, edit, m.noteAllowed)
-		if !maps.Equal(before, m.service(name).Annotations) {
-			clear(m.held)
-		}
-	}
-}
-
-func (m *machine) deleteService(t *rapid.T) {
-	if name, ok := pick(t, m.existing(), "service"); ok {
-		m.delete(name)
-	}
-}
-
-func (m *machine) joinNode(t *rapid.T) {
-	spec := m.Cluster.Worker(rapid.IntRange(0, 1).Draw(t, "zone"))
-	spec.GroupIDs = rapid.SampledFrom(m.pools).Draw(t, "groups")
-	m.join(spec, inproc.Labelled("pool", rapid.SampledFrom([]string{"edge", "core"}).Draw(t, "pool")))
-}
-
-func (m *machine) removeNode(t *rapid.T) {
-	if vm, ok := pick(t, m.nodes, "node"); ok {
-		m.leave(vm)
-	}
-}
-
-func (m *machine) rebootNode(t *rapid.T) {
-	downtime := drawPause(t)
-	if vm, ok := pick(t, m.nodes, "node"); ok {
-		m.happened.Insert(rebooted)
-		m.reboot(vm, downtime)
-	}
-}
-
-func (m *machine) relabelNode(t *rapid.T) {
-	pool := rapid.SampledFrom([]string{"edge", "core"}).Draw(t, "pool")
-	if vm, ok := pick(t, m.nodes, "node"); ok {
-		clear(m.held)
-		m.EditNode(vm, inproc.Labelled("pool", pool))
-	}
-}
-
 func (m *machine) ourLBUs(state *simulator.State) []*simulator.LoadBalancer {
 	var lbus []*simulator.LoadBalancer
 	for _, name := range slices.Sorted(maps.Keys(state.LoadBalancers)) {
@@ -231,109 +180,6 @@ func (m *machine) ourLBUs(state *simulator.State) []*simulator.LoadBalancer {
 	}
 	return lbus
 }
-
-func (m *machine) drift(t *rapid.T) {
-	kind := rapid.IntRange(0, 7).Draw(t, "damage")
-	lbu, ok := pick(t, m.ourLBUs(m.Cloud.Snapshot()), "lbu")
-	if !ok {
-		return
-	}
-	m.happened.Insert(damaged)
-	clear(m.held)
-	if kind == 0 {
-		m.Cloud.DeleteLoadBalancer(lbu.Name)
-		return
-	}
-	m.Cloud.Edit(func(state *simulator.State) {
-		lbu := state.LoadBalancers[lbu.Name]
-		if lbu == nil {
-			return
-		}
-		switch own := state.Groups[lbu.GroupIDs[0]]; kind {
-		case 1:
-			lbu.Backends = lbu.Backends[min(1, len(lbu.Backends)):]
-		case 2:
-			lbu.Listeners = lbu.Listeners[min(1, len(lbu.Listeners)):]
-		case 3:
-			lbu.Check.Port = 9
-		case 4:
-			lbu.GroupIDs = []string{state.Nets[m.Cluster.NetID].DefaultGroupID}
-		case 5:
-			if m.foreign.Groups[own.ID] == nil {
-				own.Inbound, own.Outbound = own.Inbound[min(1, len(own.Inbound)):], nil
-			}
-		case 6:
-			lbu.BackendPolicies = map[int][]string{}
-		default:
-			for _, group := range state.Groups {
-				if m.foreign.Groups[own.ID] == nil {
-					group.Inbound = slices.DeleteFunc(group.Inbound, func(r simulator.Rule) bool { return r.GroupID == own.ID })
-				}
-			}
-		}
-	})
-}
-
-func (m *machine) fault(t *rapid.T) {
-	kind := rapid.SampledFrom(simulator.FaultKinds()).Draw(t, "kind")
-	if m.happened.Insert(faulted); kind == simulator.Forbidden {
-		m.happened.Insert(forbidden)
-	}
-	m.Cloud.Inject(simulator.Fault{
-		Kind: kind, WritesOnly: rapid.Bool().Draw(t, "writes"),
-		Skip: rapid.IntRange(0, 5).Draw(t, "skip"), Times: rapid.IntRange(1, 8).Draw(t, "times"),
-	})
-}
-
-func (m *machine) crash(t *rapid.T) {
-	m.Kill()
-	m.Pass(drawPause(t))
-	m.start()
-}
-
-// cutRepair does damage, and ends the process at one of the next writes.
-func (m *machine) cutRepair(t *rapid.T) {
-	m.dieAtWrite(rapid.IntRange(0, 3).Draw(t, "write"), rapid.Bool().Draw(t, "applied"))
-	m.drift(t)
-	m.Pass(2 * period)
-	m.Cloud.SetHooks(simulator.Hooks{})
-	m.start()
-}
-
-// inheritService adds a Service as Outscale's CCM would have left it.
-func (m *machine) inheritService(t *rapid.T) {
-	name, version := rapid.SampledFrom(serviceNames).Draw(t, "service"), rapid.SampledFrom([]legacy.Version{legacy.V0, legacy.V1}).Draw(t, "version")
-	if m.service(name) == nil {
-		m.Kill()
-		m.happened.Insert(inherited)
-		m.create(name, m.noteAllowed)
-		m.inherit(name, legacy.Deployment{Version: version})
-		m.Pass(m.lag)
-		m.start()
-	}
-}
-
-// damageWhilePaused unlinks a backend of a Service that is paused and in sync. No later edit, join or restart may link it.
-func (m *machine) damageWhilePaused(t *rapid.T) {
-	name, ok := pick(t, m.existing(), "service")
-	if !ok {
-		return
-	}
-	m.edit(name, annotated("paused", "true"), m.noteAllowed)
-	m.settle(t)
-	if lbus, err := m.lbus(name); err == nil && m.isInSync(name) == nil && len(lbus[0].Backends) > 0 {
-		m.happened.Insert(damaged)
-		m.held[lbus[0].Name] = lbus[0].Backends[0].VMID
-		m.Cloud.EditLoadBalancer(lbus[0].Name, func(l *simulator.LoadBalancer) { l.Unlink(m.held[l.Name]) })
-		m.Pass(2 * period)
-	}
-}
-
-func isValid(s *v1.Service) bool {
-	return s.Annotations[annotationPrefix+"healthcheck-interval"] != "soon"
-}
-
-func isPaused(s *v1.Service) bool { return s.Annotations[annotationPrefix+"paused"] != "" }
 
 func drawPause(t *rapid.T) time.Duration {
 	return rapid.SampledFrom([]time.Duration{300 * time.Millisecond, time.Second, 4 * time.Second, 15 * time.Second, 45 * time.Second}).Draw(t, "pause")

@@ -32,9 +32,9 @@ func TestSomeoneElsesLBUIsRefusedAndNeitherChangedNorDeleted(t *testing.T) {
 		}, "cluster other", true},
 		"v0's for another namespace": {func(c simulator.Cluster) simulator.Tags { return c.Tags("kubernetes.io/service-name", "other/web") }, "other/web", true},
 		"v1's for another Service":   {func(c simulator.Cluster) simulator.Tags { return c.Tags("OscK8sService", "mail") }, "another Service, mail", true},
-		"ours for an earlier namesake": {func(c simulator.Cluster) simulator.Tags {
-			return c.Tags("OscK8sService", "web", "OscK8sNamespace", "default", "OscK8sServiceID", "earlier")
-		}, "earlier Service of this name", true},
+		"ours for a namesake elsewhere": {func(c simulator.Cluster) simulator.Tags {
+			return c.Tags("OscK8sService", "web", "OscK8sNamespace", "other", "OscK8sServiceID", "earlier")
+		}, "another Service, other/web", true},
 		"v1's for a namesake anywhere":  {func(c simulator.Cluster) simulator.Tags { return c.Tags("OscK8sService", "web") }, "status does not show its address", false},
 		"the cluster's, for no Service": {func(c simulator.Cluster) simulator.Tags { return c.Tags() }, "nothing ties it", false},
 	} {

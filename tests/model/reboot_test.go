@@ -48,7 +48,9 @@ func (w *world) setEndpoints(name string, nodes ...string) {
 	for _, node := range nodes {
 		slice.Endpoints = append(slice.Endpoints, discovery.Endpoint{NodeName: &node})
 	}
-	require.NoError(w.T, w.Kube.Tracker.Add(slice))
+	if w.Kube.Tracker.Add(slice) != nil {
+		require.NoError(w.T, w.Kube.Tracker.Update(discovery.SchemeGroupVersion.WithResource("endpointslices"), slice, id.Namespace))
+	}
 }
 
 func (w *world) unlinks() simulator.CallLog {

@@ -2,6 +2,7 @@ package simulator
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -19,8 +20,10 @@ type readLoadBalancersRequest struct {
 }
 
 func (w *world) readLoadBalancers(req readLoadBalancersRequest) (object, *apiError) {
+	listed := maps.Clone(w.LoadBalancers)
+	maps.DeleteFunc(listed, func(_ string, lb *LoadBalancer) bool { return lb.Unlisted })
 	return listing[LoadBalancer]{
-		key: "LoadBalancers", resources: w.LoadBalancers, render: w.renderLoadBalancer,
+		key: "LoadBalancers", resources: listed, render: w.renderLoadBalancer,
 		filters: map[string]filter[LoadBalancer]{
 			"LoadBalancerNames": by("", func(lb *LoadBalancer) string { return lb.Name }),
 			"States":            by("", func(lb *LoadBalancer) string { return string(lb.State) }),

@@ -38,6 +38,8 @@ type LoadBalancer struct {
 
 	// Unresponsive drops all traffic for no reason that the API can show.
 	Unresponsive bool
+	// Unlisted leaves it out of every list, although it serves and takes changes.
+	Unlisted bool
 
 	stateEnds time.Time
 	checkedAt time.Time

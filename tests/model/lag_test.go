@@ -1,0 +1,110 @@
+package model
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/osc-ccm/osc-ccm/tests/inproc"
+	"github.com/osc-ccm/osc-ccm/tests/simulator"
+)
+
+func lagging(lag time.Duration) setup {
+	s := realistic(2)
+	s.cloud.Timing.ReadLag = lag
+	return s
+}
+
+func TestReadsThatLagAMinuteUndoNothingAndLeakNothing(t *testing.T) {
+	for _, lag := range []time.Duration{20 * time.Second, 40 * time.Second, time.Minute} {
+		t.Run(lag.String(), func(t *testing.T) {
+			run(t, lagging(lag), func(w *world) {
+				empty := w.footprint()
+				w.Pass(lag)
+				w.serveWeb()
+				w.edit("web", annotated("backend-protocol", "http"))
+				w.Pass(6 * period)
+				w.awaitServing("web")
+				require.Len(w.T, w.Cloud.Calls().Of("DeleteLoadBalancerListeners").Where(func(c simulator.Call) bool { return c.Applied }), 1)
+				require.Empty(w.T, w.warnings())
+
+				// A new process is told to delete what its reads do not show yet.
+				w.create("brief")
+				w.Pass(3 * time.Second)
+				w.Kill()
+				w.delete("brief")
+				w.delete("web")
+				w.start()
+				w.Pass(10 * period)
+				require.Nil(w.T, w.service("brief"))
+				require.Equal(w.T, empty, w.footprint())
+			})
+		})
+	}
+}
+
+func TestDamageRightAfterAWriteOfOursIsRepaired(t *testing.T) {
+	run(t, realistic(2), func(w *world) {
+		name, _ := w.serveWeb()
+		vm := w.join(w.Cluster.Worker(0))
+		w.Within(period, w.hasBackends("web", w.nodes...))
+		w.Cloud.EditLoadBalancer(name, func(l *simulator.LoadBalancer) { l.Unlink(vm) })
+		w.Within(2*period, w.hasBackends("web", w.nodes...))
+	})
+}
+
+func TestAListThatLacksAnLBUCostsNeitherItsAddressNorItsCleanUp(t *testing.T) {
+	run(t, realistic(2), func(w *world) {
+		empty := w.footprint()
+		name, isIntact := w.serveWeb()
+		w.Cloud.EditLoadBalancer(name, func(l *simulator.LoadBalancer) { l.Unlisted = true })
+		w.Cloud.ResetCalls()
+		w.start()
+		w.Pass(5 * period)
+		require.NoError(w.T, isIntact())
+		require.Empty(w.T, w.Cloud.Calls().Writes())
+
+		w.delete("web")
+		w.Pass(5 * period)
+		require.NotNil(w.T, w.service("web"))
+		w.Cloud.EditLoadBalancer(name, func(l *simulator.LoadBalancer) { l.Unlisted = false })
+		w.awaitGone("web")
+		require.Equal(w.T, empty, w.footprint())
+	})
+}
+
+func TestAServiceThatUsesNoELBSettingDoesWithoutThatAPI(t *testing.T) {
+	for _, kind := range []simulator.FaultKind{simulator.ServerError, simulator.Forbidden, simulator.Hang} {
+		run(t, realistic(2), func(w *world) {
+			w.Cloud.Inject(simulator.Fault{Kind: kind, API: simulator.ELB})
+			w.serveWeb()
+			w.start()
+			w.edit("web", ports(80, 8080))
+			w.awaitServing("web")
+			w.EditNode(w.nodes[1], inproc.Labelled(v1.LabelNodeExcludeBalancers, "true"))
+			w.Within(ample, w.hasBackends("web", w.nodes[0]))
+			w.Pass(3 * period)
+			require.NoError(w.T, w.isInSync("web"), kind)
+		})
+	}
+}
+
+func TestConditionsThatNobodyCanRefreshStopSayingTrue(t *testing.T) {
+	run(t, realistic(2), func(w *world) {
+		w.serveWeb()
+		require.Equal(w.T, metav1.ConditionTrue, w.condition("web", healthy).Status)
+		lift := w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadVmsHealth"})
+		w.Pass(2 * time.Minute)
+		require.Equal(w.T, metav1.ConditionUnknown, w.condition("web", healthy).Status)
+		require.Regexp(w.T, "stale.*ReadVmsHealth", w.condition("web", healthy).Message)
+		require.NoError(w.T, w.isInSync("web"))
+
+		lift()
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError})
+		w.Pass(3 * time.Minute)
+		require.Error(w.T, w.isInSync("web"))
+	})
+}
