@@ -121,11 +121,19 @@ func (r *Retries) noteFailure(timing inventory.Timing, failure plan.Failure, aft
 		r.StaleBefore = time.Now()
 	}
 	b.Note(timing, failure.Err)
+	r.Steps[failure.Key()] = b
 	// Each try at an LBU costs the making and deleting of its group too.
 	if _, creates := failure.Change.(plan.CreateLBU); creates && !outscale.IsRetryable(failure) {
-		b.RetryAt = inventory.Later(b.RetryAt, time.Now().Add(min(time.Since(b.Since)/2, timing.Slow()/2)))
+		r.Slow(failure.Key(), timing)
 	}
-	r.Steps[failure.Key()] = b
+}
+
+// Slow puts off a step that has failed and whose tries have a cost, by more the longer it has been failing.
+func (r *Retries) Slow(key plan.Key, timing inventory.Timing) {
+	if b, failed := r.Steps[key]; failed {
+		b.RetryAt = inventory.Later(b.RetryAt, time.Now().Add(min(max(time.Since(b.Since)/2, timing.Period), timing.Slow()/2)))
+		r.Steps[key] = b
+	}
 }
 
 // Prune forgets the failures of steps that a plan no longer has.

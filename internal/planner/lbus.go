@@ -129,6 +129,12 @@ func (p *planner) describeNewLBU(t *target) bool {
 		return false
 	}
 	t.lbu = &outscale.LBU{Name: name, Internal: p.want.Internal, Net: subnet.Net, Subnet: subnet.ID, Listeners: listeners}
+	// One member's certificate may be why a shared LBU was refused. A trial listener, which admits nobody, has none.
+	if _, refused := p.observed.Failed[plan.KeyOf(plan.CreateLBU{LBU: *t.lbu})]; refused && p.want.Owner.Share != "" && listeners[0].Certificate != "" {
+		t.lbu.Listeners = []outscale.Listener{{
+			Port: firstTrialPort, Protocol: outscale.ProtocolTCP, BackendPort: listeners[0].BackendPort, BackendProtocol: outscale.ProtocolTCP,
+		}}
+	}
 	return true
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -40,6 +41,8 @@ type Controller struct {
 	queue     workqueue.TypedDelayingInterface[cluster.OwnerID]
 	balancers map[cluster.OwnerID]*balancer
 	members   map[types.UID]*member
+	// finalized has the last copy of each Service that was let go, since the watch may still deliver older ones.
+	finalized map[types.UID]*v1.Service
 	nodePorts planner.PortRange
 	// releasedAt is when a Service last let go of an address.
 	releasedAt time.Time
@@ -56,7 +59,7 @@ func New(env controller.Env, options Options) *Controller {
 	services, nodes := env.Informers.Core().V1().Services(), env.Informers.Core().V1().Nodes()
 	c := &Controller{
 		env: env, options: options, services: services.Lister(), started: time.Now(), balancers: map[cluster.OwnerID]*balancer{},
-		members: map[types.UID]*member{}, collections: make(chan struct{}, 1),
+		members: map[types.UID]*member{}, finalized: map[types.UID]*v1.Service{}, collections: make(chan struct{}, 1),
 	}
 	c.endpoints = newEndpointWatch(env.Informers, c.endpointsChanged)
 	c.secrets = newSecretWatch(env.Kube, options.SecretNamespaces, c.enqueueAll)
@@ -81,7 +84,7 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 		return
 	}
 	c.secrets.start(ctx)
-	c.readQuotas(ctx)
+	c.readAccount(ctx)
 	for range workers {
 		loops.Go(func() { c.work(ctx) })
 	}

@@ -199,10 +199,26 @@ func (s *balancerSync) afterCall(batch plan.Batch) {
 					"LBU %s had been deleted and was created again. Its address may have changed; update whatever points at the old one", change.LBU.Name)
 			}
 		}
+	case plan.CreateListener:
+		s.spareRestoredListeners(batch)
 	case plan.SetPublicIP:
 		s.c.released([]netip.Addr{change.From})
 	}
 	s.c.env.Journal.Repaired(append(concerned, s.staying[0])[0].service, batch)
+}
+
+// spareRestoredListeners puts off the next try at a replacement whose old listener was just put back, since each
+// try closes the port for a moment.
+func (s *balancerSync) spareRestoredListeners(made plan.Batch) {
+	for _, step := range s.result.Plan.Steps {
+		refused, ok := step.Change.(plan.CreateListener)
+		if ok && slices.ContainsFunc(made, func(done plan.Step) bool {
+			restored := done.Change.(plan.CreateListener)
+			return restored.LBU == refused.LBU && restored.Listener.Port == refused.Listener.Port
+		}) {
+			s.retries.Slow(step.Key(), s.inv.Timing)
+		}
+	}
 }
 
 // noteLBUs remembers what the balancer has, and what it has lost and still wants.

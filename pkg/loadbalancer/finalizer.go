@@ -38,22 +38,14 @@ func (m *memberSync) isOutdated() bool {
 	return apierrors.IsConflict(m.finalizerErr) || apierrors.IsNotFound(m.finalizerErr)
 }
 
-// beginLeaving reports false for a Service whose clean-up is done, which the watch can replay.
-func (m *memberSync) beginLeaving() bool {
+func (m *memberSync) beginLeaving() {
 	if m.phase == deleting {
-		return true
+		return
 	}
-	c := m.sync.c
 	if m.sync.finalizes {
-		if live, err := c.services.Services(m.service.Namespace).Get(m.service.Name); m.told.lastSpec == "" && !m.gone &&
-			err == nil && live.UID == m.service.UID && !c.options.wants(live) && !c.options.needsCleanup(live) {
-			m.forget()
-			return false
-		}
 		m.event(reasonDeleting, "Deleting load balancer")
 	}
-	m.phase, m.sync.retries.Steps = deleting, nil
-	return true
+	m.phase, m.sync.retries.Steps, m.sync.retries.StaleBefore = deleting, nil, m.sync.start
 }
 
 // finalize lets a Service go that has nothing left in the cloud.

@@ -89,7 +89,7 @@ func (c *Controller) collectAfterSweeps(ctx context.Context) {
 		}
 		if age, timing := time.Since(quotasAt), c.env.Inventory.Timing; age >= timing.Slow() || age >= timing.Period/2 && c.slots.hasWaiting() {
 			quotasAt = time.Now()
-			c.readQuotas(outscale.WithPriority(ctx, outscale.Background))
+			c.readAccount(outscale.WithPriority(ctx, outscale.Background))
 		}
 	}
 }

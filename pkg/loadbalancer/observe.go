@@ -23,6 +23,12 @@ func (s *balancerSync) observe(ctx context.Context) ([]*outscale.LBU, error) {
 		// An edit often names something that was made just before, and deserves a new try at what has failed.
 		s.retries.Steps, s.retries.StaleBefore = nil, inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Spacing()))
 		s.wait.refusedAt, s.elbReads.RetryAt = time.Time{}, time.Time{}
+		// What the edit withdraws does not wait for reads that are failing or slow.
+		brief, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
+		defer cancel()
+		if s.design != nil && s.inv.Refresh(brief, inventory.Core, s.retries.StaleBefore) != nil {
+			s.closeBlindly(ctx)
+		}
 	}
 	s.view = s.c.nodes.current(s.inv.Snapshot())
 	since := inventory.Later(s.retries.StaleBefore, s.start.Add(-2*timing.Period))
@@ -93,18 +99,13 @@ func (s *balancerSync) confirmLosses(ctx context.Context, want planner.Desired) 
 	return nil
 }
 
-// readCertificates lets a balancer that has stopped using Secrets find its copies too, but a failure counts only if it uses one.
+// readCertificates is for balancers that use a Secret. The others find their old copies through the controller's own reads.
 func (s *balancerSync) readCertificates(ctx context.Context) error {
-	uses := slices.ContainsFunc(s.staying, func(m *memberSync) bool { return m.parsed.Secret != "" })
-	serves := func(name cluster.LBUName) bool {
-		lbu := s.inv.LBUs.Current()[name]
-		return lbu != nil && slices.ContainsFunc(lbu.Listeners, func(l outscale.Listener) bool { return l.Certificate != "" })
-	}
-	if len(s.c.options.SecretNamespaces) == 0 || !uses && !slices.ContainsFunc(s.knownLBUs(), serves) {
+	if !slices.ContainsFunc(slices.Concat(s.staying, s.leaving), func(m *memberSync) bool { return m.parsed.Secret != "" }) {
 		return nil
 	}
 	since := inventory.Later(s.retries.StaleBefore, s.start.Add(-s.inv.Timing.Slow()))
-	if err := s.inv.Certificates.Refresh(ctx, since); err != nil && uses {
+	if err := s.inv.Certificates.Refresh(ctx, since); err != nil {
 		return fmt.Errorf("cannot read the server certificates: %w", err)
 	}
 	return nil

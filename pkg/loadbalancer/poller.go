@@ -124,12 +124,12 @@ func (c *Controller) polledLBUs() (polled []polledLBU) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for owner, b := range c.balancers {
-		changedAt := inventory.Later(b.changedAt, nodesAt)
+		changedAt, wanted := inventory.Later(b.changedAt, nodesAt), false
 		for _, m := range b.members {
-			changedAt = inventory.Later(changedAt, m.watched.endpointsAt)
+			changedAt, wanted = inventory.Later(changedAt, m.watched.endpointsAt), wanted || c.options.wants(m.watched.Service)
 		}
 		for _, name := range b.lbus {
-			if lbu := cloud.LBUs[name]; lbu != nil && !lbu.Starting() && lbu.State != outscale.LBUDeleting && c.options.wants(b.firstMemberLocked().watched.Service) {
+			if lbu := cloud.LBUs[name]; lbu != nil && !lbu.Starting() && lbu.State != outscale.LBUDeleting && wanted {
 				polled = append(polled, polledLBU{lbu, owner, b.changedAt, changedAt})
 			}
 		}

@@ -88,6 +88,14 @@ func (c *Controller) syncNow(ctx context.Context, service *v1.Service) (*memberS
 	}
 	c.secrets.start(ctx)
 	if b := c.balancerOf(service); b != nil {
+		// Upstream's controller brings one Service at a time, and a sync without the others would close their ports.
+		if b.owner.Share != "" {
+			for _, other := range c.cachedNeighbours() {
+				if c.options.wants(other.service) && other.owner(c.env.Inventory.Snapshot()).ID == b.owner.ID {
+					c.track(other.service)
+				}
+			}
+		}
 		s := c.sync(ctx, b)
 		for _, m := range slices.Concat(s.staying, s.leaving) {
 			if m.service.UID == service.UID {

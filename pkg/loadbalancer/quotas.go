@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -15,10 +16,18 @@ import (
 // nearQuota is the share of a quota from which the commands warn.
 const nearQuota = 0.8
 
-// readQuotas feeds the gauges. The policy need not allow it.
-func (c *Controller) readQuotas(ctx context.Context) {
+// readAccount reads the quotas, and the copies of Secrets that may have been left. The policy need not allow either.
+func (c *Controller) readAccount(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(outscale.WithoutRetries(ctx), c.env.Inventory.Timing.Recent())
 	defer cancel()
+	c.readQuotas(ctx)
+	if inv := c.env.Inventory; len(c.options.SecretNamespaces) > 0 && !inv.Client.Denied(outscale.ReadServerCertificates) {
+		// The Services that need this read report its failure.
+		_ = inv.Certificates.Refresh(ctx, time.Now().Add(-inv.Timing.Slow()/2))
+	}
+}
+
+func (c *Controller) readQuotas(ctx context.Context) {
 	if c.env.Inventory.Client.Denied(outscale.ReadQuotas) {
 		return
 	}

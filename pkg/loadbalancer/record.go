@@ -206,7 +206,9 @@ func recall(requests []*request, options Options, backends *planner.Backends, lb
 		if r.record.spec != "" && r.record.tags == "" {
 			r.record.inputs = r.fromFormat1(now, lbus)
 		}
-		one := r.record.history(now, meta.IsStatusConditionTrue(r.service.Status.Conditions, conditionInSync))
+		// Unknown is only ever written over True.
+		inSync := meta.FindStatusCondition(r.service.Status.Conditions, conditionInSync)
+		one := r.record.history(now, inSync != nil && inSync.Status != metav1.ConditionFalse)
 		maps.Copy(all.Held, one.Held)
 		all.Unknown, all.Takeover = all.Unknown|one.Unknown, one.Takeover
 	}

@@ -14,9 +14,6 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
-// deletionKinds are all that a deletion reads. The cloud itself refuses to delete a group that a VM carries.
-const deletionKinds = inventory.LBUs | inventory.Groups
-
 // remove deletes or retains what a balancer has. It needs the Services' identity only, never a valid spec.
 func (s *balancerSync) remove(ctx context.Context) {
 	s.design = nil
@@ -59,18 +56,21 @@ func (m *memberSync) leave(ctx context.Context, done bool) {
 
 func (s *balancerSync) removeResources(ctx context.Context, want planner.Desired) (done bool) {
 	timing := s.inv.Timing
-	refresh := func(ctx context.Context) error { return s.inv.Refresh(ctx, deletionKinds, s.start) }
+	// It reads no VMs, since the cloud itself refuses to delete a group that a VM carries.
+	// Any read since the deletion began shows the groups: nothing of ours adds to them any more.
+	refresh := func(ctx context.Context) error {
+		since := func(age time.Duration) time.Time { return inventory.Later(s.retries.StaleBefore, s.start.Add(-age)) }
+		return cmp.Or(s.inv.Refresh(ctx, inventory.LBUs, since(timing.Spacing())), s.inv.Refresh(ctx, inventory.Groups, since(timing.Period)))
+	}
 	planDeletion := func() plan.Plan {
 		s.result = new(planner.PlanDeletion(want, planner.Observed{Cloud: s.inv.Snapshot(), Failed: s.refusals()}))
 		return s.result.Plan
 	}
-	var applied plan.Result
-	if s.wait.since.IsZero() {
-		// The VMs tell a clone's LBU from ours.
-		applied.ReadErr = cmp.Or(s.inv.VMs.Refresh(ctx, time.Time{}), refresh(ctx))
-		_ = s.readCertificates(ctx) // A copy that is left behind lets nobody in.
-	} else {
-		applied.ReadErr = s.inv.LBUs.Refresh(ctx, s.start.Add(-timing.Spacing()/4))
+	applied := plan.Result{ReadErr: refresh(ctx)}
+	// A policy that does not allow this read has allowed no upload either.
+	certificatesErr := s.readCertificates(ctx)
+	if !outscale.IsRetryable(certificatesErr) {
+		certificatesErr = nil
 	}
 	if applied.ReadErr == nil {
 		applied.ReadErr = s.confirmLosses(ctx, want)
@@ -87,9 +87,11 @@ func (s *balancerSync) removeResources(ctx context.Context, want planner.Desired
 			s.proven.lbus = append(s.proven.lbus, change.LBU)
 		}
 	}})
-	if applied.ReadErr == nil && s.result.IsDone(applied.Refused) {
+	applied.ReadErr = cmp.Or(applied.ReadErr, certificatesErr)
+	if done = applied.ReadErr == nil && s.result.IsDone(applied.Refused); done && !s.proven.group {
 		// Only a fresh read can show that nothing is left.
-		if applied.ReadErr = refresh(ctx); applied.ReadErr == nil {
+		done = false
+		if applied.ReadErr = s.inv.Refresh(ctx, inventory.LBUs|inventory.Groups, s.start); applied.ReadErr == nil {
 			planDeletion()
 			done = s.result.IsDone(applied.Refused)
 		}

@@ -50,7 +50,7 @@ func (r *request) terms() []term {
 		{"tags", fmt.Sprint(d.Tags)},
 		{"choice of nodes", fmt.Sprint(r.parsed.TargetLabels, d.TargetRole)},
 		{"health check", fmt.Sprint(check.Protocol, check.Port, check.Path, check.Interval, check.Timeout, check.HealthyThreshold, check.UnhealthyThreshold)},
-		{"time-outs", fmt.Sprint(timeouts.IdleTimeout, timeouts.Draining, timeouts.DrainingTimeout)},
+		{"time-outs", fmt.Sprint(timeouts.IdleTimeout, timeouts.Draining, timeouts.DrainingTimeout, d.DrainingSet)},
 		{"access log", fmt.Sprint(log.Enabled, log.Bucket, log.Prefix, log.Interval)},
 		{"deletion policy", strconv.FormatBool(d.Retain)},
 	}
@@ -122,7 +122,7 @@ func designShared(owner planner.Owner, requests []*request, cloud inventory.Snap
 		d.Instances = sharedInstances(d.Instances, owner, cloud)
 	}
 	for _, r := range admitted {
-		d.Ports, d.DrainingSet = append(d.Ports, r.ports...), d.DrainingSet || r.desired.DrainingSet
+		d.Ports = append(d.Ports, r.ports...)
 		// One Service's pause must not keep another's damage from being repaired.
 		if r.desired.HeldBy == "" {
 			d.HeldBy = ""
@@ -214,7 +214,8 @@ func (s *sharing) grantPorts(admitted []*request) {
 		for _, port := range r.desired.Ports {
 			if holder := holders[port.Port]; holder != nil && holder != r {
 				r.refusals.Add(planner.Blocked, "port %d of the shared LBU is taken by %s; use another port, or another key", port.Port, holder)
-			} else {
+			} else if holder == r || !r.parsed.Frozen.Has(planner.Instances) {
+				// A Service whose share is refused or unreadable keeps its ports, and gets no more.
 				r.ports = append(r.ports, port)
 			}
 		}

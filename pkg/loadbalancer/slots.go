@@ -31,12 +31,13 @@ func (s *slots) reserve(owner cluster.OwnerID, cloud inventory.Snapshot, promise
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	limit, known := cloud.Quotas.Limit(outscale.QuotaLBUs)
+	held := s.reserved.Has(owner)
 	s.reserved.Delete(owner)
 	if known && len(cloud.LBUs)+len(s.reserved)+promised >= limit {
 		// A limit that only a refusal has shown may be another quota's, and may have been raised since.
 		read, isRead := cloud.Quotas.ReadLimit(outscale.QuotaLBUs)
 		switch doubtful := promised == 0 && (!isRead || read > limit); {
-		case doubtful && !s.refused.Has(owner):
+		case doubtful && (held || !s.refused.Has(owner)):
 		case doubtful && time.Since(s.refusedAt) >= probeEvery && len(s.reserved) == 0:
 			s.refusedAt = time.Now()
 		default:

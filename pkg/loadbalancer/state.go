@@ -136,4 +136,7 @@ func (m *memberSync) forget() {
 	if m.watched.gone || !c.options.wants(m.watched.Service) {
 		c.seatLocked(m.member, nil)
 	}
+	if m.balancer == nil && !m.watched.gone && m.sync.finalizes {
+		c.finalized[m.service.UID] = m.watched.Service
+	}
 }

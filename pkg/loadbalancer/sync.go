@@ -87,9 +87,8 @@ func (s *balancerSync) gatherMembers() {
 		}
 		switch {
 		case !s.c.options.wants(m.service):
-			if m.desired.Owner.Published = m.told.published; m.beginLeaving() {
-				s.leaving = append(s.leaving, m)
-			}
+			m.desired.Owner.Published, s.leaving = m.told.published, append(s.leaving, m)
+			m.beginLeaving()
 		case m.gone:
 			m.forget()
 			s.c.collectSoon()

@@ -24,6 +24,8 @@ func (c *Controller) track(service *v1.Service) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch m := c.members[service.UID]; {
+	case m == nil && c.finalized[service.UID] != nil && compareVersions(service, c.finalized[service.UID]) <= 0:
+		return false
 	case m == nil:
 		asked := c.requests.get(service, c.options)
 		c.seatLocked(&member{watched: watchedService{Service: service}}, c.balancerLocked(asked.owner(c.env.Inventory.Snapshot())))
@@ -118,6 +120,7 @@ func (h serviceHandler) noteGone(service *v1.Service, delivered bool) {
 func (c *Controller) setWatched(service *v1.Service, gone bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	delete(c.finalized, service.UID)
 	if m := c.members[service.UID]; m != nil {
 		m.watched.Service, m.watched.gone = service, gone
 		c.enqueueLocked(m.balancer.owner.ID)

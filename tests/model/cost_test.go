@@ -14,11 +14,7 @@ import (
 // TestCallsStayWithinTheirBudgets holds the counts of docs/performance.md, under its conditions. The times are the benchmark's business.
 func TestCallsStayWithinTheirBudgets(t *testing.T) {
 	t.Parallel()
-	s := setup{workers: 50, cluster: simulator.ClusterSpec{NodePortsClosed: true}, cloud: simulator.Options{
-		Behavior: simulator.Behavior{BusyWhileProvisioning: true},
-		Timing:   simulator.Timing{Latency: 30 * time.Millisecond, Creation: 10 * time.Second, GroupHold: 3 * time.Second},
-	}}
-	run(t, s, func(w *world) {
+	run(t, measured(50), func(w *world) {
 		var names []string
 		create := func(count int) {
 			for range count {

@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	certificatePrefix = "orn:ows:idauth::012345678910:server-certificate/"
-	typo              = "oops"
+	typo = "oops"
 )
 
 // mistypable are annotations for which typo is no value.
@@ -69,7 +68,7 @@ func (m *machine) drawChange(t *rapid.T) change {
 	case 6:
 		return choose("instances", "2")
 	case 7:
-		return both(annotated("ssl-secret", ""), choose("ssl-cert", certificatePrefix+"one", certificatePrefix+"two"))
+		return both(annotated("ssl-secret", ""), choose("ssl-cert", certificateORN+"one", certificateORN+"two"))
 	case 8:
 		return choose("healthcheck-interval", "5")
 	case 9:

@@ -120,9 +120,11 @@ func newMachine(t *rapid.T) *machine {
 		Name: "neighbour", SubnetID: m.Cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(80, 30001)},
 		Tags: simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sService": "a"},
 	})
-	m.controlPlane = m.Join(m.Cluster.ControlPlane(0), inproc.Labelled("node-role.kubernetes.io/control-plane", ""),
-		inproc.Labelled(v1.LabelNodeExcludeBalancers, "")).ID
-	m.Cloud.EditLoadBalancer(m.Cluster.KubeAPI, func(l *simulator.LoadBalancer) { l.Backends = simulator.UpBackends(m.controlPlane) })
+	if m.allLoops {
+		m.controlPlane = m.Join(m.Cluster.ControlPlane(0), inproc.Labelled("node-role.kubernetes.io/control-plane", ""),
+			inproc.Labelled(v1.LabelNodeExcludeBalancers, "")).ID
+		m.Cloud.EditLoadBalancer(m.Cluster.KubeAPI, func(l *simulator.LoadBalancer) { l.Backends = simulator.UpBackends(m.controlPlane) })
+	}
 	m.foreign, m.emptyPrint = m.Cloud.Snapshot(), m.footprint()
 	m.addNode(m.Cluster.Worker(0), "edge")
 	m.addNode(m.Cluster.Worker(1), "core")

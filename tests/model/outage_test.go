@@ -20,7 +20,9 @@ func (w *world) tells(name, reason string, count int) func() error {
 }
 
 func TestAnOutageOfOneOfTwentyLBUsIsHeardAndSoIsItsEnd(t *testing.T) {
-	run(t, realistic(2), func(w *world) {
+	s := measured(2)
+	s.cloud.Timing.HealthSecond = time.Second
+	run(t, s, func(w *world) {
 		w.start()
 		for i := range 20 {
 			w.create(fmt.Sprint("heard", i), ports(80, 443))

@@ -18,7 +18,7 @@ func (w *world) served(names []string) []string {
 func TestAFullAccountCostsFewCallsAndALostLBUGoesFirst(t *testing.T) {
 	for _, readsQuotas := range []bool{true, false} {
 		t.Run(fmt.Sprint("ReadQuotas ", readsQuotas), func(t *testing.T) {
-			s := realistic(2)
+			s := measured(2)
 			s.cloud.Quotas = simulator.Quotas{LoadBalancers: 20, RulesPerGroup: 50}
 			run(t, s, func(w *world) {
 				if !readsQuotas {

@@ -54,7 +54,7 @@ func TestACertificateFollowsItsSecretAndABadOneChangesNothing(t *testing.T) {
 		w.setSecret("tls", testcerts.Options{Name: "first.invalid"})
 		w.awaitServing("renewing")
 		for says, bad := range map[string]testcerts.Options{
-			"ECDSA": {ECDSA: true}, "match": {Mismatched: true}, "expired": {NotBefore: time.Now().Add(-2 * time.Hour), NotAfter: time.Now().Add(-time.Hour)},
+			"ECDSA": {ECDSA: true}, "not the key": {Mismatched: true}, "expired": {NotBefore: time.Now().Add(-2 * time.Hour), NotAfter: time.Now().Add(-time.Hour)},
 		} {
 			w.setSecret("tls", bad)
 			w.awaitRefusal("renewing", "InvalidService", says)

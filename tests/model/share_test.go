@@ -141,3 +141,17 @@ func TestThirtyFiveServicesOnTwoSharedLBUsTakeFewWrites(t *testing.T) {
 		require.Empty(w.T, w.warnings())
 	})
 }
+
+func TestOneMembersBadCertificateKeepsTheLBUFromNobody(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		for _, action := range []string{"CreateLoadBalancer", "CreateLoadBalancerListeners"} {
+			w.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, Action: action, BodyContains: "server-certificate/bad"})
+		}
+		w.create("bad", shared, annotated("ssl-cert", certificateORN+"bad"))
+		w.create("good", shared, ports(443), annotated("ssl-cert", certificateORN+"web"))
+		w.start()
+		w.awaitServing("good")
+		require.Len(w.T, w.lbu("good").Listeners, 1)
+		w.awaitRefusal("bad", "SyncLoadBalancerFailed", "CreateLoadBalancerListeners")
+	})
+}

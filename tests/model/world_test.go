@@ -37,6 +37,14 @@ func realistic(workers int) setup {
 	}
 }
 
+// measured is the cloud of docs/performance.md, under which the budgets of calls hold.
+func measured(workers int) setup {
+	return setup{workers: workers, cluster: simulator.ClusterSpec{NodePortsClosed: true}, cloud: simulator.Options{
+		Behavior: simulator.Behavior{BusyWhileProvisioning: true},
+		Timing:   simulator.Timing{Latency: 30 * time.Millisecond, Creation: 10 * time.Second, GroupHold: 3 * time.Second},
+	}}
+}
+
 // world runs the Service controller.
 type world struct {
 	*inproc.World
