@@ -38,6 +38,18 @@ func TestEveryLinkOfTheManualLeadsSomewhere(t *testing.T) {
 	}
 }
 
+func TestTheReadmeLinksToEveryPage(t *testing.T) {
+	t.Chdir("../..")
+	readme := readPage(t, "README.md")
+	for _, pattern := range []string{"docs/*.md", "docs/guides/*.md"} {
+		pages, err := filepath.Glob(pattern)
+		require.NoError(t, err)
+		for _, page := range pages {
+			assert.True(t, strings.Contains(readme, "]("+page+")"), "README.md does not link to %s", page)
+		}
+	}
+}
+
 func readPage(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)
