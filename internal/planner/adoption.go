@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -14,7 +15,7 @@ import (
 // planAdoption takes over the LBUs that the owner names, or that an earlier Service of its name has left.
 // It reports true if nothing else can be planned before that is done.
 func (p *planner) planAdoption() bool {
-	if p.want.Frozen.Has(Instances) || p.exposureInDoubt() || len(p.want.Ports) == 0 {
+	if !p.mayAdopt() {
 		return false
 	}
 	room := len(p.want.Instances) - len(p.owned.LBUs)
@@ -30,7 +31,7 @@ func (p *planner) planAdoption() bool {
 			p.want.Frozen |= Instances
 		default:
 			p.adopt(lbu, "the Service asks for the retained LBU "+string(name))
-			return true
+			return len(p.owned.LBUs) == 0
 		}
 	}
 	if room <= 0 || len(p.want.Adopt) > 0 {
@@ -39,7 +40,7 @@ func (p *planner) planAdoption() bool {
 	for _, lbu := range p.cloud.LBUs.Where(p.wasNamesakes) {
 		if !p.exists(lbu) {
 			p.adopt(lbu, "an earlier Service of this name has left LBU "+string(lbu.Name))
-			return true
+			return len(p.owned.LBUs) == 0
 		}
 		if lbu.Tags.Retains() && len(p.owned.LBUs) == 0 {
 			p.Waiting = lbu.Name
@@ -47,6 +48,16 @@ func (p *planner) planAdoption() bool {
 		}
 	}
 	return false
+}
+
+func (p *planner) mayAdopt() bool {
+	return !p.want.Frozen.Has(Instances) && !p.exposureInDoubt() && len(p.want.Ports) > 0
+}
+
+// takesBack reports whether the owner's next plan takes an LBU whose Service is gone.
+func (d Desired) takesBack(cloud inventory.Snapshot, lbu *outscale.LBU) bool {
+	p := newPlanner(d, Observed{Cloud: cloud})
+	return p.mayAdopt() && len(d.Adopt) == 0 && len(p.owned.LBUs) < len(d.Instances) && p.wasNamesakes(lbu)
 }
 
 // exists reports whether the owner that an LBU's tag names is still in the cluster, or still being cleaned up.
@@ -111,4 +122,5 @@ func (p *planner) adopt(lbu *outscale.LBU, why string) {
 	}
 	p.addStep(false, plan.AdoptLBU{TagLBU: plan.TagLBU{LBU: lbu.Name, Tags: tags}}, why)
 	p.History.Unknown |= AllSettings
+	p.want.Frozen |= Instances
 }

@@ -3,6 +3,7 @@ package planner
 import (
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -40,12 +41,32 @@ func (p *planner) assign() (assigned, surplus []*outscale.LBU) {
 		func(i Instance, l *outscale.LBU) bool { return p.pins(i.IP, l.PublicIP) },
 		func(i Instance, l *outscale.LBU) bool { return slices.Contains(i.Names, l.Name) },
 	} {
-		fill(func(i Instance, l *outscale.LBU) bool { return fits(i, l) && (!crowded || owner.publishes(l)) })
+		fill(func(i Instance, l *outscale.LBU) bool {
+			return fits(i, l) && (!crowded || owner.publishes(l) || l.Tags.Has(cluster.TagServiceUID) && p.asksFor(i, l))
+		})
 	}
 	fill(func(_ Instance, l *outscale.LBU) bool { return owner.publishes(l) })
 	fill(func(i Instance, l *outscale.LBU) bool { return slices.Contains(i.Names, l.Name) })
 	fill(func(Instance, *outscale.LBU) bool { return true })
 	return assigned, surplus
+}
+
+// asksFor reports whether an instance names the place or the address of an LBU.
+func (p *planner) asksFor(i Instance, l *outscale.LBU) bool {
+	return i.Subnet == l.Subnet || i.Subnet == "" && i.Zone != "" && i.Zone == p.zoneOf(l) || p.pins(i.IP, l.PublicIP)
+}
+
+// checkSurplus freezes the instances if one asks for the name of one LBU and the subnet of another, which would be deleted.
+func (p *planner) checkSurplus() {
+	assigned, surplus := p.assign()
+	for i, instance := range p.want.Instances {
+		for _, lbu := range surplus {
+			if instance.Subnet == lbu.Subnet && assigned[i].Subnet != lbu.Subnet && p.want.Owner.publishes(lbu) {
+				p.note(NotApplied, "the Service asks for fewer LBUs, with the name of %s and the subnet of %s, so both stay; make the two annotations agree", assigned[i].Name, lbu.Name)
+				p.want.Frozen |= Instances
+			}
+		}
+	}
 }
 
 // checkFixed names the edits that the cloud cannot make.

@@ -2,6 +2,8 @@ package planner
 
 import (
 	"cmp"
+	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -20,7 +22,7 @@ type clientRules struct {
 	wanted []outscale.Rule
 	// granted has the steps that add rules, by their source.
 	granted map[netip.Prefix][]plan.StepID
-	// refused are the rules that a quota keeps out.
+	// refused are the rules for TCP that a quota keeps out.
 	refused []outscale.Rule
 }
 
@@ -66,29 +68,65 @@ func (p *planner) planClientGrants() (c clientRules) {
 		return rule.Protocol == outscale.TCP && slices.ContainsFunc(bySource[rule.Range], func(have outscale.Rule) bool { return have.From <= rule.To && rule.From <= have.To })
 	}
 	missing := lists.Without(c.wanted, p.group.Rules)
+	c.refused = lists.Select(missing, func(rule outscale.Rule) bool {
+		return rule.Protocol == outscale.TCP && p.observed.Failed[plan.KeyOf(plan.Grant{Group: p.group.ID, Rule: rule})].Quota
+	})
+	if len(c.refused) > 0 {
+		isTCP := func(rule outscale.Rule) bool { return rule.Protocol == outscale.TCP }
+		c.wanted, missing = lists.Select(c.wanted, isTCP), lists.Select(missing, isTCP)
+	}
+	// On a shared LBU, a list that does not fit must not take the room of a shorter one.
+	slices.SortStableFunc(missing, func(a, b outscale.Rule) int { return cmp.Compare(c.listLength(a), c.listLength(b)) })
 	for _, rule := range lists.Without(slices.Concat(lists.Select(missing, reshapes), missing), nil) {
-		grant := plan.Grant{Group: p.group.ID, Rule: rule}
-		step := p.add(p.sourcesItem(rule, reshapes(rule)), grant, "the Service's group does not admit its clients", p.groupExists...)
+		grant, needs := plan.Grant{Group: p.group.ID, Rule: rule}, slices.Concat(p.groupExists, p.closingsUnder(rule))
+		step := p.add(p.sourcesItem(rule, reshapes(rule)), grant, "the Service's group does not admit its clients", needs...)
 		if rule.Protocol == outscale.TCP {
 			c.granted[rule.Range] = append(c.granted[rule.Range], step...)
-		}
-		if p.observed.Failed[plan.KeyOf(grant)].Quota {
-			c.refused = append(c.refused, rule)
 		}
 	}
 	if !slices.Contains(p.group.Rules, network.AllowAllOut) && !p.reachesBackends() {
 		p.add(item{Sources, "out"}, plan.Grant{Group: p.group.ID, Rule: network.AllowAllOut}, "the Service's group does not let the LBU out to its nodes", p.groupExists...)
 	}
-	if left := lists.Without(lists.Map(c.refused, func(r outscale.Rule) string { return r.Range.String() }), nil); len(left) > 0 {
-		p.note(Failed, "the quota of %s lets the Service's group admit only part of its source ranges; these are left out: %s",
-			outscale.QuotaRulesPerGroup, strings.Join(left, ", "))
-	}
+	p.noteLeftOut(c.refused)
 	p.checkUserGroups()
 	return c
 }
 
+// listLength returns the number of sources of a rule's first port. A rule for ICMP comes after any.
+func (c clientRules) listLength(rule outscale.Rule) int {
+	if ports := c.covered(rule); len(ports) > 0 {
+		return len(ports[0].Sources)
+	}
+	return math.MaxInt
+}
+
+// closingsUnder returns the steps that close listeners on a rule's ports. Those lead where its clients do not belong.
+func (p *planner) closingsUnder(rule outscale.Rule) (steps []plan.StepID) {
+	for at, step := range p.closed {
+		if network.CoversPort(rule, at.port) {
+			steps = append(steps, step...)
+		}
+	}
+	slices.Sort(steps)
+	return steps
+}
+
+func (p *planner) noteLeftOut(refused []outscale.Rule) {
+	left := map[outscale.Port][]string{}
+	for _, rule := range refused {
+		if p.want.Owner.Share == "" {
+			rule.From = 0
+		}
+		left[rule.From] = append(left[rule.From], rule.Range.String())
+	}
+	for _, port := range slices.Sorted(maps.Keys(left)) {
+		p.noteFor(port, Failed, "the quota of %s lets the Service's group admit only part of its source ranges; these are left out: %s",
+			outscale.QuotaRulesPerGroup, strings.Join(lists.Without(left[port], nil), ", "))
+	}
+}
+
 // planClientRevokes withdraws access at once. A rule whose clients are all still wanted waits for those that
-// replace it, unless there is no room for them.
+// replace it, unless only its own going makes room for them.
 func (p *planner) planClientRevokes(c clientRules) {
 	if p.group == nil {
 		return
@@ -96,6 +134,8 @@ func (p *planner) planClientRevokes(c clientRules) {
 	const why = "the Service's group admits more than the Service asks for"
 	p.withdrawn = map[outscale.Rule][]plan.StepID{}
 	wantedICMP := lists.Set(icmpRules(c.wanted))
+	var waiting []plan.StepID
+	first := len(p.Plan.Steps)
 	for _, rule := range lists.Without(slices.Concat(p.group.Rules, p.doubtfulRules()), c.wanted) {
 		revoke, covered := plan.Revoke{Group: p.group.ID, Rule: rule}, lists.Select(c.covered(rule), p.isListening)
 		switch harmless := len(covered) > 0 && !slices.ContainsFunc(covered, func(port Port) bool { return !port.admits(rule.Range) }); {
@@ -105,14 +145,25 @@ func (p *planner) planClientRevokes(c clientRules) {
 		case harmless:
 			var needs []plan.StepID
 			for _, source := range covered[0].Sources {
-				if len(c.refused) == 0 && network.Covers(source, rule.Range) {
+				if network.Covers(source, rule.Range) {
 					needs = append(needs, c.granted[source]...)
 				}
 			}
 			p.withdrawn[rule] = p.add(p.sourcesItem(rule, len(needs)+len(c.refused) > 0), revoke, why, needs...)
+			// Frozen sources are known only from the rules, so those never go first.
+			if len(needs) > 0 && !slices.ContainsFunc(covered, func(port Port) bool { return port.Frozen.Has(Sources) }) {
+				waiting = append(waiting, p.withdrawn[rule]...)
+			}
 		default:
 			p.withdrawn[rule] = p.addClosing(p.sourcesItem(rule, !slices.Contains(p.group.Rules, rule)), revoke, why)
 		}
+	}
+	room := len(lists.Select(p.Plan.Steps[first:], func(step plan.Step) bool { return len(step.Needs) == 0 }))
+	if limit, known := p.cloud.Quotas.Limit(outscale.QuotaRulesPerGroup); known {
+		room += limit - len(p.group.Rules)
+	}
+	for _, id := range waiting[:min(max(len(c.refused)-room, 0), len(waiting))] {
+		p.Plan.Steps[id].Needs = nil
 	}
 }
 

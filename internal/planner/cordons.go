@@ -36,7 +36,8 @@ func (b *Backends) WithoutCordoned(endpoints map[string]int) *Backends {
 }
 
 // othersAreUp reports whether a read made after a cordon shows a backend up that stays. A node that has just returned
-// may be up by an old verdict, so it needs its checks first. Where health cannot be read, their time must have passed.
+// may be up by an old verdict, so it needs its checks first. Where health cannot be read, their time must have passed,
+// and the last read that did work must not speak against it.
 func (p *planner) othersAreUp(lbu *outscale.LBU, cordonedAt time.Time) bool {
 	backends, details, checks := p.want.Backends, p.cloud.Details[lbu.Name], lbu.HealthCheck.TimeToHealthy()
 	up := slices.ContainsFunc(backends.IDs, func(id cluster.VMID) bool {
@@ -44,7 +45,8 @@ func (p *planner) othersAreUp(lbu *outscale.LBU, cordonedAt time.Time) bool {
 		case node.ReadySince.IsZero(), !lbu.HasBackend(id), backends.endpoints != nil && backends.endpoints[node.Name] == 0:
 			return false
 		case details.HealthErr != nil:
-			return p.observed.Now.Sub(inventory.Later(node.ReadySince, p.observed.ChangedAt)) >= 2*checks
+			wasDown := details.Health[id] == outscale.HealthDown && !details.HealthAt.Before(node.ReadySince)
+			return !wasDown && p.observed.Now.Sub(inventory.Later(node.ReadySince, p.observed.ChangedAt)) >= 2*checks
 		default:
 			return details.Health[id] == outscale.HealthUp && !details.HealthAt.Before(cordonedAt) &&
 				(!node.Returned || details.HealthAt.Sub(node.ReadySince) >= checks)

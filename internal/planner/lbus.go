@@ -24,6 +24,9 @@ func (p *planner) chooseTargets() (surplus []*outscale.LBU) {
 	if lbus := p.owned.LBUs; len(lbus) > 0 && (p.want.TypeByDefault || !p.want.TypeSet && lbus[0].Tags.Has(tagTakenFrom)) {
 		p.want.Internal, p.KeepsType = lbus[0].Internal, true
 	}
+	if len(p.owned.LBUs) > len(p.want.Instances) && !p.want.Frozen.Has(Instances) {
+		p.checkSurplus()
+	}
 	if !p.want.Frozen.Has(Instances) {
 		var assigned []*outscale.LBU
 		assigned, surplus = p.assign()

@@ -57,9 +57,9 @@ func FindLeftovers(cloud inventory.Snapshot, balancers []Desired, mentioned func
 
 // planClosings closes the listeners that lead to node ports, which other Services get next. A Service that is about
 // to take an LBU back keeps those that lead to its own.
-func (l Leftovers) planClosings(balancers []Desired, nodePorts PortRange) (p plan.Plan) {
+func (l Leftovers) planClosings(cloud inventory.Snapshot, balancers []Desired, nodePorts PortRange) (p plan.Plan) {
 	for _, lbu := range slices.Concat(l.LBUs, l.Retained) {
-		namesake := slices.IndexFunc(balancers, func(d Desired) bool { return d.Owner.String() == lbu.Tags.Service() })
+		namesake := slices.IndexFunc(balancers, func(d Desired) bool { return d.Owner.String() == lbu.Tags.Service() && d.takesBack(cloud, lbu) })
 		for _, listener := range lbu.Listeners {
 			if nodePorts.has(listener.BackendPort) && lbu.Net != "" &&
 				(namesake < 0 || !slices.ContainsFunc(balancers[namesake].Ports, func(port Port) bool { return port.BackendPort == listener.BackendPort })) {
@@ -92,7 +92,7 @@ func (l Leftovers) WithRetained(cloud inventory.Snapshot, names []cluster.LBUNam
 // PlanCollection closes the node ports of the LBUs, and removes the groups that go without being asked for: attached
 // to nothing, and either made by osc-ccm or marked for deletion by v1.
 func (l Leftovers) PlanCollection(cloud inventory.Snapshot, balancers []Desired, nodePorts PortRange) plan.Plan {
-	p := l.planClosings(balancers, nodePorts)
+	p := l.planClosings(cloud, balancers, nodePorts)
 	for _, group := range l.Groups {
 		if (cloud.MarkOf(group).Owner != "" || group.Tags.Has(cluster.TagToDelete)) && cloud.UserOf(group.ID, nil) == "" {
 			p.AddGroupRemoval(cloud.Groups, group.ID, "the Service of group "+group.Name+" is gone")

@@ -32,7 +32,8 @@ func (p *planner) portsOf(t *target) (ports []Port) {
 	for _, port := range p.want.Ports {
 		if port.Frozen.Has(Listeners) {
 			kept, exists := have[port.Port]
-			if !exists {
+			// A listener that leads elsewhere may be a stranger's, in plain text or with the stranger's certificate.
+			if !exists || kept.BackendPort != port.BackendPort && (p.want.Owner.Share != "" || port.Certificate != "" && kept.Certificate == "") {
 				continue
 			}
 			kept.BackendPort = port.BackendPort
@@ -76,6 +77,11 @@ func (p *planner) planMissingListener(t *target, want Port, made map[outscale.Po
 	name, it := t.lbu.Name, portItem(Listeners, want.Port)
 	create := plan.CreateListener{LBU: name, Listener: want.Listener}
 	p.unready[lbuPort{name, want.Port}] = true
+	// An adopted LBU still has the nodes of its former cluster, where this node port is a stranger's.
+	if t.lbu.Tags.Has(tagTakenFrom) && p.cloud.ServesOthers(t.lbu) {
+		p.postpone(it)
+		return
+	}
 	needs := slices.Concat(t.exists, p.closed[lbuPort{name, want.Port}], p.openingNeeds(t, want))
 	steps := p.add(it, create, fmt.Sprintf("LBU %s does not listen on all the Service's ports", name), needs...)
 	old, wasReplaced := p.past.replaced[lbuPort{name, want.Port}]

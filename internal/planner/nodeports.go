@@ -24,10 +24,16 @@ func (p *planner) leadsToStrangers(port outscale.Port) bool {
 }
 
 // planClosings removes the listeners whose node port is no longer the owner's. Nothing holds that back.
+// On a shared LBU that goes for each port, since the node port may be another member's.
 func (p *planner) planClosings() {
+	wanted := byPort(listenersOf(p.want.Ports))
+	isMisdirected := func(l outscale.Listener) bool {
+		want, ok := wanted[l.Port]
+		return p.want.Owner.Share != "" && p.nodePorts[l.BackendPort] && want.BackendPort != l.BackendPort && (ok || l.Port < firstTrialPort)
+	}
 	for _, lbu := range p.owned.LBUs {
 		for _, listener := range lbu.Listeners {
-			if p.leadsToStrangers(listener.BackendPort) {
+			if p.leadsToStrangers(listener.BackendPort) || isMisdirected(listener) {
 				repair := p.isRepair(plan.DeleteListener{LBU: lbu.Name, Listener: listener}, portItem(Listeners, listener.Port))
 				id := closeListener(&p.Plan, lbu, listener)
 				p.Plan.Steps[id[0]].Repair, p.closed[lbuPort{lbu.Name, listener.Port}] = repair, id

@@ -52,7 +52,7 @@ func (p *planner) planNodeGrants() nodeRules {
 		}
 	}
 	var grants []plan.Grant
-	waiting := map[plan.Grant][]*nodeSet{}
+	waiting, closedSets := map[plan.Grant][]*nodeSet{}, map[outscale.Port]int{}
 	for _, set := range rules.sets {
 		for _, port := range p.closedPorts(rules, set) {
 			if p.want.NoNodeRules || p.group == nil || rules.ruleGroups[set] == "" {
@@ -67,6 +67,7 @@ func (p *planner) planNodeGrants() nodeRules {
 				grants = append(grants, grant)
 			}
 			waiting[grant] = append(waiting[grant], set)
+			closedSets[port]++
 		}
 	}
 	for _, grant := range grants {
@@ -74,6 +75,11 @@ func (p *planner) planNodeGrants() nodeRules {
 		step := p.add(p.nodeRuleItem(grant, waiting[grant]), grant, why, p.groupExists...)
 		rules.full[grant.Group] = rules.full[grant.Group] || p.observed.Failed[plan.KeyOf(grant)].Quota
 		rules.steps, rules.byPort[grant.Rule.From] = append(rules.steps, step...), append(rules.byPort[grant.Rule.From], step...)
+		// A port that stays closed on every node must not keep new nodes from serving the other ports.
+		port := grant.Rule.From
+		if _, fails := p.observed.Failed[plan.KeyOf(grant)]; fails && closedSets[port] == len(rules.sets) && port != p.want.HealthCheck.Port {
+			continue
+		}
 		for _, set := range waiting[grant] {
 			rules.bySet[set] = append(rules.bySet[set], step...)
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // Reason is the reason of an event or a condition. The manual explains each.
@@ -45,6 +46,8 @@ func (r Reason) BreaksSync() bool {
 type Note struct {
 	Reason  Reason
 	Message string
+	// Port is set if the note is only for the Service that has this port of a shared LBU.
+	Port outscale.Port
 }
 
 // Notes are in the order in which they were found.
@@ -58,4 +61,11 @@ func (n *Notes) Add(reason Reason, format string, args ...any) {
 // Include reports whether any note has one of the reasons.
 func (n Notes) Include(reasons ...Reason) bool {
 	return slices.ContainsFunc(n, func(note Note) bool { return slices.Contains(reasons, note.Reason) })
+}
+
+// noteFor adds a note about one port. On a shared LBU, only that port's Service hears of it.
+func (p *planner) noteFor(port outscale.Port, reason Reason, format string, args ...any) {
+	if p.note(reason, format, args...); p.want.Owner.Share != "" {
+		p.Notes[len(p.Notes)-1].Port = port
+	}
 }

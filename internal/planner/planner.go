@@ -145,12 +145,8 @@ func Plan(want Desired, observed Observed) Result {
 		p.postponeAll(AllSettings)
 	case p.planAdoption():
 		p.postponeAll(AllSettings)
-	case p.selectorWouldEmptyInheritedLBU():
-		p.planClosings()
-		p.LBUs = p.owned.LBUs
-		p.noteKept("LBU %s has backends although no Node has the labels of the annotation osc-load-balancer-target-node-labels", p.LBUs[0].Name)
-		p.postponeAll(AllSettings)
 	default:
+		p.keepInheritedBackends()
 		p.planAll()
 	}
 	if i := slices.IndexFunc(p.LBUs, (*outscale.LBU).Starting); i >= 0 {
@@ -173,6 +169,7 @@ func (p *planner) planAll() {
 		return
 	}
 	p.postponeAll(p.want.Frozen)
+	p.refuseCrowdingPorts()
 	p.planCreations()
 	clients := p.planClientGrants()
 	var attached, moved []plan.StepID

@@ -5,8 +5,10 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -25,9 +27,11 @@ const (
 )
 
 var (
-	office = netip.MustParsePrefix("192.0.2.0/24")
-	branch = netip.MustParsePrefix("198.51.100.0/24")
-	check  = outscale.HealthCheck{Protocol: outscale.ProtocolTCP, Port: 30080, Interval: 10, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 3}
+	office  = netip.MustParsePrefix("192.0.2.0/24")
+	branch  = netip.MustParsePrefix("198.51.100.0/24")
+	now     = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+	longAgo = now.Add(-time.Hour)
+	check   = outscale.HealthCheck{Protocol: outscale.ProtocolTCP, Port: 30080, Interval: 10, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 3}
 )
 
 func tcp(port, nodePort outscale.Port) outscale.Listener {
@@ -38,17 +42,27 @@ func icmp(source netip.Prefix) outscale.Rule {
 	return outscale.Rule{Flow: outscale.Inbound, Protocol: outscale.ICMP, From: 3, To: 4, Range: source}
 }
 
-// scene is a balancer on port 80 for the office, with the nodes i-a and i-b, in a cloud that matches it. i-c is a spare VM.
+// scene is a balancer on port 80 for the office, with the nodes i-a and i-b, in a cloud that matches it. i-c is
+// a spare VM, and i-twin is no Node of ours.
 type scene struct {
 	want     planner.Desired
 	observed planner.Observed
 	nodes    []cluster.VMID
 	lbu      *outscale.LBU
+	// states has the nodes that are not simply Ready, and endpoints is set under the Local policy.
+	states    map[cluster.VMID]planner.Node
+	endpoints map[string]int
+
+	// settle refuses rules past quota, skips the changes for which the cloud is busy, and calls afterWrite after the others.
+	quota      int
+	busy       func(plan.Change) bool
+	afterWrite func()
 }
 
 func newScene() *scene {
 	identity := cluster.NewIdentity("prod")
-	s := &scene{nodes: []cluster.VMID{"i-a", "i-b"}}
+	s := &scene{nodes: []cluster.VMID{"i-a", "i-b"}, states: map[cluster.VMID]planner.Node{}, afterWrite: func() {}}
+	s.observed.Now, s.observed.Others.Exists = now, func(cluster.OwnerID) bool { return false }
 	s.want = planner.Desired{
 		Owner:     planner.Owner{ID: uid, Namespace: "shop", Name: "web", Published: []planner.Address{{Hostname: "web.example"}}},
 		Instances: []planner.Instance{{Names: []cluster.LBUName{web}}}, HealthCheck: check, Attributes: outscale.DefaultAttributes,
@@ -61,6 +75,7 @@ func newScene() *scene {
 	}
 	s.observed.Cloud = inventory.Snapshot{
 		Cluster: identity, Net: "net", VMs: map[cluster.VMID]*outscale.VM{}, LBUs: map[cluster.LBUName]*outscale.LBU{web: s.lbu},
+		Nodes: sets.New[cluster.VMID]("i-a", "i-b", "i-c"), Certificates: map[string]*outscale.Certificate{},
 		Details: map[cluster.LBUName]inventory.Details{web: inventory.DefaultDetails()},
 		Subnets: map[cluster.SubnetID]*outscale.Subnet{"public": {
 			ID: "public", Net: "net", Range: netip.MustParsePrefix("10.0.0.0/24"), Tags: cluster.Tags{"kubernetes.io/role/elb": ""},
@@ -74,10 +89,18 @@ func newScene() *scene {
 			"sg-gpu": {ID: "sg-gpu", Net: "net"},
 		},
 	}
-	for _, id := range []cluster.VMID{"i-a", "i-b", "i-c"} {
+	for _, id := range []cluster.VMID{"i-a", "i-b", "i-c", "i-twin"} {
 		s.observed.Cloud.VMs[id] = &outscale.VM{ID: id, State: outscale.VMRunning, Net: "net", PrivateIP: netip.MustParseAddr("10.0.1.1"), Groups: []cluster.GroupID{node}}
 	}
 	return s
+}
+
+// addLBU adds a copy of the scene's LBU with another name and some other tags.
+func (s *scene) addLBU(name cluster.LBUName, tags cluster.Tags) *outscale.LBU {
+	lbu := *s.lbu
+	lbu.Name, lbu.DNSName, lbu.Tags = name, string(name)+".example", lbu.Tags.With(tags)
+	s.observed.Cloud.LBUs[name], s.observed.Cloud.Details[name] = &lbu, inventory.DefaultDetails()
+	return &lbu
 }
 
 func (s *scene) group(id cluster.GroupID) *outscale.Group { return s.observed.Cloud.Groups[id] }
@@ -91,9 +114,14 @@ func (s *scene) plan(change func(*scene)) planner.Result {
 	choose := func() {
 		names := map[cluster.VMID]planner.Node{}
 		for _, id := range s.nodes {
-			names[id] = planner.Node{Name: "node-" + string(id)}
+			state, ok := s.states[id]
+			if !ok {
+				state.ReadySince = longAgo
+			}
+			state.Name = "node-" + string(id)
+			names[id] = state
 		}
-		s.want.Backends = planner.NewBackends(s.observed.Cloud, names)
+		s.want.Backends = planner.NewBackends(s.observed.Cloud, names).WithoutCordoned(s.endpoints)
 	}
 	choose()
 	before := s.want

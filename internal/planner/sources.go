@@ -69,6 +69,7 @@ func (p *planner) frontPorts() []Port {
 			listening[listener.Port] = true
 		}
 	}
+	ports = slices.DeleteFunc(ports, func(port Port) bool { return port.Frozen.Has(Listeners) && !listening[port.Port] })
 	for i, port := range ports {
 		if !port.Frozen.Has(Sources) {
 			continue
@@ -76,7 +77,7 @@ func (p *planner) frontPorts() []Port {
 		ports[i].Sources = nil
 		for _, rule := range p.group.Rules {
 			written := rule.Flow == outscale.Inbound && rule.Protocol == outscale.TCP && rule.Range.IsValid() &&
-				(rule.From == port.Port && rule.To == port.Port || listening[port.Port] && listening[rule.From] && listening[rule.To])
+				(rule.From == port.Port || rule.To == port.Port || listening[port.Port] && (listening[rule.From] || listening[rule.To]))
 			if written && network.CoversPort(rule, port.Port) {
 				ports[i].Sources = lists.AppendNew(ports[i].Sources, rule.Range)
 			}
@@ -86,14 +87,44 @@ func (p *planner) frontPorts() []Port {
 	return ports
 }
 
-// wantedClientRules returns the inbound rules of the owner's group. They span ports only where rules per port do not
-// fit the quota, and those for ICMP fill what room is left.
-func (p *planner) wantedClientRules(ports []Port) []outscale.Rule {
+// roomForClients returns how many inbound rules fit the owner's group, and whether the quota is known.
+func (p *planner) roomForClients() (room int, known bool) {
 	limit, known := p.cloud.Quotas.Limit(outscale.QuotaRulesPerGroup)
 	if !known {
 		limit = mostRules
 	}
-	room, count := limit-len(lists.Select(p.group.Rules, func(r outscale.Rule) bool { return r.Flow == outscale.Outbound })), 0
+	return limit - len(lists.Select(p.group.Rules, func(r outscale.Rule) bool { return r.Flow == outscale.Outbound })), known
+}
+
+// refuseCrowdingPorts leaves a new port of a shared LBU closed if it lies inside other members' spans, and the quota
+// has no room to split those. They would lose clients.
+func (p *planner) refuseCrowdingPorts() {
+	if p.want.Owner.Share == "" || p.group == nil {
+		return
+	}
+	if room, _ := p.roomForClients(); len(spanRules(p.frontPorts())) <= room {
+		return
+	}
+	p.want.Ports = lists.Select(p.want.Ports, func(port Port) bool {
+		if p.isListening(port) || !slices.ContainsFunc(p.group.Rules, func(rule outscale.Rule) bool {
+			return rule.Flow == outscale.Inbound && rule.Protocol == outscale.TCP && rule.From < port.Port && port.Port < rule.To && !port.admits(rule.Range)
+		}) {
+			return true
+		}
+		p.noteFor(port.Port, Failed, "the quota of %s leaves no room for port %d between ports of the shared LBU that have other source ranges, "+
+			"so it stays closed; use a port above or below those, or another key", outscale.QuotaRulesPerGroup, port.Port)
+		for _, lbu := range p.LBUs {
+			p.unready[lbuPort{lbu.Name, port.Port}] = true
+		}
+		return false
+	})
+}
+
+// wantedClientRules returns the inbound rules of the owner's group. They span ports only where rules per port do not
+// fit the quota, and those for ICMP fill what room is left.
+func (p *planner) wantedClientRules(ports []Port) []outscale.Rule {
+	room, known := p.roomForClients()
+	count := 0
 	for _, port := range ports {
 		count += len(port.Sources)
 	}

@@ -51,8 +51,19 @@ func (p *planner) noteTakeoverMatched() {
 	}
 }
 
-// selectorWouldEmptyInheritedLBU recognises a selector that never worked: v0 ignores it, and v1 links every VM if no Node matches.
-func (p *planner) selectorWouldEmptyInheritedLBU() bool {
-	return p.want.Selective && len(p.want.Backends.IDs) == 0 &&
-		slices.ContainsFunc(p.owned.LBUs, func(l *outscale.LBU) bool { return len(l.Backends) > 0 && p.keepsInherited(l) })
+// keepInheritedBackends sets aside a selector that never worked: v0 ignores it, and v1 links every VM if no Node matches.
+func (p *planner) keepInheritedBackends() {
+	i := slices.IndexFunc(p.owned.LBUs, func(l *outscale.LBU) bool { return len(l.Backends) > 0 && p.keepsInherited(l) })
+	if !p.want.Selective || len(p.want.Backends.IDs) > 0 || i < 0 {
+		return
+	}
+	linked := map[cluster.VMID]Node{}
+	for _, lbu := range p.owned.LBUs {
+		for _, id := range lists.Select(lbu.Backends, func(id cluster.VMID) bool { return p.cloud.VMs[id] != nil }) {
+			linked[id] = Node{}
+		}
+	}
+	p.want.Backends = NewBackends(p.cloud, linked)
+	p.postponeAll(BackendSet)
+	p.noteKept("LBU %s has backends although no Node has the labels of the annotation osc-load-balancer-target-node-labels", p.owned.LBUs[i].Name)
 }
