@@ -131,6 +131,12 @@ func IsRefusal(err error) bool {
 	return slices.Contains([]Class{Invalid, Conflict, NotFound}, ClassOf(err))
 }
 
+// IsRequestDenied reports whether the policy allows an action, but not something that this request names.
+func IsRequestDenied(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Class == Denied && failure.hasAction
+}
+
 // oapiError is an error reply of the native API. The SDK decodes only some, so all are read from the body.
 type oapiError interface {
 	error

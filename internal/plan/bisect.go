@@ -34,7 +34,7 @@ func (c *convergence) send(ctx context.Context, call []StepID) {
 }
 
 func mayBlameItem(err error) bool {
-	return outscale.IsRefusal(err) || outscale.ClassOf(err) == outscale.Quota
+	return outscale.IsRefusal(err) || outscale.IsRequestDenied(err) || outscale.ClassOf(err) == outscale.Quota
 }
 
 // readTarget reads a step's resource afresh, since part of a call may have been done before. It reports whether the

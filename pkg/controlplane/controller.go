@@ -18,7 +18,7 @@ const ControllerName = "kube-api-endpoint-controller"
 
 // Start keeps the endpoint until ctx ends, and does not block. Probes use the CA and the token of kube, which in a pod are the pod's.
 func Start(ctx context.Context, env controller.Env, options Options, kube *rest.Config) {
-	c := credentials{tokenFile: kube.BearerTokenFile, token: kube.BearerToken}
+	c := credentials{tokenFile: kube.BearerTokenFile, token: kube.BearerToken, transport: kube.Transport}
 	switch {
 	case options.caFile != "":
 		c.caFiles = []string{options.caFile}

@@ -60,6 +60,8 @@ type credentials struct {
 	caFiles []string
 	// tokenFile is used if it can be read, else token.
 	tokenFile, token string
+	// transport is that of a client configuration that brings its own, and so names no CA.
+	transport http.RoundTripper
 }
 
 func (c credentials) roots() (*x509.CertPool, error) {
@@ -84,18 +86,25 @@ func (c credentials) bearer() string {
 	return cmp.Or(strings.TrimSpace(string(token)), c.token)
 }
 
-// probe uses a new connection and no proxy, so it sees what a new client of that very address would.
-func (c credentials) probe(ctx context.Context, address netip.AddrPort) probe {
+// newTransport uses a new connection and no proxy, so a probe sees what a new client of that very address would.
+func (c credentials) newTransport() (http.RoundTripper, error) {
+	if c.transport != nil {
+		return c.transport, nil
+	}
 	roots, err := c.roots()
+	return &http.Transport{
+		TLSClientConfig:   &tls.Config{RootCAs: roots, ServerName: serverName, MinVersion: tls.VersionTLS12},
+		DisableKeepAlives: true,
+	}, err
+}
+
+func (c credentials) probe(ctx context.Context, address netip.AddrPort) probe {
+	transport, err := c.newTransport()
 	if err != nil {
 		return probe{detail: fmt.Sprintf("there is no CA to verify it with (%v); set --control-plane-ca-file", err)}
 	}
 	ctx, cancel := context.WithTimeout(ctx, controller.ProbeTimeout)
 	defer cancel()
-	transport := &http.Transport{
-		TLSClientConfig:   &tls.Config{RootCAs: roots, ServerName: serverName, MinVersion: tls.VersionTLS12},
-		DisableKeepAlives: true,
-	}
 	status, err := readyz(ctx, transport, address, "")
 	if status == http.StatusUnauthorized || status == http.StatusForbidden {
 		token := c.bearer()

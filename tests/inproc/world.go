@@ -103,7 +103,7 @@ func (w *World) dump() {
 		w.T.Logf("event %s %s %s: %s", event.InvolvedObject.Name, event.Type, event.Reason, event.Message)
 	}
 	calls := w.Cloud.Calls().Writes()
-	for _, call := range calls[max(len(calls)-60, 0):] {
+	for _, call := range calls[max(len(calls)-200, 0):] {
 		w.T.Logf("write %s %s %d %s %.300s", call.Time.Format("04:05.0"), call.Action, call.Status, call.ErrorCode, call.Body)
 	}
 }

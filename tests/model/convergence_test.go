@@ -52,7 +52,7 @@ func (m *machine) checkConvergence() {
 	}
 	m.Within(calm, func() error { return m.converged(false) })
 	// Stuck backends are cured one at a time with a cool-down, and no sweep reads the PROXY setting.
-	patience := 2*period + m.timing.ReadLag
+	patience := 2*period + m.timing.ReadLag + 40*m.timing.Latency
 	if m.happened.HasAny(rebooted, damaged) {
 		patience = 15 * time.Minute
 	}

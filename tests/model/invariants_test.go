@@ -89,7 +89,7 @@ func (m *machine) checkEvents() {
 	explanations := map[string][]incident{
 		"Repaired": {damaged, rebooted}, "RepairRepeated": {damaged, rebooted}, "RepairHeld": {damaged, rebooted},
 		"LoadBalancerRecreated": {damaged}, "InvalidService": {mistyped}, "PermissionMissing": {forbidden},
-		"SyncLoadBalancerFailed": {faulted, damaged, rebooted, limited}, "NodeSkipped": {faulted},
+		"SyncLoadBalancerFailed": {faulted, damaged, rebooted, limited}, "NodeSkipped": {faulted, lagged},
 		"KeptAtTakeover": {inherited}, "CannotProvision": {damaged, sharing}, "BackendStuck": {rebooted},
 		"EditNotApplied": {sharing}, "OrphanLoadBalancer": {orphaned}, "UnAvailableLoadBalancer": {emptied}, "SettingIgnored": {sticky},
 		"NoHealthyBackend": {faulted, damaged, rebooted, limited, emptied},

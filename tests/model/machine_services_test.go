@@ -151,7 +151,8 @@ func (m *machine) narrowService(t *rapid.T) {
 
 // orphanService removes a Service while no process runs.
 func (m *machine) orphanService(t *rapid.T) {
-	if name, ok := pick(t, m.existing(), "service"); ok {
+	// An inherited group that was never marked as the Service's is left to osc-ccm cleanup.
+	if name, ok := pick(t, m.existing(), "service"); ok && (!m.happened.Has(inherited) || m.isInSync(name) == nil) {
 		m.Kill()
 		m.happened.Insert(orphaned)
 		m.edit(name, m.noteAllowed)

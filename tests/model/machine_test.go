@@ -3,8 +3,10 @@ package model
 import (
 	"context"
 	"maps"
+	"net/http"
 	"net/netip"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -66,6 +68,7 @@ const (
 	orphaned  incident = "an orphan"
 	sharing   incident = "sharing"
 	emptied   incident = "a change of nodes"
+	lagged    incident = "reads that lag"
 	sticky    incident = "a cookie"
 )
 
@@ -109,8 +112,11 @@ func newMachine(t *rapid.T) *machine {
 		allowed: map[types.UID]sets.Set[int]{}, held: map[string]string{},
 		nodePorts: sets.New[int32](), mayStay: sets.New[string](), happened: sets.New[incident](),
 	}
+	if m.timing.ReadLag == time.Minute {
+		m.happened.Insert(lagged)
+	}
 	m.syncs.machine, m.options.SecretNamespaces = m, []string{"default", "other"}
-	bare := m.Cloud.AddGroup(simulator.Group{NetID: m.Cluster.NetID, Name: "bare"})
+	bare := m.Cloud.AddGroup(simulator.Group{NetID: m.Cluster.NetID, Name: "bare", Inbound: []simulator.Rule{simulator.AllowGroup(10250, m.Cluster.Groups.ControlPlane)}})
 	m.pools = [][]string{m.Cluster.Worker(0).GroupIDs, {bare.ID}, {bare.ID, m.Cluster.Groups.Node}}
 
 	// A neighbour in the same Net, whose LBU reaches our nodes' group by a rule that looks like ours.
@@ -121,7 +127,9 @@ func newMachine(t *rapid.T) *machine {
 		Tags: simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sService": "a"},
 	})
 	if m.allLoops {
-		m.controlPlane = m.Join(m.Cluster.ControlPlane(0), inproc.Labelled("node-role.kubernetes.io/control-plane", ""),
+		spec := m.Cluster.ControlPlane(0)
+		spec.OtherPorts = simulator.Answers200
+		m.controlPlane = m.Join(spec, inproc.Labelled("node-role.kubernetes.io/control-plane", ""),
 			inproc.Labelled(v1.LabelNodeExcludeBalancers, "")).ID
 		m.Cloud.EditLoadBalancer(m.Cluster.KubeAPI, func(l *simulator.LoadBalancer) { l.Backends = simulator.UpBackends(m.controlPlane) })
 	}
@@ -144,11 +152,22 @@ func (m *machine) start() {
 			routes.New(env, m.Cloud.Ranges().Pods).Start(ctx)
 			var options controlplane.Options
 			options.AddFlags(pflag.NewFlagSet("", pflag.PanicOnError))
-			// Without a usable CA it sends no probe, which would need a real socket.
-			controlplane.Start(ctx, env, options.OrAuto(), &rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: []byte("none")}})
+			controlplane.Start(ctx, env, options.OrAuto(), &rest.Config{Transport: apiServer{m}})
 		}
 		return func() { balancers.Run(logr.NewContext(ctx, logr.New(&m.syncs)), workers) }
 	})
+}
+
+// apiServer answers the endpoint's probes, at the control plane's address and at those of the kube-api's LBU.
+type apiServer struct{ *machine }
+
+func (a apiServer) RoundTrip(req *http.Request) (*http.Response, error) {
+	vm, _ := a.Cloud.VM(a.controlPlane)
+	lbu, _ := a.Cloud.LoadBalancerAt(req.URL.Hostname())
+	if req.URL.Hostname() != vm.IP().String() && (lbu.Name != a.Cluster.KubeAPI || len(lbu.Backends) == 0) {
+		return nil, syscall.ECONNREFUSED
+	}
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 }
 
 // addNode gives a node the first pod range that is free, which a node that left may have had.

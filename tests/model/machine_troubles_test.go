@@ -150,6 +150,6 @@ func (m *machine) damageWhilePaused(t *rapid.T) {
 		m.happened.Insert(damaged)
 		m.held[lbus[0].Name] = lbus[0].Backends[0].VMID
 		m.Cloud.EditLoadBalancer(lbus[0].Name, func(l *simulator.LoadBalancer) { l.Unlink(m.held[l.Name]) })
-		m.Pass(2 * period)
+		m.Pass(m.calm())
 	}
 }
