@@ -91,7 +91,7 @@ func (m *machine) checkEvents() {
 		"LoadBalancerRecreated": {damaged}, "InvalidService": {mistyped}, "PermissionMissing": {forbidden},
 		"SyncLoadBalancerFailed": {faulted, damaged, rebooted, limited}, "NodeSkipped": {faulted, lagged},
 		"KeptAtTakeover": {inherited}, "CannotProvision": {damaged, sharing}, "BackendStuck": {rebooted},
-		"EditNotApplied": {sharing}, "OrphanLoadBalancer": {orphaned}, "UnAvailableLoadBalancer": {emptied}, "SettingIgnored": {sticky},
+		"EditNotApplied": {sharing}, "OrphanLoadBalancer": {orphaned}, "UnAvailableLoadBalancer": {emptied}, "SettingIgnored": {sticky}, "GroupTooOpen": {damaged},
 		"NoHealthyBackend": {faulted, damaged, rebooted, limited, emptied},
 	}
 	for _, event := range m.Kube.Events() {
