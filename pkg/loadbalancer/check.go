@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
@@ -19,7 +20,7 @@ func Check(options Options, services []*v1.Service) []ServiceReport {
 		if len(staying) == 0 {
 			return nil
 		}
-		for _, resource := range exclusiveTo(designFor(owner, staying, inventory.Snapshot{}).Desired) {
+		for _, resource := range exclusiveTo(designFor(owner, staying, inventory.Snapshot{Cluster: cluster.NewIdentity("")}).Desired) {
 			if holder := holders[resource]; holder != nil {
 				staying[0].refusals.Add(planner.Blocked, "%s asks for %s too, and only one can have it; choose another", holder, resource)
 			}

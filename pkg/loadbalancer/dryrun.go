@@ -182,10 +182,7 @@ func (d *dryRun) planServices(ctx context.Context, owner planner.Owner, requests
 	d.created += len(lists.Select(result.Plan.Steps, createsLBU))
 	for _, r := range requests {
 		publication := r.publish(design.Desired, result, observed.History.Unknown.Has(planner.Instances) || result.MovesAddress(), false)
-		notes := r.notes(result.LBUs)
-		if owner.Share == "" || len(r.ports) > 0 {
-			notes = slices.Concat(notes, result.Notes, publication.Notes)
-		}
+		notes := slices.Concat(r.notes(result.LBUs), r.notesAmong(owner, result.Notes), publication.Notes)
 		if readErr != nil && r.parsed.Secret != "" {
 			notes.Add(planner.Failed, "cannot read the server certificates: %v", readErr)
 		}

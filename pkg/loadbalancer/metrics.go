@@ -34,7 +34,7 @@ var (
 	}, []string{"quota"})
 	quotaLimit = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_quota_limit",
-		Help: "The value of each of those quotas.",
+		Help: "Limit of each of the account's quotas that has one.",
 	}, []string{"quota"})
 
 	serviceBackends = metrics.NewGaugeVec(&metrics.GaugeOpts{

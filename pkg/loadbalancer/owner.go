@@ -80,6 +80,13 @@ func (r *request) concerns(owner planner.Owner, step plan.Step) bool {
 	return mine || !particular && len(r.ports) > 0
 }
 
+// notesAmong returns the notes of a plan that are about the whole balancer, or about the Service's own ports.
+func (r *request) notesAmong(owner planner.Owner, notes planner.Notes) planner.Notes {
+	return lists.Select(notes, func(note planner.Note) bool {
+		return owner.Share == "" || len(r.ports) > 0 && (note.Port == 0 || slices.Contains(r.frontPorts(), note.Port))
+	})
+}
+
 // hasPortOf reports whether a step is about a port of the Service, and whether it is about any port.
 func (r *request) hasPortOf(step plan.Step) (mine, particular bool) {
 	within := func(first, last outscale.Port) bool {

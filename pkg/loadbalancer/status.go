@@ -44,9 +44,7 @@ func (s *balancerSync) publish(ctx context.Context) {
 	forEach(s.staying, func(m *memberSync) {
 		retrying := m.noteFailures()
 		m.notes = append(m.notes, m.request.notes(s.result.LBUs)...)
-		if s.owner.Share == "" || len(m.ports) > 0 {
-			m.notes = append(m.notes, s.result.Notes...)
-		}
+		m.notes = append(m.notes, m.notesAmong(s.owner, s.result.Notes)...)
 		m.announceEnsured()
 		publication := m.request.publish(s.design.Desired, *s.result, m.told.addressDue, retrying)
 		if m.notes = append(m.notes, publication.Notes...); publication.Notes.Include(planner.Waiting) {
