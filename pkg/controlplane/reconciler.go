@@ -68,7 +68,9 @@ func (r *reconciler) pass(ctx context.Context) status {
 	if !r.hasEndpointKinds() {
 		return r.publish(ctx, unknownStatus(r.readErr))
 	}
-	r.retries.Written.Repeat(ctx, r.applier)
+	if r.repair != controller.Report {
+		r.retries.Written.Repeat(ctx, r.applier)
+	}
 	// A probe of what is broken takes its whole time-out, and rules and routes need not wait for that.
 	a, _ := r.converge(ctx, r.assess(), opensPath)
 	r.investigate(ctx, r.probeAll(ctx, a))

@@ -45,6 +45,8 @@ type Routes struct {
 	retries  controller.Retries
 	reported controller.Reported[nodeProblem]
 	keeping  controller.Reported[bool]
+	// wrote is set if the latest pass changed the cloud.
+	wrote bool
 
 	mu     sync.Mutex
 	latest *outcome
@@ -117,7 +119,8 @@ func (r *Routes) trigger() {
 	}
 }
 
-// run makes a pass once a period and when a Node comes or goes. After a failure that may pass, it comes back sooner.
+// run makes a pass once a period and when a Node comes or goes. After a write, or a failure that may pass,
+// it comes back sooner.
 func (r *Routes) run(ctx context.Context) {
 	timing := r.env.Inventory.Timing
 	var trouble controller.Backoff
@@ -128,6 +131,9 @@ func (r *Routes) run(ctx context.Context) {
 		pause := timing.Period
 		if maxAge = timing.Period + timing.Spacing(); trouble.Err != nil && time.Until(trouble.RetryAt) < pause/2 {
 			pause, maxAge = time.Until(trouble.RetryAt), 0
+		} else if r.wrote {
+			// Until a read shows a write, snapshots assume that it holds, and so would hide damage to it.
+			pause, maxAge = timing.Lag(), 0
 		}
 		select {
 		case <-ctx.Done():
@@ -146,6 +152,7 @@ func (r *Routes) nodes() []*v1.Node {
 
 // pass returns a trouble that is worth an early retry, if there is one.
 func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error) {
+	r.wrote = false
 	all := r.nodes()
 	err := r.observer.look(ctx, all, maxAge)
 	if err == nil {
@@ -162,7 +169,9 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error)
 		return err
 	}
 
-	r.retries.Written.Repeat(ctx, r.env.Applier)
+	if r.env.Repair != controller.Report {
+		r.retries.Written.Repeat(ctx, r.env.Applier)
+	}
 	var current routing
 	result := r.retries.Converge(ctx, r.env.Applier, r.env.Inventory.Timing, plan.Work{
 		Plan: func() plan.Plan {
@@ -183,7 +192,7 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error)
 	if err := result.Err(); err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Cannot complete the pod routes")
 	}
-	trouble = result.ReadErr
+	r.wrote, trouble = len(result.Done) > 0, result.ReadErr
 	for _, failure := range result.Failed {
 		if outscale.IsRetryable(failure) {
 			trouble = failure

@@ -237,6 +237,8 @@ func TestTheFrameworksLoopCostsNoReadAndOursOneAPeriod(t *testing.T) {
 	inWorld(t, simulator.Options{}, func(w *world) {
 		w.joinThree()
 		w.start(controller.Fix)
+		// The count starts between two passes, after the one that confirms the first writes.
+		time.Sleep(period / 2)
 		w.Cloud.ResetCalls()
 		const periods = 20
 		for range 3 * periods {
