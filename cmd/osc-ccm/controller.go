@@ -44,7 +44,7 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 	// The framework starts the controllers when this returns.
 	configure := func(c *config.CompletedConfig) cloudprovider.Interface {
 		provider.Configure(c, exit)
-		if err := self.Join(c, provider.Contact()); err != nil {
+		if err := self.Join(c, provider); err != nil {
 			exit(err)
 		}
 		return provider

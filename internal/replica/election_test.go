@@ -28,7 +28,7 @@ import (
 )
 
 var settings = componentconfig.LeaderElectionConfiguration{
-	ResourceLock: resourcelock.LeasesResourceLock, ResourceNamespace: metav1.NamespaceSystem, ResourceName: "cloud-controller-manager",
+	LeaderElect: true, ResourceLock: resourcelock.LeasesResourceLock, ResourceNamespace: metav1.NamespaceSystem, ResourceName: "cloud-controller-manager",
 	LeaseDuration: metav1.Duration{Duration: 15 * time.Second},
 	RenewDeadline: metav1.Duration{Duration: 10 * time.Second},
 	RetryPeriod:   metav1.Duration{Duration: 2 * time.Second},
@@ -72,6 +72,8 @@ type process struct {
 	cloud http.RoundTripper
 	keys  atomic.Pointer[simulator.Credentials]
 	cut   atomic.Bool
+	// resigned counts how often it has withdrawn the conditions.
+	resigned atomic.Int32
 	// running ends when the process is stopped or steps down, with the cause.
 	running context.Context
 	stop    context.CancelCauseFunc
@@ -98,6 +100,10 @@ func (w world) start(name string, keys simulator.Credentials) *process {
 	require.NoError(w, err)
 	go contact.Watch(p.running)
 	go contact.announce(p.running, w.Kube, subject(settings), name)
+	go contact.watchVacancy(p.running, w.kube, settings, func(context.Context, error) error {
+		p.resigned.Add(1)
+		return nil
+	})
 	go func() {
 		p.run(p.running, p.stop)
 		_ = p.release(w.Life) // One test has the API server refuse it.
@@ -153,6 +159,33 @@ func TestAWrongKeyIsNamedNeverLeadsAndIsTriedEverMoreSlowly(t *testing.T) {
 		require.NoError(w, p.contact.lost())
 		w.Pass(time.Second)
 		require.Equal(w, []string{"Normal CloudReachable The Outscale API answers the replica on a"}, w.Kube.TakeEvents())
+	})
+}
+
+func TestAReplicaWithAWrongKeyWithdrawsTheConditionsOnceEachTimeThatNobodyLeads(t *testing.T) {
+	inWorld(t, simulator.Options{}, func(w world) {
+		good := w.Cloud.Credentials()
+		a, b := w.start("a", good), w.start("b", good)
+		wrong := w.start("wrong", simulator.Credentials{AccessKey: good.AccessKey, SecretKey: "mistyped"})
+		b.cut.Store(true)
+		w.Pass(5 * time.Minute)
+		a.stop(nil)
+		w.Pass(5 * time.Minute)
+		require.Zero(w, wrong.resigned.Load(), "even the slowest hand-over is no vacancy")
+
+		b.stop(nil)
+		w.Pass(time.Minute)
+		require.EqualValues(w, 1, wrong.resigned.Load())
+		w.Pass(10 * time.Minute)
+		require.EqualValues(w, 1, wrong.resigned.Load())
+		require.Empty(w, holderOf(w.lease()))
+
+		c := w.start("c", good)
+		w.awaitLeader(nextTry, "c")
+		c.stop(nil)
+		w.Pass(time.Minute)
+		require.EqualValues(w, 2, wrong.resigned.Load())
+		require.Zero(w, a.resigned.Load()+b.resigned.Load()+c.resigned.Load())
 	})
 }
 

@@ -59,19 +59,27 @@ func New(stepDown func(cause error)) *Replica {
 	return &Replica{health: healthz.NewMutableHealthzHandler(), stepDown: stepDown, life: life, end: end}
 }
 
+// Provider is what a replica needs of the cloud provider.
+type Provider interface {
+	Contact() *Contact
+	// Resign withdraws what the last leader's conditions say, since the cause keeps every replica from leading.
+	Resign(ctx context.Context, cause error) error
+}
+
 // Join serves HTTPS, and returns once this replica may start the controllers.
 // It changes the configuration so that the framework does neither again.
-func (r *Replica) Join(c *config.CompletedConfig, contact *Contact) error {
+func (r *Replica) Join(c *config.CompletedConfig, provider Provider) error {
 	host, err := os.Hostname()
 	if err != nil {
 		return err
 	}
-	generic := &c.ComponentConfig.Generic
+	contact, generic := provider.Contact(), &c.ComponentConfig.Generic
 	broadcaster := record.NewBroadcaster(record.WithContext(r.life))
 	broadcaster.StartStructuredLogging(0)
 	broadcaster.StartRecordingToSink(&corev1.EventSinkImpl{Interface: c.Client.CoreV1().Events("")})
 	events := broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: eventSource})
 	go contact.announce(r.life, events, subject(generic.LeaderElection), host)
+	go contact.watchVacancy(r.life, c.Client, generic.LeaderElection, provider.Resign)
 	if err := r.serve(c, contact); err != nil {
 		return fmt.Errorf("cannot serve HTTPS: %w", err)
 	}

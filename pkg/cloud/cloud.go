@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/names"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -22,6 +23,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/replica"
 	"github.com/osc-ccm/osc-ccm/internal/version"
+	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/instances"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
@@ -167,6 +169,19 @@ func (c *Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{
 
 // Contact tells whether the cloud answers this process.
 func (c *Cloud) Contact() *replica.Contact { return c.contact }
+
+// Resign sets to Unknown the conditions that this process would keep if it led. It needs no answer from the cloud.
+func (c *Cloud) Resign(ctx context.Context, cause error) (err error) {
+	const reason = "CloudUnreachable"
+	message := "No replica of osc-ccm leads, so nothing is checked or repaired: " + cause.Error()
+	if runs(c.config, names.ServiceLBController) {
+		err = loadbalancer.Resign(ctx, c.config.Client, c.balancing, reason, message)
+	}
+	if runs(c.config, controlplane.ControllerName) && c.options.endpoint.Enabled() {
+		err = errors.Join(err, controlplane.Resign(ctx, c.config.Client, reason, message))
+	}
+	return err
+}
 
 func (c *Cloud) onShutdown(finish func(context.Context)) {
 	c.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	genericapp "k8s.io/controller-manager/app"
 	managed "k8s.io/controller-manager/controller"
 	"k8s.io/controller-manager/pkg/healthz"
+	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
@@ -30,6 +31,11 @@ func Controllers() map[string]app.ControllerInitFuncConstructor {
 	all[names.NodeRouteController] = app.ControllerInitFuncConstructor{Constructor: newRouteController}
 	all[controlplane.ControllerName] = app.ControllerInitFuncConstructor{Constructor: newEndpointController}
 	return all
+}
+
+// runs reports whether --controllers leaves a controller on.
+func runs(config *config.CompletedConfig, name string) bool {
+	return genericapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, config.ComponentConfig.Generic.Controllers)
 }
 
 // newServiceController runs our controller under the name of upstream's.
@@ -76,7 +82,10 @@ func newEndpointController(_ app.ControllerInitContext, config *config.Completed
 		controlplane.Start(ctx, c.env, c.options.endpoint, config.Kubeconfig)
 		c.onShutdown(func(ctx context.Context) {
 			stop()
-			controlplane.Resign(context.WithoutCancel(ctx), c.env)
+			const message = "osc-ccm has stopped, and no other replica has reported yet"
+			if err := controlplane.Resign(context.WithoutCancel(ctx), c.env.Kube, "ControllerStopped", message); err != nil {
+				klog.FromContext(ctx).Error(err, "The conditions of the kube-api endpoint stay as they were")
+			}
 		})
 		return watched{controlplane.ControllerName, c.env.Watchdog}, true, nil
 	}

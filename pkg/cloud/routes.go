@@ -6,10 +6,8 @@ import (
 	"net/netip"
 
 	cloudprovider "k8s.io/cloud-provider"
-	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
 	"k8s.io/cloud-provider/names"
-	genericapp "k8s.io/controller-manager/app"
 
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
@@ -21,8 +19,7 @@ func (c *Cloud) Routes() (cloudprovider.Routes, bool) { return c.routes, c.route
 // routedRange returns the range to route, or the zero range. --configure-cloud-routes is on by default, so it alone asks for nothing.
 func routedRange(config *config.CompletedConfig) (netip.Prefix, error) {
 	shared := config.ComponentConfig.KubeCloudShared
-	if !shared.ConfigureCloudRoutes ||
-		!genericapp.IsControllerEnabled(names.NodeRouteController, app.ControllersDisabledByDefault, config.ComponentConfig.Generic.Controllers) {
+	if !shared.ConfigureCloudRoutes || !runs(config, names.NodeRouteController) {
 		return netip.Prefix{}, nil
 	}
 	return routes.ParseClusterCIDR(shared.ClusterCIDR)

@@ -12,30 +12,33 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 )
 
-// Resign sets the endpoint's conditions to Unknown, since no other leader may follow. Call it after the context of Start has ended.
-func Resign(ctx context.Context, env controller.Env) {
-	s := newStatusService(env)
-	current, err := s.cache.Get(serviceName)
-	if err != nil {
-		return
+// Resign sets the endpoint's conditions to Unknown, for a time in which nobody may refresh them.
+// A leader calls it after the context of Start has ended.
+func Resign(ctx context.Context, kube kubernetes.Interface, reason, message string) error {
+	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
+	defer cancel()
+	current, err := kube.CoreV1().Services(metav1.NamespaceSystem).Get(ctx, serviceName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	var last status
 	for _, kind := range conditionTypes {
 		if slices.ContainsFunc(current.Status.Conditions, func(c metav1.Condition) bool { return c.Type == kind }) {
-			last.conditions = append(last.conditions, unknown(kind, "ControllerStopped", "osc-ccm has stopped, and no other replica has reported yet"))
+			last.conditions = append(last.conditions, unknown(kind, reason, message))
 		}
 	}
 	annotations := map[string]string{}
 	maps.Copy(annotations, ours(current.Annotations))
 	maps.Copy(annotations, last.annotations())
-	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
-	defer cancel()
-	s.write(ctx, annotations, last.conditions)
+	return (&statusService{kube: kube}).apply(ctx, current, annotations, last.conditions)
 }
 
 // adopt makes our ServiceAccount the Service's owner, so that the garbage collector removes the Service with the rest

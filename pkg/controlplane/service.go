@@ -81,16 +81,16 @@ func (s *statusService) ensure(ctx context.Context) {
 func (s *statusService) write(ctx context.Context, annotations map[string]string, conditions []metav1.Condition) {
 	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
 	defer cancel()
-	err := s.apply(ctx, annotations, conditions)
+	current, _ := s.cache.Get(serviceName) // A cache fails only to find.
+	err := s.apply(ctx, current, annotations, conditions)
 	if news := s.failing.Update(err != nil); err != nil && len(news) > 0 {
 		klog.FromContext(ctx).Error(err, "Cannot write the status of the kube-api endpoint; repairs go on", "service", klog.KObj(s.subject.Load()))
 	}
 }
 
-// apply writes only what differs from the cached Service.
-func (s *statusService) apply(ctx context.Context, annotations map[string]string, conditions []metav1.Condition) error {
-	current, err := s.cache.Get(serviceName)
-	if err != nil || !maps.Equal(ours(current.Annotations), annotations) {
+// apply writes only what differs from the current Service, which is nil if there is none.
+func (s *statusService) apply(ctx context.Context, current *v1.Service, annotations map[string]string, conditions []metav1.Condition) (err error) {
+	if current == nil || !maps.Equal(ours(current.Annotations), annotations) {
 		service := applyv1.Service(serviceName, metav1.NamespaceSystem).
 			WithLabels(map[string]string{"app.kubernetes.io/managed-by": controller.FieldManager}).
 			WithAnnotations(annotations).

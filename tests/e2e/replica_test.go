@@ -60,6 +60,47 @@ func TestAReplicaWithAWrongKeyIsAliveButNotReadyAndTheLeaseIsHandedOnWithoutIt(t
 	s.stopCleanly(wrong)
 }
 
+func TestTheOnlyReplicaRestartedWithAWrongKeyLeavesNoConditionSayingThatAllIsWell(t *testing.T) {
+	t.Parallel()
+	s := newEndpointScene(t, testbed.Options{Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}})
+	s.joinPlanes(1)
+	s.joinWorkers(1)
+	endpoint := s.flags("--control-plane-lb=auto")
+	ccm := s.start(testbed.Command{Args: endpoint})
+	s.createService("web")
+	s.awaitCondition("web", "LoadBalancerInSync", "InSync")
+	s.awaitCondition("web", "LoadBalancerBackendsHealthy", "Healthy")
+	ready := func(status metav1.ConditionStatus) func() bool {
+		return func() bool { return s.EndpointCondition(s.ctx, "Ready").Status == status }
+	}
+	s.until("the endpoint is ready", ready(metav1.ConditionTrue))
+	ccm.Kill()
+	before := s.service("web").Status
+	s.Cloud.ResetCalls()
+
+	wrong := s.start(testbed.Command{Env: map[string]string{"OSC_SECRET_KEY": "mistyped"}, Args: slices.Concat(endpoint, []string{
+		"--leader-elect=true", "--leader-elect-lease-duration=1s", "--leader-elect-renew-deadline=500ms", "--leader-elect-retry-period=100ms",
+	})})
+	for _, kind := range []string{"LoadBalancerInSync", "LoadBalancerBackendsHealthy"} {
+		condition := s.awaitCondition("web", kind, "CloudUnreachable")
+		require.Equal(t, metav1.ConditionUnknown, condition.Status)
+		require.Contains(t, condition.Message, "the API refuses the credentials")
+	}
+	s.until("the endpoint's state is unknown", ready(metav1.ConditionUnknown))
+	after := s.service("web").Status
+	require.Equal(t, before.LoadBalancer, after.LoadBalancer)
+	require.Equal(t, meta.FindStatusCondition(before.Conditions, "LoadBalancerApplied"), meta.FindStatusCondition(after.Conditions, "LoadBalancerApplied"))
+	require.Empty(t, s.leaseHolder())
+	s.stopCleanly(wrong)
+
+	t.Log("With the right key again, the conditions return and the cloud needs no change.")
+	s.start(testbed.Command{Args: endpoint})
+	s.awaitCondition("web", "LoadBalancerInSync", "InSync")
+	s.awaitCondition("web", "LoadBalancerBackendsHealthy", "Healthy")
+	s.until("the endpoint is ready", ready(metav1.ConditionTrue))
+	require.Empty(t, s.Cloud.Calls().Writes())
+}
+
 func TestASignalBetweenTwoWritesOfAPairLeavesTheListenerInPlace(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testbed.Options{DeclareOnly: true})
