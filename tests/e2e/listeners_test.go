@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"net/http/cookiejar"
 	"slices"
 	"strings"
@@ -117,30 +118,42 @@ func (s *scene) awaitSession(request testbed.Request, nodes int) {
 	})
 }
 
-func TestSessionsStickByEitherCookieUntilItIsRemoved(t *testing.T) {
+func TestSessionsStickByEitherCookieOnHTTPAndHTTPSUntilItIsRemoved(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, slowCloud())
 	nodes := s.joinWorkers(3)
-	s.start(testbed.Command{})
+	s.start(testbed.Command{Args: []string{"--tls-secret-namespaces=default"}})
+	s.issue("web-tls", testcerts.Options{NotAfter: time.Now().AddDate(0, 0, 90)})
+	with := func(sticky keys) func(*corev1.Service) {
+		maps.Copy(sticky, keys{"backend-protocol": "http", "ssl-secret": "web-tls", "ssl-ports": "443"})
+		return sticky.set
+	}
 
 	t.Log("The LBU's own cookie holds every client that keeps it.")
-	s.createService("web", keys{"backend-protocol": "http", "sticky-cookie-seconds": "600"}.set)
+	s.createService("web", onPorts(80, 443), with(keys{"sticky-cookie-seconds": "600"}))
 	lbu := s.awaitLBU("web")
-	visitor := testbed.Request{Host: lbu.DNSName, Port: 80}
-	s.awaitPages(visitor, nodes...)
-	s.awaitSession(visitor, 1)
+	// awaitSpread is for a client to whom the application gives a cookie of that name, or none.
+	awaitSpread := func(cookie string, nodes int) {
+		t.Helper()
+		s.awaitSession(testbed.Request{Host: lbu.DNSName, Port: 80, StartSession: cookie}, nodes)
+		s.awaitSession(testbed.Request{
+			Host: lbu.DNSName, Port: 443, StartSession: cookie, TLS: true, ServerName: "web.invalid", Roots: testcerts.Roots(),
+		}, nodes)
+	}
+	s.awaitPages(testbed.Request{Host: lbu.DNSName, Port: 80}, nodes...)
+	awaitSpread("", 1)
 
-	t.Log("The application's cookie holds only those to whom it was given.")
-	user := visitor
-	user.StartSession = "session"
-	s.editService("web", keys{"backend-protocol": "http", "sticky-cookie-name": "session"}.set)
-	s.awaitCookiePolicy(lbu.Name, "session")
-	s.awaitSession(user, 1)
-	s.awaitSession(visitor, len(nodes))
+	t.Log("The application's cookie holds only those to whom it was given, also after it is renamed.")
+	for _, names := range [][2]string{{"session", ""}, {"login", "session"}} {
+		s.editService("web", with(keys{"sticky-cookie-name": names[0]}))
+		s.awaitCookiePolicy(lbu.Name, names[0])
+		awaitSpread(names[0], 1)
+		awaitSpread(names[1], len(nodes))
+	}
 
 	t.Log("Without an annotation nobody is held, and no policy is left.")
-	s.editService("web", keys{"backend-protocol": "http"}.set)
-	s.awaitSession(user, len(nodes))
+	s.editService("web", with(keys{}))
+	awaitSpread("login", len(nodes))
 	s.awaitCookiePolicy(lbu.Name)
 }
 

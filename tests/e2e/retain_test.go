@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
@@ -33,7 +34,7 @@ func TestARetainedAddressComesBackToItsServiceAndThenMovesToAnotherCluster(t *te
 	t.Parallel()
 	old := newScene(t, slowCloud())
 	nodes, clients := old.joinWorkers(2), old.Cloud.Ranges()
-	old.start(testbed.Command{})
+	ccm := old.start(testbed.Command{})
 	retain := keys{"deletion-policy": "retain"}.set
 
 	old.createService("web", retain, fromRanges(clients.ClientRange(0)))
@@ -54,6 +55,19 @@ func TestARetainedAddressComesBackToItsServiceAndThenMovesToAnotherCluster(t *te
 	old.awaitPages(from(1), nodes...)
 	old.awaitRefused(from(0))
 	old.awaitCondition("web", "LoadBalancerInSync", "InSync")
+
+	t.Log("So does one that was restored from a backup, with a new UID, while no controller could close the LBU.")
+	ccm.Kill()
+	old.editService("web", func(service *corev1.Service) { service.Finalizers = nil })
+	old.deleteService("web")
+	old.createService("web", retain, fromRanges(clients.ClientRange(1)))
+	old.start(testbed.Command{})
+	old.requireAt("web", lbu)
+	nodePort := int(old.service("web").Spec.Ports[0].NodePort)
+	old.awaitPage(from(1), func(page testbed.Page) bool { return page.Port == nodePort })
+	old.awaitPages(from(1), nodes...)
+	old.awaitCondition("web", "LoadBalancerInSync", "InSync")
+	require.Len(t, old.Cloud.Snapshot().LoadBalancers, 1)
 
 	t.Log("A Service of another cluster asks for it, and waits while it is in use.")
 	bed, err := old.StartNeighbour(old.ctx, "next")
