@@ -61,7 +61,9 @@ func TestAnnotationsSetTheLBUsSettingsWhenSetChangedAndRemoved(t *testing.T) {
 			{want: "idle 90, drain 20", keys: keys{"connection-idle-timeout": "90", "connection-draining-enabled": "true", "connection-draining-timeout": "20"}},
 			{want: "idle 600, drain 40", keys: keys{"connection-idle-timeout": "600", "connection-draining-enabled": "true", "connection-draining-timeout": "40"}},
 			{want: "idle 60, drain 300", keys: keys{"connection-draining-enabled": "true"}},
-			{want: "idle 60"},
+			// Without the annotation it stays on, since an unlink may be what turned it on.
+			{want: "idle 70, drain 300", keys: keys{"connection-idle-timeout": "70"}},
+			{want: "idle 60", keys: keys{"connection-draining-enabled": "false"}},
 		}},
 		"tags": {func(_ *corev1.Service, lbu simulator.LoadBalancer) string {
 			return lbu.Tags["team"] + " " + lbu.Tags["tier"]

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,10 +28,20 @@ func TestABadServiceIsToldEveryProblemAndBreaksNothing(t *testing.T) {
 		require.Len(t, warnings, 1)
 		for _, problem := range []string{
 			`osc-load-balancer-internal: "ture" is not a boolean, use true or false`, `osc-load-balancer-ssl-cert: "web" is not an ORN`,
-			`osc-load-balancer-healthcheck-interval: "3" is out of range, use 5 to 600 seconds`, `"ClientIP"`, "port 53 is UDP", "port 2905 is SCTP",
+			`osc-load-balancer-healthcheck-interval: "3" is out of range, use 5 to 600 seconds`,
 		} {
 			require.Contains(t, warnings[0], problem)
 		}
+		// What an LBU cannot do costs only that part, so it is told apart from the mistakes.
+		s.await(func() error {
+			warnings, err := s.Events(s.ctx, name, "SettingIgnored")
+			for _, limit := range []string{`"ClientIP"`, "port 53 is UDP, 2905 is SCTP"} {
+				if err == nil && !strings.Contains(strings.Join(warnings, "\n"), limit) {
+					err = fmt.Errorf("none of %q says %s", warnings, limit)
+				}
+			}
+			return err
+		})
 	}
 
 	s.createService("never", spoil)
@@ -47,7 +59,8 @@ func TestABadServiceIsToldEveryProblemAndBreaksNothing(t *testing.T) {
 	traffic := s.StartTraffic(s.ctx, request)
 	s.editService("web", spoil)
 	requireToldEverything("web")
-	require.Equal(t, 60, s.awaitLBU("web").IdleTimeout, "the valid part of an invalid edit waits too")
+	// A bad value freezes only its own setting.
+	s.awaitIdleTimeout("web", 90)
 	second := s.joinWorkers(1)[0]
 	s.awaitPages(request, first, second)
 	require.Empty(t, traffic.Stop().Failures)

@@ -90,6 +90,7 @@ func TestAnUntaggedClusterRunsOnlyWhenAllowedAndItsKeysCanBeRotated(t *testing.T
 	})
 	s.awaitNodeObject(s.join(testbed.NodeSpec{VM: &simulator.VMSpec{NICSpec: s.Cluster.Worker(0).NICSpec}}), isInitialized)
 
+	s.Cloud.ResetCalls()
 	keys := s.Cloud.RotateKey()
 	s.awaitLog(ccm, "the API refuses the credentials")
 	mount(keys)
@@ -97,5 +98,12 @@ func TestAnUntaggedClusterRunsOnlyWhenAllowedAndItsKeysCanBeRotated(t *testing.T
 	system, err := s.Client.CoreV1().Namespaces().Get(s.ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	s.must(err)
 	assert.Contains(t, s.awaitLBU("web").Tags, "OscK8sClusterID/"+string(system.UID))
-	assert.Zero(t, s.Cloud.Lockouts())
+	// All the reads under way when a key is revoked are refused, which nothing can prevent. None may be tried again.
+	hadRevokedKey := func(call simulator.Call) bool { return call.AccessKey != keys.AccessKey && call.ErrorCode != "" }
+	refused := map[string]bool{}
+	for _, call := range s.Cloud.Calls().Where(hadRevokedKey) {
+		assert.False(t, refused[call.Action+call.Body], "%s was repeated with a refused key", call.Action)
+		refused[call.Action+call.Body] = true
+	}
+	assert.NotEmpty(t, refused)
 }
