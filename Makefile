@@ -15,7 +15,7 @@ build:
 # Go's test cache cannot see that the end-to-end tests depend on the binary.
 test:
 	@hack/tools.sh kube >/dev/null
-	go test -count=1 -timeout=20m ./...
+	python=$$(hack/tools.sh python) && PATH="$$PATH:$$python" go test -count=1 -timeout=20m ./...
 
 # KEEP=1 leaves the cluster running.
 demo:

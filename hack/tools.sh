@@ -6,6 +6,7 @@
 #   hack/tools.sh golangci-lint
 #   hack/tools.sh helm
 #   hack/tools.sh promtool
+#   hack/tools.sh python          python3, for the program that the self-test runs on its VMs
 #   hack/tools.sh lab             the root file systems of the lab's nodes and pods
 #
 # Tools come from conda-forge when micromamba is on the PATH, and through the
@@ -73,6 +74,14 @@ fetch_promtool() {
 		curl -fsSL "https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS_VERSION/$release.tar.gz" |
 			tar -xzf - -C "$1/bin" --strip-components=1 "$release/promtool"
 	fi
+}
+
+fetch_python() {
+	if ! has micromamba; then
+		echo "The tests need python3. Install it, or put micromamba on the PATH." >&2
+		exit 1
+	fi
+	conda_install "$1" python
 }
 
 # With package lists of its own, in the current folder, apt needs no root and installs nothing.
@@ -157,9 +166,16 @@ kube)
 golangci-lint) provide "golangci-lint-$GOLANGCI_LINT_VERSION" fetch_golangci_lint ;;
 helm) provide "helm-$HELM_VERSION" fetch_helm ;;
 promtool) provide promtool fetch_promtool ;;
+python)
+	if has python3; then
+		dirname "$(command -v python3)"
+	else
+		provide python fetch_python
+	fi
+	;;
 lab) provide lab fetch_lab ;;
 *)
-	echo "usage: $0 kube|golangci-lint|helm|promtool|lab" >&2
+	echo "usage: $0 kube|golangci-lint|helm|promtool|python|lab" >&2
 	exit 2
 	;;
 esac
