@@ -67,8 +67,11 @@ func (c Cleaner) Delete(ctx context.Context) (Report, error) {
 	}
 	err := controller.Until(ctx, c.Inventory.Timing, func(ctx context.Context) (bool, error) {
 		p, notes, err := c.plan(ctx)
-		if report.Remaining, report.Notes = p.Entries(), notes; err != nil || p.Empty() {
+		if err != nil {
 			return true, err
+		}
+		if report.Remaining, report.Notes = p.Entries(), notes; p.Empty() {
+			return true, nil
 		}
 		result := applier.Converge(ctx, plan.Work{
 			Plan: func() plan.Plan { return p },
@@ -76,6 +79,7 @@ func (c Cleaner) Delete(ctx context.Context) (Report, error) {
 			Refresh: func(context.Context) error { return nil },
 			Done: func(batch plan.Batch) {
 				report.Deleted = append(report.Deleted, batch.Entry())
+				report.Remaining = slices.DeleteFunc(report.Remaining, func(e plan.Entry) bool { return e == batch.Entry() })
 				progress("done: " + batch.String())
 			},
 		})

@@ -42,6 +42,20 @@ func TestCleanupDeletesARetainedLBUOnlyByName(t *testing.T) {
 	})
 }
 
+func TestACleanupThatIsCutShortSaysWhatIsLeft(t *testing.T) {
+	run(t, simulator.Quotas{}, func(w *world) {
+		w.orphan(w.create("shop/lost", http, "name=lost"))
+		cleaner := w.cleaner()
+		cleaner.Progress = func(string) { w.deny("ReadSecurityGroups") }
+		report, err := cleaner.Delete(w.Life)
+		require.ErrorContains(w, err, "ReadSecurityGroups")
+		done, left, _ := strings.Cut(report.String(), "To do, with --yes:")
+		assert.Contains(w, done, "delete LBU lost")
+		assert.Contains(w, left, "delete security group")
+		assert.NotRegexp(w, "delete LBU|Nothing is left", left)
+	})
+}
+
 func TestACloneLeavesItsTwinsLBUAlone(t *testing.T) {
 	for name, cloneVM := range map[string]func(*world) simulator.VMSpec{
 		"in the same Net": func(w *world) simulator.VMSpec { return w.Cluster.Worker(0) },
