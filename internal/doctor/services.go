@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -82,13 +83,14 @@ func (e *examination) checkSelectionFound() error {
 	if e.Services == nil {
 		where = "only the cloud was read, and no LBU is tagged for a Service"
 	}
+	hints := append([]string{"osc-ccm status lists them"}, target.ClassesLeftOut(e.inv.Snapshot(), e.LoadBalancers, e.Services)...)
 	for _, name := range e.Only.Names {
 		if !slices.ContainsFunc(e.report.Subjects, func(s Subject) bool { return s.Name == "Service "+name }) {
-			return errors.Join(e.KubeErr, fmt.Errorf("%s by the name %s; osc-ccm status lists them", where, name))
+			return errors.Join(e.KubeErr, fmt.Errorf("%s by the name %s; %s", where, name, strings.Join(hints, "; ")))
 		}
 	}
 	if e.Only.Namespace != "" && len(e.report.Subjects) == 0 {
-		return errors.Join(e.KubeErr, fmt.Errorf("%s in namespace %s; osc-ccm status lists them", where, e.Only.Namespace))
+		return errors.Join(e.KubeErr, fmt.Errorf("%s in namespace %s; %s", where, e.Only.Namespace, strings.Join(hints, "; ")))
 	}
 	return nil
 }

@@ -26,7 +26,21 @@ func Survey(ctx context.Context, inv *inventory.Inventory, options loadbalancer.
 		survey.Orphans, survey.OrphanLBUs, survey.Collection = nil, nil, plan.Plan{}
 		survey.Retained = lists.Select(serviceLBUs(inv.Snapshot()), looksRetained)
 	}
+	survey.Warnings = append(survey.Warnings, ClassesLeftOut(inv.Snapshot(), options, kube.Services)...)
 	return survey, err
+}
+
+// ClassesLeftOut names each class that osc-ccm has made an LBU for, as a canary does, but that the options do not have.
+// A report would otherwise pass over those Services in silence.
+func ClassesLeftOut(cloud inventory.Snapshot, options loadbalancer.Options, services []*v1.Service) (warnings []string) {
+	made := lists.Set(lists.Map(serviceLBUs(cloud), func(l *outscale.LBU) string { return l.Tags[cluster.TagClass] }))
+	for _, service := range services {
+		if class := service.Spec.LoadBalancerClass; class != nil && made[*class] && !options.Serves(service) {
+			warnings = lists.AppendNew(warnings,
+				fmt.Sprintf("the Services of class %s are left out; pass --load-balancer-class=%[1]s, as their controller has", *class))
+		}
+	}
+	return warnings
 }
 
 func serviceLBUs(cloud inventory.Snapshot) []*outscale.LBU {

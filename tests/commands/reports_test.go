@@ -3,7 +3,10 @@ package commands
 import (
 	"encoding/json"
 	"fmt"
+	nethttp "net/http"
+	"net/http/httptest"
 	"os"
+	"path"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/doctor"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
@@ -19,6 +23,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/preview"
 	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
+	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
 
 var http = []int32{80}
@@ -218,6 +223,37 @@ func TestDoctorNamesOptionalActionsAsOptional(t *testing.T) {
 	})
 }
 
+// strictAPI rejects the parameters of one action, as a cloud might those of a dry run.
+type strictAPI struct {
+	nethttp.RoundTripper
+	action string
+}
+
+func (s strictAPI) RoundTrip(req *nethttp.Request) (*nethttp.Response, error) {
+	if path.Base(req.URL.Path) != s.action {
+		return s.RoundTripper.RoundTrip(req)
+	}
+	reply := httptest.NewRecorder()
+	nethttp.Error(reply, `{"Errors": [{"Code": "4047", "Type": "InvalidParameterValue"}]}`, nethttp.StatusBadRequest)
+	return reply.Result(), nil
+}
+
+func TestAnInconclusiveDryRunHidesNoOtherAction(t *testing.T) {
+	run(t, simulator.Quotas{}, func(w *world) {
+		w.deny("CreateTags")
+		inv := w.Inventory()
+		inv.Client = outscale.NewClient(outscale.Config{
+			Region: w.Cloud.Region(), APIEndpoint: w.Cloud.Endpoints().API, LBUEndpoint: w.Cloud.Endpoints().LBU,
+			Limits: outscale.DefaultLimits, Transport: strictAPI{w.Cloud.Transport(), "CreateLoadBalancer"},
+			Credentials: func() outscale.Credentials { return outscale.Credentials(w.Cloud.Credentials()) },
+		})
+		report, err := doctor.Examine(w.Life, inv, w.doctorRequest(target.Selection{}))
+		require.NoError(w, err)
+		assert.Contains(w, report.String(), "do not show whether these credentials have the EIM actions api:CreateLoadBalancer\n")
+		assert.Contains(w, report.String(), "lack the EIM actions api:CreateTags;")
+	})
+}
+
 func TestControlCharactersFromAnnotationsAndTagsStayText(t *testing.T) {
 	const unruly = "x\x1b[2J\nforged\u009b"
 	run(t, simulator.Quotas{}, func(w *world) {
@@ -250,5 +286,56 @@ func TestAManifestIsPlannedAgainstTheServicesThatExist(t *testing.T) {
 		require.NoError(w, err)
 		assert.Contains(w, report.String(), "TCP 443")
 		assert.NotContains(w, report.String(), "shop/web")
+	})
+}
+
+func TestACanarysServicesAreNeverLeftOutInSilence(t *testing.T) {
+	run(t, simulator.Quotas{}, func(w *world) {
+		for _, class := range []string{"canary", "metallb"} {
+			w.Kube.CreateService(&v1.Service{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: class, UID: w.Kube.NewUID()},
+				Spec: v1.ServiceSpec{
+					Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: &class, Ports: []v1.ServicePort{{Protocol: v1.ProtocolTCP, Port: 80}},
+				},
+			})
+		}
+		w.settle()
+		for _, text := range []string{w.plan().String(), w.doctor().String(), w.table()} {
+			assert.Contains(w, text, "warning: the Services of class canary are left out; pass --load-balancer-class=canary")
+			assert.NotRegexp(w, "metallb|outlived|Orphan", text)
+		}
+		_, err := w.tryDoctor(target.Selection{Names: []string{"shop/canary"}})
+		require.ErrorContains(w, err, "--load-balancer-class=canary")
+		listed, err := w.cleaner().List(w.Life)
+		require.NoError(w, err)
+		assert.Empty(w, listed.Remaining)
+
+		w.options.Class = "canary"
+		assert.Contains(w, w.table(), "shop/canary InSync")
+		assert.Empty(w, w.status().Warnings)
+	})
+}
+
+func TestPlanShowsAnUploadButNeverItsKey(t *testing.T) {
+	run(t, simulator.Quotas{}, func(w *world) {
+		w.Kill()
+		crt, key := testcerts.New(testcerts.Options{PKCS1: true})
+		_, err := w.Client().CoreV1().Secrets("shop").Create(w.Life, &v1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: "web-tls"}, Type: v1.SecretTypeTLS,
+			Data: map[string][]byte{v1.TLSCertKey: crt, v1.TLSPrivateKeyKey: key},
+		}, metav1.CreateOptions{})
+		require.NoError(w, err)
+		w.create("shop/web", []int32{443}, "ssl-secret=web-tls")
+		w.options.SecretNamespaces = []string{"shop"}
+		for _, report := range []fmt.Stringer{w.plan(), w.doctor()} {
+			data, err := json.Marshal(report)
+			require.NoError(w, err)
+			assert.Contains(w, string(data), "upload")
+			for _, line := range strings.Split(strings.TrimSpace(string(key)), "\n")[:5] {
+				assert.NotContains(w, report.String()+string(data), line)
+			}
+		}
+		w.deny("ReadServerCertificates")
+		assert.Regexp(w, "problem: .*ReadServerCertificates", w.plan().String())
 	})
 }

@@ -36,6 +36,8 @@ type world struct {
 	workers []simulator.VM
 	// cloudOnly takes the kubeconfig from the commands.
 	cloudOnly bool
+	// options are the flags of the commands. The controller always serves the class canary too.
+	options loadbalancer.Options
 }
 
 func run(t *testing.T, quotas simulator.Quotas, test func(*world)) {
@@ -49,7 +51,7 @@ func run(t *testing.T, quotas simulator.Quotas, test func(*world)) {
 			w.workers = append(w.workers, w.Join(spec))
 		}
 		w.Launch(func(ctx context.Context, env controller.Env) func() {
-			balancers := loadbalancer.New(env, loadbalancer.Options{})
+			balancers := loadbalancer.New(env, loadbalancer.Options{Class: "canary"})
 			return func() { balancers.Run(ctx, 4) }
 		})
 		test(w)
@@ -120,10 +122,15 @@ func (w *world) kube() loadbalancer.Cluster {
 	return loadbalancer.Cluster{Services: services, Nodes: nodes, Client: w.Client()}
 }
 
-func (w *world) tryDoctor(only target.Selection) (doctor.Report, error) {
-	req := doctor.Request{Cluster: w.kube(), Only: only, Resolve: func(context.Context, string) ([]netip.Addr, error) { return nil, nil }}
+func (w *world) doctorRequest(only target.Selection) doctor.Request {
+	req := doctor.Request{Cluster: w.kube(), LoadBalancers: w.options, Only: only}
+	req.Resolve = func(context.Context, string) ([]netip.Addr, error) { return nil, nil }
 	req.Endpoint.AddFlags(pflag.NewFlagSet("", pflag.ContinueOnError))
-	return doctor.Examine(w.Life, w.Inventory(), req)
+	return req
+}
+
+func (w *world) tryDoctor(only target.Selection) (doctor.Report, error) {
+	return doctor.Examine(w.Life, w.Inventory(), w.doctorRequest(only))
 }
 
 func (w *world) doctor(names ...string) doctor.Report {
@@ -142,13 +149,13 @@ func (w *world) fix(name string) string {
 }
 
 func (w *world) plan() preview.Report {
-	report, err := preview.Make(w.Life, w.Inventory(), preview.Request{Cluster: w.kube()})
+	report, err := preview.Make(w.Life, w.Inventory(), preview.Request{Cluster: w.kube(), LoadBalancers: w.options})
 	require.NoError(w, err)
 	return report
 }
 
 func (w *world) status() status.Report {
-	report, err := status.Read(w.Life, w.Inventory(), status.Request{Cluster: w.kube()})
+	report, err := status.Read(w.Life, w.Inventory(), status.Request{Cluster: w.kube(), LoadBalancers: w.options})
 	require.NoError(w, err)
 	return report
 }
