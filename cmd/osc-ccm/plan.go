@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -28,7 +29,13 @@ func newPlanCommand() *cobra.Command {
 
   # See what an upgrade of a chart would do to its load balancers
   helm template web ./chart | osc-ccm plan -n shop -f -`,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+		// A shell turns -f *.yaml into one flag and further arguments.
+		Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if len(files.Paths) == 0 && len(args) > 0 {
+				return fmt.Errorf("unexpected argument %q; name a file with -f", args[0])
+			}
+			files.Paths = append(files.Paths, args...)
 			req.ClusterCIDR, err = routes.ParseClusterCIDR(clusterCIDR)
 			if err = errors.Join(err, req.Endpoint.Validate()); err != nil {
 				return err

@@ -84,6 +84,7 @@ func TestAMistakeOnTheCommandLineGetsOneLineAndEachHelpAnExample(t *testing.T) {
 		"statsu -n shop":       {ExitCode: 1, Stderr: `unknown command "statsu"; did you mean status?`},
 		"--drift-perod=1s":     {ExitCode: 1, Stderr: "unknown flag: --drift-perod; did you mean --drift-period?"},
 		"plan -x":              {ExitCode: 1, Stderr: "unknown shorthand flag: 'x' in -x; see osc-ccm plan --help"},
+		"plan shop/web":        {ExitCode: 1, Stderr: `unexpected argument "shop/web"; name a file with -f`},
 		"doctor --contxt=prod": {ExitCode: 2, Stderr: "unknown flag: --contxt; did you mean --context?"},
 	} {
 		want.Stderr = "osc-ccm: " + want.Stderr + "\n"
@@ -156,6 +157,15 @@ func TestCommandsFindTheirClusterAsKubectlDoesAndNeverGoByAnotherOne(t *testing.
 		assert.Contains(t, run(code, "testbed", command+" --context=management").Stderr, "its node manager belongs to cluster")
 	}
 	assert.Contains(t, run(1, "testbed", "status --context=typo").Stderr, `no context "typo"`)
+
+	t.Log("plan reads every file, however a shell passes them.")
+	var files []any
+	for _, name := range []string{"one", "two", "three"} {
+		path := filepath.Join(s.Dir, name+".yaml")
+		s.must(os.WriteFile(path, []byte(manifestOf(name, "name", name)), 0o600))
+		files = append(files, path)
+	}
+	assert.Regexp(t, `(?s)create.* LBU one.*create.* LBU two.*create.* LBU three`, run(0, "testbed", fmt.Sprintf("plan -f %s -f %s %s", files...)).Stdout)
 
 	t.Log("An implicit context that is another cluster's, or does not answer, is set aside.")
 	for _, current := range []string{"management", "gone"} {
