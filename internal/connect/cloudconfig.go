@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -77,6 +78,8 @@ func readCloudConfig(path string) (CloudConfig, error) {
 }
 
 func parseCloudConfig(data []byte) (CloudConfig, error) {
+	// The library ends a line only at LF, and drops whatever follows a section's name on its line.
+	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
 	file, err := ini.LoadSources(ini.LoadOptions{Insensitive: true, AllowBooleanKeys: true}, data)
 	if err != nil {
 		return CloudConfig{}, errors.New("it is not an INI file")

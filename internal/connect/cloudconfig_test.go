@@ -38,6 +38,7 @@ func TestACloudConfigMeansTheSameHoweverItWasTyped(t *testing.T) {
 	for name, text := range map[string]string{
 		"clean":            cloudConfig,
 		"BOM and CRLF":     "\ufeff" + edit("\n", "\r\n"),
+		"CR alone":         edit("\n", "\r"),
 		"UTF-16":           utf16,
 		"letter case":      edit("Global", "GLOBAL", "Zone = eu-west-2a", "zone=EU-WEST-2A", "true", "Yes"),
 		"quotes, comments": edit("Prod", `"Prod" ; the id`, "VPC", "# a note\n\tVPC"),
