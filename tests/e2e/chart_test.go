@@ -31,7 +31,10 @@ const (
 
 func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testbed.Options{Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}})
+	s := newScene(t, testbed.Options{
+		Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI},
+		Cloud:   simulator.Options{Quotas: simulator.Quotas{LoadBalancers: 20}},
+	})
 	local, ranges := s.serveLocalAPI(), s.Cloud.Ranges()
 	s.putKeys(v1Layout, s.Cloud.Credentials())
 	s.mustRun("helm", slices.Concat([]string{"install", "osc-ccm", chartDir, "--set=labeler.enabled=true,controlPlane.loadBalancer=auto",
