@@ -96,7 +96,7 @@ var (
 	unknownCertificate = reliedOn("unknown-certificate", "A listener with an unknown certificate is refused", "A mistyped ORN breaks that port")
 	cookieReadBack     = reliedOn("cookie-read-back", "A cookie policy and its listener are read back as written",
 		"Sticky sessions are set again at each sweep")
-	defaultAttributes = reliedOn("default-attributes", "A new LBU has an idle timeout of 60 s and no draining", "The slow round corrects it")
+	defaultAttributes = reliedOn("default-attributes", "A new LBU has an idle timeout of 60 s and no draining", "A later read of its settings corrects it")
 	accessLogShared   = reliedOn("access-log", "An access log set through the ELB API shows in `ReadLoadBalancers`",
 		"It is written once more at a takeover")
 	readLag    = reliedOn("read-lag", "Reads show a write within 60 s", "A write is repeated, and may be reported as a repair")

@@ -76,7 +76,7 @@ func (r *reconciler) observeAll(ctx context.Context) error {
 		return err
 	}
 	r.plan()
-	// The planner leaves most unread settings to the controller's slow round, so all are read here.
+	// The planner leaves most unread settings to a later read by the controller, so all are read here.
 	for _, lbu := range r.result.LBUs {
 		if known := r.inv.Details(lbu.Name); lbu.Starting() || known.ProxyPorts != nil && known.Attributes != nil {
 			continue
