@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,6 +26,9 @@ import (
 
 // decoder refuses a misspelt field, as kubectl does: dropping it would check another Service than the one that was meant.
 var decoder = serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
+
+// unrendered matches an action of a Go template.
+var unrendered = regexp.MustCompile(`\{\{-? `)
 
 // content is what one file holds.
 type content struct {
@@ -43,6 +47,9 @@ func parse(data []byte) (found content, err error) {
 		}
 		if err == nil {
 			err = found.addDocument(document)
+		}
+		if err != nil && unrendered.Match(document) {
+			err = fmt.Errorf("%w; if it is a chart's template, pipe the output of helm template to -f -", err)
 		}
 		if err != nil {
 			return content{}, fmt.Errorf("document %d: %w", number, err)

@@ -54,6 +54,7 @@ var manifestCases = map[string]string{
 	strings.Replace(webYAML, "v1", "core/v1", 1):                              `"core/v1" has no Service`,
 	webYAML + "---\n- a list":                                                 "document 2: it is not a Kubernetes object",
 	strings.Replace(webYAML, "LoadBalancer", "loadbalancer", 1):               `spec.type: "loadbalancer" is not`,
+	"{{- if .Values.web }}\n" + webYAML + "{{- end }}":                        "pipe the output of helm template",
 	webYAML + "\tbroken":                                                      "document 1: ",
 	webYAML + "  loadBalancerSourceRange: [127.0.0.0/8]":                      `unknown field "spec.loadBalancerSourceRange"`,
 	strings.Replace(webYAML, "name: web", "annotations: {internal: true}", 1): "annotations of type string",

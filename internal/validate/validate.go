@@ -3,6 +3,7 @@ package validate
 
 import (
 	"fmt"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -46,14 +47,33 @@ func Check(options loadbalancer.Options, found []manifests.Manifest, unread []er
 	for _, verdict := range append(verdicts, loadbalancer.Check(options, together)...) {
 		byService[verdict.Service] = verdict
 	}
+	clashes := nodePortClashes(together)
 	return Report{Errors: lists.Map(unread, error.Error), Services: lists.Map(applied, func(a manifests.Applied) Service {
 		verdict, served := byService[a.Service]
-		s := Service{Name: manifests.Key(a.Service), File: a.File, Skipped: !served, Problems: verdict.Problems, Warnings: verdict.Warnings}
+		s := Service{Name: manifests.Key(a.Service), File: a.File, Skipped: !served, Warnings: verdict.Warnings}
+		s.Problems = slices.Concat(verdict.Problems, clashes[a.Service])
 		if a.ReplacedBy != "" {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("%s defines this Service again; if both are applied, only that one counts", a.ReplacedBy))
 		}
 		return s
 	})}
+}
+
+// nodePortClashes finds what the API server would refuse before the controller saw it: a node port that is taken.
+func nodePortClashes(services []*v1.Service) map[*v1.Service][]string {
+	holders, clashes := map[int32]*v1.Service{}, map[*v1.Service][]string{}
+	for _, service := range services {
+		ports := lists.Map(service.Spec.Ports, func(p v1.ServicePort) int32 { return p.NodePort })
+		for _, port := range append(ports, service.Spec.HealthCheckNodePort) {
+			if holder := holders[port]; holder == nil {
+				holders[port] = service
+			} else if port != 0 && holder != service {
+				clashes[service] = lists.AppendNew(clashes[service],
+					fmt.Sprintf("Service %s asks for node port %d too, and only one can have it; choose another", manifests.Key(holder), port))
+			}
+		}
+	}
+	return clashes
 }
 
 // Count returns the number of problems and of warnings.
