@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/display"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 )
 
@@ -50,7 +51,8 @@ func (s Subject) draw(page *display.Page) {
 			branches = append(branches, []string{line("plan", change)})
 		}
 	}
-	for _, problem := range shorten(s.Problems) {
+	fixes := lists.Map(s.Findings, func(f Finding) string { return f.Hop.Fix })
+	for _, problem := range shorten(lists.Without(s.Problems, fixes)) {
 		branches = append(branches, []string{line("problem", problem)})
 	}
 	if s.Share == "" {

@@ -40,7 +40,7 @@ func (r *Report) addManifests(ctx context.Context, inv *inventory.Inventory, req
 		case !req.LoadBalancers.Serves(a.Service):
 			r.Notes = append(r.Notes, fmt.Sprintf("Service %s is not planned: its loadBalancerClass leaves it to another controller.", key))
 		case a.StandIns:
-			r.Notes = append(r.Notes, fmt.Sprintf("Service %s has stand-ins for the UID or the node ports that the API server will assign.", key))
+			r.Notes = lists.AppendNew(r.Notes, "The API server has yet to assign some UIDs or node ports, so those, and LBU names made from them, are stand-ins.")
 		}
 		applied = append(applied, a.Service)
 	}

@@ -140,6 +140,13 @@ func TestDoctorsFixIsWhatStopsTheController(t *testing.T) {
 			assert.Contains(w, w.fix("shop/late"), "quota", "the Service's condition still tells")
 		})
 	})
+	t.Run("an invalid value", func(t *testing.T) {
+		run(t, simulator.Quotas{}, func(w *world) {
+			w.create("shop/web", http, "internal=maybe")
+			assert.Contains(w, w.fix("shop/web"), `"maybe" is not a boolean`)
+			assert.Equal(w, 1, strings.Count(w.doctor().String(), "maybe"))
+		})
+	})
 	t.Run("a dead first port", func(t *testing.T) {
 		run(t, simulator.Quotas{}, func(w *world) {
 			first := int(w.create("shop/web", []int32{8080, 443}).Spec.Ports[0].NodePort)
