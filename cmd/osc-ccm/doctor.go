@@ -7,10 +7,8 @@ import (
 	"net/netip"
 
 	"github.com/spf13/cobra"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/doctor"
-	"github.com/osc-ccm/osc-ccm/internal/manifests"
 	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
 )
@@ -18,7 +16,8 @@ import (
 func newDoctorCommand() *cobra.Command {
 	var flags targetFlags
 	var req doctor.Request
-	var clusterCIDR, namespace string
+	var only selectionFlags
+	var clusterCIDR string
 	cmd := &cobra.Command{
 		Use:   "doctor [NAMESPACE/NAME]...",
 		Short: "Walk the cluster's network paths and name the hop that stops each",
@@ -33,8 +32,6 @@ func newDoctorCommand() *cobra.Command {
 
   # Find out why Kubernetes is out of reach, with cloud keys alone
   OSC_CLUSTER_ID=prod osc-ccm doctor --profile prod`,
-		Args:              cobra.ArbitraryArgs,
-		ValidArgsFunction: flags.completeServices,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			req.ClusterCIDR, err = routes.ParseClusterCIDR(clusterCIDR)
 			if err = errors.Join(err, req.Endpoint.OrAuto().Validate()); err != nil {
@@ -47,7 +44,7 @@ func newDoctorCommand() *cobra.Command {
 			if errors.Is(t.KubeErr, target.ErrOtherCluster) {
 				return t.KubeErr
 			}
-			if req.Only, err = target.Select(args, namespace, t.Kube.Namespace); err != nil {
+			if req.Only, err = only.selection(args, t); err != nil {
 				return err
 			}
 			req.Cluster, req.KubeErr, req.LoadBalancers, req.Resolve = t.Cluster(), t.KubeErr, flags.services.Options, lookUpIPv4
@@ -70,21 +67,9 @@ func newDoctorCommand() *cobra.Command {
 	}
 	flags.addFlags(cmd)
 	req.Endpoint.AddFlags(cmd.Flags())
-	cmd.Flags().StringVarP(&namespace, "namespace", "n", "", "Walk only the paths of the Services in this namespace.")
+	only.addFlags(cmd, &flags.Kubeconfig)
 	cmd.Flags().StringVar(&clusterCIDR, "cluster-cidr", "", "The pods' range, if the controller routes it. Without it, the pods' path is not walked.")
 	return asCheck(cmd)
-}
-
-// completeServices offers the LoadBalancer Services of the cluster, or nothing if it cannot be read.
-func (f *targetFlags) completeServices(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	kube, _ := f.Kubeconfig.Open()
-	services, _, _ := kube.Objects(cmd.Context())
-	for _, service := range services {
-		if service.Spec.Type == v1.ServiceTypeLoadBalancer {
-			names = append(names, manifests.Key(service))
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func lookUpIPv4(ctx context.Context, host string) ([]netip.Addr, error) {

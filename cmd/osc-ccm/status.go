@@ -4,14 +4,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/osc-ccm/osc-ccm/internal/status"
-	"github.com/osc-ccm/osc-ccm/internal/target"
 )
 
 func newStatusCommand() *cobra.Command {
 	var flags targetFlags
-	var only target.Selection
+	var only selectionFlags
 	cmd := &cobra.Command{
-		Use:   "status",
+		Use:   "status [NAMESPACE/NAME]...",
 		Short: "List the cluster's load balancers, their health, and the use of quotas",
 		Long: "List each Service with its LBUs, addresses and health, then retained and orphaned LBUs, then the use of quotas.\n" +
 			"It changes nothing, and its exit code is 0 whatever it finds.",
@@ -21,7 +20,7 @@ func newStatusCommand() *cobra.Command {
 
   # List the LBUs that have outlived their Service
   osc-ccm status -o json | jq -r '.orphans[].name'`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, t, err := flags.open(cmd)
 			if err != nil {
 				return err
@@ -29,7 +28,11 @@ func newStatusCommand() *cobra.Command {
 			if t.KubeErr != nil {
 				return t.KubeErr
 			}
-			report, err := status.Read(ctx, t.Inventory, status.Request{Cluster: t.Cluster(), LoadBalancers: flags.services.Options, Only: only})
+			req := status.Request{Cluster: t.Cluster(), LoadBalancers: flags.services.Options}
+			if req.Only, err = only.selection(args, t); err != nil {
+				return err
+			}
+			report, err := status.Read(ctx, t.Inventory, req)
 			if err != nil {
 				return err
 			}
@@ -38,6 +41,6 @@ func newStatusCommand() *cobra.Command {
 		},
 	}
 	flags.addFlags(cmd)
-	cmd.Flags().StringVarP(&only.Namespace, "namespace", "n", "", "List only the load balancers of this namespace.")
+	only.addFlags(cmd, &flags.Kubeconfig)
 	return cmd
 }

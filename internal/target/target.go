@@ -46,6 +46,8 @@ type Target struct {
 
 	// implicitErr says why the current context is not used.
 	implicitErr error
+	// unseen is true if there is no sign of the cluster. With a mistyped id, an empty report would pass for a clean one.
+	unseen bool
 }
 
 // Open connects to the cloud and, if there is a kubeconfig, reads the cluster. The Notes are valid even with an error.
@@ -61,15 +63,11 @@ func Open(ctx context.Context, o Options) (*Target, error) {
 	if err != nil {
 		t.setAside(o, err)
 	}
-	if err := t.connect(ctx, o.Connect); err != nil {
+	if err := t.readCloud(ctx, o.Connect); err != nil {
 		return t, errors.Join(t.KubeErr, err)
 	}
 	if t.Kube.Client == nil {
 		return t, nil
-	}
-	t.Inventory.Track(nodes.ProviderVMs(t.Nodes)...)
-	if err := t.Inventory.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
-		return t, err
 	}
 	err = CheckSameCluster(t.Inventory.Snapshot(), t.Services, t.Nodes)
 	if err == nil && !o.Kubeconfig.Named() {
@@ -78,7 +76,7 @@ func Open(ctx context.Context, o Options) (*Target, error) {
 	if err != nil {
 		t.setAside(o, err)
 		// The other cluster's Nodes may have led the inventory to their Net.
-		return t, t.connect(ctx, o.Connect)
+		return t, t.readCloud(ctx, o.Connect)
 	}
 	return t, nil
 }
@@ -94,6 +92,20 @@ func (t *Target) readCluster(ctx context.Context, o Options) (err error) {
 	}
 	t.Services, t.Nodes, err = t.Kube.Objects(ctx)
 	return err
+}
+
+func (t *Target) readCloud(ctx context.Context, o connect.Options) error {
+	if err := t.connect(ctx, o); err != nil {
+		return err
+	}
+	t.Inventory.Track(nodes.ProviderVMs(t.Nodes)...)
+	if err := t.Inventory.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
+		return err
+	}
+	cloud := t.Inventory.Snapshot()
+	groups := cloud.Groups.Where(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })
+	t.unseen = len(t.Nodes)+len(VMs(cloud))+len(taggedLBUs(cloud))+len(groups) == 0
+	return nil
 }
 
 func (t *Target) setAside(o Options, why error) {
@@ -118,14 +130,17 @@ func (t *Target) connect(ctx context.Context, o connect.Options) error {
 	brief, cancel := context.WithTimeout(ctx, metadataPatience)
 	defer cancel()
 	// A Node cannot make up for a call that the API itself failed.
-	if err := t.dial(ctx, brief, o); err == nil || outscale.ClassOf(err) != "" {
-		return err
+	first := t.dial(ctx, brief, o)
+	if first == nil || outscale.ClassOf(first) != "" {
+		return first
 	}
 	o.Host = node
-	if err := t.dial(ctx, ctx, o); err != nil {
-		return fmt.Errorf("going by node %s of context %s: %w", node.name, t.Kube.Context, err)
+	err := t.dial(ctx, ctx, o)
+	// A fault that both attempts met, such as a bad profile, has nothing to do with the Node.
+	if err == nil || strings.HasPrefix(first.Error(), err.Error()) {
+		return err
 	}
-	return nil
+	return fmt.Errorf("going by node %s of context %s: %w", node.name, t.Kube.Context, err)
 }
 
 // dial opens an inventory that lives as long as ctx. loading bounds the calls to the metadata service.
@@ -139,10 +154,14 @@ func (t *Target) dial(ctx, loading context.Context, o connect.Options) error {
 	return err
 }
 
-// Notes say which of the settings that were found are not used.
+// Notes say which of the settings that were found are not used, or are in doubt.
 func (t *Target) Notes() (notes []string) {
 	if t.implicitErr != nil {
 		notes = append(notes, t.implicitErr.Error())
+	}
+	if t.unseen {
+		notes = append(notes, fmt.Sprintf("no VM, LBU or security group in %s has the tag %s%s; check the cluster id, the keys and the region",
+			t.Region, cluster.TagClusterPrefix, t.Inventory.Cluster.ID()))
 	}
 	if keys := t.CloudConfig.Ignored(); len(keys) > 0 {
 		notes = append(notes, "these keys of the cloud-config are unknown, and ignored: "+strings.Join(keys, ", "))

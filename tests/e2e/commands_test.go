@@ -55,7 +55,7 @@ func TestValidateTellsCleanFromFaultyFromUnchecked(t *testing.T) {
 		code        int
 		says        string
 	}{
-		{named, "-f ../../deploy/examples -f -", 0, "Service default/web in standard input: ok"},
+		{named, "-f ../../deploy/examples -f - --tls-secret-namespaces=default", 0, "Service default/web in standard input: ok"},
 		{"kind: ConfigMap", "--strict -f -", 0, "LoadBalancer Services: 0"},
 		{typo, "-f -", 0, "did you mean"},
 		{typo, "-f - --strict", 1, "did you mean"},
@@ -64,6 +64,7 @@ func TestValidateTellsCleanFromFaultyFromUnchecked(t *testing.T) {
 		{manifestOf("web", "internal", "maybe"), "-f - -o json", 1, `"problems": [`},
 		{named + manifestOf("rival", "name", "shop"), "-f -", 1, "default/web"},
 		{manifestOf("a", "share", "edge") + manifestOf("b", "share", "edge"), "-f -", 1, "port 80"},
+		{strings.ReplaceAll(named+manifestOf("rival", "name", "other"), "80", "80, nodePort: 30080"), "-f -", 1, "default/web asks for node port 30080"},
 		{named, "-f - --trusted-namespaces=infra", 1, "--trusted-namespaces"},
 		{named, "-f - --trusted-namespaces=infra -n infra", 0, "infra/web"},
 		{named, "-f - --load-balancer-class=example.com/canary --classless-services=false", 0, "skipped"},
@@ -159,6 +160,16 @@ func TestCommandsFindTheirClusterAsKubectlDoesAndNeverGoByAnotherOne(t *testing.
 	}
 	assert.Contains(t, run(1, "testbed", "status --context=typo").Stderr, `no context "typo"`)
 
+	t.Log("status takes names, -n and -A, and the shell is offered them.")
+	assert.NotContains(t, run(0, "testbed", "status default/web").Stdout, lost.Name)
+	assert.NotContains(t, run(0, "testbed", "status -n shop").Stdout, "default/web")
+	assert.Contains(t, run(0, "testbed", "status -n shop -A").Stdout, "default/web")
+	for word, offer := range map[string]string{"-A": "default/web\n", "-n": "default\n"} {
+		result, err := s.Run(s.ctx, testbed.Command{Args: []string{"__complete", "status", word, ""}, Env: env})
+		s.must(err)
+		assert.Contains(t, result.Stdout, offer)
+	}
+
 	t.Log("plan reads every file, however a shell passes them.")
 	var files []any
 	for _, name := range []string{"one", "two", "three"} {
@@ -190,6 +201,11 @@ func TestCommandsFindTheirClusterAsKubectlDoesAndNeverGoByAnotherOne(t *testing.
 	}
 	s.must(json.Unmarshal([]byte(run(0, "testbed", "status -o json --profile=prod").Stdout), &report))
 	assert.Equal(t, fmt.Sprintf("{%s eu-west-2 [{default/web InSync}] [{%s default/lost}]}", s.Cluster.ID, lost.Name), fmt.Sprint(report))
+
+	t.Log("A wrong profile is not blamed on a Node, and a mistyped cluster does not pass for a clean one.")
+	assert.Regexp(t, `^osc-ccm: profile file `, run(1, "testbed", "status --profile=typo").Stderr)
+	env["OSC_CLUSTER_ID"] = "typo"
+	assert.Contains(t, run(0, "gone", "cleanup --profile=prod --region=eu-west-2").Stderr, "has the tag OscK8sClusterID/typo")
 
 	t.Log("cleanup lists by an implicit context, and deletes only by one that is named.")
 	env["OSC_CLUSTER_ID"] = s.Cluster.ID
