@@ -68,6 +68,7 @@ const (
 	keyCheckPath     = "healthcheck-path"
 	keyLog           = "access-log-enabled"
 	keyLogBucket     = "access-log-oos-bucket-name"
+	keyIPMode        = "ingress-ipmode"
 	keyPaused        = "paused"
 	keyScheme        = "scheme"
 	keyDraining      = "connection-draining-enabled"
@@ -187,7 +188,7 @@ func annotations(s *settings) []annotation {
 		{suffix: "ingress-address", value: single(&s.Address, oneOf(Hostname, IP, Both)), preset: "hostname",
 			freezes: planner.Addresses, defaultable: true,
 			help: "What the Service's status shows of each LBU."},
-		{suffix: "ingress-ipmode", value: single(&s.IPMode, oneOf(v1.LoadBalancerIPModeProxy, v1.LoadBalancerIPModeVIP)), preset: "Proxy",
+		{suffix: keyIPMode, value: single(&s.IPMode, oneOf(v1.LoadBalancerIPModeProxy, v1.LoadBalancerIPModeVIP)), preset: "Proxy",
 			freezes: planner.Addresses, defaultable: true,
 			help: "Mode of a published IP. With `VIP`, clients in the cluster bypass the LBU, and so TLS and the PROXY header."},
 		{suffix: keyCookieSeconds, value: integer(&s.Cookie.Seconds, 1, math.MaxInt32, "seconds"),

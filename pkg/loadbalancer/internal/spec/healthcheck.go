@@ -66,7 +66,12 @@ func (p *parser) readCheckPort() outscale.Port {
 		p.refuse(keyCheckPort, errUntrusted)
 	default:
 		if i := slices.IndexFunc(ports, func(port v1.ServicePort) bool { return port.Port == number }); i >= 0 {
-			p.warn(keyCheckPort, fmt.Sprintf("is checked on the node itself, but %d is a port of the Service; its name, %q, selects its node port", number, ports[i].Name))
+			// Only a Service's single port can lack a name.
+			selector := trafficPort
+			if ports[i].Name != "" {
+				selector = fmt.Sprintf("its name, %q,", ports[i].Name)
+			}
+			p.warn(keyCheckPort, fmt.Sprintf("is checked on the node itself, but %d is a port of the Service; %s selects its node port", number, selector))
 		}
 		return outscale.Port(number)
 	}

@@ -112,7 +112,11 @@ func (p *parser) servedPorts() (served []v1.ServicePort) {
 	const unsupported = "spec.ports: port %s, which an LBU cannot forward, so it is not served; use TCP, or reach it through its node port"
 	switch {
 	case len(served) > MaxPorts:
-		p.failField(planner.Listeners|planner.Sources, "spec.ports has %d TCP ports, use at most %d", len(served), MaxPorts)
+		p.failField(planner.Listeners, "spec.ports has %d TCP ports, use at most %d", len(served), MaxPorts)
+		// The ranges still apply to the ports that are open, unless that is more work than any valid Service asks for.
+		if len(served)*len(p.SourceRanges) > MaxPorts*maxListItems {
+			p.Frozen |= planner.Sources
+		}
 	case len(served) == 0 && len(otherProtocol) > 0:
 		p.failField(planner.Listeners|planner.HealthCheck, unsupported, cluster.Join(otherProtocol))
 	case len(served) == 0:

@@ -50,6 +50,7 @@ func (policy Policy) Parse(service *v1.Service) Result {
 			p.Groups = append(p.Groups, group)
 		}
 	}
+	p.dropHarmfulDefaults()
 	if p.AccessLog.Enabled && p.AccessLog.Bucket == "" {
 		p.fail(keyLog, "needs a bucket, set "+oscPrefix+keyLogBucket)
 	}
@@ -155,6 +156,9 @@ func (p *parser) has(suffix string) bool {
 	return ok
 }
 
+// hasOwn is has without the operator's defaults.
+func (p *parser) hasOwn(suffix string) bool { return p.has(suffix) && !p.given[suffix].isDefault }
+
 func (p *parser) checkService() {
 	if affinity := p.service.Spec.SessionAffinity; affinity != "" && affinity != v1.ServiceAffinityNone {
 		p.warnField("spec.sessionAffinity: %q holds only on each node, as the LBU cannot keep a client on one node; for HTTP, see %s", affinity, oscPrefix+keyCookieSeconds)
@@ -166,11 +170,17 @@ func (p *parser) checkService() {
 	}
 }
 
+// firstRanges cuts a list that is too long. To freeze it would keep in whoever the last list admitted.
+func (p *parser) firstRanges(field string, ranges []string) []string {
+	if len(ranges) > maxListItems {
+		p.failField(planner.Instances, "%s has %d items, use at most %d; the others are not admitted", field, len(ranges), maxListItems)
+	}
+	return ranges[:min(len(ranges), maxListItems)]
+}
+
 func (p *parser) readSourceRanges() {
-	if field := p.service.Spec.LoadBalancerSourceRanges; len(field) > maxListItems {
-		p.failField(planner.Sources, "spec.loadBalancerSourceRanges has %d items, use at most %d", len(field), maxListItems)
-	} else if len(field) > 0 {
-		for _, text := range field {
+	if field := p.service.Spec.LoadBalancerSourceRanges; len(field) > 0 {
+		for _, text := range p.firstRanges("spec.loadBalancerSourceRanges", field) {
 			ipRange, err := sourceRange.parse(clean(text))
 			if err != nil {
 				p.failField(planner.Sources, "spec.loadBalancerSourceRanges: %q %v", text, err)
@@ -178,7 +188,8 @@ func (p *parser) readSourceRanges() {
 			p.SourceRanges = append(p.SourceRanges, ipRange)
 		}
 	} else if text := strings.TrimSpace(p.service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey]); text != "" {
-		err := readBounded(list(&p.SourceRanges, sourceRange), text)
+		items, _ := split(text, len(text)) // No text has more items than bytes.
+		err := list(&p.SourceRanges, sourceRange).read(strings.Join(p.firstRanges(v1.AnnotationLoadBalancerSourceRangesKey, items), ","))
 		// A template that joined empty values must not open the Service to everyone.
 		if err == nil && len(p.SourceRanges) == 0 {
 			err = errors.New("lists no range, use one such as 192.0.2.0/24")

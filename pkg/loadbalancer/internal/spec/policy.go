@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
@@ -72,7 +74,7 @@ func (d Defaults) DecidesType() bool { return d[keyInternal] != "" }
 
 // readType settles whether the LBUs are internal.
 func (p *parser) readType() {
-	own := p.has(keyInternal) && !p.given[keyInternal].isDefault
+	own := p.hasOwn(keyInternal)
 	p.TypeSet = own || p.has(keyScheme)
 	switch internal := p.scheme == "internal"; {
 	case !p.TypeSet && p.policy.Internal != nil:
@@ -82,5 +84,17 @@ func (p *parser) readType() {
 		p.Internal = internal
 	case internal != p.Internal:
 		p.warn(keyScheme, "is overridden by "+p.given[keyInternal].key+", remove one of them")
+	}
+}
+
+// dropHarmfulDefaults sets aside the defaults that this Service could not work with.
+func (p *parser) dropHarmfulDefaults() {
+	if p.AccessLog.Enabled && p.AccessLog.Bucket == "" && !p.hasOwn(keyLog) {
+		p.AccessLog.Enabled = false
+		p.warn(keyLog, "has no effect without a bucket, set "+oscPrefix+keyLogBucket)
+	}
+	// Clients that bypass the LBU would miss the TLS or the PROXY header that it provides.
+	if (p.has(keyProxy) || p.has(keyCertificate) || p.has(keySecret)) && !p.hasOwn(keyIPMode) {
+		p.IPMode = v1.LoadBalancerIPModeProxy
 	}
 }

@@ -41,7 +41,7 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 		switch {
 		case isTypo(suffix, "source-ranges") && !p.hasRanges():
 			p.failField(planner.Sources, "%s", e.message("has no effect, so who may connect is in doubt; use spec.loadBalancerSourceRanges"))
-		case isNear && near.guards && !p.has(near.suffix):
+		case isNear && near.guards && !p.hasOwn(near.suffix):
 			p.failField(near.freezes, "%s", e.message("has a misspelt key, so the LBU's exposure is in doubt; use "+domain+oscPrefix+near.suffix))
 		case !wellFormed && isNear:
 			p.Warnings = append(p.Warnings, e.message("is ignored, as the key is misspelt; use "+domain+oscPrefix+near.suffix))
@@ -74,7 +74,7 @@ func splitPrefix(name string) (suffix string, ok bool) {
 }
 
 func isTypo(typed, meant string) bool {
-	return levenshtein.ComputeDistance(typed, meant) <= min(maxTypo, len(meant)/4)
+	return len(typed) <= len(meant)+maxTypo && levenshtein.ComputeDistance(typed, meant) <= min(maxTypo, len(meant)/4)
 }
 
 func (p *parser) typoOf(suffix string) (annotation, bool) {
