@@ -278,12 +278,19 @@ func TestPlanningAllocatesInProportionToItsInput(t *testing.T) {
 
 // 200 ports and 200 ranges are the most that a Service may ask for.
 func BenchmarkPlan(b *testing.B) {
-	for _, size := range []byte{25, 50, 100, 200} {
-		b.Run(fmt.Sprintf("%d ports and ranges", size), func(b *testing.B) {
-			s := large(b, size)
-			for b.Loop() {
-				planner.Plan(s.want, s.observed)
-			}
-		})
+	for _, size := range []byte{50, 100, 200} {
+		for name, change := range map[string]func(*scene){
+			"settled":       nothing,
+			"all exchanged": serve(open(ranges(1, size), sequence(outscale.Port(size))[1:]...)),
+			"all reopened":  both(dropListener, serve(open(ranges(size/4, size), sequence(outscale.Port(size))...))),
+		} {
+			b.Run(fmt.Sprintf("%d ports and ranges, %s", size, name), func(b *testing.B) {
+				s := large(b, size)
+				s.plan(change)
+				for b.Loop() {
+					planner.Plan(s.want, s.observed)
+				}
+			})
+		}
 	}
 }

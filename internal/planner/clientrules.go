@@ -39,7 +39,9 @@ func (c clientRules) covered(rule outscale.Rule) []Port {
 }
 
 func (p Port) admits(source netip.Prefix) bool {
-	return slices.ContainsFunc(p.Sources, func(allowed netip.Prefix) bool { return network.Covers(allowed, source) })
+	// The parser sorts the sources, which spares a scan for each rule of each port.
+	_, listed := slices.BinarySearchFunc(p.Sources, source, netip.Prefix.Compare)
+	return listed || slices.ContainsFunc(p.Sources, func(allowed netip.Prefix) bool { return network.Covers(allowed, source) })
 }
 
 // sourcesItem returns the item of a rule. One that spans ports, or is for ICMP, goes with any edit of the sources.
