@@ -18,7 +18,6 @@ import (
 // takes two to follow a leader that crashed.
 const vacantLeases = 3
 
-
 // watchVacancy calls resign once for each stretch in which nobody leads, until the cloud first answers this replica.
 // Such a replica never stands for election, so if all are like it, the last leader's conditions would stay for ever.
 func (c *Contact) watchVacancy(
