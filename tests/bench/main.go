@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"strings"
@@ -53,13 +54,22 @@ func run(ctx context.Context, names []string, baseline string) error {
 	return nil
 }
 
-// seconds is the unit of the figures that cannot fail the run.
-const seconds = "s"
-
 // figure is a measurement and the most that it may be.
 type figure struct {
 	value, budget float64
 	unit          string
+	// excused is how much of an excess a slow machine explains.
+	excused float64
+}
+
+// limited is a figure that fails the run if it is over its budget.
+func limited(value, budget float64, unit string) figure {
+	return figure{value: value, budget: budget, unit: unit}
+}
+
+// duration is a figure that never does.
+func duration(seconds, budget float64) figure {
+	return figure{value: seconds, budget: budget, unit: "s", excused: math.Inf(1)}
 }
 
 type table struct {
@@ -72,11 +82,7 @@ func (t *table) add(work string, figures ...figure) {
 	for _, f := range figures {
 		measured = append(measured, fmt.Sprintf("%.4g %s", f.value, f.unit))
 		budgets = append(budgets, fmt.Sprintf("%g %s", f.budget, f.unit))
-		if f.unit == seconds {
-			slow = slow || f.value > f.budget
-		} else {
-			missed = missed || f.value > f.budget
-		}
+		slow, missed = slow || f.value > f.budget, missed || f.value > f.budget+f.excused
 	}
 	verdict := "met"
 	switch {

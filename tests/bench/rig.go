@@ -185,10 +185,10 @@ func (r *rig) measure(ctx context.Context, act, done func() error) (cost, error)
 	return cost{r.Cloud.Calls(), time.Since(start)}, err
 }
 
-func (c cost) calls(budget float64) figure { return figure{float64(len(c.log)), budget, "calls"} }
-func (c cost) noWrite() figure             { return figure{float64(len(c.log.Writes())), 0, "writes"} }
+func (c cost) calls(budget float64) figure { return limited(float64(len(c.log)), budget, "calls") }
+func (c cost) noWrite() figure             { return limited(float64(len(c.log.Writes())), 0, "writes") }
 func (c cost) seconds(budget float64) figure {
-	return figure{math.Round(c.took.Seconds()*10) / 10, budget, seconds}
+	return duration(math.Round(c.took.Seconds()*10)/10, budget)
 }
 
 func (r *rig) notePeak() (float64, error) {

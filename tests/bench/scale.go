@@ -32,10 +32,10 @@ func scale(ctx context.Context, t *table, baseline string) error {
 		// Just over 1,000 VMs take a second page, in each of two sweeps.
 		t.add("An idle minute with 500 Services on 1,000 nodes", readOnly(idleCalls+2)(idle)...)
 		if baseline == "" {
-			t.add("The CPU of a clean sweep", figure{cpu, 0.53, seconds})
+			t.add("The CPU of a clean sweep", duration(cpu, 0.53))
 		} else {
 			work := fmt.Sprintf("The CPU of a clean sweep: %.2f s, against %.2f s for %s", cpu, before, baseline)
-			t.add(work, figure{cpu / before, 0.5, "times"})
+			t.add(work, limited(cpu/before, 0.5, "times"))
 		}
 		return inOrder(func() error { return r.replaceNodes(ctx, t) }, r.peakRow(t, "Peak memory at that size", 300))
 	})
@@ -119,7 +119,7 @@ func (r *rig) replaceNodes(ctx context.Context, t *table) error {
 	fmt.Fprintln(os.Stderr, "MiB after each replacement:", samples)
 	early, late := mean(samples[:replacements/2]), mean(samples[replacements/2:])
 	work := fmt.Sprintf("Mean memory over node replacements 11 to 20, against %.0f MiB over 1 to 10", early)
-	t.add(work, figure{math.Round(late), math.Round(1.1 * early), "MiB"})
+	t.add(work, limited(math.Round(late), math.Round(1.1*early), "MiB"))
 	return testbed.Await(ctx, patience, r.serving)
 }
 

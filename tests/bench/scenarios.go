@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strings"
 	"time"
@@ -35,8 +36,14 @@ func (r *rig) row(ctx context.Context, t *table, work string, act, done func() e
 	}
 }
 
+// timed is for work that ends by itself. A slow machine takes longer, and the periodic reads go on meanwhile,
+// so the calls of an idle controller in that extra time cannot fail the run.
 func timed(calls, took float64) func(cost) []figure {
-	return func(c cost) []figure { return []figure{c.calls(calls), c.seconds(took)} }
+	return func(c cost) []figure {
+		made := c.calls(calls)
+		made.excused = math.Floor(max(0, c.took.Seconds()-took) * idleCalls / 60)
+		return []figure{made, c.seconds(took)}
+	}
 }
 
 func readOnly(calls float64) func(cost) []figure {
@@ -46,7 +53,7 @@ func readOnly(calls float64) func(cost) []figure {
 func (r *rig) peakRow(t *table, work string, budget float64) func() error {
 	return func() error {
 		peak, err := r.notePeak()
-		t.add(work, figure{peak, budget, "MiB"})
+		t.add(work, limited(peak, budget, "MiB"))
 		return err
 	}
 }
