@@ -30,6 +30,7 @@ func TestAVMIsGoneOnlyOnProof(t *testing.T) {
 		err          error
 	}
 	absent := answer{listed: vms{sibling}, byID: vms{sibling}}
+	seen := answer{listed: vms{sibling, untagged}}
 	empty := answer{}
 	failed := answer{listed: vms{sibling}, err: errors.New("HTTP 502")}
 	foreign := answer{listed: vms{stranger}, byID: vms{stranger}}
@@ -41,15 +42,17 @@ func TestAVMIsGoneOnlyOnProof(t *testing.T) {
 	}{
 		"terminated":                  {[]answer{{byID: vms{terminated}}}, true},
 		"terminated, then forgotten":  {[]answer{{byID: vms{terminated}}, empty}, true},
-		"absent for 40 seconds":       {[]answer{absent, absent, absent}, true},
-		"absent for 20 seconds":       {[]answer{absent, absent}, false},
-		"listed in between":           {[]answer{absent, absent, {listed: vms{sibling, untagged}}, absent, absent}, false},
-		"back after it was gone":      {[]answer{absent, absent, absent, {listed: vms{sibling}, byID: vms{sibling, untagged}}}, false},
-		"found by id alone":           {slices.Repeat([]answer{{listed: vms{sibling}, byID: vms{sibling, untagged}}}, 4), false},
-		"nothing is listed":           {[]answer{empty, empty, empty, empty}, false},
-		"nothing is found by id":      {slices.Repeat([]answer{{listed: vms{sibling}}}, 4), false},
-		"another account answers":     {[]answer{foreign, foreign, foreign, foreign}, false},
-		"absent once, then an outage": {[]answer{absent, failed, failed, empty}, false},
+		"absent for 40 seconds":       {[]answer{seen, absent, absent, absent}, true},
+		"never seen, for 60 seconds":  {slices.Repeat([]answer{absent}, 4), false},
+		"never seen, for 80 seconds":  {slices.Repeat([]answer{absent}, 5), true},
+		"absent for 20 seconds":       {[]answer{seen, absent, absent}, false},
+		"listed in between":           {[]answer{seen, absent, absent, seen, absent, absent}, false},
+		"back after it was gone":      {[]answer{seen, absent, absent, absent, {listed: vms{sibling}, byID: vms{sibling, untagged}}}, false},
+		"found by id alone":           {slices.Repeat([]answer{{listed: vms{sibling}, byID: vms{sibling, untagged}}}, 5), false},
+		"nothing is listed":           {[]answer{seen, empty, empty, empty, empty}, false},
+		"nothing is found by id":      {slices.Repeat([]answer{{listed: vms{sibling}}}, 5), false},
+		"another account answers":     {[]answer{seen, foreign, foreign, foreign, foreign}, false},
+		"absent once, then an outage": {[]answer{seen, absent, failed, failed, empty}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
