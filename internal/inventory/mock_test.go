@@ -9,7 +9,6 @@ import (
 	reflect "reflect"
 
 	gomock "github.com/golang/mock/gomock"
-
 	cluster "github.com/osc-ccm/osc-ccm/internal/cluster"
 	outscale "github.com/osc-ccm/osc-ccm/internal/outscale"
 )
