@@ -141,8 +141,14 @@ func (p *planner) planNodeRevokes(rules nodeRules, moved []plan.StepID) {
 		p.postponeAll(NodeRules)
 		return
 	}
-	stale := func(group *outscale.Group) []outscale.Rule {
-		return lists.Select(group.Rules, func(rule outscale.Rule) bool { return rule.Group == p.group.ID && p.isStale(rules, group.ID, rule) })
+	stale := func(group *outscale.Group) (found []outscale.Rule) {
+		// Every plan looks at every rule of the Net, so none is copied before it is known to be ours.
+		for i := range group.Rules {
+			if group.Rules[i].Group == p.group.ID && p.isStale(rules, group.ID, group.Rules[i]) {
+				found = append(found, group.Rules[i])
+			}
+		}
+		return found
 	}
 	for _, group := range p.cloud.Groups.Where(func(g *outscale.Group) bool { return len(stale(g)) > 0 }) {
 		needs := slices.Concat(rules.steps, moved)

@@ -99,12 +99,17 @@ func requestOf(service *v1.Service, options Options) request {
 type requestCache struct{ byUID sync.Map }
 
 func (c *requestCache) get(service *v1.Service, options Options) request {
-	if known, ok := c.byUID.Load(service.UID); ok && known.(request).service == service {
+	if known, ok := c.byUID.Load(service.UID); ok && isSameVersion(known.(request).service, service) {
 		return known.(request)
 	}
 	r := requestOf(service, options)
 	c.byUID.Store(service.UID, r)
 	return r
+}
+
+// isSameVersion is true of the watch's copy of a Service and the one that a write of ours returned.
+func isSameVersion(a, b *v1.Service) bool {
+	return a == b || compareVersions(a, b) == 0 && a.DeletionTimestamp.Equal(b.DeletionTimestamp)
 }
 
 // keepOnly forgets all other Services.
