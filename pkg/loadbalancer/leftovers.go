@@ -24,10 +24,11 @@ import (
 // balancers returns one desired balancer for each Service, and the shared one too if it asks for that.
 func (n neighbours) balancers() (all []planner.Desired) {
 	for _, r := range n {
-		all = append(all, r.desired)
 		if owner := r.owner(inventory.Snapshot{}); owner.Share != "" {
-			all = append(all, planner.Desired{Owner: owner})
+			// Its ports are on the shared LBU, so it takes back none of an earlier Service of its name.
+			r.desired.Ports, all = nil, append(all, planner.Desired{Owner: owner})
 		}
+		all = append(all, r.desired)
 	}
 	return all
 }

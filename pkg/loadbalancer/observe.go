@@ -20,9 +20,11 @@ import (
 func (s *balancerSync) observe(ctx context.Context) ([]*outscale.LBU, error) {
 	timing := s.inv.Timing
 	if len(lists.Select(s.staying, (*memberSync).noticeEdit)) > 0 {
-		// An edit often names something that was made just before, and deserves a new try at what has failed.
-		s.retries.Steps, s.retries.StaleBefore = nil, inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Spacing()))
-		s.wait.refusedAt, s.elbReads.RetryAt = time.Time{}, time.Time{}
+		// An edit deserves a new try at what has failed, and often names something that was made just before.
+		s.retries.Steps, s.wait.refusedAt, s.elbReads.RetryAt = nil, time.Time{}, time.Time{}
+		if !s.isPlainAndNew() {
+			s.retries.StaleBefore = inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Spacing()))
+		}
 		// What the edit withdraws does not wait for reads that are failing or slow.
 		brief, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
 		defer cancel()
@@ -158,10 +160,33 @@ func (s *balancerSync) refresh(ctx context.Context) error {
 			}
 		}
 	}
-	if err := s.inv.Refresh(ctx, inventory.Core|s.design.Reads(s.inv.Snapshot(), s.result.LBUs)&inventory.PublicIPs, s.start); err != nil {
+	kinds, since := inventory.Core|s.design.Reads(s.inv.Snapshot(), s.result.LBUs)&inventory.PublicIPs, s.start
+	if s.isPlainAndNew() && len(s.result.LBUs) == 0 && !slices.ContainsFunc(s.result.Plan.Steps, takesSomething) {
+		// The cloud refuses a name that is taken, so many first creations can share a read.
+		kinds, since = inventory.LBUs|inventory.Groups, inventory.Later(s.retries.StaleBefore, s.start.Add(-s.inv.Timing.Recent()))
+	}
+	if err := s.inv.Refresh(ctx, kinds, since); err != nil {
 		return err
 	}
 	return s.confirmLosses(ctx, s.design.Desired)
+}
+
+// isPlainAndNew reports whether the balancer has never had an LBU, and its Services name nothing in the cloud.
+func (s *balancerSync) isPlainAndNew() bool {
+	return len(s.knownLBUs()) == 0 && !slices.ContainsFunc(s.staying, func(m *memberSync) bool {
+		d := m.desired
+		return len(d.Owner.Published)+len(d.Groups)+len(d.Adopt) > 0 || d.Named || d.PinsPublicIP() ||
+			slices.ContainsFunc(d.Instances, func(i planner.Instance) bool { return i.Subnet != "" })
+	})
+}
+
+func takesSomething(step plan.Step) bool {
+	switch step.Change.(type) {
+	case plan.AdoptLBU, plan.DeleteGroup, plan.Revoke:
+		return true
+	default:
+		return false
+	}
 }
 
 // readSettings reads those settings of the LBUs that are unknown.

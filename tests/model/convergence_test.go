@@ -29,6 +29,10 @@ func (m *machine) wantedNodes(s *v1.Service) []string {
 // checkConvergence ends the faults and the bad input. Everything must then come right by itself, and deletion must leave nothing.
 func (m *machine) checkConvergence() {
 	m.Cloud.ClearFaults()
+	// Only an edit that follows the takeover ends its restraint.
+	if m.happened.Has(inherited) {
+		m.Pass(m.calm())
+	}
 	m.Cloud.Configure(func(o *simulator.Options) { o.Quotas = simulator.Quotas{} })
 	for _, vm := range m.nodes {
 		m.EditNode(vm, cordoned(false))

@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -98,7 +99,12 @@ func (m *machine) checkEvents() {
 		if !slices.ContainsFunc(serviceNames, func(name string) bool { return splitName(name).Name == event.InvolvedObject.Name }) {
 			continue
 		}
-		if causes, known := explanations[event.Reason]; known || event.Type == v1.EventTypeWarning && event.Reason != "PoorPlacement" {
+		causes, known := explanations[event.Reason]
+		// Nothing records that a quota kept the optional rules out, so they come back as a repair.
+		if strings.Contains(event.Message, ": allow icmp") {
+			causes = append(causes, limited)
+		}
+		if known || event.Type == v1.EventTypeWarning && event.Reason != "PoorPlacement" {
 			require.True(m.T, m.happened.HasAny(causes...), "%s: %s, after %v", event.Reason, event.Message, sets.List(m.happened))
 		}
 	}

@@ -155,3 +155,34 @@ func TestOneMembersBadCertificateKeepsTheLBUFromNobody(t *testing.T) {
 		w.awaitRefusal("bad", "SyncLoadBalancerFailed", "CreateLoadBalancerListeners")
 	})
 }
+
+func TestAnOrphanClosesAlthoughItsNamesakeHasItsNodePortOnASharedLBU(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		name, _ := w.serveWeb()
+		old := w.service("web").Spec.Ports
+		w.Kill()
+		w.abandon("web")
+		w.create("web", shared, func(s *v1.Service) { s.Spec.Ports = old })
+		w.start()
+		w.awaitServing("web")
+		w.Pass(period)
+		orphan, _ := w.Cloud.LoadBalancer(name)
+		require.Empty(w.T, orphan.Listeners)
+	})
+}
+
+func TestAClonesSharedLBUKeepsItsRules(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		name, _ := w.serveWeb(shared, from(w.rangesOf(0, 0)...))
+		w.Kill()
+		w.abandon("web")
+		w.DeleteNode(w.nodes[0])
+		w.nodes = nil
+		w.join(w.Cluster.Worker(0))
+		w.create("web", shared, annotated("name", "clone"))
+		w.start()
+		w.awaitServing("web")
+		require.False(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(1), name, 80).Admitted)
+		require.True(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), name, 80).OK())
+	})
+}
