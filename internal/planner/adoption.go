@@ -38,6 +38,10 @@ func (p *planner) planAdoption() bool {
 		return false
 	}
 	for _, lbu := range p.cloud.LBUs.Where(p.wasNamesakes) {
+		// A policy that forbids tagging must not leave the Service without an LBU, unless the address was to be kept.
+		if p.observed.Failed[plan.KeyOf(p.adoptionOf(lbu))].Final && !lbu.Tags.Retains() {
+			continue
+		}
 		if !p.exists(lbu) {
 			p.adopt(lbu, "an earlier Service of this name has left LBU "+string(lbu.Name))
 			return len(p.owned.LBUs) == 0
@@ -114,13 +118,17 @@ func (p *planner) isInUse(lbu *outscale.LBU) bool {
 
 // adopt changes the owner in one call. All else follows as for any LBU that differs from what is desired.
 func (p *planner) adopt(lbu *outscale.LBU, why string) {
+	p.addStep(false, p.adoptionOf(lbu), why)
+	p.History.Unknown |= AllSettings
+	p.want.Frozen |= Instances
+}
+
+func (p *planner) adoptionOf(lbu *outscale.LBU) plan.AdoptLBU {
 	tags := p.ownerTags().With(p.cloud.Cluster.Tags())
 	tags[tagTakenFrom] = cmp.Or(lbu.Tags[cluster.TagServiceUID], "none")
 	// The address stays, whether or not the new owner pins it.
 	if lbu.Tags.Has(tagPinnedIP) {
 		tags[tagPinnedIP] = "none"
 	}
-	p.addStep(false, plan.AdoptLBU{TagLBU: plan.TagLBU{LBU: lbu.Name, Tags: tags}}, why)
-	p.History.Unknown |= AllSettings
-	p.want.Frozen |= Instances
+	return plan.AdoptLBU{TagLBU: plan.TagLBU{LBU: lbu.Name, Tags: tags}}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
@@ -75,19 +76,21 @@ func (p *planner) planCertificateRemoval() {
 	if len(p.cloud.Certificates) == 0 {
 		return
 	}
-	own := certificatePath(p.cloud, p.want.Owner.ID)
-	for _, upload := range p.cloud.Certificates.Where(func(c *outscale.Certificate) bool { return c.Path == own || p.wasTakenWith(c) }) {
-		names := func(l outscale.Listener) bool { return l.Certificate == upload.ORN }
-		if !slices.ContainsFunc(listenersOf(p.want.Ports), names) &&
-			len(p.cloud.LBUs.Where(func(l *outscale.LBU) bool { return slices.ContainsFunc(l.Listeners, names) })) == 0 {
-			p.Plan.AddOptional(plan.DeleteCertificate{Name: upload.Name}, "no listener uses it any more")
-		}
+	// The Service that had one of the owner's LBUs before may have left some too.
+	owners := []cluster.OwnerID{p.want.Owner.ID}
+	for _, lbu := range p.owned.LBUs {
+		owners = append(owners, cluster.OwnerID(lbu.Tags[tagTakenFrom]))
 	}
+	removeUnusedUploads(&p.Plan, p.cloud, owners, listenersOf(p.want.Ports))
 }
 
-// wasTakenWith reports whether an upload was made for the Service that had one of the owner's LBUs before.
-func (p *planner) wasTakenWith(upload *outscale.Certificate) bool {
-	return slices.ContainsFunc(p.owned.LBUs, func(l *outscale.LBU) bool {
-		return l.Tags.Has(tagTakenFrom) && upload.Path == certificatePath(p.cloud, cluster.OwnerID(l.Tags[tagTakenFrom]))
-	})
+// removeUnusedUploads deletes those uploads of some owners that no listener names, in the cloud or among the wanted.
+func removeUnusedUploads(p *plan.Plan, cloud inventory.Snapshot, owners []cluster.OwnerID, wanted []outscale.Listener) {
+	paths := lists.Set(lists.Map(owners, func(owner cluster.OwnerID) string { return certificatePath(cloud, owner) }))
+	for _, upload := range cloud.Certificates.Where(func(c *outscale.Certificate) bool { return paths[c.Path] }) {
+		names := func(l outscale.Listener) bool { return l.Certificate == upload.ORN }
+		if !slices.ContainsFunc(wanted, names) && len(cloud.LBUs.Where(func(l *outscale.LBU) bool { return slices.ContainsFunc(l.Listeners, names) })) == 0 {
+			p.AddOptional(plan.DeleteCertificate{Name: upload.Name}, "no listener uses it any more")
+		}
+	}
 }

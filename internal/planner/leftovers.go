@@ -89,10 +89,13 @@ func (l Leftovers) WithRetained(cloud inventory.Snapshot, names []cluster.LBUNam
 	return l, nil
 }
 
-// PlanCollection closes the node ports of the LBUs, and removes the groups that go without being asked for: attached
-// to nothing, and either made by osc-ccm or marked for deletion by v1.
+// PlanCollection closes the node ports of the LBUs, and deletes the copies of Secrets that this frees. It removes the
+// groups that go without being asked for: attached to nothing, and either made by osc-ccm or marked for deletion by v1.
 func (l Leftovers) PlanCollection(cloud inventory.Snapshot, balancers []Desired, nodePorts PortRange) plan.Plan {
 	p := l.planClosings(cloud, balancers, nodePorts)
+	removeUnusedUploads(&p, cloud, lists.Map(slices.Concat(l.LBUs, l.Retained), func(lbu *outscale.LBU) cluster.OwnerID {
+		return cluster.OwnerID(lbu.Tags[cluster.TagServiceUID])
+	}), nil)
 	for _, group := range l.Groups {
 		if (cloud.MarkOf(group).Owner != "" || group.Tags.Has(cluster.TagToDelete)) && cloud.UserOf(group.ID, nil) == "" {
 			p.AddGroupRemoval(cloud.Groups, group.ID, "the Service of group "+group.Name+" is gone")

@@ -130,10 +130,15 @@ func (s *balancerSync) applyIfNeeded(ctx context.Context) plan.Result {
 		return plan.Result{}
 	}
 	applied := s.retries.Converge(ctx, s.c.env.Applier, s.inv.Timing, s.work())
-	for _, refusal := range applied.Refused {
+	for _, refusal := range slices.Concat(applied.Refused, lists.Select(applied.Failed, s.isAbandonedAdoption)) {
 		s.c.reportMissingAction(s.staying[0].service, refusal.Err, "osc-ccm works without it, but cannot "+refusal.String())
 	}
 	return applied
+}
+
+func (s *balancerSync) isAbandonedAdoption(failure plan.Failure) bool {
+	_, adopts := failure.Change.(plan.AdoptLBU)
+	return adopts && !s.result.Plan.Contains(failure.Change)
 }
 
 // closeBlindly withdraws access while the cloud cannot be read, going by the last read. The grants that take its place go too.
@@ -198,6 +203,10 @@ func (s *balancerSync) afterCall(batch plan.Batch) {
 				s.c.env.Events.Eventf(m.service, v1.EventTypeWarning, reasonRecreated,
 					"LBU %s had been deleted and was created again. Its address may have changed; update whatever points at the old one", change.LBU.Name)
 			}
+		}
+	case plan.AdoptLBU:
+		for _, m := range concerned {
+			m.event(reasonAdopted, "Took over LBU "+string(change.LBU)+" with its address; from now on, this Service's deletion policy applies to it")
 		}
 	case plan.CreateListener:
 		s.spareRestoredListeners(batch)

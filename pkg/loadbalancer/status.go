@@ -32,6 +32,7 @@ var ownConditions = []string{conditionInSync, conditionHealthy, conditionApplied
 // The reasons of events that no plan raises.
 const (
 	reasonPermission = "PermissionMissing"
+	reasonAdopted    = "LoadBalancerAdopted"
 	reasonRecreated  = "LoadBalancerRecreated"
 	// reasonRecovered is the Normal event that follows NoHealthyBackend.
 	reasonRecovered = "BackendsRecovered"

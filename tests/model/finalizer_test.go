@@ -102,18 +102,33 @@ func (p provider) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return p.b
 
 func (p provider) ProviderName() string { return "osc" }
 
+func (w *world) startUpstream() {
+	w.Launch(func(ctx context.Context, env controller.Env) func() {
+		balancers := loadbalancer.New(env, w.options)
+		upstream, err := balancers.NewUpstream(provider{balancers: balancers}, env.Kube)
+		require.NoError(w.T, err)
+		return func() { upstream.Run(ctx, 1, controllermetrics.NewControllerManagerMetrics("test")) }
+	})
+}
+
 func TestUpstreamsStockControllerCanDriveTheProvider(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
-		w.Launch(func(ctx context.Context, env controller.Env) func() {
-			balancers := loadbalancer.New(env, w.options)
-			upstream, err := balancers.NewUpstream(provider{balancers: balancers}, env.Kube)
-			require.NoError(w.T, err)
-			return func() { upstream.Run(ctx, 1, controllermetrics.NewControllerManagerMetrics("test")) }
-		})
+		w.startUpstream()
 		w.lifecycle(func(check func() error) {
 			w.Within(ample, check)
 			w.join(w.Cluster.Worker(0))
 			w.Within(ample, check)
 		})
+	})
+}
+
+func TestUpstreamsControllerClosesNoOtherMembersPortAfterARestart(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.create("mail", shared, ports(25))
+		w.serveWeb(shared)
+		w.Cloud.ResetCalls()
+		w.startUpstream()
+		w.Pass(period)
+		require.Empty(w.T, w.Cloud.Calls().Writes())
 	})
 }

@@ -80,6 +80,7 @@ func TestARestoredServiceTakesBackItsOrphan(t *testing.T) {
 		w.awaitServing("web")
 		require.Equal(w.T, name, w.lbu("web").Name)
 		require.Len(w.T, w.Cloud.Calls().Of("CreateLoadBalancer"), 1)
+		require.Len(w.T, w.events("web", "LoadBalancerAdopted"), 1)
 	})
 }
 
@@ -126,4 +127,18 @@ func TestKeepingSharingAndRenewingSurviveACrashAtEveryWrite(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAPolicyThatForbidsATakeBackLeavesAnOrphanAndNoServiceWithoutAnLBU(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.deny("CreateLoadBalancerTags")
+		orphan, _ := w.serveWeb()
+		w.Kill()
+		w.abandon("web")
+		w.create("web")
+		w.start()
+		w.awaitServing("web")
+		require.NotEqual(w.T, orphan, w.lbu("web").Name)
+		require.Contains(w.T, w.events("web", "PermissionMissing")[0], "take over LBU "+orphan)
+	})
 }

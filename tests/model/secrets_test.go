@@ -106,3 +106,17 @@ func TestStickySessionsAreSetChangedAndRemoved(t *testing.T) {
 		require.Contains(w.T, w.events("web", "SettingIgnored")[0], "Local")
 	})
 }
+
+func TestAnOrphanKeepsNoCopyOfASecret(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.options.SecretNamespaces = []string{"default"}
+		w.setSecret("tls", testcerts.Options{})
+		w.serveWeb(annotated("ssl-secret", "tls"))
+		require.Len(w.T, w.Cloud.Snapshot().Certificates, 1)
+		w.Kill()
+		w.abandon("web")
+		w.start()
+		w.Pass(3 * period)
+		require.Empty(w.T, w.Cloud.Snapshot().Certificates)
+	})
+}
