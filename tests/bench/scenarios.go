@@ -54,7 +54,10 @@ func (r *rig) peakRow(t *table, work string, budget float64) func() error {
 	return func() error {
 		peak, err := r.notePeak()
 		t.add(work, limited(peak, budget, "MiB"))
-		return err
+		// How much of the binary the kernel maps depends on the state of its page cache, by several MiB.
+		mapped, mappedErr := r.memory("RssFile")
+		fmt.Fprintf(os.Stderr, "%s: %.0f MiB are now pages of the binary\n", work, mapped)
+		return errors.Join(err, mappedErr)
 	}
 }
 
