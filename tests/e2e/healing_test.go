@@ -139,6 +139,8 @@ func TestDriftIsRepairedWithAnEventAndPlanAndCleanupSeeTheSame(t *testing.T) {
 	require.Contains(t, run(plan), "Service default/web: no change")
 
 	t.Log("A dropped backend, a deleted rule and an erased status come back.")
+	// Damage to a write that no read has shown yet looks like lag, and is mended with no event.
+	s.awaitSweeps(2)
 	s.Cloud.EditLoadBalancer(lbu.Name, func(lb *simulator.LoadBalancer) { lb.Unlink(nodes[0].VM.ID) })
 	s.Cloud.EditGroup(lbu.GroupIDs[0], func(g *simulator.Group) { g.Inbound = nil })
 	s.awaitPages(request, nodes...)
