@@ -6,6 +6,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
@@ -108,7 +109,7 @@ func (p *planner) planRelease() {
 
 // describeNewLBU fills in a target that does not exist yet, and reports whether it can be created now.
 func (p *planner) describeNewLBU(t *target) bool {
-	listeners := p.firstListeners()
+	listeners := listenersOf(lists.Select(p.want.Ports, func(port Port) bool { return !port.Frozen.Has(Listeners | Sources) }))
 	if len(t.Names) == 0 || len(listeners) == 0 || p.exposureInDoubt() {
 		return false
 	}
@@ -132,12 +133,6 @@ func (p *planner) describeNewLBU(t *target) bool {
 		return false
 	}
 	t.lbu = &outscale.LBU{Name: name, Internal: p.want.Internal, Net: subnet.Net, Subnet: subnet.ID, Listeners: listeners}
-	// One member's certificate may be why a shared LBU was refused. A trial listener, which admits nobody, has none.
-	if _, refused := p.observed.Failed[plan.KeyOf(plan.CreateLBU{LBU: *t.lbu})]; refused && p.want.Owner.Share != "" && listeners[0].Certificate != "" {
-		t.lbu.Listeners = []outscale.Listener{{
-			Port: firstTrialPort, Protocol: outscale.ProtocolTCP, BackendPort: listeners[0].BackendPort, BackendProtocol: outscale.ProtocolTCP,
-		}}
-	}
 	return true
 }
 
@@ -158,14 +153,24 @@ func (p *planner) freeName(t *target) cluster.LBUName {
 	return names[0]
 }
 
-// firstListeners returns those that a new LBU is created with. One bad certificate would fail the creation,
-// so a shared LBU gets its TLS ports afterwards.
-func (p *planner) firstListeners() []outscale.Listener {
-	listeners := listenersOf(lists.Select(p.want.Ports, func(port Port) bool { return !port.Frozen.Has(Listeners | Sources) }))
-	if plain := lists.Select(listeners, func(l outscale.Listener) bool { return l.Certificate == "" }); p.want.Owner.Share != "" && len(plain) > 0 {
+// sharedFirstListeners returns those that a shared LBU is created with. A port waits while the group admits its last
+// holder's clients. One bad certificate would fail the creation, so TLS ports wait too, unless there are no others
+// and the cloud has not refused them yet. If none is left, a trial listener stands in, which admits nobody.
+func (p *planner) sharedFirstListeners(t *target) []outscale.Listener {
+	ready := listenersOf(lists.Select(p.want.Ports, func(port Port) bool {
+		return !port.Frozen.Has(Listeners|Sources) && !slices.ContainsFunc(p.group.Rules, func(rule outscale.Rule) bool {
+			return rule.Flow == outscale.Inbound && network.CoversPort(rule, port.Port) && !port.admits(rule.Range)
+		})
+	}))
+	if plain := lists.Select(ready, func(l outscale.Listener) bool { return l.Certificate == "" }); len(plain) > 0 {
 		return plain
 	}
-	return listeners
+	if _, refused := p.observed.Failed[plan.KeyOf(plan.CreateLBU{LBU: *t.lbu})]; len(ready) > 0 && !refused {
+		return ready
+	}
+	return []outscale.Listener{{
+		Port: firstTrialPort, Protocol: outscale.ProtocolTCP, BackendPort: t.lbu.Listeners[0].BackendPort, BackendProtocol: outscale.ProtocolTCP,
+	}}
 }
 
 // exposureInDoubt reports whether a new LBU might admit clients, or have an address, that nobody asked for.
@@ -177,6 +182,9 @@ func (p *planner) exposureInDoubt() bool {
 func (p *planner) planCreations() {
 	var first []plan.StepID
 	for _, t := range p.targets {
+		if t.isNew && p.want.Owner.Share != "" {
+			t.lbu.Listeners = p.sharedFirstListeners(t)
+		}
 		t.groups, t.ports = p.groupsOf(t), p.portsOf(t)
 		switch name := t.lbu.Name; {
 		case t.isNew:

@@ -192,5 +192,5 @@ func (n NewLBU) findSubnet(s inventory.Snapshot) (*outscale.Subnet, error) {
 		}
 		return subnet.Tags.HasRole("loadbalancer")
 	}
-	return slices.MinFunc(subnets, func(x, y *outscale.Subnet) int { return trueFirst(preferred(x), preferred(y)) }), nil
+	return slices.MinFunc(subnets, func(x, y *outscale.Subnet) int { return lists.TrueFirst(preferred(x), preferred(y)) }), nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -128,9 +129,9 @@ func (a *assessment) candidates() []candidate {
 	// In an upgrade the newest Node is the last to be retired, so choosing it saves moves.
 	slices.SortStableFunc(found, func(x, y candidate) int {
 		return cmp.Or(
-			trueFirst(x.retiring == "", y.retiring == ""),
-			trueFirst(!a.refused.Has(x.ID), !a.refused.Has(y.ID)),
-			trueFirst(a.autoAttaches(x.VM), a.autoAttaches(y.VM)),
+			lists.TrueFirst(x.retiring == "", y.retiring == ""),
+			lists.TrueFirst(!a.refused.Has(x.ID), !a.refused.Has(y.ID)),
+			lists.TrueFirst(a.autoAttaches(x.VM), a.autoAttaches(y.VM)),
 			y.readyNodeMadeAt().Compare(x.readyNodeMadeAt()))
 	})
 	return found

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -59,8 +60,8 @@ func (a *assessment) planRouteToNAT(table cluster.RouteTableID, zone cluster.Zon
 	}
 	best := slices.MinFunc(usable, func(x, y *outscale.NAT) int {
 		return cmp.Or(
-			trueFirst(a.s.Subnets[x.Subnet].Zone == zone, a.s.Subnets[y.Subnet].Zone == zone),
-			trueFirst(a.s.Cluster.Owns(x.Tags), a.s.Cluster.Owns(y.Tags)))
+			lists.TrueFirst(a.s.Subnets[x.Subnet].Zone == zone, a.s.Subnets[y.Subnet].Zone == zone),
+			lists.TrueFirst(a.s.Cluster.Owns(x.Tags), a.s.Cluster.Owns(y.Tags)))
 	})
 	route := outscale.Route{Destination: network.Anywhere, NAT: best.ID}
 	why := fmt.Sprintf("nodes cannot reach LBU %s: %s %s: %s", a.lbu.Name, hop.Kind, hop.Resource, hop.Problem)
@@ -79,15 +80,4 @@ func (a *assessment) servesPublicIPs(table *outscale.RouteTable) bool {
 	return len(a.s.NATs.Where(func(n *outscale.NAT) bool { return !n.Deleted && served(n.Subnet) })) > 0 ||
 		len(a.s.LBUs.Where(func(l *outscale.LBU) bool { return !l.Internal && served(l.Subnet) })) > 0 ||
 		len(a.s.VMs.Where(func(vm *outscale.VM) bool { return vm.PublicIP.IsValid() && served(vm.Subnet) })) > 0
-}
-
-func trueFirst(x, y bool) int {
-	switch {
-	case x == y:
-		return 0
-	case x:
-		return -1
-	default:
-		return 1
-	}
 }
