@@ -32,8 +32,9 @@ func Check(options Options, services []*v1.Service) []ServiceReport {
 
 // exclusiveTo describes what a balancer names that no other can have.
 func exclusiveTo(want planner.Desired) (resources []string) {
+	// An adopter waits for the Service that names the LBU, as in a hand-over. It clashes only with another adopter.
 	for _, name := range want.Adopt {
-		resources = lists.AppendNew(resources, "LBU "+string(name))
+		resources = lists.AppendNew(resources, "retained LBU "+string(name))
 	}
 	for _, instance := range want.Instances {
 		if want.Named && len(instance.Names) > 0 {

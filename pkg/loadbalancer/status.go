@@ -47,7 +47,7 @@ func (s *balancerSync) publish(ctx context.Context) {
 		m.notes = append(m.notes, m.request.notes(s.result.LBUs)...)
 		m.notes = append(m.notes, m.notesAmong(s.owner, s.result.Notes)...)
 		m.announceEnsured()
-		publication := m.request.publish(s.design.Desired, *s.result, m.told.addressDue, retrying)
+		publication := m.publish(s.design.Desired, *s.result, m.told.addressDue, retrying)
 		if m.notes = append(m.notes, publication.Notes...); publication.Notes.Include(planner.Waiting) {
 			awaited.Store(true)
 		}

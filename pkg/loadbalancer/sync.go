@@ -105,7 +105,9 @@ func (s *balancerSync) gatherMembers() {
 
 func (s *balancerSync) run(ctx context.Context) {
 	forEach(s.staying, func(m *memberSync) { m.addFinalizer(ctx) })
-	isSeated := func(m *memberSync) bool { return m.isSeated(planner.Desired{Owner: s.owner}.OwnedLBUs(s.inv.Snapshot())) }
+	isSeated := func(m *memberSync) bool {
+		return m.isSeated(planner.Desired{Owner: s.owner}.OwnedLBUs(s.inv.Snapshot()))
+	}
 	switch {
 	// The last one out deletes or retains the LBU. Those who waited for it then get one on their own terms.
 	case len(s.leaving) > 0 && (len(s.staying) == 0 || slices.ContainsFunc(s.leaving, isSeated) && !slices.ContainsFunc(s.staying, isSeated)):

@@ -100,7 +100,9 @@ func TestAnUntaggedClusterRunsOnlyWhenAllowedAndItsKeysCanBeRotated(t *testing.T
 	assert.Contains(t, s.awaitLBU("web").Tags, "OscK8sClusterID/"+string(system.UID))
 	// All the reads under way when a key is revoked are refused, which nothing can prevent. Each may be followed
 	// by a dry run that finds out how far the refusal reaches, but none is tried again.
-	hadRevokedKey := func(call simulator.Call) bool { return call.AccessKey != keys.AccessKey && call.ErrorCode != "" && !call.DryRun }
+	hadRevokedKey := func(call simulator.Call) bool {
+		return call.AccessKey != keys.AccessKey && call.ErrorCode != "" && !call.DryRun
+	}
 	refused := map[string]bool{}
 	for _, call := range s.Cloud.Calls().Where(hadRevokedKey) {
 		assert.False(t, refused[call.Action+call.Body], "%s was repeated with a refused key", call.Action)
