@@ -80,10 +80,15 @@ func (e *endless) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (e *endless) after(status int, start string) func(*http.Request) (*http.Response, error) {
-	return func(*http.Request) (*http.Response, error) {
-		return &http.Response{StatusCode: status, Body: io.NopCloser(io.MultiReader(strings.NewReader(start), e))}, nil
-	}
+// endlessReply has a body that begins with start, and never ends.
+type endlessReply struct {
+	status int
+	start  string
+	rest   *endless
+}
+
+func (r endlessReply) send(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: r.status, Body: io.NopCloser(io.MultiReader(strings.NewReader(r.start), r.rest))}, nil
 }
 
 func TestAReplyWithoutEndIsGivenUp(t *testing.T) {
@@ -98,7 +103,7 @@ func TestAReplyWithoutEndIsGivenUp(t *testing.T) {
 		bubble(t, name, func(t *testing.T) {
 			client, expect := mocked(t)
 			body := &endless{text: tt.text}
-			expect.RoundTrip(gomock.Any()).DoAndReturn(body.after(http.StatusOK, tt.start))
+			expect.RoundTrip(gomock.Any()).DoAndReturn(endlessReply{http.StatusOK, tt.start, body}.send)
 			require.ErrorContains(t, readOAPI(t.Context(), client), "the reply is too large")
 			assert.InDelta(t, tt.most, body.read, 20_000)
 		})
@@ -106,7 +111,7 @@ func TestAReplyWithoutEndIsGivenUp(t *testing.T) {
 	bubble(t, "an error page", func(t *testing.T) {
 		client, expect := mocked(t)
 		body := &endless{text: strings.Repeat("a", 1000)}
-		expect.RoundTrip(gomock.Any()).DoAndReturn(body.after(http.StatusBadGateway, "<html>"))
+		expect.RoundTrip(gomock.Any()).DoAndReturn(endlessReply{http.StatusBadGateway, "<html>", body}.send)
 		assert.Equal(t, Transient, ClassOf(writeOAPI(t.Context(), client)))
 		assert.InDelta(t, maxItemBytes, body.read, 20_000)
 	})
@@ -116,7 +121,7 @@ func TestVMsWithLongUserDataAreReadInSmallerPages(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
 		client, expect := mocked(t)
 		large := &endless{text: `{"UserData":"` + strings.Repeat("a", 500<<10) + `"},`}
-		expect.RoundTrip(gomock.Any()).DoAndReturn(large.after(http.StatusOK, `{"Vms":[`))
+		expect.RoundTrip(gomock.Any()).DoAndReturn(endlessReply{http.StatusOK, `{"Vms":[`, large}.send)
 		expect.RoundTrip(gomock.Any()).DoAndReturn(func(req *http.Request) (*http.Response, error) {
 			body, err := io.ReadAll(req.Body)
 			require.NoError(t, err)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -75,7 +74,7 @@ func newScene() *scene {
 	}
 	s.observed.Cloud = inventory.Snapshot{
 		Cluster: identity, Net: "net", VMs: map[cluster.VMID]*outscale.VM{}, LBUs: map[cluster.LBUName]*outscale.LBU{web: s.lbu},
-		Nodes: sets.New[cluster.VMID]("i-a", "i-b", "i-c"), Certificates: map[string]*outscale.Certificate{},
+		Nodes: inventory.Snapshot{}.Nodes.Clone().Insert("i-a", "i-b", "i-c"), Certificates: map[string]*outscale.Certificate{},
 		Details: map[cluster.LBUName]inventory.Details{web: inventory.DefaultDetails()},
 		Subnets: map[cluster.SubnetID]*outscale.Subnet{"public": {
 			ID: "public", Net: "net", Range: netip.MustParsePrefix("10.0.0.0/24"), Tags: cluster.Tags{"kubernetes.io/role/elb": ""},

@@ -39,7 +39,7 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 			s.awaitPages(testbed.Request{Host: lbu.DNSName, Port: 80}, workers...)
 			s.deleteService("retain")
 			retained = lbu
-			assert.False(t, s.Cloud.ClientToLoadBalancer(s.Cloud.Ranges().Client(0), lbu.Name, 80).Verdict.OK())
+			assert.False(t, s.Cloud.ClientToLoadBalancer(s.Cloud.Ranges().Client(0), lbu.Name, 80).OK())
 		},
 		"adopt": func(lbu simulator.LoadBalancer) {
 			assert.Equal(t, retained.PublicIP, lbu.PublicIP)
