@@ -255,6 +255,12 @@ func TestNoMemberOfASharedLBUTakesAnothersRules(t *testing.T) {
 	assert.Equal(t, []outscale.Port{90}, lists.Map(result.Notes, func(n planner.Note) outscale.Port { return n.Port }))
 	assert.Empty(t, result.Publish(planner.Status{Form: planner.AddressForm{Hostname: true}, Ports: []outscale.Port{90}}, false).Addresses)
 
+	s = underQuota(t, 50, both(share, serve(first, open(ranges(100, 45), 90))))
+	result = s.settle(t, serve(first, open(ranges(100, 2), 90)))
+	assert.Equal(t, ranges(100, 45), s.admitted(443, ranges(0, 200)), "a member inside its spans narrows its ranges")
+	assert.Empty(t, s.admitted(90, ranges(0, 200)))
+	assert.Equal(t, []outscale.Port{90}, lists.Map(result.Notes, func(n planner.Note) outscale.Port { return n.Port }))
+
 	tooLong := open(ranges(0, 60), 80)
 	s = underQuota(t, 50, both(share, serve(open(ranges(100, 2), 443))))
 	s.settle(t, serve(open(ranges(100, 2), 443), tooLong))

@@ -96,8 +96,9 @@ func (p *planner) roomForClients() (room int, known bool) {
 	return limit - len(lists.Select(p.group.Rules, func(r outscale.Rule) bool { return r.Flow == outscale.Outbound })), known
 }
 
-// refuseCrowdingPorts leaves a new port of a shared LBU closed if it lies inside other members' spans, and the quota
-// has no room to split those. They would lose clients.
+// refuseCrowdingPorts closes a port of a shared LBU, or leaves it closed, if it lies inside other members' spans and
+// the quota has no room to split those. They would lose clients. Withdrawn access must close in any case, so the
+// spans are split after all if the listener cannot be removed now.
 func (p *planner) refuseCrowdingPorts() {
 	if p.want.Owner.Share == "" || p.group == nil {
 		return
@@ -106,17 +107,31 @@ func (p *planner) refuseCrowdingPorts() {
 		return
 	}
 	p.want.Ports = lists.Select(p.want.Ports, func(port Port) bool {
-		if p.isListening(port) || !slices.ContainsFunc(p.group.Rules, func(rule outscale.Rule) bool {
+		if p.isListening(port) && !p.mayCloseNow(port) || !slices.ContainsFunc(p.group.Rules, func(rule outscale.Rule) bool {
 			return rule.Flow == outscale.Inbound && rule.Protocol == outscale.TCP && rule.From < port.Port && port.Port < rule.To && !port.admits(rule.Range)
 		}) {
 			return true
 		}
 		p.noteFor(port.Port, Failed, "the quota of %s leaves no room for port %d between ports of the shared LBU that have other source ranges, "+
-			"so it stays closed; use a port above or below those, or another key", outscale.QuotaRulesPerGroup, port.Port)
+			"so it is closed; use their ranges, a port above or below theirs, or another key", outscale.QuotaRulesPerGroup, port.Port)
 		for _, lbu := range p.LBUs {
-			p.unready[lbuPort{lbu.Name, port.Port}] = true
+			at := lbuPort{lbu.Name, port.Port}
+			p.unready[at] = true
+			if listener, ok := lbu.Listener(port.Port); ok && p.closed[at] == nil {
+				it := portItem(Listeners, port.Port)
+				p.History.edits[it] = true
+				p.closed[at] = p.addClosing(it, plan.DeleteListener{LBU: lbu.Name, Listener: listener}, "its port admits other members' clients")
+			}
 		}
 		return false
+	})
+}
+
+func (p *planner) mayCloseNow(port Port) bool {
+	return len(p.LBUs) > 0 && p.want.HeldBy == "" && !port.Frozen.Has(Sources) && !slices.ContainsFunc(p.LBUs, func(lbu *outscale.LBU) bool {
+		listener, _ := lbu.Listener(port.Port)
+		_, fails := p.observed.Failed[plan.KeyOf(plan.DeleteListener{LBU: lbu.Name, Listener: listener})]
+		return fails || lbu.State != outscale.LBUActive
 	})
 }
 

@@ -163,6 +163,9 @@ func (m *machine) converged(slowPart bool) error {
 		if s == nil {
 			continue
 		}
+		if s.DeletionTimestamp != nil {
+			return fmt.Errorf("%s is still being deleted", name)
+		}
 		if err := m.isInSync(name); err != nil {
 			return err
 		}

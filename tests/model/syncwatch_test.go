@@ -73,18 +73,19 @@ func (w *syncWatch) found() []string {
 }
 
 // isPowerless reports whether no controller could have withdrawn a rule: it cannot yet have seen what the process
-// before it wrote, or the cloud has failed the withdrawal itself.
-func (w *syncWatch) isPowerless(began time.Time) bool {
+// before it wrote, or the cloud has failed the withdrawal itself. At a quota, a member withdraws by closing its port.
+func (w *syncWatch) isPowerless(began time.Time, shared bool) bool {
 	m, calls := w.machine, w.machine.Cloud.Calls()
 	hasRead := func(action string) bool {
 		return slices.ContainsFunc(calls.Of(action), func(c simulator.Call) bool {
 			return c.Applied && c.Status == http.StatusOK && !c.Time.Before(w.startedAt.Add(m.timing.ReadLag)) && c.Time.Before(began)
 		})
 	}
+	hasFailed := func(action string, since time.Time) bool {
+		return slices.ContainsFunc(calls.Of(action), func(c simulator.Call) bool { return !c.Applied && !c.Time.Before(since) })
+	}
 	return m.IsCut() || !hasRead("ReadVms") || !hasRead("ReadLoadBalancers") || !hasRead("ReadSecurityGroups") ||
-		!w.faultedAt.IsZero() && slices.ContainsFunc(calls.Of("DeleteSecurityGroupRule"), func(c simulator.Call) bool {
-			return !c.Applied && !c.Time.Before(w.faultedAt)
-		})
+		!w.faultedAt.IsZero() && hasFailed("DeleteSecurityGroupRule", w.faultedAt) || shared && hasFailed("DeleteLoadBalancerListeners", began)
 }
 
 func (w *syncWatch) check(owner cluster.OwnerID, began time.Time) {
@@ -104,7 +105,8 @@ func (w *syncWatch) check(owner cluster.OwnerID, began time.Time) {
 					continue
 				}
 				for _, rule := range group.Inbound {
-					if rule.Protocol == simulator.TCP && rule.From <= listener.Port && listener.Port <= rule.To && m.admitsOthers(s, rule) && !w.isPowerless(began) {
+					if rule.Protocol == simulator.TCP && rule.From <= listener.Port && listener.Port <= rule.To && m.admitsOthers(s, rule) &&
+						!w.isPowerless(began, lbu.Tags[cluster.TagShare] != "") {
 						w.violations = append(w.violations, fmt.Sprintf("at %s, %v admits others than the clients of %s", time.Now().Format(time.TimeOnly), rule, s.Name))
 					}
 				}
