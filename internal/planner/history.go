@@ -159,9 +159,15 @@ func (p *planner) add(it item, change plan.Change, why string, needs ...plan.Ste
 	return p.addStep(repair, change, why, needs...)
 }
 
-// addClosing adds a step that withdraws access.
-func (p *planner) addClosing(it item, change plan.Change, why string, needs ...plan.StepID) []plan.StepID {
-	id := p.add(it, change, why, needs...)
+// addClosing adds a step that withdraws access. On a shared LBU nothing holds it back, since the access may be that
+// of a member who left while no process ran.
+func (p *planner) addClosing(it item, change plan.Change, why string, needs ...plan.StepID) (id []plan.StepID) {
+	if p.want.Owner.Share != "" && p.isRepair(change, it) {
+		id = p.Plan.Add(change, why, needs...)
+		p.Plan.Steps[id[0]].Repair = true
+	} else {
+		id = p.add(it, change, why, needs...)
+	}
 	if id != nil {
 		p.Plan.Steps[id[0]].Closes = true
 	}

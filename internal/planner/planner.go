@@ -34,6 +34,8 @@ type Observed struct {
 	NoRoom string
 	// NoELB is set while the ELB-compatible API fails.
 	NoELB bool
+	// JustResumed is set while reads may still lack what the process before this one wrote.
+	JustResumed bool
 }
 
 // Others is what the rest of the cluster has.
@@ -169,6 +171,10 @@ func (p *planner) planAll() {
 		return
 	}
 	p.postponeAll(p.want.Frozen)
+	if p.observed.JustResumed {
+		// A rule for a withdrawn client may yet show up. It must then go as part of the edit, which no pause holds back.
+		p.postponeAll(Sources)
+	}
 	p.refuseCrowdingPorts()
 	p.planCreations()
 	clients := p.planClientGrants()

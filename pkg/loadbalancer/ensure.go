@@ -76,6 +76,7 @@ func (s *balancerSync) plan() plan.Plan {
 	d.Backends = s.view.backendsFor(d, requests[0], cloud, s.c.options, s.c.endpoints.of)
 	if s.design == nil {
 		s.history = recall(requests, s.c.options, d.Backends, d.OwnedLBUs(cloud))
+		s.resumed = slices.ContainsFunc(requests, func(r *request) bool { return r.record.spec != "" })
 	} else {
 		s.history = s.history.WithEdits(s.design.Desired, d.Desired)
 	}
@@ -85,7 +86,8 @@ func (s *balancerSync) plan() plan.Plan {
 	observed := planner.Observed{
 		Cloud: cloud, History: s.history, Failed: s.refusals(), Stuck: s.stuckBackends(cloud), NoELB: s.elbReads.Err != nil,
 		Now: time.Now(), ChangedAt: changedAt, Settle: s.inv.Timing.Period,
-		Others: othersOf(d.Desired, requests, s.c.options, nodePorts, sync.OnceValue(s.c.cachedNeighbours)),
+		JustResumed: s.resumed && s.inv.ReadAt(inventory.Groups).Sub(s.c.started) < inventory.MaxLag,
+		Others:      othersOf(d.Desired, requests, s.c.options, nodePorts, sync.OnceValue(s.c.cachedNeighbours)),
 	}
 	result := planner.Plan(d.Desired, observed)
 	if !slices.ContainsFunc(result.Plan.Steps, createsLBU) {

@@ -209,6 +209,10 @@ func recall(requests []*request, options Options, backends *planner.Backends, lb
 		// Unknown is only ever written over True.
 		inSync := meta.FindStatusCondition(r.service.Status.Conditions, conditionInSync)
 		one := r.record.history(now, inSync != nil && inSync.Status != metav1.ConditionFalse)
+		// A port of a shared LBU can come free without any edit of the Service that waits for it.
+		if r.record.share != "" && !slices.Equal(r.record.ports, r.frontPorts()) {
+			one.Unknown |= planner.PortSettings | planner.NodeRules
+		}
 		maps.Copy(all.Held, one.Held)
 		all.Unknown, all.Takeover = all.Unknown|one.Unknown, one.Takeover
 	}

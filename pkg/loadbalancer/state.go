@@ -29,6 +29,8 @@ type balancer struct {
 	// design is that of the last plan, and history what that plan handed on.
 	design  *design
 	history planner.History
+	// resumed is set if an earlier process had worked on it.
+	resumed bool
 	retries controller.Retries
 	// reads paces the reads that a plan needs, and elbReads those of the settings.
 	reads, elbReads controller.Backoff

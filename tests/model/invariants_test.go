@@ -104,6 +104,10 @@ func (m *machine) checkEvents() {
 		if strings.Contains(event.Message, ": allow icmp") {
 			causes = append(causes, limited)
 		}
+		// Nor does anything record what a member had that vanished while no process ran.
+		if event.Reason == "Repaired" && m.happened.Has(sharing) {
+			causes = append(causes, orphaned)
+		}
 		if known || event.Type == v1.EventTypeWarning && event.Reason != "PoorPlacement" {
 			require.True(m.T, m.happened.HasAny(causes...), "%s: %s, after %v", event.Reason, event.Message, sets.List(m.happened))
 		}

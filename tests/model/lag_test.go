@@ -108,3 +108,18 @@ func TestConditionsThatNobodyCanRefreshStopSayingTrue(t *testing.T) {
 		require.Error(w.T, w.isInSync("web"))
 	})
 }
+
+func TestAPauseHoldsNoWithdrawalOfWhatTheLastProcessGrantedUnseen(t *testing.T) {
+	run(t, lagging(time.Minute), func(w *world) {
+		w.Pass(time.Minute)
+		w.serveWeb(from(w.rangesOf(0, 0)...), annotated("paused", "true"))
+		w.Pass(4 * period)
+		w.edit("web", from(w.rangesOf(0, 1)...))
+		w.Pass(10 * time.Second)
+		w.Kill()
+		w.edit("web", from(w.rangesOf(0, 0)...))
+		w.start()
+		w.Pass(4 * period)
+		require.Equal(w.T, w.rangesOf(0, 0), w.admitted("web", 80))
+	})
+}

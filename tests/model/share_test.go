@@ -186,3 +186,16 @@ func TestAClonesSharedLBUKeepsItsRules(t *testing.T) {
 		require.True(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), name, 80).OK())
 	})
 }
+
+func TestAPauseHoldsNoWithdrawalOfTheClientsOfAMemberThatVanished(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.serveWeb(shared)
+		w.create("next", shared, from(w.rangesOf(1, 1)...), annotated("paused", "true"))
+		w.awaitRefusal("next", "CannotProvision", "taken")
+		w.Kill()
+		w.abandon("web")
+		w.start()
+		w.awaitServing("next")
+		require.Equal(w.T, w.rangesOf(1, 1), w.admitted("next", 80))
+	})
+}
