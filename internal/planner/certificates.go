@@ -48,7 +48,9 @@ func (p *planner) planUploads() {
 			}
 		}
 		p.want.Ports[i].Frozen |= Listeners
-		p.postpone(portItem(Listeners, port.Port))
+		for it := range (Desired{Ports: []Port{port}}).portItems() {
+			p.postpone(it)
+		}
 		// Without its TLS ports, a Service of its own would be published half made.
 		if p.want.Owner.Share == "" {
 			p.want.Frozen |= Listeners

@@ -93,9 +93,11 @@ func (h History) WithEdits(before, after Desired) History {
 	return h
 }
 
+// present is the value of an item that has no other.
+const present = "yes"
+
 // items returns the value of every item but the backends. An item that is absent has the empty value.
 func (d Desired) items() map[item]string {
-	const present = "yes"
 	values := map[item]string{
 		{Instances, "count"}: strconv.Itoa(len(d.Instances)),
 		{Tags, ""}:           fmt.Sprint(d.Tags, d.Retain),
@@ -112,6 +114,12 @@ func (d Desired) items() map[item]string {
 		values[item{Groups, string(id)}] = present
 	}
 	values[portItem(NodeRules, d.HealthCheck.Port)] = present + string(d.TargetRole)
+	maps.Copy(values, d.portItems())
+	return values
+}
+
+func (d Desired) portItems() map[item]string {
+	values := map[item]string{}
 	for _, port := range d.Ports {
 		values[portItem(Listeners, port.Port)] = port.String() + port.Certificate
 		if port.Pair != nil {

@@ -96,7 +96,8 @@ func (s *balancerSync) plan() plan.Plan {
 		result = planner.Plan(d.Desired, observed)
 	}
 	for _, m := range s.staying {
-		m.told.addressDue = m.told.addressDue || result.MovesAddress() || s.design == nil && s.history.Unknown.Has(planner.Instances)
+		m.told.addressDue = m.told.addressDue || result.MovesAddress() || s.design == nil && s.history.Unknown.Has(planner.Instances) ||
+			s.owner.Share != "" && len(m.record.ports) == 0
 	}
 	s.design, s.history, s.result = &d, result.History, &result
 	return result.Plan

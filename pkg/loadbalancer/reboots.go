@@ -61,8 +61,12 @@ func isLateEnough(lbu *outscale.LBU, readAt, since time.Time) bool {
 }
 
 func (w *rebootWatch) noteReturns(view nodeView, lbu *outscale.LBU, details inventory.Details, started time.Time) {
+	// A read that lags may still show a backend up, so those that follow soon after its return count too.
+	isRecent := func(back time.Time) bool {
+		return !details.HealthAt.IsZero() && !isLateEnough(lbu, details.HealthAt, inventory.Later(started, back).Add(inventory.MaxLag+controller.HealthStale))
+	}
 	checkAll := !w.checkedAll && isLateEnough(lbu, details.HealthAt, started)
-	if w.handled == view.lastReturn && !checkAll {
+	if w.handled == view.lastReturn && !checkAll && (!w.checkedAll || !isRecent(view.returnedAt)) {
 		return
 	}
 	for id, node := range view.nodes {
@@ -70,6 +74,8 @@ func (w *rebootWatch) noteReturns(view nodeView, lbu *outscale.LBU, details inve
 		case ok && back.number > w.handled:
 			w.Returned(id, back.at)
 		case ok && checkAll && lbu.HasBackend(id) && details.Health[id] != outscale.HealthUp:
+			w.Suspect(id, back.at)
+		case ok && w.checkedAll && details.Health[id] == outscale.HealthDown && isRecent(back.at) && !slices.Contains(w.Suspects(), id):
 			w.Suspect(id, back.at)
 		}
 	}

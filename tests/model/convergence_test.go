@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
@@ -57,6 +58,10 @@ func (m *machine) checkConvergence() {
 	m.Within(calm, func() error { return m.converged(false) })
 	// Stuck backends are cured one at a time with a cool-down, and no sweep reads the PROXY setting.
 	patience := 2*period + m.timing.ReadLag + 40*m.timing.Latency
+	// A route is taken from a VM that the process has never seen only once no lag can explain its absence.
+	if m.allLoops && m.happened.Has(emptied) {
+		patience += inventory.MaxLag
+	}
 	if m.happened.HasAny(rebooted, damaged) {
 		patience = 15 * time.Minute
 	}

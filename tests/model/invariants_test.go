@@ -95,6 +95,12 @@ func (m *machine) checkEvents() {
 		"EditNotApplied": {sharing}, "OrphanLoadBalancer": {orphaned}, "UnAvailableLoadBalancer": {emptied}, "SettingIgnored": {sticky}, "GroupTooOpen": {damaged},
 		"NoHealthyBackend": {faulted, damaged, rebooted, limited, emptied},
 	}
+	// After a restart, a write that reads do not show yet looks like damage, or like a retained LBU's missing tag.
+	if m.happened.Has(restarted) {
+		for _, reason := range []string{"Repaired", "RepairHeld", "OrphanLoadBalancer"} {
+			explanations[reason] = append(explanations[reason], lagged)
+		}
+	}
 	for _, event := range m.Kube.Events() {
 		if !slices.ContainsFunc(serviceNames, func(name string) bool { return splitName(name).Name == event.InvolvedObject.Name }) {
 			continue

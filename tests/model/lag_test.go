@@ -123,3 +123,17 @@ func TestAPauseHoldsNoWithdrawalOfWhatTheLastProcessGrantedUnseen(t *testing.T) 
 		require.Equal(w.T, w.rangesOf(0, 0), w.admitted("web", 80))
 	})
 }
+
+func TestAStuckBackendIsLinkedAfreshAlthoughLaggingReadsFirstShowItUp(t *testing.T) {
+	s := lagging(time.Minute)
+	s.cloud.Behavior.StoppedBackend = simulator.BackendStuck
+	run(t, s, func(w *world) {
+		w.Pass(time.Minute)
+		w.serveWeb()
+		w.Pass(10 * period)
+		w.reboot(w.nodes[0], time.Second)
+		w.Pass(2 * period)
+		require.Error(w.T, w.reaches("web", w.nodes...))
+		w.awaitServing("web")
+	})
+}

@@ -68,6 +68,7 @@ const (
 	orphaned  incident = "an orphan"
 	sharing   incident = "sharing"
 	emptied   incident = "a change of nodes"
+	restarted incident = "a restart"
 	lagged    incident = "reads that lag"
 	sticky    incident = "a cookie"
 )
@@ -144,7 +145,9 @@ func newMachine(t *rapid.T) *machine {
 
 // start starts a process whose every sync is checked.
 func (m *machine) start() {
-	m.Kill()
+	if m.Kill(); len(m.Cloud.Calls().Writes()) > 0 {
+		m.happened.Insert(restarted)
+	}
 	m.syncs.processStarted()
 	m.Launch(func(ctx context.Context, env controller.Env) func() {
 		balancers := loadbalancer.New(env, m.options)
