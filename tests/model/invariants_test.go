@@ -114,6 +114,10 @@ func (m *machine) checkEvents() {
 		if event.Reason == "Repaired" && m.happened.Has(sharing) {
 			causes = append(causes, orphaned)
 		}
+		// The cloud may refuse to unlink a terminated VM that lagging reads still show running.
+		if strings.HasPrefix(event.Message, "cannot unlink") && m.happened.Has(emptied) {
+			causes = append(causes, lagged)
+		}
 		if known || event.Type == v1.EventTypeWarning && event.Reason != "PoorPlacement" {
 			require.True(m.T, m.happened.HasAny(causes...), "%s: %s, after %v", event.Reason, event.Message, sets.List(m.happened))
 		}

@@ -2,16 +2,20 @@ package model
 
 import (
 	"context"
+	"flag"
 	"maps"
 	"net/http"
 	"net/netip"
+	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
+	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -27,8 +31,12 @@ import (
 )
 
 // TestRandomHistoriesConverge mixes every feature with every kind of trouble, in a cloud whose unknowns are drawn too.
-// A failure prints its seed. For a long run: go test -race ./tests/model -run Random -rapid.checks=2000
+// It repeats the same histories, so that a change is not blamed for an old fault. Any -rapid flag draws new ones, and a
+// failure prints its seed. For a long run: go test -race ./tests/model -run Random -rapid.checks=2000
 func TestRandomHistoriesConverge(t *testing.T) {
+	if !slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "-rapid.") }) {
+		require.NoError(t, flag.Set("rapid.seed", "1"))
+	}
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
