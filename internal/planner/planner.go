@@ -167,6 +167,10 @@ func (p *planner) planAll() {
 	surplus := p.chooseTargets()
 	if len(p.targets) == 0 {
 		p.postponeAll(AllSettings)
+		// For an owner that has never been served, nothing can be a repair, whatever was made and given back meanwhile.
+		if len(p.want.Owner.Had)+len(p.want.Owner.Published)+len(p.owned.LBUs) == 0 && !p.creationHeld {
+			p.History.Unknown |= AllSettings
+		}
 		p.planRelease()
 		return
 	}
