@@ -108,7 +108,7 @@ func (s *balancerSync) trustsEmptyReads() bool {
 		wasServed = wasServed || len(m.told.published) > 0 || m.record.wasApplied()
 		// The process before this one may have created something, unless it had found that it could not.
 		if inSync := meta.FindStatusCondition(m.service.Status.Conditions, conditionInSync); m.service.CreationTimestamp.Time.Before(s.c.started) &&
-			(inSync == nil || !slices.Contains([]planner.Reason{planner.Invalid, planner.Blocked}, planner.Reason(inSync.Reason))) {
+			(inSync == nil || len(m.record.lbus) > 0 || !slices.Contains([]planner.Reason{planner.Invalid, planner.Blocked}, planner.Reason(inSync.Reason))) {
 			createdAt = inventory.Later(createdAt, s.c.started)
 		}
 	}

@@ -137,3 +137,18 @@ func TestAStuckBackendIsLinkedAfreshAlthoughLaggingReadsFirstShowItUp(t *testing
 		w.awaitServing("web")
 	})
 }
+
+func TestADeletionWaitsForTheUnseenLBUOfAServiceWithABadValue(t *testing.T) {
+	run(t, lagging(time.Minute), func(w *world) {
+		empty := w.footprint()
+		w.Pass(time.Minute)
+		w.start()
+		w.create("web", annotated("healthcheck-interval", "soon"))
+		w.Pass(45 * time.Second)
+		w.start()
+		w.delete("web")
+		w.awaitGone("web")
+		w.Pass(4 * period)
+		require.Equal(w.T, empty, w.footprint())
+	})
+}
