@@ -1,4 +1,6 @@
 export CGO_ENABLED=0
+# As in hack/build.sh, so that the tests run what is released.
+export GOFLAGS := $(shell go env GOFLAGS) -tags=grpcnotrace
 
 # hack/tools.sh fetches the programs that these targets need into .tools/.
 # KUBE_VERSION=1.32.3 tests against another release of Kubernetes.
