@@ -147,7 +147,7 @@ func (inv *Inventory) readLBUs(ctx context.Context, _ cluster.NetID) ([]*outscal
 		if d := inv.details.byName[lbu.Name]; len(d.Unremovable) > 0 {
 			d.Unremovable = d.Unremovable.Intersection(sets.New(lbu.Backends...))
 			inv.details.byName[lbu.Name] = d
-			lbu.Backends = slices.DeleteFunc(lbu.Backends, d.Unremovable.Has)
+			lbu.Backends = slices.DeleteFunc(slices.Clone(lbu.Backends), d.Unremovable.Has)
 		}
 	}
 	maps.DeleteFunc(inv.details.byName, func(name cluster.LBUName, d Details) bool {

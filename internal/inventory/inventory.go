@@ -7,10 +7,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -52,6 +52,10 @@ type Inventory struct {
 	tracker *vmTracker
 	details lbuDetails
 	notes   writeNotes
+
+	// The indexes are guarded by notes.mu.
+	lbuIndex   *lazyIndex[byOwner[cluster.LBUName]]
+	groupIndex *lazyIndex[groupIndex]
 }
 
 // New returns an empty inventory that reads until ctx ends. net may be empty if it is not known.
@@ -120,8 +124,31 @@ func (inv *Inventory) readGroups(ctx context.Context, net cluster.NetID) ([]*out
 	return groups, err
 }
 
-type refresher interface {
-	Refresh(ctx context.Context, since time.Time) error
+// anySource is a Source of any kind.
+type anySource interface {
+	readSince(since time.Time) *read
+	lastRead() time.Time
+}
+
+// sources returns those of some kinds.
+func (inv *Inventory) sources(kinds Kinds) (chosen []anySource) {
+	for i, s := range []anySource{inv.VMs, inv.LBUs, inv.Groups, inv.Subnets, inv.RouteTables, inv.PublicIPs, inv.NATs, inv.InternetServices, inv.Certificates} {
+		if kinds&(1<<i) != 0 {
+			chosen = append(chosen, s)
+		}
+	}
+	return chosen
+}
+
+// ReadAt returns when the oldest read of some kinds began. It leaves out those that were never read,
+// and returns the zero time if that is all of them.
+func (inv *Inventory) ReadAt(kinds Kinds) (oldest time.Time) {
+	for _, s := range inv.sources(kinds) {
+		if at := s.lastRead(); !at.IsZero() && (oldest.IsZero() || at.Before(oldest)) {
+			oldest = at
+		}
+	}
+	return oldest
 }
 
 // Refresh makes sure that each kind comes from a read that began at or after since.
@@ -140,17 +167,12 @@ func (inv *Inventory) Refresh(ctx context.Context, kinds Kinds, since time.Time)
 	return inv.Refresh(ctx, kinds, since)
 }
 
-func (inv *Inventory) refreshEach(ctx context.Context, kinds Kinds, since time.Time) error {
-	sources := []refresher{inv.VMs, inv.LBUs, inv.Groups, inv.Subnets, inv.RouteTables, inv.PublicIPs, inv.NATs, inv.InternetServices, inv.Certificates}
-	errs := make([]error, len(sources))
-	var reads sync.WaitGroup
-	for i, s := range sources {
-		if kinds&(1<<i) != 0 {
-			reads.Go(func() { errs[i] = s.Refresh(ctx, since) })
-		}
+// refreshEach starts all the reads before it waits for one.
+func (inv *Inventory) refreshEach(ctx context.Context, kinds Kinds, since time.Time) (err error) {
+	for _, r := range lists.Map(inv.sources(kinds), func(s anySource) *read { return s.readSince(since) }) {
+		err = cmp.Or(err, r.await(ctx))
 	}
-	reads.Wait()
-	return cmp.Or(errs...)
+	return err
 }
 
 // Snapshot returns what is known, without a call.
@@ -159,11 +181,14 @@ func (inv *Inventory) Snapshot() Snapshot {
 	vms, version := inv.VMs.versioned()
 	inv.notes.mu.Lock()
 	defer inv.notes.mu.Unlock()
+	lbus, lbusVersion := inv.LBUs.versioned()
+	groups, groupsVersion := inv.Groups.versioned()
+	inv.lbuIndex, inv.groupIndex = inv.lbuIndex.at(lbusVersion), inv.groupIndex.at(groupsVersion)
 	return Snapshot{
 		Nodes: status.nodes, Quotas: inv.notes.quotas, DoubtfulRules: inv.notes.doubtful,
 		Cluster: inv.Cluster, Net: status.net, PublicCloud: status.publicCloud,
 		VMs: vms, VMsVersion: version, Gone: status.gone,
-		LBUs: inv.LBUs.Current(), Groups: inv.Groups.Current(), Subnets: inv.Subnets.Current(),
+		LBUs: lbus, lbuIndex: inv.lbuIndex, Groups: groups, groupIndex: inv.groupIndex, Subnets: inv.Subnets.Current(),
 		RouteTables: inv.RouteTables.Current(), PublicIPs: inv.PublicIPs.Current(),
 		NATs: inv.NATs.Current(), InternetServices: inv.InternetServices.Current(),
 		Certificates: inv.Certificates.Current(), Details: inv.details.current(),

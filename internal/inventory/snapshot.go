@@ -38,6 +38,9 @@ type Snapshot struct {
 	// DoubtfulRules may exist although Groups lacks them.
 	DoubtfulRules map[GroupRule]time.Time
 	Details       map[cluster.LBUName]Details
+
+	lbuIndex   *lazyIndex[byOwner[cluster.LBUName]]
+	groupIndex *lazyIndex[groupIndex]
 }
 
 // Located reports whether a VM of the cluster has shown where the cluster is: in a Net, or in none.

@@ -90,12 +90,17 @@ func (s *Source[ID, T]) AsRead() (Set[ID, T], time.Time) {
 	return s.asRead, s.readAt
 }
 
-// Refresh returns once Current comes from a complete read that began at or after since.
-func (s *Source[ID, T]) Refresh(ctx context.Context, since time.Time) error {
-	return s.await(ctx, s.readSince(since))
+func (s *Source[ID, T]) lastRead() time.Time {
+	_, at := s.AsRead()
+	return at
 }
 
-func (s *Source[ID, T]) await(ctx context.Context, r *read) error {
+// Refresh returns once Current comes from a complete read that began at or after since.
+func (s *Source[ID, T]) Refresh(ctx context.Context, since time.Time) error {
+	return s.readSince(since).await(ctx)
+}
+
+func (r *read) await(ctx context.Context) error {
 	if r == nil {
 		return nil
 	}

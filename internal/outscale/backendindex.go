@@ -1,10 +1,11 @@
 package outscale
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 	"unique"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 )
@@ -16,7 +17,7 @@ type backendsJSON []cluster.VMID
 func (b *backendsJSON) UnmarshalJSON(data []byte) error {
 	text := string(data)
 	if text[0] != '[' || strings.Contains(text, `\`) {
-		return json.Unmarshal(data, (*[]cluster.VMID)(b))
+		return json.Unmarshal(data, (*[]cluster.VMID)(b), lenient)
 	}
 	*b = make(backendsJSON, 0, strings.Count(text, `"`)/2)
 	// The text is valid JSON without an escape, so every second piece is the inside of a string.
@@ -35,9 +36,11 @@ func (b *backendsJSON) UnmarshalJSON(data []byte) error {
 type backendIndex struct {
 	known []cluster.VMID
 	place map[cluster.VMID]int
+	// last is the latest result.
+	last []cluster.VMID
 }
 
-// sort sorts ids in place, and returns them without repeats.
+// sort returns ids in order and without repeats, and spoils its argument. Equal lists in a row share one result.
 func (x *backendIndex) sort(ids []cluster.VMID) []cluster.VMID {
 	listed := make([]bool, len(x.known))
 	for _, id := range ids {
@@ -54,7 +57,10 @@ func (x *backendIndex) sort(ids []cluster.VMID) []cluster.VMID {
 			ids = append(ids, id)
 		}
 	}
-	return ids
+	if len(ids) == 0 || !slices.Equal(ids, x.last) {
+		x.last = slices.Clip(ids)
+	}
+	return x.last
 }
 
 func (x *backendIndex) learn(ids []cluster.VMID) {

@@ -59,7 +59,7 @@ func inNet[Filters any](net cluster.NetID, filters Filters) *Filters {
 }
 
 // The types that end in JSON have the fields of a reply that osc-ccm uses, and no others.
-// They need no tags, since encoding/json matches names whatever their case.
+// They need no tags, since names match whatever their case.
 type tagJSON struct{ Key, Value string }
 
 func tagsOf(tags []tagJSON) cluster.Tags {

@@ -3,10 +3,11 @@ package outscale
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -38,8 +39,8 @@ func create[Wire, T, Response any](ctx context.Context, c *Client, action Action
 	field string, fromWire func(Wire) *T, send sdkCall[Response],
 ) (*T, error) {
 	var created *Wire
-	reply := &replyReader{field: field, decode: func(d *json.Decoder) error {
-		if err := d.Decode(&created); err != nil || created != nil {
+	reply := &replyReader{field: field, decode: func(d *jsontext.Decoder) error {
+		if err := json.UnmarshalDecode(d, &created); err != nil || created != nil {
 			return err
 		}
 		return errNoResult
@@ -61,7 +62,7 @@ func readList[Wire, T, Response any](ctx context.Context, c *Client, action Acti
 	send func(context.Context, page) (Response, *http.Response, error),
 ) ([]T, error) {
 	var complete, latest []T
-	reply := &replyReader{field: field, decode: func(d *json.Decoder) (err error) {
+	reply := &replyReader{field: field, decode: func(d *jsontext.Decoder) (err error) {
 		latest, err = decodeList(d, complete, fromWire)
 		return err
 	}}

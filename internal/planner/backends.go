@@ -3,8 +3,10 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -19,7 +21,8 @@ import (
 type Backends struct {
 	// IDs are sorted.
 	IDs []cluster.VMID
-
+	// Digest covers IDs. It is stored, so its method must stay.
+	Digest string
 	// NoNodes is set if the cluster has no Node at all, which is no operator's choice.
 	NoNodes bool
 
@@ -50,7 +53,8 @@ type nodeSet struct {
 
 // NewBackends sorts nodes by their Net and their groups.
 func NewBackends(cloud inventory.Snapshot, nodes map[cluster.VMID]Node) *Backends {
-	b := &Backends{IDs: slices.Sorted(maps.Keys(nodes)), nodes: nodes}
+	b := &Backends{nodes: nodes}
+	b.setIDs(slices.Sorted(maps.Keys(nodes)))
 	for _, id := range b.IDs {
 		if !nodes[id].CordonedAt.IsZero() {
 			b.cordoned = append(b.cordoned, id)
@@ -69,6 +73,10 @@ func NewBackends(cloud inventory.Snapshot, nodes map[cluster.VMID]Node) *Backend
 	}
 	slices.SortFunc(b.sets, func(x, y *nodeSet) int { return slices.Compare(x.groups, y.groups) })
 	return b
+}
+
+func (b *Backends) setIDs(ids []cluster.VMID) {
+	b.IDs, b.Digest = ids, fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(strings.Join(cluster.Strings(ids), ""))))
 }
 
 func (b *Backends) setOf(vm *outscale.VM) *nodeSet {

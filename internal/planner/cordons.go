@@ -30,7 +30,8 @@ func (b *Backends) WithoutCordoned(endpoints map[string]int) *Backends {
 	}
 	leaving := lists.Select(b.cordoned, func(id cluster.VMID) bool { return endpoints[b.nodes[id].Name] == 0 || 2*staying >= all })
 	rest := *b
-	rest.IDs, _ = compareSorted(b.IDs, leaving)
+	others, _ := compareSorted(b.IDs, leaving)
+	rest.setIDs(others)
 	rest.endpoints = endpoints
 	return &rest
 }

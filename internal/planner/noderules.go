@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -103,10 +104,10 @@ func (p *planner) closedPorts(rules nodeRules, set *nodeSet) (closed []outscale.
 		peer := network.LBUPeer(p.cloud, t.lbu)
 		peer.Groups = t.groups
 		var admitting []outscale.Rule
-		for _, id := range set.groups {
-			if group := p.cloud.Groups[id]; group != nil {
-				admitting = append(admitting, lists.Select(group.Rules, func(rule outscale.Rule) bool {
-					return rule.Flow == outscale.Inbound && network.NamesPeer(rule, peer) && !p.isStale(rules, id, rule)
+		for _, source := range append([]cluster.GroupID{""}, t.groups...) {
+			for _, id := range set.groups {
+				admitting = append(admitting, lists.Select(p.cloud.RulesFrom(source)[id], func(rule outscale.Rule) bool {
+					return network.NamesPeer(rule, peer) && !p.isStale(rules, id, rule)
 				})...)
 			}
 		}
@@ -117,10 +118,10 @@ func (p *planner) closedPorts(rules nodeRules, set *nodeSet) (closed []outscale.
 	return lists.Without(closed, nil)
 }
 
-// isStale reports whether a rule on another group is ours and a fresh creation would not have written it.
+// isStale reports whether an inbound rule on another group is ours and a fresh creation would not have written it.
 // Until the annotations of an inherited Service change, any rule that serves a backend stays.
 func (p *planner) isStale(rules nodeRules, on cluster.GroupID, rule outscale.Rule) bool {
-	if p.group == nil || rule.Group != p.group.ID || rule.Flow != outscale.Inbound || on == p.group.ID || p.want.NoNodeRules {
+	if p.group == nil || rule.Group != p.group.ID || on == p.group.ID || p.want.NoNodeRules {
 		return false
 	}
 	lenient := p.want.Frozen.Has(NodeRules) || p.untouchedSinceTakeover(p.targets[0].lbu)
@@ -141,29 +142,21 @@ func (p *planner) planNodeRevokes(rules nodeRules, moved []plan.StepID) {
 		p.postponeAll(NodeRules)
 		return
 	}
-	stale := func(group *outscale.Group) (found []outscale.Rule) {
-		// Every plan looks at every rule of the Net, so none is copied before it is known to be ours.
-		for i := range group.Rules {
-			if group.Rules[i].Group == p.group.ID && p.isStale(rules, group.ID, group.Rules[i]) {
-				found = append(found, group.Rules[i])
-			}
-		}
-		return found
-	}
-	for _, group := range p.cloud.Groups.Where(func(g *outscale.Group) bool { return len(stale(g)) > 0 }) {
+	ours := p.cloud.RulesFrom(p.group.ID)
+	for _, group := range slices.Sorted(maps.Keys(ours)) {
 		needs := slices.Concat(rules.steps, moved)
-		if rules.full[group.ID] {
+		if rules.full[group] {
 			// The old rules make room for the new ones.
 			needs = nil
 		}
-		inUse := slices.ContainsFunc(rules.sets, func(set *nodeSet) bool { return rules.ruleGroups[set] == group.ID })
-		for _, rule := range stale(group) {
-			it := p.follow(item{NodeRules, string(group.ID) + rule.String()}, portItem(NodeRules, rule.From))
+		inUse := slices.ContainsFunc(rules.sets, func(set *nodeSet) bool { return rules.ruleGroups[set] == group })
+		for _, rule := range lists.Select(ours[group], func(rule outscale.Rule) bool { return p.isStale(rules, group, rule) }) {
+			it := p.follow(item{NodeRules, string(group) + rule.String()}, portItem(NodeRules, rule.From))
 			// A rule that outlives its nodes is not damage.
 			if !inUse {
 				p.History.edits[it] = true
 			}
-			p.add(it, plan.Revoke{Group: group.ID, Rule: rule}, "the LBU no longer needs this way into group "+string(group.ID), needs...)
+			p.add(it, plan.Revoke{Group: group, Rule: rule}, "the LBU no longer needs this way into group "+string(group), needs...)
 		}
 	}
 }

@@ -19,12 +19,12 @@ type resources struct {
 
 // OwnedLBUs returns the owner's LBUs that are not being deleted.
 func (d Desired) OwnedLBUs(cloud inventory.Snapshot) []*outscale.LBU {
-	return cloud.LBUs.Where(func(l *outscale.LBU) bool { return l.State != outscale.LBUDeleting && d.ownsLBU(cloud, l) })
+	return cloud.LBUsFor(d.Owner.ID, func(l *outscale.LBU) bool { return l.State != outscale.LBUDeleting && d.ownsLBU(cloud, l) })
 }
 
 // findOwned finds an owner's resources. It needs no valid setting.
 func findOwned(cloud inventory.Snapshot, want Desired) (owned resources) {
-	all := cloud.LBUs.Where(func(l *outscale.LBU) bool { return want.ownsLBU(cloud, l) })
+	all := cloud.LBUsFor(want.Owner.ID, func(l *outscale.LBU) bool { return want.ownsLBU(cloud, l) })
 	for _, lbu := range all {
 		if lbu.State == outscale.LBUDeleting {
 			owned.Deleting = append(owned.Deleting, lbu)
@@ -33,7 +33,7 @@ func findOwned(cloud inventory.Snapshot, want Desired) (owned resources) {
 		}
 	}
 	var spare []*outscale.Group
-	for _, group := range cloud.Groups.Where(func(g *outscale.Group) bool { return want.ownsGroup(cloud, g, all) }) {
+	for _, group := range cloud.GroupsFor(want.Owner.ID, func(g *outscale.Group) bool { return want.ownsGroup(cloud, g, all) }) {
 		if slices.ContainsFunc(owned.LBUs, func(l *outscale.LBU) bool { return slices.Contains(l.Groups, group.ID) && want.Owner.publishes(l) }) {
 			owned.Groups = append(owned.Groups, group)
 		} else {
@@ -86,13 +86,9 @@ func (o Owner) fitsTags(lbu *outscale.LBU) bool {
 }
 
 func (d *Desired) ownsGroup(cloud inventory.Snapshot, group *outscale.Group, lbus []*outscale.LBU) bool {
-	// Most groups name another owner, and a large cluster has many.
-	if owner := cluster.GroupOwner(group.Description, group.Tags); owner != "" && owner != d.Owner.ID {
-		return false
-	}
 	mark, name := cloud.MarkOf(group), cluster.LBUOfGroup(group.Name)
 	switch {
-	case mark.Kind != cluster.ServiceGroup, cloud.InOtherNet(group.Net):
+	case mark.Kind != cluster.ServiceGroup, cloud.InOtherNet(group.Net), mark.Owner != "" && mark.Owner != d.Owner.ID:
 		return false
 	case mark.Owner != "" && d.Owner.Share != "":
 		// A clone has the same key, and so a group with the same mark.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -68,25 +69,27 @@ func (c *Controller) pollDetails(ctx context.Context) {
 
 // next picks the health read that is most overdue. Settings get the spare turns, and one in a minute in any case.
 func (p *poller) next() (detailRead, bool) {
-	inv, now, tried := p.env.Inventory, time.Now(), map[detailRead]time.Time{}
+	inv, now, polled := p.env.Inventory, time.Now(), p.polledLBUs()
 	var health, setting detailRead
 	healthDue, settingAt := now, now
-	for _, lbu := range p.polledLBUs() {
-		for _, action := range []outscale.Action{outscale.ReadVmsHealth, outscale.DescribeLoadBalancers, outscale.DescribeLoadBalancerAttributes} {
-			read := detailRead{lbu.owner, lbu.Name, action}
-			tried[read] = p.tried[read]
-			switch {
-			case inv.Client.Denied(action) && (action != outscale.ReadVmsHealth || inv.Details(lbu.Name).HealthErr != nil):
-			case action != outscale.ReadVmsHealth && tried[read].Before(settingAt):
-				setting, settingAt = read, tried[read]
-			case action == outscale.ReadVmsHealth:
-				if due := lbu.healthDue(inv.Details(lbu.Name), tried[read]); due.Before(healthDue) {
-					health, healthDue = read, due
-				}
+	noHealth := inv.Client.Denied(outscale.ReadVmsHealth)
+	settings := slices.DeleteFunc([]outscale.Action{outscale.DescribeLoadBalancers, outscale.DescribeLoadBalancerAttributes}, inv.Client.Denied)
+	for _, lbu := range polled {
+		if read, details := (detailRead{lbu.owner, lbu.Name, outscale.ReadVmsHealth}), inv.Details(lbu.Name); !noHealth || details.HealthErr == nil {
+			if due := lbu.healthDue(details, p.tried[read]); due.Before(healthDue) {
+				health, healthDue = read, due
+			}
+		}
+		for _, action := range settings {
+			if read := (detailRead{lbu.owner, lbu.Name, action}); p.tried[read].Before(settingAt) {
+				setting, settingAt = read, p.tried[read]
 			}
 		}
 	}
-	p.tried = tried
+	maps.DeleteFunc(p.tried, func(read detailRead, _ time.Time) bool {
+		i, found := slices.BinarySearchFunc(polled, read.lbu, func(l polledLBU, name cluster.LBUName) int { return cmp.Compare(l.Name, name) })
+		return !found || polled[i].owner != read.owner
+	})
 	next := health
 	if since := now.Sub(p.settingsAt); setting.lbu != "" && (since >= controller.HealthStale || health.lbu == "" && since >= controller.SettingsInterval) {
 		next, p.settingsAt = setting, now

@@ -3,7 +3,6 @@ package loadbalancer
 import (
 	"cmp"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"net/netip"
 	"regexp"
@@ -56,14 +55,7 @@ func (r *request) specDigest(options Options) string {
 }
 
 func (r *request) inputs(options Options, backends *planner.Backends) inputs {
-	nodes := make([]byte, 0, len(backends.IDs)*len("i-01234567"))
-	for _, id := range backends.IDs {
-		nodes = append(nodes, id...)
-	}
-	return inputs{
-		spec: r.specDigest(options), nodes: fmt.Sprintf("%08x", crc32.ChecksumIEEE(nodes)),
-		tags: cluster.Digest(options.Tags.With(nil)),
-	}
+	return inputs{spec: r.specDigest(options), nodes: backends.Digest, tags: cluster.Digest(options.Tags.With(nil))}
 }
 
 // record is the content of the LoadBalancerApplied condition. With it, a new process tells edits from repairs.
