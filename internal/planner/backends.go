@@ -172,6 +172,13 @@ func (p *planner) planUnlinks(t *target, foreign []cluster.VMID, needs []plan.St
 		if cordoned {
 			why, p.History.edits[it] = fmt.Sprintf("node %s is cordoned", node.Name), true
 		}
+		// The link of a VM that is gone is no damage. A hold keeps it in silence, since reads may only lack a new VM.
+		if p.cloud.VMs[id] == nil && p.isRepair(unlink, it) {
+			if p.want.HeldBy != "" {
+				continue
+			}
+			p.History.edits[it] = true
+		}
 		if cordoned && !p.othersAreUp(t.lbu, node.CordonedAt) || backends.NoNodes && p.isRunning(id) {
 			p.postpone(it)
 			continue

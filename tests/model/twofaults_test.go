@@ -122,3 +122,24 @@ func TestARepairSurvivesACrashAtEveryWrite(t *testing.T) {
 		})
 	}
 }
+
+func TestADeadBackendThatTheCloudKeepsIsNoDamageAfterARestart(t *testing.T) {
+	for name, changes := range map[string][]change{"running": nil, "paused": {annotated("paused", "true")}} {
+		t.Run(name, func(t *testing.T) {
+			s := realistic(3)
+			s.cloud.Behavior.TerminatedBackend, s.cloud.Behavior.TerminatedVanishes = simulator.BackendUnremovable, false
+			run(t, s, func(w *world) {
+				w.serveWeb(changes...)
+				dead := w.nodes[0]
+				w.leave(dead)
+				w.Pass(5 * time.Minute)
+				require.Contains(w.T, w.lbu("web").BackendIDs(), dead)
+
+				w.start()
+				w.Pass(5 * time.Minute)
+				require.NoError(w.T, w.isInSync("web"))
+				require.Empty(w.T, append(w.events("web", "Repaired"), w.events("web", "RepairHeld")...))
+			})
+		})
+	}
+}
