@@ -1,66 +1,69 @@
 package outscale
 
 import (
+	"bytes"
 	"slices"
-	"strings"
-	"unique"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 )
 
-// backendsJSON is most of what a large cluster reads, since every LBU lists every node.
-type backendsJSON []cluster.VMID
+// backendIndex reads the lists of backends in one reply. They are most of what a large cluster reads, since every LBU
+// lists every node, in any order. A list of ids that were seen before needs no decoding and no sorting, and equal
+// lists in a row share their memory.
+type backendIndex struct {
+	// known is sorted, and place has the place of each id in it.
+	known []cluster.VMID
+	place map[cluster.VMID]int
+	// last is the latest list, and inLast marks its places.
+	last   []cluster.VMID
+	inLast []bool
+}
 
-// UnmarshalJSON spares a list of plain strings the cost of reflection, and of one allocation for each.
-func (b *backendsJSON) UnmarshalJSON(data []byte) error {
-	text := string(data)
-	if text[0] != '[' || strings.Contains(text, `\`) {
-		return json.Unmarshal(data, (*[]cluster.VMID)(b), lenient)
+func (x *backendIndex) options() json.Options {
+	return json.WithUnmarshalers(json.UnmarshalFunc(x.unmarshal))
+}
+
+// unmarshal sets ids to a list in order and without repeats.
+func (x *backendIndex) unmarshal(text []byte, ids *[]cluster.VMID) error {
+	listed, ok := x.find(text)
+	if !ok {
+		err := json.Unmarshal(text, ids, lenient)
+		slices.Sort(*ids)
+		*ids = slices.Compact(*ids)
+		x.learn(*ids)
+		return err
 	}
-	*b = make(backendsJSON, 0, strings.Count(text, `"`)/2)
-	// The text is valid JSON without an escape, so every second piece is the inside of a string.
-	inside := false
-	for piece := range strings.SplitSeq(text, `"`) {
-		if inside {
-			*b = append(*b, cluster.VMID(piece))
+	if !slices.Equal(listed, x.inLast) {
+		x.last, x.inLast = []cluster.VMID{}, listed
+		for i, id := range x.known {
+			if listed[i] {
+				x.last = append(x.last, id)
+			}
 		}
-		inside = !inside
 	}
+	*ids = slices.Clip(x.last)
 	return nil
 }
 
-// backendIndex has the backends that a reply has listed so far, in order. The LBUs of a cluster list the same VMs, so
-// most lists are sorted without a comparison, and all share one copy of each id.
-type backendIndex struct {
-	known []cluster.VMID
-	place map[cluster.VMID]int
-	// last is the latest result.
-	last []cluster.VMID
-}
-
-// sort returns ids in order and without repeats, and spoils its argument. Equal lists in a row share one result.
-func (x *backendIndex) sort(ids []cluster.VMID) []cluster.VMID {
-	listed := make([]bool, len(x.known))
-	for _, id := range ids {
-		i, ok := x.place[id]
-		if !ok {
-			x.learn(ids)
-			return x.sort(ids)
+// find marks the places of the ids in valid JSON. It gives up on anything but a list of known ids without escapes.
+func (x *backendIndex) find(text []byte) (listed []bool, ok bool) {
+	if len(x.known) == 0 || text[0] != '[' || bytes.IndexByte(text, '\\') >= 0 {
+		return nil, false
+	}
+	listed, inside := make([]bool, len(x.known)), false
+	for piece := range bytes.SplitSeq(text, []byte{'"'}) {
+		if inside {
+			i, known := x.place[cluster.VMID(piece)]
+			if !known {
+				return nil, false
+			}
+			listed[i] = true
 		}
-		listed[i] = true
+		inside = !inside
 	}
-	ids = ids[:0]
-	for i, id := range x.known {
-		if listed[i] {
-			ids = append(ids, id)
-		}
-	}
-	if len(ids) == 0 || !slices.Equal(ids, x.last) {
-		x.last = slices.Clip(ids)
-	}
-	return x.last
+	return listed, true
 }
 
 func (x *backendIndex) learn(ids []cluster.VMID) {
@@ -68,12 +71,8 @@ func (x *backendIndex) learn(ids []cluster.VMID) {
 	if len(x.known) > 2*len(ids) {
 		x.known = nil
 	}
-	for _, id := range ids {
-		x.known = append(x.known, unique.Make(id).Value())
-	}
-	slices.Sort(x.known)
-	x.known = slices.Compact(x.known)
-	x.place = make(map[cluster.VMID]int, len(x.known))
+	x.known = slices.Compact(slices.Sorted(slices.Values(slices.Concat(x.known, ids))))
+	x.place, x.inLast = make(map[cluster.VMID]int, len(x.known)), nil
 	for i, id := range x.known {
 		x.place[id] = i
 	}

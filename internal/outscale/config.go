@@ -101,6 +101,7 @@ func (p profile) transport() (http.RoundTripper, error) {
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: 8,
 		IdleConnTimeout:     50 * time.Second,
+		ReadBufferSize:      64 << 10,
 	}, nil
 }
 

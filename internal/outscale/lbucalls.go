@@ -13,10 +13,10 @@ import (
 
 // ReadLBUs returns the account's LBUs. The API can neither page them nor filter them by Net or tag.
 func (c *Client) ReadLBUs(ctx context.Context) ([]*LBU, error) {
-	lbus, err := readList(ctx, c, ReadLoadBalancers, "LoadBalancers", new(backendIndex).newLBU,
+	lbus, err := readList(ctx, c, ReadLoadBalancers, "LoadBalancers", newLBU,
 		func(ctx context.Context, _ page) (osc.ReadLoadBalancersResponse, *http.Response, error) {
 			return c.api.LoadBalancerApi.ReadLoadBalancers(ctx).ReadLoadBalancersRequest(osc.ReadLoadBalancersRequest{}).Execute()
-		})
+		}, new(backendIndex).options())
 	return slices.DeleteFunc(lbus, func(l *LBU) bool { return l.State == lbuDeleted }), err
 }
 
@@ -31,7 +31,7 @@ func (c *Client) CreateLBU(ctx context.Context, want LBU) (*LBU, error) {
 		Subnets: &[]string{string(want.Subnet)}, SecurityGroups: new(cluster.Strings(want.Groups)),
 		Listeners: convert(want.Listeners, wireListener), PublicIp: optionalAddr(want.PublicIP), Tags: new(wireTags(want.Tags)),
 	}
-	return create(ctx, c, CreateLoadBalancer, req, "LoadBalancer", new(backendIndex).newLBU,
+	return create(ctx, c, CreateLoadBalancer, req, "LoadBalancer", newLBU,
 		func(ctx context.Context) (osc.CreateLoadBalancerResponse, *http.Response, error) {
 			return c.api.LoadBalancerApi.CreateLoadBalancer(ctx).CreateLoadBalancerRequest(req).Execute()
 		})

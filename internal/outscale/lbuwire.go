@@ -19,7 +19,7 @@ type lbuJSON struct {
 	PublicIP, PrivateIP string
 	SecurityGroups      []cluster.GroupID
 	Listeners           []listenerJSON
-	BackendVMIDs        backendsJSON
+	BackendVMIDs        []cluster.VMID
 	Tags                []tagJSON
 	HealthCheck         struct {
 		Protocol, Path                       string
@@ -46,8 +46,7 @@ type listenerJSON struct {
 	PolicyNames                           []string
 }
 
-// newLBU converts one LBU of a reply. They all share the index.
-func (x *backendIndex) newLBU(w lbuJSON) *LBU {
+func newLBU(w lbuJSON) *LBU {
 	check, log := w.HealthCheck, w.AccessLog
 	lbu := &LBU{
 		Name:      w.LoadBalancerName,
@@ -67,7 +66,7 @@ func (x *backendIndex) newLBU(w lbuJSON) *LBU {
 		AccessLog: AccessLog{
 			Enabled: log.IsEnabled, Interval: log.PublicationInterval, Bucket: log.OsuBucketName, Prefix: log.OsuBucketPrefix,
 		},
-		Backends: x.sort(w.BackendVMIDs),
+		Backends: w.BackendVMIDs,
 		Tags:     tagsOf(w.Tags),
 	}
 	// A path left over from an HTTP check means nothing to a TCP one.

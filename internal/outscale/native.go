@@ -59,11 +59,11 @@ type page struct {
 
 // readList returns all pages of the list in a field, or none. An item may appear twice if the list changed meanwhile.
 func readList[Wire, T, Response any](ctx context.Context, c *Client, action Action, field string, fromWire func(Wire) T,
-	send func(context.Context, page) (Response, *http.Response, error),
+	send func(context.Context, page) (Response, *http.Response, error), options ...json.Options,
 ) ([]T, error) {
 	var complete, latest []T
 	reply := &replyReader{field: field, decode: func(d *jsontext.Decoder) (err error) {
-		latest, err = decodeList(d, complete, fromWire)
+		latest, err = decodeList(d, complete, fromWire, options)
 		return err
 	}}
 	next, seen := page{size: new(pageSize)}, sets.New[string]()

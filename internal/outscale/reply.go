@@ -25,7 +25,7 @@ var (
 		maxReplyBytes>>20, maxItemBytes>>20, maxItems)
 )
 
-// lenient takes what encoding/json takes. Its successor reads a stream in one pass, which halves the cost of a large sweep's lists.
+// lenient takes what encoding/json takes. This is encoding/json/v2, which reads a stream in one pass instead of two.
 var lenient = json.JoinOptions(json.MatchCaseInsensitiveNames(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 type replyKey struct{}
@@ -91,7 +91,7 @@ func expect(d *jsontext.Decoder, want jsontext.Kind) error {
 }
 
 // decodeList converts each item as soon as it is read, and appends it to items.
-func decodeList[Wire, T any](d *jsontext.Decoder, items []T, fromWire func(Wire) T) ([]T, error) {
+func decodeList[Wire, T any](d *jsontext.Decoder, items []T, fromWire func(Wire) T, options []json.Options) ([]T, error) {
 	if err := expect(d, '['); err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func decodeList[Wire, T any](d *jsontext.Decoder, items []T, fromWire func(Wire)
 			return nil, errTooLarge
 		}
 		var item Wire
-		if err := json.UnmarshalDecode(d, &item); err != nil {
+		if err := json.UnmarshalDecode(d, &item, options...); err != nil {
 			return nil, err
 		}
 		items = append(items, fromWire(item))

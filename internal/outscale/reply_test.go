@@ -1,6 +1,7 @@
 package outscale
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -44,10 +45,10 @@ func TestBackendsAreReadFromAnyLayout(t *testing.T) {
 	} {
 		bubble(t, "", func(t *testing.T) {
 			client, expect := mocked(t)
-			expect.RoundTrip(gomock.Any()).DoAndReturn(oapiReply(`"LoadBalancers":[{"BackendVmIds":` + list + `}],`).send)
+			expect.RoundTrip(gomock.Any()).DoAndReturn(oapiReply(`"LoadBalancers":[{"BackendVmIds":["i-1","i-2"]},{"BackendVmIds":` + list + `}],`).send)
 			lbus, err := client.ReadLBUs(t.Context())
 			require.NoError(t, err)
-			assert.Equal(t, want, lbus[0].Backends, list)
+			assert.Equal(t, want, lbus[1].Backends, list)
 		})
 	}
 }
@@ -177,7 +178,11 @@ func TestTheBackendIndexSortsAnySeriesOfLists(t *testing.T) {
 			ids := convert(numbers, func(n int) cluster.VMID { return cluster.VMID(fmt.Sprint("i-", n)) })
 			sorted := slices.Clone(ids)
 			slices.Sort(sorted)
-			got, want = append(got, index.sort(ids)), append(want, slices.Compact(sorted))
+			text, err := json.Marshal(ids)
+			require.NoError(t, err)
+			var read []cluster.VMID
+			require.NoError(t, index.unmarshal(text, &read))
+			got, want = append(got, read), append(want, slices.Compact(sorted))
 		}
 		require.Equal(t, want, got)
 	})
