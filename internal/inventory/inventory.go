@@ -195,6 +195,16 @@ func (inv *Inventory) Snapshot() Snapshot {
 	}
 }
 
+// AsRead returns a snapshot whose LBUs, groups and route tables lack the writes that their reads missed, and when those began.
+func (inv *Inventory) AsRead() (Snapshot, map[Kinds]time.Time) {
+	s, readAt := inv.Snapshot(), map[Kinds]time.Time{}
+	s.LBUs, readAt[LBUs] = inv.LBUs.AsRead()
+	s.Groups, readAt[Groups] = inv.Groups.AsRead()
+	s.RouteTables, readAt[RouteTables] = inv.RouteTables.AsRead()
+	s.lbuIndex, s.groupIndex = nil, nil
+	return s, readAt
+}
+
 // Track makes the coming reads of VMs account for those of Nodes: each is then in Snapshot.VMs, wherever it runs,
 // or on its way into Snapshot.Gone. They also show which Net is the cluster's. Interest lapses unless it is renewed.
 func (inv *Inventory) Track(ids ...cluster.VMID) {

@@ -45,11 +45,7 @@ func (w *Written) Repeat(ctx context.Context, a *Applier) {
 		return
 	}
 	current := a.inv.Snapshot()
-	asRead := current
-	readAt := map[inventory.Kinds]time.Time{}
-	asRead.LBUs, readAt[inventory.LBUs] = a.inv.LBUs.AsRead()
-	asRead.Groups, readAt[inventory.Groups] = a.inv.Groups.AsRead()
-	asRead.RouteTables, readAt[inventory.RouteTables] = a.inv.RouteTables.AsRead()
+	asRead, readAt := a.inv.AsRead()
 	var again Plan
 	var unseen []writtenStep
 	for _, step := range w.steps {

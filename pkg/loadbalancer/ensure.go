@@ -3,14 +3,10 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
-	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -159,101 +155,4 @@ func (s *balancerSync) closeBlindly(ctx context.Context) {
 		s.retries.Converge(ctx, s.c.env.Applier, s.inv.Timing, work)
 	}
 	s.result = nil
-}
-
-func isEdit(step plan.Step) bool { return !step.Repair && !step.Optional }
-
-func (s *balancerSync) beforeCall(ctx context.Context, batch plan.Batch) error {
-	if isEdit(batch[0]) {
-		forEach(s.concerned(batch), func(m *memberSync) { m.beginEdit(ctx) })
-	}
-	switch change := batch[0].Change.(type) {
-	case plan.CreateGroup, plan.CreateLBU, plan.AdoptLBU:
-		s.wait.createdAt, s.proven = time.Now(), absence{lbus: s.proven.lbus}
-		return s.staying[0].finalizerErr
-	case plan.Relink:
-		s.reboots[change.LBU].Relinking(change.VM)
-	}
-	return nil
-}
-
-func (m *memberSync) beginEdit(ctx context.Context) {
-	if m.phase == editing {
-		return
-	}
-	m.phase = editing
-	if m.sync.history.Edited().Has(planner.AllSettings &^ planner.BackendSet) {
-		m.event(reasonEnsuring, "Ensuring load balancer")
-	}
-	// If the process died now and the edit were undone, the next would take this write for damage, and hold its repair.
-	if m.sync.design.HeldBy != "" {
-		m.writeStatus(ctx, m.service.Status.LoadBalancer.Ingress)
-	}
-}
-
-func (s *balancerSync) afterCall(batch plan.Batch) {
-	s.noteHealthChanges(batch)
-	concerned := s.concerned(batch)
-	switch change := batch[0].Change.(type) {
-	case plan.Relink:
-		s.reboots[change.LBU].relinks[change.VM] = batch
-		return
-	case plan.CreateLBU:
-		s.wait.createdAt = time.Now()
-		s.releaseSlot()
-		for _, m := range concerned {
-			if batch[0].Repair || len(s.result.LBUs) < min(len(m.desired.Owner.Published), len(s.design.Instances)) {
-				s.c.env.Events.Eventf(m.service, v1.EventTypeWarning, reasonRecreated,
-					"LBU %s had been deleted and was created again. Its address may have changed; update whatever points at the old one", change.LBU.Name)
-			}
-		}
-	case plan.AdoptLBU:
-		for _, m := range concerned {
-			m.event(reasonAdopted, "Took over LBU "+string(change.LBU)+" with its address; from now on, this Service's deletion policy applies to it")
-		}
-	case plan.CreateListener:
-		s.spareRestoredListeners(batch)
-	case plan.SetPublicIP:
-		s.c.released([]netip.Addr{change.From})
-	}
-	s.c.env.Journal.Repaired(append(concerned, s.staying[0])[0].service, batch)
-}
-
-// spareRestoredListeners puts off the next try at a replacement whose old listener was just put back, since each
-// try closes the port for a moment.
-func (s *balancerSync) spareRestoredListeners(made plan.Batch) {
-	for _, step := range s.result.Plan.Steps {
-		refused, ok := step.Change.(plan.CreateListener)
-		if ok && slices.ContainsFunc(made, func(done plan.Step) bool {
-			restored := done.Change.(plan.CreateListener)
-			return restored.LBU == refused.LBU && restored.Listener.Port == refused.Listener.Port
-		}) {
-			s.retries.Slow(step.Key(), s.inv.Timing)
-		}
-	}
-}
-
-// noteLBUs remembers what the balancer has, and what it has lost and still wants.
-func (s *balancerSync) noteLBUs() {
-	names := lists.Map(s.result.LBUs, func(l *outscale.LBU) cluster.LBUName { return l.Name })
-	s.proven.lbus = lists.Without(s.proven.lbus, names)
-	s.c.mu.Lock()
-	defer s.c.mu.Unlock()
-	all := lists.AppendNew(names, s.lbus...)
-	s.lbus = all[:min(len(all), max(len(names), len(s.design.Instances)))]
-}
-
-func (s *balancerSync) knownLBUs() []cluster.LBUName {
-	s.c.mu.Lock()
-	defer s.c.mu.Unlock()
-	return s.lbus
-}
-
-func (m *memberSync) announceEnsured() {
-	s := m.sync
-	if m.phase == editing && len(s.result.Unread) == 0 && !m.notes.Include(planner.Invalid, planner.Blocked, planner.Waiting, planner.Failed) &&
-		!slices.ContainsFunc(s.result.Plan.Steps, func(step plan.Step) bool { return isEdit(step) && m.concerns(s.owner, step) }) {
-		m.phase = idle
-		m.event(reasonEnsured, "Ensured load balancer")
-	}
 }

@@ -16,45 +16,17 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
+// readsOf returns when a read must have begun to be of some age at most, and to follow the last cause for doubt.
+func (s *balancerSync) readsOf(age time.Duration) (since time.Time) {
+	return inventory.Later(s.retries.StaleBefore, s.start.Add(-age))
+}
+
 // observe makes the snapshot recent enough to plan on, and returns the balancer's LBUs. After a sweep, it makes no call.
 func (s *balancerSync) observe(ctx context.Context) ([]*outscale.LBU, error) {
-	timing := s.inv.Timing
 	if len(lists.Select(s.staying, (*memberSync).noticeEdit)) > 0 {
-		// An edit deserves a new try at what has failed, and often names something that was made just before.
-		s.retries.Steps, s.wait.refusedAt, s.elbReads.RetryAt = nil, time.Time{}, time.Time{}
-		if !s.isPlainAndNew() {
-			s.retries.StaleBefore = inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Spacing()))
-		}
-		// What the edit withdraws does not wait for reads that are failing or slow.
-		brief, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
-		defer cancel()
-		if s.design != nil && s.inv.Refresh(brief, inventory.Core, s.retries.StaleBefore) != nil {
-			s.closeBlindly(ctx)
-		}
+		s.prepareEdit(ctx)
 	}
-	s.view = s.c.nodes.current(s.inv.Snapshot())
-	since := inventory.Later(s.retries.StaleBefore, s.start.Add(-2*timing.Period))
-	lbusSince := inventory.Later(since, s.view.returnedAt)
-	if !s.wait.since.IsZero() {
-		lbusSince = inventory.Later(lbusSince, s.start.Add(-timing.Spacing()/4))
-	}
-	if err := cmp.Or(s.inv.Refresh(ctx, inventory.Core, since), s.inv.LBUs.Refresh(ctx, lbusSince)); err != nil {
-		return nil, err
-	}
-	if s.view = s.c.nodes.current(s.inv.Snapshot()); s.view.outdated {
-		// The first read after a Node's change may lag, so one more follows it.
-		vmsSince := s.view.changedAt
-		if again := vmsSince.Add(timing.Lag()); s.start.Before(again) {
-			s.retryBy(again)
-		} else {
-			vmsSince = again
-		}
-		if err := s.inv.VMs.Refresh(ctx, vmsSince); err != nil {
-			return nil, err
-		}
-	}
-	// The Nodes' VMs may just have shown another Net, which voids the other reads.
-	if err := s.inv.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
+	if err := s.readCore(ctx); err != nil {
 		return nil, err
 	}
 	cloud := s.inv.Snapshot()
@@ -66,7 +38,7 @@ func (s *balancerSync) observe(ctx context.Context) ([]*outscale.LBU, error) {
 	if err := s.confirmLosses(ctx, want); err != nil {
 		return owned, err
 	}
-	since = inventory.Later(s.retries.StaleBefore, s.start.Add(-timing.Period))
+	since := s.readsOf(s.inv.Timing.Period)
 	if want.PinsPublicIP() {
 		s.c.mu.Lock()
 		since = inventory.Later(since, s.c.releasedAt)
@@ -75,30 +47,46 @@ func (s *balancerSync) observe(ctx context.Context) ([]*outscale.LBU, error) {
 	return owned, s.inv.Refresh(ctx, want.Reads(cloud, owned), since)
 }
 
-// confirmLosses asks by name for each LBU that the balancer had and the list lacks, since a list can be wrong.
-func (s *balancerSync) confirmLosses(ctx context.Context, want planner.Desired) error {
-	cloud, had := s.inv.Snapshot(), s.knownLBUs()
-	// A record of format 1 has no names.
-	if len(had) == 0 && len(want.Owner.Published) > 0 && len(want.OwnedLBUs(cloud)) == 0 {
-		for _, instance := range want.Instances {
-			had = append(had, instance.Names[:min(1, len(instance.Names))]...)
+// prepareEdit gives what has failed a new try, and asks for new reads, since an edit often names something that was made just before.
+func (s *balancerSync) prepareEdit(ctx context.Context) {
+	s.retries.Steps, s.wait.refusedAt, s.elbReads.RetryAt = nil, time.Time{}, time.Time{}
+	if !s.isPlainAndNew() {
+		s.retries.StaleBefore = s.readsOf(s.inv.Timing.Spacing())
+	}
+	// What the edit withdraws does not wait for reads that are failing or slow.
+	brief, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
+	defer cancel()
+	if s.design != nil && s.inv.Refresh(brief, inventory.Core, s.retries.StaleBefore) != nil {
+		s.closeBlindly(ctx)
+	}
+}
+
+// readCore accepts a sweep's reads, unless a Node has changed since or an LBU is awaited.
+func (s *balancerSync) readCore(ctx context.Context) error {
+	timing := s.inv.Timing
+	s.view = s.c.nodes.current(s.inv.Snapshot())
+	since := s.readsOf(2 * timing.Period)
+	lbusSince := inventory.Later(since, s.view.returnedAt)
+	if !s.wait.since.IsZero() {
+		lbusSince = inventory.Later(lbusSince, s.readsOf(timing.Spacing()/4))
+	}
+	if err := cmp.Or(s.inv.Refresh(ctx, inventory.Core, since), s.inv.LBUs.Refresh(ctx, lbusSince)); err != nil {
+		return err
+	}
+	if s.view = s.c.nodes.current(s.inv.Snapshot()); s.view.outdated {
+		// The first read after a Node's change may lag, so one more follows it.
+		vmsSince := s.view.changedAt
+		if again := vmsSince.Add(timing.Lag()); s.start.Before(again) {
+			s.retryBy(again)
+		} else {
+			vmsSince = again
+		}
+		if err := s.inv.VMs.Refresh(ctx, vmsSince); err != nil {
+			return err
 		}
 	}
-	s.proven.lbus = lists.Select(s.proven.lbus, func(name cluster.LBUName) bool {
-		return cloud.LBUs[name] == nil || cloud.LBUs[name].State == outscale.LBUDeleting
-	})
-	for _, name := range lists.Without(had, s.proven.lbus) {
-		if lbu := cloud.LBUs[name]; lbu != nil && lbu.State != outscale.LBUDeleting {
-			continue
-		} else if lbu == nil {
-			if err := s.inv.ConfirmGone(ctx, name); err != nil {
-				s.retries.StaleBefore = time.Now()
-				return err
-			}
-		}
-		s.proven.lbus = append(s.proven.lbus, name)
-	}
-	return nil
+	// The Nodes' VMs may just have shown another Net, which voids the other reads.
+	return s.inv.Refresh(ctx, inventory.Core, time.Time{})
 }
 
 // readCertificates is for balancers that use a Secret. The others find their old copies through the controller's own reads.
@@ -106,7 +94,7 @@ func (s *balancerSync) readCertificates(ctx context.Context) error {
 	if !slices.ContainsFunc(slices.Concat(s.staying, s.leaving), func(m *memberSync) bool { return m.parsed.Secret != "" }) {
 		return nil
 	}
-	since := inventory.Later(s.retries.StaleBefore, s.start.Add(-s.inv.Timing.Slow()))
+	since := s.readsOf(s.inv.Timing.Slow())
 	if err := s.inv.Certificates.Refresh(ctx, since); err != nil {
 		return fmt.Errorf("cannot read the server certificates: %w", err)
 	}
@@ -163,7 +151,7 @@ func (s *balancerSync) refresh(ctx context.Context) error {
 	kinds, since := inventory.Core|s.design.Reads(s.inv.Snapshot(), s.result.LBUs)&inventory.PublicIPs, s.start
 	if s.isPlainAndNew() && len(s.result.LBUs) == 0 && !slices.ContainsFunc(s.result.Plan.Steps, takesSomething) {
 		// The cloud refuses a name that is taken, so many first creations can share a read.
-		kinds, since = inventory.LBUs|inventory.Groups, inventory.Later(s.retries.StaleBefore, s.start.Add(-s.inv.Timing.Recent()))
+		kinds, since = inventory.LBUs|inventory.Groups, s.readsOf(s.inv.Timing.Recent())
 	}
 	if err := s.inv.Refresh(ctx, kinds, since); err != nil {
 		return err

@@ -127,12 +127,15 @@ func (c *Controller) polledLBUs() (polled []polledLBU) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for owner, b := range c.balancers {
-		changedAt, wanted := inventory.Later(b.changedAt, nodesAt), false
+		if b.wantedByLocked(c.options) == nil {
+			continue
+		}
+		changedAt := inventory.Later(b.changedAt, nodesAt)
 		for _, m := range b.members {
-			changedAt, wanted = inventory.Later(changedAt, m.watched.endpointsAt), wanted || c.options.wants(m.watched.Service)
+			changedAt = inventory.Later(changedAt, m.watched.endpointsAt)
 		}
 		for _, name := range b.lbus {
-			if lbu := cloud.LBUs[name]; lbu != nil && !lbu.Starting() && lbu.State != outscale.LBUDeleting && wanted {
+			if lbu := cloud.LBUs[name]; !isLost(cloud, name) && !lbu.Starting() {
 				polled = append(polled, polledLBU{lbu, owner, b.changedAt, changedAt})
 			}
 		}
@@ -161,7 +164,7 @@ func (c *Controller) readDetail(ctx context.Context, next detailRead) {
 	var service *v1.Service
 	c.mu.Lock()
 	if b := c.balancers[next.owner]; b != nil {
-		service = b.firstMemberLocked().watched.Service
+		service = b.wantedByLocked(c.options)
 	}
 	c.mu.Unlock()
 	if service != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
@@ -59,8 +58,7 @@ func (s *balancerSync) removeResources(ctx context.Context, want planner.Desired
 	// It reads no VMs, since the cloud itself refuses to delete a group that a VM carries.
 	// Any read since the deletion began shows the groups: nothing of ours adds to them any more.
 	refresh := func(ctx context.Context) error {
-		since := func(age time.Duration) time.Time { return inventory.Later(s.retries.StaleBefore, s.start.Add(-age)) }
-		return cmp.Or(s.inv.Refresh(ctx, inventory.LBUs, since(timing.Spacing())), s.inv.Refresh(ctx, inventory.Groups, since(timing.Period)))
+		return cmp.Or(s.inv.Refresh(ctx, inventory.LBUs, s.readsOf(timing.Spacing())), s.inv.Refresh(ctx, inventory.Groups, s.readsOf(timing.Period)))
 	}
 	planDeletion := func() plan.Plan {
 		s.result = new(planner.PlanDeletion(want, planner.Observed{Cloud: s.inv.Snapshot(), Failed: s.refusals()}))

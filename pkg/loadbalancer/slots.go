@@ -2,8 +2,6 @@ package loadbalancer
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -94,25 +92,19 @@ func (s *slots) hasWaiting() bool {
 // reserveSlot lets the LBUs that other balancers have lost go first, unless this one has lost one too.
 func (s *balancerSync) reserveSlot(cloud inventory.Snapshot) (noRoom string) {
 	lostBy := func(b *balancer) int {
-		return len(lists.Select(b.lbus, func(name cluster.LBUName) bool {
-			return cloud.LBUs[name] == nil || cloud.LBUs[name].State == outscale.LBUDeleting
-		}))
+		return len(lists.Select(b.lbus, func(name cluster.LBUName) bool { return isLost(cloud, name) }))
 	}
 	promised := 0
 	s.c.mu.Lock()
 	if lostBy(s.balancer) == 0 {
-		for _, m := range s.c.members {
-			if m.balancer != s.balancer && s.c.options.wants(m.watched.Service) && m.watched.UID == m.balancer.firstMemberLocked().watched.UID {
-				promised += lostBy(m.balancer)
+		for _, b := range s.c.balancers {
+			if b.wantedByLocked(s.c.options) != nil {
+				promised += lostBy(b)
 			}
 		}
 	}
 	s.c.mu.Unlock()
 	return s.c.slots.reserve(s.owner.ID, cloud, promised, 2*s.inv.Timing.Period)
-}
-
-func (b *balancer) firstMemberLocked() *member {
-	return b.members[slices.Min(slices.Collect(maps.Keys(b.members)))]
 }
 
 func (s *balancerSync) releaseSlot() {

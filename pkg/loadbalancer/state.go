@@ -40,13 +40,6 @@ type balancer struct {
 	proven absence
 }
 
-// absence is what is known not to exist, whatever a list may say.
-type absence struct {
-	lbus []cluster.LBUName
-	// group is set once the balancer's was deleted, which proves that no LBU, seen or unseen, was left to hold it.
-	group bool
-}
-
 // member is what the process remembers of one Service.
 type member struct {
 	// watched and balancer are guarded by Controller.mu.
@@ -109,6 +102,16 @@ func (c *Controller) balancerLocked(owner planner.Owner) *balancer {
 		}
 	}
 	return c.balancers[owner.ID]
+}
+
+// wantedByLocked returns the Service with the least UID of those that want the balancer, or nil.
+func (b *balancer) wantedByLocked(options Options) (first *v1.Service) {
+	for uid, m := range b.members {
+		if options.wants(m.watched.Service) && (first == nil || uid < first.UID) {
+			first = m.watched.Service
+		}
+	}
+	return first
 }
 
 // seatLocked moves a member to a balancer, or with nil out of all. A balancer without members is forgotten.
