@@ -7,9 +7,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# "set -e" does not reach into $(...).
 tree() {
-	GIT_INDEX_FILE=$scratch/index git add --all
-	GIT_INDEX_FILE=$scratch/index git write-tree
+	GIT_INDEX_FILE=$scratch/index git add --all &&
+		GIT_INDEX_FILE=$scratch/index git write-tree
 }
 
 before=$(tree)
