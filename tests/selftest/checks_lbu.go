@@ -218,12 +218,15 @@ func (s *session) checkDeletion(ctx context.Context) error {
 	if err := s.change(ctx, func() error { return s.DeleteLBU(ctx, s.probe.Name) }); err != nil {
 		return err
 	}
-	s.observeAnswer(deleteDeleting, s.DeleteLBU(ctx, s.probe.Name))
+	answer := s.DeleteLBU(ctx, s.probe.Name)
 	lbu, err := s.readLBU(ctx, s.probe.Name)
-	if err == nil && lbu == nil {
+	if err != nil {
+		return err
+	}
+	if s.observeAnswer(deleteDeleting, answer); lbu == nil {
 		s.skip(deleteDeleting, "the LBU was gone before it could be tried")
 	}
-	return err
+	return nil
 }
 
 // awaitHealth reports whether a backend comes to be in a state that meets a condition. One that is not listed has

@@ -76,8 +76,9 @@ func (s *session) observeDeadRoute(ctx context.Context, a *assumption) error {
 func (s *session) checkPublicIPs(ctx context.Context) error {
 	s.observeAnswer(repeatLinkIP, s.linkIP(ctx, s.frontIP, s.frontVM, false))
 
-	err := s.linkIP(ctx, s.frontIP, s.backVM, true)
-	if s.expectAccepted(relinkPublicIP, err); err == nil {
+	if err := s.linkIP(ctx, s.frontIP, s.backVM, true); err != nil {
+		s.expectAccepted(relinkPublicIP, err)
+	} else {
 		holder, err := s.frontIPHolder(ctx)
 		if err != nil {
 			return err

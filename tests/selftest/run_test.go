@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -184,4 +185,29 @@ func TestEachAssumptionHasOneIDAndOneWayToBeChecked(t *testing.T) {
 		ways[a.id]++
 	}
 	assert.Equal(t, slices.Repeat([]int{1}, len(assumptions)), slices.Collect(maps.Values(ways)))
+}
+
+func TestAnAnswerCountsOnlyWithTheReadThatProvesIt(t *testing.T) {
+	for _, c := range []struct {
+		checked *assumption
+		isWrite func(sim.Call) bool
+		read    string
+	}{
+		{relinkPublicIP, func(c sim.Call) bool { return strings.Contains(c.Body, `"AllowRelink":true`) }, "ReadPublicIps"},
+		{deleteDeleting, func(c sim.Call) bool { return c.Action == "DeleteLoadBalancer" && strings.Contains(c.Body, "-probe") }, "ReadLoadBalancers"},
+	} {
+		t.Run(c.checked.id, func(t *testing.T) {
+			inWorld(t, sim.Options{Timing: realistic}, func(w *world) {
+				failRead := sync.OnceFunc(func() { w.Inject(sim.Fault{Kind: sim.QuotaExceeded, Action: c.read, Times: 1}) })
+				w.afterCall = func(call sim.Call) {
+					if c.isWrite(call) {
+						failRead()
+					}
+				}
+				found := w.check(exitUnfinished, withVMs)[c.checked.id]
+				assert.Equal(t, notChecked, found.Status)
+				assert.Contains(t, found.Detail, c.read)
+			})
+		})
+	}
 }
