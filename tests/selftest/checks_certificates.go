@@ -11,6 +11,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/certs"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
@@ -107,7 +108,7 @@ func (s *session) checkTLS(ctx context.Context) error {
 		s.expectAccepted(tlsCarries, err)
 		return err
 	}
-	if err := s.CreateRules(ctx, lbu.Groups[0], []outscale.Rule{admit(443, hostRange(s.client))}); err != nil {
+	if err := s.CreateRules(ctx, lbu.Groups[0], []outscale.Rule{network.FromRange(443, network.Host(s.client))}); err != nil {
 		return err
 	}
 	overTLS := to(lbu.PublicIP, 443)
@@ -128,7 +129,7 @@ func (s *session) checkTLS(ctx context.Context) error {
 		return err
 	}
 	// An LBU may notice only when it next reloads.
-	if err := s.change(ctx, func() error { return s.SetHealthCheck(ctx, lbu.Name, healthCheck(controlPort)) }); err != nil {
+	if err := s.setCheck(ctx, lbu.Name, controlPort); err != nil {
 		return err
 	}
 	if _, err := s.awaitIdle(ctx, lbu.Name); err != nil {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -42,14 +42,14 @@ func (s *session) checkRules(ctx context.Context) error {
 	if _, err := s.readGroup(ctx, group); err != nil {
 		return err
 	}
-	pair := []outscale.Rule{admit(1, s.frontPods()), admit(1, s.backPods())}
+	pair := []outscale.Rule{network.FromRange(1, s.frontPods()), network.FromRange(1, s.backPods())}
 	if err := s.measureLag(ctx, group, pair[0]); err != nil {
 		return err
 	}
 	if err := s.CreateRules(ctx, group, pair[1:]); err != nil {
 		return err
 	}
-	fresh := admit(2, s.frontPods())
+	fresh := network.FromRange(2, s.frontPods())
 	mixedErr := s.CreateRules(ctx, group, []outscale.Rule{fresh, pair[0]})
 	if err := s.settle(ctx); err != nil {
 		return err
@@ -79,7 +79,7 @@ func (s *session) checkRules(ctx context.Context) error {
 
 	var many []outscale.Rule
 	for i := range outscale.Port(batch) {
-		many = append(many, admit(1000+2*i, s.podRange()))
+		many = append(many, network.FromRange(1000+2*i, s.podRange()))
 	}
 	if err := s.CreateRules(ctx, group, many); outscale.ClassOf(err) == outscale.Quota {
 		s.skip(manyRules, "the account's quota of rules is lower")
@@ -165,5 +165,3 @@ func (s *session) checkDryRun(ctx context.Context) error {
 	}
 	return nil
 }
-
-func hostRange(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

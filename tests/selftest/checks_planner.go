@@ -12,6 +12,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
@@ -152,10 +153,10 @@ func (s *session) applyService(ctx context.Context, sources netip.Prefix) error 
 
 func (s *session) checkPlan(ctx context.Context) error {
 	// With this rule in place, the planner has no reason to open the port to the LBU's group.
-	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{admit(subnetPort, s.edgeRange())}); err != nil {
+	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{network.FromRange(subnetPort, s.edgeRange())}); err != nil {
 		return err
 	}
-	sources := anywhere
+	sources := network.Anywhere
 	if s.lacking[theVMs] != "" {
 		sources = s.netRange()
 	}

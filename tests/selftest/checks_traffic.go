@@ -17,7 +17,7 @@ func (s *session) checkPodTraffic(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{admit(podPort, s.podRange())}); err != nil {
+	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{network.FromRange(podPort, s.podRange())}); err != nil {
 		return err
 	}
 	podToPod := to(podIn(s.backPods()), podPort)
@@ -69,7 +69,7 @@ func (s *session) checkTraffic(ctx context.Context) error {
 // checkSources admits first the NAT service alone, and then this machine alone. Each is tried from both.
 func (s *session) checkSources(ctx context.Context) error {
 	lbu := s.toService(plainListener)
-	if err := s.applyService(ctx, hostRange(s.natIP.Address)); err != nil {
+	if err := s.applyService(ctx, network.Host(s.natIP.Address)); err != nil {
 		return err
 	}
 	// Until the old rule has stopped working, getting in proves nothing.
@@ -90,7 +90,7 @@ func (s *session) checkSources(ctx context.Context) error {
 		return err
 	}
 
-	if err := s.applyService(ctx, hostRange(s.client)); err != nil {
+	if err := s.applyService(ctx, network.Host(s.client)); err != nil {
 		return err
 	}
 	if _, open, err = s.opens(ctx, lbu); err == nil {
@@ -102,7 +102,10 @@ func (s *session) checkSources(ctx context.Context) error {
 // checkGroupOfPublicIP has the front VM connect to two ports of the LBU: one open to its group, one to its address.
 // Once the second rule works, the first has had its time. The next plan takes both away.
 func (s *session) checkGroupOfPublicIP(ctx context.Context) error {
-	rules := []outscale.Rule{network.FromGroup(plainListener.Port, s.nodeGroup), admit(proxyListener.Port, hostRange(s.frontIP.Address))}
+	rules := []outscale.Rule{
+		network.FromGroup(plainListener.Port, s.nodeGroup),
+		network.FromRange(proxyListener.Port, network.Host(s.frontIP.Address)),
+	}
 	if err := s.CreateRules(ctx, s.serviceLBU.Groups[0], rules); err != nil {
 		return err
 	}
@@ -125,7 +128,7 @@ func (s *session) checkSameSubnet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.onNew(ctx, func() error { return s.CreateRules(ctx, group, []outscale.Rule{admit(81, s.netRange())}) }); err != nil {
+	if err := s.onNew(ctx, func() error { return s.CreateRules(ctx, group, []outscale.Rule{network.FromRange(81, s.netRange())}) }); err != nil {
 		return err
 	}
 	want := s.closedLBU("lan")
@@ -138,13 +141,10 @@ func (s *session) checkSameSubnet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	setCheck := func(port outscale.Port) error {
-		return s.change(ctx, func() error { return s.SetHealthCheck(ctx, lbu.Name, healthCheck(port)) })
-	}
-	if err := setCheck(controlPort); err != nil {
+	if err := s.setCheck(ctx, lbu.Name, controlPort); err != nil {
 		return err
 	}
-	if err := s.change(ctx, func() error { return s.LinkBackends(ctx, lbu.Name, []cluster.VMID{s.frontVM.ID, s.backVM.ID}) }); err != nil {
+	if err := s.link(ctx, lbu.Name, s.frontVM.ID, s.backVM.ID); err != nil {
 		return err
 	}
 	if up, err := s.bothComeUp(ctx, lbu.Name); !up {
@@ -160,7 +160,7 @@ func (s *session) checkSameSubnet(ctx context.Context) error {
 	s.observeEither(lanClient, closed)
 
 	// The VM in the other subnet shows when the new check has had its time.
-	if err := setCheck(closedPort); err != nil {
+	if err := s.setCheck(ctx, lbu.Name, closedPort); err != nil {
 		return err
 	}
 	if down, err := s.awaitHealth(ctx, lbu.Name, s.backVM.ID, takesEffect, isNotUp); !down {

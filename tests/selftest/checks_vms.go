@@ -162,7 +162,7 @@ func (s *session) stopBackVM(ctx context.Context) error {
 	if why := s.lacking[theProbe]; why != "" {
 		s.skip(linkStopped, why)
 	} else {
-		s.observeAnswer(linkStopped, s.change(ctx, func() error { return s.LinkBackends(ctx, s.probe.Name, []cluster.VMID{vm}) }))
+		s.observeAnswer(linkStopped, s.link(ctx, s.probe.Name, vm))
 	}
 	return s.observeDeadRoute(ctx, stoppedRoute)
 }
@@ -193,7 +193,7 @@ func (s *session) observeRestartedBackend(ctx context.Context) error {
 	}
 	if !lbu.HasBackend(vm) {
 		s.observe(stoppedBackend, dropped)
-		if err := s.change(ctx, func() error { return s.LinkBackends(ctx, name, []cluster.VMID{vm}) }); err != nil {
+		if err := s.link(ctx, name, vm); err != nil {
 			return err
 		}
 		return errorOf(s.awaitHealth(ctx, name, vm, takesEffect, isUp))
@@ -207,10 +207,10 @@ func (s *session) observeRestartedBackend(ctx context.Context) error {
 
 func (s *session) checkRelink(ctx context.Context) error {
 	name, vm := s.serviceLBU.Name, s.backVM.ID
-	if err := s.change(ctx, func() error { return s.UnlinkBackends(ctx, name, []cluster.VMID{vm}) }); err != nil {
+	if err := s.unlink(ctx, name, vm); err != nil {
 		return err
 	}
-	if err := s.change(ctx, func() error { return s.LinkBackends(ctx, name, []cluster.VMID{vm}) }); err != nil {
+	if err := s.link(ctx, name, vm); err != nil {
 		return err
 	}
 	restarted, err := s.awaitHealth(ctx, name, vm, reaction+s.lag, isNotUp)
@@ -269,7 +269,7 @@ func (s *session) observeTerminatedBackend(ctx context.Context) error {
 		s.observe(terminatedBackend, removed)
 		return nil
 	}
-	if err := s.change(ctx, func() error { return s.UnlinkBackends(ctx, name, []cluster.VMID{id}) }); err != nil && !outscale.IsRefusal(err) {
+	if err := s.unlink(ctx, name, id); err != nil && !outscale.IsRefusal(err) {
 		return err
 	}
 	if lbu, err = s.awaitIdle(ctx, name); err == nil {

@@ -11,11 +11,10 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
-
-var anywhere = netip.MustParsePrefix("0.0.0.0/0")
 
 // scratch is what a run has built. LBUs and VMs are in different subnets, since groups may not apply within one.
 type scratch struct {
@@ -55,10 +54,6 @@ func (s *session) unusedRange() netip.Prefix { return s.part(192, 26) }
 func (s *session) podRange() netip.Prefix    { return s.part(256, 24) }
 func (s *session) frontPods() netip.Prefix   { return s.part(256, 25) }
 func (s *session) backPods() netip.Prefix    { return s.part(384, 25) }
-
-func admit(port outscale.Port, from netip.Prefix) outscale.Rule {
-	return outscale.Rule{Flow: outscale.Inbound, Protocol: outscale.TCP, From: port, To: port, Range: from}
-}
 
 func (s *session) tag(ctx context.Context, id string, more ...osc.ResourceTag) error {
 	tags := append([]osc.ResourceTag{{Key: runTag, Value: s.id}, {Key: cluster.TagName, Value: runTag}}, more...)
@@ -145,7 +140,7 @@ func (s *session) createGateway(ctx context.Context) error {
 	}
 	return s.onNew(ctx, func() error {
 		return errorOf(call(ctx, s.account, s.sdk.RouteApi.CreateRoute, osc.ApiCreateRouteRequest.CreateRouteRequest,
-			osc.CreateRouteRequest{RouteTableId: string(s.publicTable), DestinationIpRange: anywhere.String(), GatewayId: &id}))
+			osc.CreateRouteRequest{RouteTableId: string(s.publicTable), DestinationIpRange: network.Anywhere.String(), GatewayId: &id}))
 	})
 }
 
@@ -229,11 +224,11 @@ func (s *session) createNAT(ctx context.Context) (err error) {
 		osc.LinkRouteTableRequest{RouteTableId: string(s.privateTable), SubnetId: string(s.backSubnet)}); err != nil {
 		return err
 	}
-	return s.CreateRoute(ctx, s.privateTable, outscale.Route{Destination: anywhere, NAT: nat})
+	return s.CreateRoute(ctx, s.privateTable, outscale.Route{Destination: network.Anywhere, NAT: nat})
 }
 
 func (s *session) createVMs(ctx context.Context) (err error) {
-	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{admit(controlPort, anywhere)}); err != nil {
+	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{network.FromRange(controlPort, network.Anywhere)}); err != nil {
 		return err
 	}
 	front, err := s.createVM(ctx, s.frontSubnet, s.frontPods())

@@ -182,11 +182,6 @@ func (s *session) settle(ctx context.Context) error {
 	return sleep(ctx, longestPause+2*s.lag)
 }
 
-// change makes a call to an LBU once the LBU is not busy.
-func (s *session) change(ctx context.Context, send func() error) error {
-	return s.retry(ctx, send, outscale.Busy)
-}
-
 // onNew makes a call that names a resource so new that the cloud may not know it everywhere yet.
 func (s *session) onNew(ctx context.Context, send func() error) error {
 	return s.retry(ctx, send, outscale.NotFound, outscale.Conflict)
