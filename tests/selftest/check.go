@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -77,15 +76,4 @@ func checkCommand(ctx context.Context, c *console, cfg outscale.Config, o option
 	default:
 		return nil
 	}
-}
-
-func (r report) write(path string) error {
-	data, err := r.encode()
-	if err == nil {
-		err = os.WriteFile(path, data, 0o600)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write the report: %w", err)
-	}
-	return nil
 }

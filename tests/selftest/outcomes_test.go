@@ -25,8 +25,10 @@ func expected(b sim.Behavior) map[string]string {
 	repeat := func(r sim.Repeat, refusal string) string { return either(b.RefusedRepeats&r != 0, "accepted", refusal) }
 	deadRoute := either(b.DeadRoutesBlackhole, "active", "blackhole") + either(b.DeadRoutesLoseVM && b.RouteTargets != sim.NICOnly, "", " with an id missing")
 	want := map[string]string{
-		"stopped-backend":       []string{"kept", "dropped", "stuck down"}[b.StoppedBackend],
-		"terminated-backend":    []string{"removed", "listed until unlinked", either(b.TerminatedVanishes, "listed, and cannot be unlinked", "removed")}[b.TerminatedBackend],
+		"stopped-backend": []string{"kept", "dropped", "stuck down"}[b.StoppedBackend],
+		"terminated-backend": []string{
+			"removed", "listed until unlinked", either(b.TerminatedVanishes, "listed, and cannot be unlinked", "removed"),
+		}[b.TerminatedBackend],
 		"link-stopped":          []string{"accepted", "conflict", "not found"}[b.LinkStopped],
 		"delete-deleting":       []string{"accepted", "busy", "not found"}[b.DeleteDeleting],
 		"route-target":          []string{"the VM and the NIC", "the VM", "the NIC"}[b.RouteTargets],

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 
@@ -47,9 +48,15 @@ func (r report) count(s status) int {
 	return len(lists.Select(r.Findings, func(f finding) bool { return f.Status == s }))
 }
 
-func (r report) encode() ([]byte, error) {
+func (r report) write(path string) error {
 	data, err := json.MarshalIndent(r, "", "  ")
-	return append(data, '\n'), err
+	if err == nil {
+		err = os.WriteFile(path, append(data, '\n'), 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write the report: %w", err)
+	}
+	return nil
 }
 
 func (r report) print(w io.Writer) {

@@ -15,6 +15,8 @@ import (
 // runTag marks a resource as the self-test's. Its value is the id of the run.
 const runTag = "osc-ccm-selftest"
 
+const vmShuttingDown outscale.VMState = "shutting-down"
+
 // kind is a kind of resource, in the words that the operator reads.
 type kind string
 
@@ -197,7 +199,7 @@ func (a *account) surveyUsers(ctx context.Context, net cluster.NetID, subnets []
 	}
 	for _, vm := range lists.Select(vms, func(vm *outscale.VM) bool { return vm.Net == net && vm.State != outscale.VMTerminated }) {
 		r := resource{kind: kindVM, id: string(vm.ID)}
-		if vm.State != "shutting-down" {
+		if vm.State != vmShuttingDown {
 			r.remove = func(ctx context.Context) error { return a.terminate(ctx, vm.ID) }
 		}
 		found = append(found, r)
