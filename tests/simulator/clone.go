@@ -17,10 +17,10 @@ func (s *State) clone() *State {
 		VMs:              cloneAll(s.VMs),
 		LoadBalancers:    cloneAll(s.LoadBalancers),
 		SpareNICs:        cloneAll(s.SpareNICs),
-		heldUntil:        maps.Clone(s.heldUntil),
+		heldUntil:        cloneMap(s.heldUntil),
 
 		Certificates:        cloneAll(s.Certificates),
-		deletedCertificates: maps.Clone(s.deletedCertificates),
+		deletedCertificates: cloneMap(s.deletedCertificates),
 	}
 }
 

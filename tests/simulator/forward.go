@@ -48,7 +48,7 @@ type front struct {
 // frontAt returns nil if an LBU has the address and does not admit the client.
 func (c *Cloud) frontAt(w *world, client netip.Addr, door netip.AddrPort) *front {
 	f, port := &front{}, int(door.Port())
-	lb := w.loadBalancerWhere(func(lb *LoadBalancer) bool { return lb.Address() == door.Addr() })
+	lb := w.loadBalancerAt(door.Addr())
 	if lb == nil {
 		return f
 	}
@@ -91,7 +91,7 @@ func (w *world) originOf(addr netip.Addr, hostVM string) origin {
 // relayFor returns nil for a connection that does not get through.
 func (w *world) relayFor(from origin, clientPort uint16, door netip.AddrPort, pinnedVM string) *relay {
 	port := int(door.Port())
-	lb := w.loadBalancerWhere(func(lb *LoadBalancer) bool { return lb.Address() == door.Addr() })
+	lb := w.loadBalancerAt(door.Addr())
 	if lb == nil {
 		reach := w.reachPublicIP(from, door)
 		if !reach.OK() {

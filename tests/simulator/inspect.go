@@ -100,6 +100,14 @@ func (s *State) loadBalancerWhere(match func(*LoadBalancer) bool) *LoadBalancer 
 	return where(s.LoadBalancers, func(lb *LoadBalancer) bool { return lb.State != Deleted && match(lb) })
 }
 
+func (s *State) loadBalancerAt(addr netip.Addr) *LoadBalancer {
+	return s.loadBalancerWhere(func(lb *LoadBalancer) bool { return lb.Address() == addr })
+}
+
+func (s *State) gatewayOf(netID string) *InternetService {
+	return where(s.InternetServices, func(g *InternetService) bool { return g.NetID == netID })
+}
+
 func (s *State) publicIPAt(addr netip.Addr) *PublicIP {
 	return where(s.PublicIPs, func(p *PublicIP) bool { return p.Address == addr })
 }

@@ -10,7 +10,9 @@ type backendsRequest struct {
 
 // changeBackends checks every VM of a request before it applies the change,
 // as one bad member fails the whole batch.
-func (w *world) changeBackends(req backendsRequest, check func(lb *LoadBalancer, id string, linked bool) *apiError, apply func(lb *LoadBalancer, linked map[string]bool)) *apiError {
+func (w *world) changeBackends(req backendsRequest,
+	check func(lb *LoadBalancer, id string, linked bool) *apiError, apply func(lb *LoadBalancer, linked map[string]bool),
+) *apiError {
 	lb, err := w.changeable(req.LoadBalancerName)
 	if err != nil {
 		return err

@@ -101,12 +101,7 @@ func (req createCertificateRequest) keyPair() (none tls.Certificate, _ *apiError
 	return pair, nil
 }
 
-type readCertificatesRequest struct {
-	common
-	Filters map[string][]string
-}
-
-func (w *world) readCertificates(req readCertificatesRequest) (object, *apiError) {
+func (w *world) readCertificates(req unpagedRequest) (object, *apiError) {
 	const layout = "2006-01-02T15:04:05.000Z"
 	paths := func(c *Certificate) []string {
 		matched := []string{c.Path}

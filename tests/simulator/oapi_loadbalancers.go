@@ -14,12 +14,7 @@ const (
 	typeInternetFacing = "internet-facing"
 )
 
-type readLoadBalancersRequest struct {
-	common
-	Filters map[string][]string
-}
-
-func (w *world) readLoadBalancers(req readLoadBalancersRequest) (object, *apiError) {
+func (w *world) readLoadBalancers(req unpagedRequest) (object, *apiError) {
 	listed := maps.Clone(w.LoadBalancers)
 	maps.DeleteFunc(listed, func(_ string, lb *LoadBalancer) bool { return lb.Unlisted })
 	return listing[LoadBalancer]{

@@ -52,7 +52,7 @@ func (w *world) deleteNet(req netRequest) (object, *apiError) {
 		return nil, err
 	}
 	if where(w.Subnets, func(s *Subnet) bool { return s.NetID == n.ID }) != nil ||
-		where(w.InternetServices, func(s *InternetService) bool { return s.NetID == n.ID }) != nil ||
+		w.gatewayOf(n.ID) != nil ||
 		where(w.Groups, func(g *Group) bool { return g.NetID == n.ID && g.ID != n.DefaultGroupID }) != nil ||
 		where(w.RouteTables, func(t *RouteTable) bool { return t.NetID == n.ID && t.ID != n.MainRouteTableID }) != nil {
 		return nil, conflict(codeAssumedConflict)
@@ -179,10 +179,6 @@ type internetServiceRequest struct {
 type internetServiceLinkRequest struct {
 	internetServiceRequest
 	NetID string
-}
-
-func (w *world) gatewayOf(netID string) *InternetService {
-	return where(w.InternetServices, func(s *InternetService) bool { return s.NetID == netID })
 }
 
 func (w *world) linkInternetService(req internetServiceLinkRequest) (object, *apiError) {

@@ -89,7 +89,7 @@ func (w *world) linkPublicIP(req linkPublicIPRequest) (object, *apiError) {
 	}
 
 	switch {
-	case vm.NetID != "" && where(w.InternetServices, func(s *InternetService) bool { return s.NetID == vm.NetID }) == nil:
+	case vm.NetID != "" && w.gatewayOf(vm.NetID) == nil:
 		return nil, invalid("%s has no internet service", vm.NetID)
 	case ip.PrivateIP == private:
 		if w.Behavior.refuses(RepeatLinkPublicIP) {

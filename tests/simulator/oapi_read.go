@@ -18,6 +18,12 @@ type readRequest struct {
 	NextPageToken  string
 }
 
+// unpagedRequest is for the Read actions that have no pages.
+type unpagedRequest struct {
+	common
+	Filters map[string][]string
+}
+
 // listing describes a Read action.
 type listing[T any] struct {
 	key       string

@@ -46,11 +46,15 @@ func (w *world) readNICs(req readRequest) (object, *apiError) {
 		},
 		render: func(nic *NIC) object {
 			if vm, _ := w.nic(nic.ID); vm != nil {
-				return w.renderNIC(vm, slices.IndexFunc(vm.NICs, func(n NIC) bool { return n.ID == nic.ID }))
+				return w.renderNIC(vm, vm.deviceOf(nic))
 			}
 			return object{"NicId": nic.ID, "NetId": w.netOf(nic.SubnetID), "SubnetId": nic.SubnetID, "AccountId": accountID, "State": "available"}
 		},
 	}.read(w, req)
+}
+
+func (v *VM) deviceOf(nic *NIC) int {
+	return slices.IndexFunc(v.NICs, func(n NIC) bool { return n.ID == nic.ID })
 }
 
 type updateVMRequest struct {
@@ -97,7 +101,7 @@ func (w *world) updateNIC(req updateNICRequest) (object, *apiError) {
 	if err := w.setGroups(nic, req.SecurityGroupIDs); err != nil {
 		return nil, err
 	}
-	device := slices.IndexFunc(vm.NICs, func(n NIC) bool { return n.ID == nic.ID })
+	device := vm.deviceOf(nic)
 	rendered := w.renderNIC(vm, device).with("SubregionName", vm.Subregion)
 	rendered["Tags"] = renderTags(nil)
 	rendered["LinkNic"] = renderNICLink(nic, device).with("VmId", vm.ID, "VmAccountId", accountID)

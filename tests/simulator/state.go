@@ -29,24 +29,8 @@ type State struct {
 	deletedCertificates map[string]*Certificate
 }
 
-func newState() *State {
-	return &State{
-		Nets:             map[string]*Net{},
-		Subnets:          map[string]*Subnet{},
-		RouteTables:      map[string]*RouteTable{},
-		InternetServices: map[string]*InternetService{},
-		NATServices:      map[string]*NATService{},
-		PublicIPs:        map[string]*PublicIP{},
-		Groups:           map[string]*Group{},
-		VMs:              map[string]*VM{},
-		LoadBalancers:    map[string]*LoadBalancer{},
-		SpareNICs:        map[string]*NIC{},
-		heldUntil:        map[string]time.Time{},
-
-		Certificates:        map[string]*Certificate{},
-		deletedCertificates: map[string]*Certificate{},
-	}
-}
+// newState relies on a clone having no nil map.
+func newState() *State { return new(State).clone() }
 
 // Tags are the tags of a resource, by key.
 type Tags map[string]string
