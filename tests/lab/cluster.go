@@ -3,24 +3,15 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-const (
-	nodesPerRole = 3
-	// replicas is that of files/web.yaml.
-	replicas  = 2
-	daemonSet = "osc-cloud-controller-manager"
-)
+const nodesPerRole = 3
 
 // bringUp builds the cluster, and installs osc-ccm and the application.
 func (l *lab) bringUp(ctx context.Context) error {
@@ -99,152 +90,4 @@ func (l *lab) drain(ctx context.Context, n *node) error {
 	l.say("Draining %s", n.label)
 	_, err := l.kubectl(ctx, "", "drain", n.name(), "--ignore-daemonsets")
 	return err
-}
-
-// awaitReady waits until the kubelet of this boot says Ready, and osc-ccm has initialised and routed the Node.
-func (l *lab) awaitReady(ctx context.Context, n *node) error {
-	err := await(ctx, n.label+" to be Ready", func(ctx context.Context) error {
-		object, err := l.client.CoreV1().Nodes().Get(ctx, n.name(), metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		return n.checkReady(object)
-	})
-	if err == nil {
-		l.say("%s is Ready", n.label)
-	}
-	return err
-}
-
-func (n *node) checkReady(object *corev1.Node) error {
-	switch {
-	case object.Status.NodeInfo.BootID != n.bootID:
-		return fmt.Errorf("the kubelet of %s has not reported since the boot", n.label)
-	case !hasCondition(object, corev1.NodeReady, corev1.ConditionTrue):
-		return fmt.Errorf("%s is not Ready", n.label)
-	case object.Labels[corev1.LabelTopologyZone] != n.vm.Subregion:
-		return fmt.Errorf("osc-ccm has not initialised %s", n.label)
-	case !hasCondition(object, corev1.NodeNetworkUnavailable, corev1.ConditionFalse):
-		return fmt.Errorf("osc-ccm has not routed the pods of %s", n.label)
-	}
-	return nil
-}
-
-func hasCondition(object *corev1.Node, kind corev1.NodeConditionType, status corev1.ConditionStatus) bool {
-	return slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind && c.Status == status })
-}
-
-// awaitSettled waits until nothing is left of the last operation, so that each one starts from a whole cluster.
-func (l *lab) awaitSettled(ctx context.Context) error {
-	l.say("Waiting for every Node, pod and backend")
-	return await(ctx, "the cluster to settle", func(ctx context.Context) error {
-		for _, check := range []func(context.Context) error{l.checkNodes, l.checkRollout, l.checkBackends} {
-			if err := check(ctx); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func (l *lab) checkNodes(ctx context.Context) error {
-	list, err := l.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	nodes := l.nodesOf(controlPlane, worker)
-	for _, object := range list.Items {
-		i := slices.IndexFunc(nodes, func(n *node) bool { return n.name() == object.Name })
-		if i < 0 {
-			return fmt.Errorf("osc-ccm has not deleted the Node %s, whose VM is terminated", object.Name)
-		}
-		if err := nodes[i].checkReady(&object); err != nil {
-			return err
-		}
-	}
-	if len(list.Items) != len(nodes) {
-		return fmt.Errorf("there are %d Nodes for %d VMs", len(list.Items), len(nodes))
-	}
-	return nil
-}
-
-func (l *lab) checkRollout(ctx context.Context) error {
-	set, err := l.client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, daemonSet, metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	status, want := set.Status, int32(len(l.nodesOf(controlPlane)))
-	if status.ObservedGeneration != set.Generation || status.UpdatedNumberScheduled != want || status.NumberAvailable != want {
-		return fmt.Errorf("of %d pods of osc-ccm, %d are up to date and %d available", want, status.UpdatedNumberScheduled, status.NumberAvailable)
-	}
-	return nil
-}
-
-func (l *lab) checkBackends(ctx context.Context) error {
-	hosts, err := l.webHosts(ctx)
-	if err != nil {
-		return err
-	}
-	if len(hosts) != replicas {
-		return fmt.Errorf("%d of %d pods of the application are ready", len(hosts), replicas)
-	}
-	cluster, clusterErr := l.balancerOf(ctx, "cluster")
-	local, localErr := l.balancerOf(ctx, "local")
-	if err := errors.Join(clusterErr, localErr); err != nil {
-		return err
-	}
-	kubeAPI, _ := l.cloud.LoadBalancer(l.kubeAPI.Name)
-	workers, controlPlanes := l.nodesOf(worker), l.nodesOf(controlPlane)
-	return errors.Join(
-		checkBalancer(cluster, workers, workers),
-		checkBalancer(local, workers, hosts),
-		checkBalancer(kubeAPI, controlPlanes, controlPlanes))
-}
-
-// checkBalancer wants exactly these nodes linked, and exactly these up.
-func checkBalancer(lb simulator.LoadBalancer, linked, up []*node) error {
-	for _, n := range linked {
-		i := slices.Index(lb.BackendIDs(), n.vm.ID)
-		if i < 0 {
-			return fmt.Errorf("%s is not linked to the LBU %s", n.label, lb.Name)
-		}
-		if health := lb.Backends[i].Health; (health == simulator.Up) != slices.Contains(up, n) {
-			return fmt.Errorf("%s is %s on the LBU %s", n.label, health, lb.Name)
-		}
-	}
-	if len(lb.Backends) != len(linked) {
-		return fmt.Errorf("the LBU %s has the backends %v, and should have %d", lb.Name, lb.BackendIDs(), len(linked))
-	}
-	return nil
-}
-
-// webHosts returns the workers that have a ready pod of the application.
-func (l *lab) webHosts(ctx context.Context) ([]*node, error) {
-	pods, err := l.client.CoreV1().Pods(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{LabelSelector: "app=web"})
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(l.nodesOf(worker), func(n *node) bool {
-		return !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Spec.NodeName == n.name() && isReady(pod) })
-	}), nil
-}
-
-func isReady(pod corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
-// balancerOf returns the LBU that the status of a Service names.
-func (l *lab) balancerOf(ctx context.Context, name string) (simulator.LoadBalancer, error) {
-	service, err := l.client.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return simulator.LoadBalancer{}, err
-	}
-	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		if lb, ok := l.cloud.LoadBalancerAt(ingress.Hostname); ok {
-			return lb, nil
-		}
-	}
-	return simulator.LoadBalancer{}, fmt.Errorf("the Service %s has no address", name)
 }

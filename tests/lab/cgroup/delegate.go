@@ -71,7 +71,7 @@ func move(from, to string) error {
 	return nil
 }
 
-// ancestry returns a process id, its parent's, and so on.
+// ancestry returns the ids of a process and of all its ancestors.
 func ancestry(pid string) []string {
 	status := words("/proc/"+pid, "status")
 	if i := slices.Index(status, "PPid:"); i >= 0 {

@@ -28,8 +28,8 @@ type Router struct {
 	serial int
 	// routed has every range that ever had a route to a VM.
 	routed map[netip.Prefix]bool
-	// applied has the last script of each program.
-	applied map[string]string
+	// These are the scripts that were last run.
+	lastRoutes, lastRules string
 }
 
 // link is the router's end of a VM's cable. Its number is also that of the routing table for what arrives there.
@@ -51,7 +51,7 @@ func NewRouter(cloud *simulator.Cloud, tools string, local ...netip.Prefix) (*Ro
 	}
 	r := &Router{
 		cloud: cloud, tools: tools, serial: 1000,
-		links: map[string]link{}, routed: map[netip.Prefix]bool{}, applied: map[string]string{},
+		links: map[string]link{}, routed: map[netip.Prefix]bool{},
 	}
 	// A packet for a host that is down must vanish without an error, so it goes into a link that leads nowhere.
 	script := fmt.Sprintf(`link set lo up
@@ -116,14 +116,14 @@ func (r *Router) Sync() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	state := r.cloud.Snapshot()
-	if routes := r.routes(state); routes != r.applied["ip"] {
-		r.applied["ip"] = routes
+	if routes := r.routes(state); routes != r.lastRoutes {
+		r.lastRoutes = routes
 		if err := r.ip(routes); err != nil {
 			return err
 		}
 	}
-	if rules := firewall(state, r.links); rules != r.applied["nft"] {
-		r.applied["nft"] = rules
+	if rules := firewall(state, r.links); rules != r.lastRules {
+		r.lastRules = rules
 		return r.run(rules, "/usr/sbin/nft", "--file", "-")
 	}
 	return nil
