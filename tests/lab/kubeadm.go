@@ -34,12 +34,26 @@ func randomHex(bytes int) string {
 	return hex.EncodeToString(data)
 }
 
-// clusterValues are for the templates.
-func (l *lab) clusterValues() map[string]any {
-	return map[string]any{
-		"Endpoint": fmt.Sprintf("%s:%d", l.kubeAPI.DNSName, simulator.KubeAPIPort),
-		"Pods":     l.cloud.Ranges().Pods, "Versions": l.Versions,
-		"Token": l.join.token, "CertificateKey": l.join.certificateKey,
+// clusterValues and nodeValues are for the templates.
+type clusterValues struct {
+	Endpoint              string
+	Pods                  netip.Prefix
+	Versions              versions
+	Token, CertificateKey string
+}
+
+type nodeValues struct {
+	clusterValues
+	VM simulator.VM
+	// First marks the control plane that founds the cluster.
+	ControlPlane, First bool
+	MaxOpenFiles        uint64
+}
+
+func (l *lab) clusterValues() clusterValues {
+	return clusterValues{
+		Endpoint: fmt.Sprintf("%s:%d", l.kubeAPI.DNSName, simulator.KubeAPIPort), Pods: l.cloud.Ranges().Pods, Versions: l.Versions,
+		Token: l.join.token, CertificateKey: l.join.certificateKey,
 	}
 }
 
@@ -49,7 +63,7 @@ func (l *lab) render(file string, values any) (string, error) {
 		return "", err
 	}
 	var text strings.Builder
-	err = parsed.Option("missingkey=error").Execute(&text, values)
+	err = parsed.Execute(&text, values)
 	return text.String(), err
 }
 
@@ -62,9 +76,10 @@ func (l *lab) writeKubeadmConfig(n *node) error {
 	var openFiles syscall.Rlimit
 	errs := []error{syscall.Getrlimit(syscall.RLIMIT_NOFILE, &openFiles), os.MkdirAll(l.nodeFile(n, "/etc/kubeadm/patches"), 0o755)}
 
-	values := l.clusterValues()
-	values["VM"], values["ControlPlane"], values["MaxOpenFiles"] = n.vm, n.role == controlPlane, openFiles.Max
-	values["First"] = n == l.nodesOf(controlPlane)[0]
+	values := nodeValues{
+		clusterValues: l.clusterValues(), VM: n.vm, MaxOpenFiles: openFiles.Max,
+		ControlPlane: n.role == controlPlane, First: n == l.nodesOf(controlPlane)[0],
+	}
 	errs = append(errs, write(kubeadmConfig, "kubeadm.yaml.tmpl", values))
 	for _, component := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
 		errs = append(errs, write("/etc/kubeadm/patches/"+component+".yaml", "patch.yaml.tmpl", component))
