@@ -41,8 +41,7 @@ type APIServer struct {
 	// taken is how many events TakeEvents has returned.
 	taken int
 	// watches are those on Services.
-	watches []*watch.RaceFreeFakeWatcher
-	// intercept sees every request first.
+	watches   []*watch.RaceFreeFakeWatcher
 	intercept func(clienttesting.Action) error
 }
 
@@ -83,7 +82,7 @@ func (a *APIServer) Client(alive func() bool) *fake.Clientset {
 	return client
 }
 
-// Intercept has a function see every request, and fail those for which it returns an error.
+// Intercept has a function see every request but a watch, and fail those for which it returns an error.
 func (a *APIServer) Intercept(intercept func(clienttesting.Action) error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
