@@ -27,16 +27,6 @@ func (c Certificate) ORN() string { return certificatePrefix + c.Path + c.Name }
 // A certificate never changes, so a copy may share its contents.
 func (c Certificate) clone() Certificate { return c }
 
-// DeleteCertificate deletes a certificate, in use or not, as another tool might.
-func (c *Cloud) DeleteCertificate(name string) {
-	c.write(func(w *world) { w.dropCertificate(must(w.Certificates, name)) })
-}
-
-func (s *State) dropCertificate(c *Certificate) {
-	s.deletedCertificates[c.ORN()] = c
-	delete(s.Certificates, c.Name)
-}
-
 var (
 	certificateName = regexp.MustCompile(`^[a-zA-Z0-9+=,.@_-]{1,128}$`)
 	certificatePath = regexp.MustCompile(`^/([a-zA-Z0-9+=,.@_-]+/)*$`)
@@ -140,7 +130,8 @@ func (w *world) deleteCertificate(req deleteCertificateRequest) (object, *apiErr
 	if user != nil && w.Behavior.CertificateInUse == DeletionRefused {
 		return nil, conflict(codeAssumedConflict)
 	}
-	w.dropCertificate(c)
+	w.deletedCertificates[c.ORN()] = c
+	delete(w.Certificates, c.Name)
 	return nil, nil
 }
 
