@@ -14,6 +14,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/doctor"
 	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
@@ -295,6 +296,26 @@ func TestWhatBreaksNoPathIsAWarning(t *testing.T) {
 				report := w.examine()
 				require.Equal(w, doctor.Healthy, report.Verdict, report)
 				require.Contains(w, strings.Join(report.Warnings, "\n"), warning)
+			})
+		})
+	}
+}
+
+func TestANodeThatGetsNoTrafficIsAWarningWithItsRemedy(t *testing.T) {
+	for remedy, register := range map[string]func(*world){
+		"set the kubelet's --provider-id":                func(w *world) { w.Register("odd", "") },
+		"label the Node " + v1.LabelNodeExcludeBalancers: func(w *world) { w.Register("odd", "kind://docker/kind/odd") },
+		"the API does not list VM i-0badc0de":            func(w *world) { w.Register("odd", "aws:///eu-west-2a/i-0badc0de") },
+	} {
+		t.Run(remedy, func(t *testing.T) {
+			inWorld(t, public, func(w *world) {
+				register(w)
+				for _, w.request.Only = range []target.Selection{{}, {Names: []string{"shop/web"}}} {
+					report := w.examine()
+					require.Equal(w, doctor.Healthy, report.Verdict, report)
+					require.Regexp(w, "(?m)^warning: node odd gets no traffic: .*"+remedy, report.String())
+					require.Equal(w, 1, strings.Count(report.String(), "gets no traffic"), report)
+				}
 			})
 		})
 	}
