@@ -31,7 +31,7 @@ func (p *parser) isTrusted() bool {
 // Defaults are the values, by suffix, for Services that set a key in no spelling.
 type Defaults map[string]string
 
-// Set adds suffix=value pairs, separated by commas. A value may have commas of its own.
+// Set adds suffix=value pairs, separated by commas. A value may have commas of its own, and the last one for a suffix wins.
 func (d *Defaults) Set(text string) error {
 	table := annotations(&settings{})
 	rows := map[string]annotation{}
@@ -59,8 +59,10 @@ func (d *Defaults) Set(text string) error {
 			return fmt.Errorf("%s: %q %w", suffix, added[suffix], err)
 		}
 	}
-	maps.Copy(added, *d)
-	*d = added
+	if *d == nil {
+		*d = Defaults{}
+	}
+	maps.Copy(*d, added)
 	return nil
 }
 

@@ -86,3 +86,9 @@ func TestAnUnreadableDeletionPolicyRetains(t *testing.T) {
 		assert.Equal(t, want, Parse(service(keys{"deletion-policy": value})).Retain, value)
 	}
 }
+
+func TestTheLastDefaultWinsAsWithAnyRepeatedFlag(t *testing.T) {
+	policy := withDefaults(t, "internal=false,connection-idle-timeout=90")
+	require.NoError(t, policy.Defaults.Set("internal=true"))
+	assert.Equal(t, []string{"connection-idle-timeout=90", "internal=true"}, policy.Defaults.Pairs())
+}
