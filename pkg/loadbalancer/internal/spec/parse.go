@@ -178,6 +178,10 @@ func (p *parser) firstRanges(field string, ranges []string) []string {
 	return ranges[:min(len(ranges), maxListItems)]
 }
 
+func (p *parser) rangesAnnotation() string {
+	return strings.TrimSpace(p.service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey])
+}
+
 func (p *parser) readSourceRanges() {
 	if field := p.service.Spec.LoadBalancerSourceRanges; len(field) > 0 {
 		for _, text := range p.firstRanges("spec.loadBalancerSourceRanges", field) {
@@ -187,7 +191,7 @@ func (p *parser) readSourceRanges() {
 			}
 			p.SourceRanges = append(p.SourceRanges, ipRange)
 		}
-	} else if text := strings.TrimSpace(p.service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey]); text != "" {
+	} else if text := p.rangesAnnotation(); text != "" {
 		items, _ := split(text, len(text)) // No text has more items than bytes.
 		err := list(&p.SourceRanges, sourceRange).read(strings.Join(p.firstRanges(v1.AnnotationLoadBalancerSourceRangesKey, items), ","))
 		// A template that joined empty values must not open the Service to everyone.

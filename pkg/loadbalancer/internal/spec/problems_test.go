@@ -133,6 +133,12 @@ func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
 	}
 }
 
+func TestBlankRangesDoNotHideAMisspeltKeyForThem(t *testing.T) {
+	for _, blank := range []string{"", " ", "\n"} {
+		assert.Equal(t, planner.Sources, Parse(service(keys{rangesKey: blank, "source-ranges": "192.0.2.0/24"})).Frozen, "%q", blank)
+	}
+}
+
 func TestAKeyWithoutTheDomainIsAppliedWithAWarning(t *testing.T) {
 	got := Parse(service(keys{"osc-load-balancer-internal": "true"}))
 	assert.True(t, got.Internal)

@@ -56,7 +56,7 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 }
 
 func (p *parser) hasRanges() bool {
-	return len(p.service.Spec.LoadBalancerSourceRanges) > 0 || p.service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey] != ""
+	return len(p.service.Spec.LoadBalancerSourceRanges) > 0 || p.rangesAnnotation() != ""
 }
 
 // prefixForm takes a key apart: any domain, the cloud's name, something like "load-balancer", and the rest.
