@@ -29,6 +29,7 @@ type Applied struct {
 func Key(service *v1.Service) string { return service.Namespace + "/" + service.Name }
 
 // Apply completes manifests as the API server would: from the Service that exists, or else with stand-ins.
+// live is nil if the cluster is unknown.
 func Apply(manifests []Manifest, live []*v1.Service) []Applied {
 	existing, last, ports := map[string]*v1.Service{}, map[string]int{}, nodePorts{used: sets.New[int32](), next: firstNodePort}
 	for _, service := range live {
@@ -40,6 +41,7 @@ func Apply(manifests []Manifest, live []*v1.Service) []Applied {
 		ports.reserve(manifest.Service)
 	}
 	applied, now := make([]Applied, len(manifests)), time.Now()
+	firstWith := map[types.UID]string{}
 	for i, manifest := range manifests {
 		service, old := manifest.DeepCopy(), existing[Key(manifest.Service)]
 		a := Applied{Manifest: Manifest{Service: service, File: manifest.File}}
@@ -49,6 +51,11 @@ func Apply(manifests []Manifest, live []*v1.Service) []Applied {
 		} else {
 			// The older of two Services wins a clash, and kubectl creates them in this order.
 			service.CreationTimestamp = metav1.NewTime(now.Add(time.Duration(i) * time.Second))
+			// A new Service gets neither the UID nor the status of an export. They are kept only as a clue to an unknown cluster.
+			firstWith[service.UID] = cmp.Or(firstWith[service.UID], Key(service))
+			if isCopy := firstWith[service.UID] != Key(service); isCopy || live != nil {
+				service.UID, service.Status = "", v1.ServiceStatus{}
+			}
 		}
 		a.StandIns = ports.allocate(service) || service.UID == ""
 		service.UID = cmp.Or(service.UID, types.UID(fmt.Sprintf("%08x-0000-0000-0000-000000000000", i)))

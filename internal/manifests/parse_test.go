@@ -122,6 +122,22 @@ func TestAManifestKeepsItsLiveNodePortsOrGetsStandInsThatNoServiceHas(t *testing
 	assert.False(t, applied[0].StandIns)
 }
 
+func TestAnExportedUIDCountsOnlyWhereItMayStillBeTheServicesOwn(t *testing.T) {
+	exported := strings.Replace(webYAML, "name: web", "name: web\n  uid: old", 1) + "status: {loadBalancer: {ingress: [{ip: 192.0.2.7}]}}\n"
+	found, err := read(exported + "---\n" + strings.Replace(exported, "web", "copy", 1))
+	require.NoError(t, err)
+	assertNew := func(a Applied, why string) {
+		assert.NotEqualValues(t, "old", a.UID, why)
+		assert.Empty(t, a.Status, why)
+		assert.True(t, a.StandIns, why)
+	}
+	applied := Apply(found, nil)
+	assert.EqualValues(t, "old", applied[0].UID, "the cluster is unknown")
+	assertNew(applied[1], "a copy of another manifest")
+	assertNew(Apply(found[1:], []*v1.Service{found[0].Service})[0], "a copy of a Service that exists")
+	assertNew(Apply(found[:1], []*v1.Service{})[0], "a backup of a Service that is gone")
+}
+
 func FuzzManifestsGiveCompleteServicesOrAnError(f *testing.F) {
 	for text := range manifestCases {
 		f.Add(text)
