@@ -15,7 +15,7 @@ import (
 
 func newPlanCommand() *cobra.Command {
 	var flags targetFlags
-	var files manifests.Options
+	files := manifests.Options{AllTypes: true}
 	var req preview.Request
 	var clusterCIDR string
 	repair := controller.Fix

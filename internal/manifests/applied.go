@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 // firstNodePort is the start of the default range of node ports.
@@ -47,6 +49,7 @@ func Apply(manifests []Manifest, live []*v1.Service) []Applied {
 		a := Applied{Manifest: Manifest{Service: service, File: manifest.File}}
 		if old != nil {
 			service.UID, service.CreationTimestamp, service.Status = old.UID, old.CreationTimestamp, old.Status
+			service.Finalizers = lists.AppendNew(service.Finalizers, old.Finalizers...)
 			keepNodePorts(service, old)
 		} else {
 			// The older of two Services wins a clash, and kubectl creates them in this order.

@@ -37,7 +37,7 @@ type content struct {
 	objects int
 }
 
-// parse reads YAML or JSON documents, lists included. It skips objects that are not LoadBalancer Services.
+// parse reads YAML or JSON documents, lists included. It skips objects that are not Services.
 func parse(data []byte) (found content, err error) {
 	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
 	for number := 1; ; number++ {
@@ -144,6 +144,7 @@ func (c *content) addService(service *v1.Service) error {
 	switch service.Spec.Type {
 	case v1.ServiceTypeLoadBalancer:
 	case "", v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeExternalName:
+		c.services = append(c.services, service)
 		return nil
 	default:
 		return fmt.Errorf("spec.type: %+q is not LoadBalancer, NodePort, ClusterIP or ExternalName", service.Spec.Type)

@@ -30,6 +30,8 @@ type Options struct {
 	Recursive bool
 	// Namespace is for the Services that name none.
 	Namespace string
+	// AllTypes has Read return the Services that are not LoadBalancers too, since one may replace a Service that is.
+	AllTypes bool
 }
 
 // AddFlags declares the flags, which are kubectl's.
@@ -39,13 +41,13 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVarP(&o.Namespace, "namespace", "n", "", "Namespace of the Services in those files that name none.")
 }
 
-// Manifest is a LoadBalancer Service, and the file that it is in.
+// Manifest is a Service, and the file that it is in.
 type Manifest struct {
 	*v1.Service
 	File string
 }
 
-// Read returns the Services of all files that can be read, in order, and an error for each of the others.
+// Read returns the LoadBalancer Services of all files that can be read, in order, and an error for each of the others.
 func (o Options) Read(stdin io.Reader) (found []Manifest, errs []error) {
 	var files []string
 	for _, path := range o.Paths {
@@ -63,7 +65,9 @@ func (o Options) Read(stdin io.Reader) (found []Manifest, errs []error) {
 		objects += content.objects
 		for _, service := range content.services {
 			service.Namespace = cmp.Or(service.Namespace, o.Namespace, metav1.NamespaceDefault)
-			found = append(found, Manifest{Service: service, File: name})
+			if o.AllTypes || service.Spec.Type == v1.ServiceTypeLoadBalancer {
+				found = append(found, Manifest{Service: service, File: name})
+			}
 		}
 	}
 	// A command that failed earlier in a pipe leaves empty input, which must not pass for a clean chart.

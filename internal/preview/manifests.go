@@ -19,6 +19,11 @@ import (
 
 // addManifests plans the Services in files. The cluster's other Services take part, since those may clash or share with them.
 func (r *Report) addManifests(ctx context.Context, inv *inventory.Inventory, req Request) error {
+	// A Service of another type matters only if it replaces one that has an LBU.
+	served := lists.Set(lists.Map(lists.Select(req.Services, req.LoadBalancers.Serves), manifests.Key))
+	req.Manifests = lists.Select(req.Manifests, func(m manifests.Manifest) bool {
+		return m.Spec.Type == v1.ServiceTypeLoadBalancer || served[manifests.Key(m.Service)]
+	})
 	if len(req.Manifests) == 0 {
 		r.Notes = []string{"The files hold no Service of type LoadBalancer."}
 		return nil
@@ -37,6 +42,8 @@ func (r *Report) addManifests(ctx context.Context, inv *inventory.Inventory, req
 		case a.ReplacedBy != "":
 			r.Notes = append(r.Notes, fmt.Sprintf("Service %s in %s is not planned: the later one in %s replaces it.", key, a.File, a.ReplacedBy))
 			continue
+		case a.Spec.Type != v1.ServiceTypeLoadBalancer:
+			// It is planned as a deletion, which needs neither a class nor stand-ins.
 		case !req.LoadBalancers.Serves(a.Service):
 			r.Notes = append(r.Notes, fmt.Sprintf("Service %s is not planned: its loadBalancerClass leaves it to another controller.", key))
 		case a.StandIns:

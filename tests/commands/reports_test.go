@@ -296,6 +296,22 @@ func TestAManifestIsPlannedAgainstTheServicesThatExist(t *testing.T) {
 	})
 }
 
+func TestAManifestOfAnotherTypeIsPlannedAsTheEndOfItsLBU(t *testing.T) {
+	run(t, simulator.Quotas{}, func(w *world) {
+		w.create("shop/web", http, "name=web")
+		w.create("shop/cart", http, "name=cart")
+		found, errs := manifests.Options{Paths: []string{"-"}, Namespace: "shop", AllTypes: true}.Read(strings.NewReader(`
+			{"kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}}
+			{"kind": "Service", "metadata": {"name": "db"}, "spec": {"ports": [{"port": 5432}]}}`))
+		require.Empty(w, errs)
+		report, err := preview.Make(w.Life, w.Inventory(), preview.Request{Cluster: w.kube(), OnlyManifests: true, Manifests: found})
+		require.NoError(w, err)
+		assert.Regexp(w, `^Service shop/web:\n.*delete LBU web`, report.String())
+		assert.NotRegexp(w, "cart|shop/db", report.String())
+		assert.Empty(w, report.Notes)
+	})
+}
+
 func TestACanarysServicesAreNeverLeftOutInSilence(t *testing.T) {
 	run(t, simulator.Quotas{}, func(w *world) {
 		for _, class := range []string{"canary", "metallb"} {
