@@ -132,7 +132,8 @@ func (c Cleaner) plan(ctx context.Context) (p plan.Plan, notes []string, err err
 	if err := target.CheckSameCluster(cloud, kube.Services, kube.Nodes); err != nil {
 		return p, nil, err
 	}
-	cloud.Nodes = vmsOf(cloud, kube.Nodes)
+	// An LBU that serves none of the Nodes that were just listed is a clone's.
+	cloud.Nodes = sets.KeySet(target.NodeNames(cloud, kube.Nodes))
 	if p, err = loadbalancer.PlanCleanup(cloud, c.LoadBalancers, kube, c.Retained); err != nil {
 		return p, nil, err
 	}
@@ -144,17 +145,6 @@ func (c Cleaner) plan(ctx context.Context) (p plan.Plan, notes []string, err err
 	pods, err := routes.Leftovers(ctx, c.Inventory, c.ClusterCIDR, kube.Nodes)
 	p.Append(pods)
 	return p, c.notes(cloud, kube), err
-}
-
-// vmsOf returns the VMs of the Nodes that were just listed. An LBU that serves only other VMs is a clone's.
-func vmsOf(cloud inventory.Snapshot, all []*v1.Node) sets.Set[cluster.VMID] {
-	ids := sets.New[cluster.VMID]()
-	for _, node := range all {
-		if id, err := nodes.VMID(cloud, node); err == nil {
-			ids.Insert(id)
-		}
-	}
-	return ids
 }
 
 // notes say what the command leaves, so that "nothing is left over" does not promise too much.

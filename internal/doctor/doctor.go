@@ -11,6 +11,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -89,12 +90,7 @@ func (e *examination) read(ctx context.Context) error {
 	if !s.Located() {
 		return fmt.Errorf("no VM has the tag %s%s; check OSC_CLUSTER_ID, the credentials and the region, or pass --kubeconfig", cluster.TagClusterPrefix, s.Cluster.ID())
 	}
-	e.names = map[cluster.VMID]string{}
-	for _, node := range e.Nodes {
-		if id, err := nodes.VMID(s, node); err == nil {
-			e.names[id] = node.Name
-		}
-	}
+	e.names = target.NodeNames(s, e.Nodes)
 	// One kind at a time, so that one failure cannot hide another.
 	for _, kind := range []inventory.Kinds{inventory.Subnets, inventory.RouteTables, inventory.NATs, inventory.InternetServices} {
 		e.tolerate(e.inv.Refresh(ctx, kind, time.Time{}))
@@ -111,9 +107,7 @@ func (e *examination) tolerate(err error) {
 }
 
 func (e *examination) warn(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(e.report.Warnings, text) {
-		e.report.Warnings = append(e.report.Warnings, text)
-	}
+	e.report.Warnings = lists.AppendNew(e.report.Warnings, fmt.Sprintf(format, args...))
 }
 
 func (e *examination) note(format string, args ...any) {

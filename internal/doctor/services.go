@@ -139,12 +139,7 @@ func (e *examination) readHealth(ctx context.Context, lbu *outscale.LBU) map[clu
 		// Waiting out the same fault for each LBU would take minutes.
 		ctx = outscale.WithoutRetries(ctx)
 	}
-	// The members of a shared LBU need one read. An LBU that is being made may not be known to this call yet.
-	if e.inv.Details(lbu.Name).HealthAt.IsZero() {
-		if err := e.inv.ReadHealth(ctx, lbu.Name); !lbu.Starting() {
-			e.tolerate(err)
-		}
-	}
+	e.tolerate(target.ReadHealth(ctx, e.inv, lbu))
 	return maps.Clone(e.inv.Details(lbu.Name).Health)
 }
 

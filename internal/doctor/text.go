@@ -8,6 +8,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/display"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // mostListed keeps a line or a list short. The JSON form has everything.
@@ -38,16 +39,9 @@ func (r Report) String() string {
 }
 
 func (s Subject) draw(page *display.Page) {
-	var branches [][]string
-	for _, finding := range s.Findings {
-		branches = append(branches, finding.lines())
-	}
+	branches := lists.Map(s.Findings, Finding.lines)
 	if slices.ContainsFunc(s.Findings, func(f Finding) bool { return f.State == network.Broken }) {
-		var changes []string
-		for _, entry := range s.Changes {
-			changes = append(changes, entry.Change)
-		}
-		for _, change := range shorten(changes) {
+		for _, change := range shorten(lists.Map(s.Changes, func(e plan.Entry) string { return e.Change })) {
 			branches = append(branches, []string{line("plan", change)})
 		}
 	}

@@ -170,11 +170,7 @@ func (r *reader) addTaggedLBUs(ctx context.Context, lbus []*outscale.LBU) {
 }
 
 func (r *reader) readHealth(ctx context.Context, lbu *outscale.LBU) {
-	if !r.inv.Details(lbu.Name).HealthAt.IsZero() {
-		return
-	}
-	// An LBU that is being made may not be known to this call yet.
-	if err := r.inv.ReadHealth(ctx, lbu.Name); err != nil && !lbu.Starting() {
+	if err := target.ReadHealth(ctx, r.inv, lbu); err != nil {
 		r.warn("the health of some backends is unknown: %v", err)
 	}
 }

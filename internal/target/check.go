@@ -26,6 +26,17 @@ func VMs(cloud inventory.Snapshot) []*outscale.VM {
 	})
 }
 
+// NodeNames returns the name of each Node by its VM, which need not be in the snapshot.
+func NodeNames(cloud inventory.Snapshot, all []*v1.Node) map[cluster.VMID]string {
+	names := map[cluster.VMID]string{}
+	for _, node := range all {
+		if id, err := nodes.VMID(cloud, node); err == nil {
+			names[id] = node.Name
+		}
+	}
+	return names
+}
+
 func taggedLBUs(cloud inventory.Snapshot) []*outscale.LBU {
 	return cloud.LBUs.Where(func(l *outscale.LBU) bool { return cloud.Cluster.Owns(l.Tags) && l.State != outscale.LBUDeleting })
 }
@@ -63,10 +74,12 @@ func CheckSameCluster(cloud inventory.Snapshot, services []*v1.Service, all []*v
 // checkVisible refuses Nodes of which the account has none, as with a laptop's own cluster. CheckSameCluster lets
 // those pass when the cloud shows no VM to compare them with.
 func checkVisible(cloud inventory.Snapshot, all []*v1.Node) error {
-	if len(all) == 0 || slices.ContainsFunc(all, func(node *v1.Node) bool {
-		id, err := nodes.VMID(cloud, node)
-		return err == nil && cloud.VMs[id] != nil
-	}) {
+	for id := range NodeNames(cloud, all) {
+		if cloud.VMs[id] != nil {
+			return nil
+		}
+	}
+	if len(all) == 0 {
 		return nil
 	}
 	return mismatch{cloud.Cluster.ID(), "none of its Nodes is a VM of this account and region"}

@@ -84,6 +84,18 @@ func ListenersOf(s loadbalancer.ServiceReport, lbu *outscale.LBU) []outscale.Lis
 	})
 }
 
+// ReadHealth reads the health of an LBU's backends unless it is known, so that the members of a shared LBU need one read.
+func ReadHealth(ctx context.Context, inv *inventory.Inventory, lbu *outscale.LBU) error {
+	if !inv.Details(lbu.Name).HealthAt.IsZero() {
+		return nil
+	}
+	// An LBU that is being made may not be known to this call yet.
+	if err := inv.ReadHealth(ctx, lbu.Name); !lbu.Starting() {
+		return err
+	}
+	return nil
+}
+
 // Refusal returns what stops the running controller from changing a Service's LBU, or "". A command cannot find that
 // out by itself, because only the controller has seen what the cloud answered to its writes.
 func Refusal(service *v1.Service) string {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -112,9 +113,5 @@ func (p *parser) namesOf(i int) []cluster.LBUName {
 func cut(text string, length int) string { return text[:min(len(text), length)] }
 
 func toNames(texts ...string) []cluster.LBUName {
-	names := make([]cluster.LBUName, len(texts))
-	for i, text := range texts {
-		names[i] = cluster.LBUName(text)
-	}
-	return slices.Compact(names)
+	return slices.Compact(lists.Map(texts, func(text string) cluster.LBUName { return cluster.LBUName(text) }))
 }

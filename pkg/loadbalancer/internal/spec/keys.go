@@ -1,10 +1,11 @@
 package spec
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 const (
@@ -69,15 +70,8 @@ func (e entries) take(a annotation) []entry {
 		found = append(found, e[key]...)
 		delete(e, key)
 	}
-	slices.SortStableFunc(found, func(a, b entry) int { return cmp.Compare(a.rank(), b.rank()) })
+	slices.SortStableFunc(found, func(a, b entry) int { return lists.TrueFirst(a.hasDomain(), b.hasDomain()) })
 	return found
-}
-
-func (e entry) rank() int {
-	if e.hasDomain() {
-		return 0
-	}
-	return 1
 }
 
 func (e entry) hasDomain() bool { return strings.HasPrefix(strings.ToLower(e.key), domain) }

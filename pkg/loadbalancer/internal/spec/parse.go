@@ -45,11 +45,7 @@ func (policy Policy) Parse(service *v1.Service) Result {
 	p.buildListeners()
 	p.buildHealthCheck()
 
-	for _, group := range slices.Concat(p.groups, p.extraGroups) {
-		if !slices.Contains(p.Groups, group) {
-			p.Groups = append(p.Groups, group)
-		}
-	}
+	p.Groups = lists.AppendNew(p.Groups, slices.Concat(p.groups, p.extraGroups)...)
 	p.dropHarmfulDefaults()
 	if p.AccessLog.Enabled && p.AccessLog.Bucket == "" {
 		p.fail(keyLog, "needs a bucket, set "+oscPrefix+keyLogBucket)
@@ -128,9 +124,7 @@ func (e entry) message(problem string) string {
 }
 
 func (p *parser) fail(suffix, problem string) {
-	if message := p.given[suffix].message(problem); !slices.Contains(p.Errors, message) {
-		p.Errors = append(p.Errors, message)
-	}
+	p.Errors = lists.AppendNew(p.Errors, p.given[suffix].message(problem))
 	p.Frozen |= p.row(suffix).freezes
 }
 
