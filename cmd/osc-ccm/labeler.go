@@ -6,12 +6,16 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/target"
 )
 
 func newLabelerCommand() *cobra.Command {
@@ -54,4 +58,17 @@ func newLabelerCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&wait, "wait", false, "Stay alive until SIGTERM or SIGINT, as a DaemonSet needs.")
 	logsapi.AddFlags(logOptions, cmd.Flags())
 	return cmd
+}
+
+// newKubeClient uses the pod's credentials if kubeconfig is empty.
+func newKubeClient(kubeconfig string) (kubernetes.Interface, error) {
+	config, err := rest.InClusterConfig()
+	if kubeconfig != "" {
+		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--kubeconfig: %w", err)
+	}
+	config.Timeout = target.KubeTimeout
+	return kubernetes.NewForConfig(config)
 }

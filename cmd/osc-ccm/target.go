@@ -10,9 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 
@@ -101,17 +98,4 @@ func (f *serviceFlags) addFlags(fs *pflag.FlagSet) {
 func (f *serviceFlags) complete() (err error) {
 	f.Tags, err = loadbalancer.ParseTags(f.tags)
 	return errors.Join(err, f.Validate())
-}
-
-// newKubeClient uses the pod's credentials if kubeconfig is empty.
-func newKubeClient(kubeconfig string) (kubernetes.Interface, error) {
-	config, err := rest.InClusterConfig()
-	if kubeconfig != "" {
-		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("--kubeconfig: %w", err)
-	}
-	config.Timeout = target.KubeTimeout
-	return kubernetes.NewForConfig(config)
 }

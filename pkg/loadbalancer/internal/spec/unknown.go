@@ -55,10 +55,6 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 	}
 }
 
-func (p *parser) hasRanges() bool {
-	return len(p.service.Spec.LoadBalancerSourceRanges) > 0 || p.rangesAnnotation() != ""
-}
-
 // prefixForm takes a key apart: any domain, the cloud's name, something like "load-balancer", and the rest.
 var prefixForm = regexp.MustCompile(`^(?:[^/]*/)?(?:(osc|ocs|os|aws|outscale)[-_.]?)?(lbu?|l[a-z]{2,4}[-_.]?b[a-z]{5,8}?)[-_.](.+)$`)
 
