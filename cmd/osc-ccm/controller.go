@@ -72,7 +72,7 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 		}
 		return err
 	}
-	// The framework's Run can be stuck in start-up, and waits for no worker anyway.
+	// Shutdown does not wait for the framework's Run, which can be stuck in start-up and does not wait for its workers either.
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *preflight {

@@ -86,7 +86,7 @@ func splitClusterIDs(text string) ([]string, error) {
 }
 
 // Open returns the cluster's inventory, which reads until ctx ends. It makes at most one call, without
-// retries, and any error but ErrNoClusterID may pass.
+// retries. Any error but ErrNoClusterID is worth another attempt.
 func (c *Connection) Open(ctx context.Context) (*inventory.Inventory, error) {
 	if len(c.ClusterIDs) > 0 {
 		return inventory.New(ctx, c.Client, cluster.NewIdentity(c.ClusterIDs[0], c.ClusterIDs[1:]...), cmp.Or(c.CloudConfig.Net, c.selfNet), c.Timing), nil

@@ -45,7 +45,8 @@ type examination struct {
 	report Report
 	// readFailed is true once an optional read has failed, and skipped if that left a whole subject out.
 	readFailed, skipped bool
-	floatingIP          bool
+	// floatingIP is true if the kube-api endpoint is a public IP, not an LBU.
+	floatingIP bool
 }
 
 // Examine reads the cloud and changes nothing. An error means that nothing can be said.

@@ -103,8 +103,9 @@ func (e *examination) examineService(ctx context.Context, r loadbalancer.Service
 			Kind: network.HopLBU, Resource: noLBU, Problem: "the Service has no LBU", Fix: "see that osc-ccm runs, and read the Service's events",
 		})
 	}
+	local := r.Service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
 	for _, lbu := range r.LBUs {
-		want := service{r.Listeners, r.SourceRanges, r.Backends, r.Service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal}
+		want := service{listeners: r.Listeners, clients: r.SourceRanges, backends: r.Backends, local: local}
 		// An invalid Service asks for nothing, and its LBU goes on as it was.
 		if len(want.listeners) == 0 {
 			want.listeners = target.ListenersOf(r, lbu)
@@ -124,6 +125,7 @@ func (e *examination) examineLBUs(ctx context.Context) {
 		if !e.Only.Has(lbu.Tags.Service()) {
 			continue
 		}
+		// The Local policy shows as an HTTP check on a port that is neither kube-proxy's nor a listener's.
 		check := lbu.HealthCheck
 		local := check.Protocol == outscale.ProtocolHTTP && check.Port != kubeProxyHealthPort &&
 			!slices.ContainsFunc(lbu.Listeners, func(l outscale.Listener) bool { return l.BackendPort == check.Port })

@@ -42,7 +42,8 @@ type settings struct {
 	proxyPorts, tlsPorts              []string
 	backendProtocol, checkProtocol    outscale.LBUProtocol
 	certificate, checkPath, tlsPolicy string
-	checkPort, scheme                 string
+	checkPort                         string
+	scheme                            scheme
 	deletionPolicy                    deletionPolicy
 	crossZone                         bool
 }
@@ -95,7 +96,7 @@ func annotations(s *settings) []annotation {
 		{suffix: keyInternal, value: booleanOrRange(&s.Internal), preset: "false", fixed: true,
 			freezes: planner.Instances, defaultable: true, guards: true,
 			help: "Gives the LBU a private address only."},
-		{suffix: keyScheme, value: single(&s.scheme, oneOf("internal", "internet-facing")), fixed: true,
+		{suffix: keyScheme, value: single(&s.scheme, oneOf(schemeInternal, schemePublic)), fixed: true,
 			freezes: planner.Instances, guards: true,
 			help: "AWS's way to say `internal`, which wins if both are set."},
 		{suffix: keyInstances, value: integer(&s.instances, 1, 3, ""), preset: "1",
@@ -157,7 +158,8 @@ func annotations(s *settings) []annotation {
 			help: "Failures in a row that take a backend down."},
 		{suffix: keyCheckPort, value: single(&s.checkPort, checkPort),
 			freezes: planner.HealthCheck,
-			help:    "Port to check: one of the node, the name of one of the Service, or `traffic-port`. Without it, the health check node port under the Local policy, else the first node port."},
+			help: "Port to check: one of the node, the name of one of the Service, or `traffic-port`. " +
+				"Without it, the health check node port under the Local policy, else the first node port."},
 		{suffix: keyCheckProtocol, value: single(&s.checkProtocol, oneOf(protocols...)),
 			freezes: planner.HealthCheck,
 			help:    "Protocol of the check on `healthcheck-port`. Without it, HTTP if there is a path, else TCP."},

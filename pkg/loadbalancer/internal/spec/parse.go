@@ -152,7 +152,8 @@ func (p *parser) hasOwn(suffix string) bool { return p.has(suffix) && !p.given[s
 
 func (p *parser) checkService() {
 	if affinity := p.service.Spec.SessionAffinity; affinity != "" && affinity != v1.ServiceAffinityNone {
-		p.warnField("spec.sessionAffinity: %q holds only on each node, as the LBU cannot keep a client on one node; for HTTP, see %s", affinity, oscPrefix+keyCookieSeconds)
+		p.warnField("spec.sessionAffinity: %q holds only on each node, as the LBU cannot keep a client on one node; for HTTP, see %s",
+			affinity, oscPrefix+keyCookieSeconds)
 	}
 	if families := p.service.Spec.IPFamilies; slices.Contains(families, v1.IPv6Protocol) && !slices.Contains(families, v1.IPv4Protocol) {
 		p.failField(planner.Instances, `spec.ipFamilies: "IPv6" is not something an LBU speaks, use IPv4`)

@@ -53,7 +53,8 @@ func (d *Defaults) Set(text string) error {
 	}
 	for _, suffix := range slices.Sorted(maps.Keys(added)) {
 		if !rows[suffix].defaultable {
-			return fmt.Errorf("%s cannot be a default: it could break a Service that exists, as it changes the wire protocol, the backends or the LBU's place, or names one resource", suffix)
+			return fmt.Errorf("%s cannot be a default: it could break a Service that exists, "+
+				"as it changes the wire protocol, the backends or the LBU's place, or names one resource", suffix)
 		}
 		if err := rows[suffix].value.read(added[suffix]); err != nil && !errors.Is(err, errUsePreset) {
 			return fmt.Errorf("%s: %q %w", suffix, added[suffix], err)
@@ -78,7 +79,7 @@ func (d Defaults) DecidesType() bool { return d[keyInternal] != "" }
 func (p *parser) readType() {
 	own := p.hasOwn(keyInternal)
 	p.TypeSet = own || p.has(keyScheme)
-	switch internal := p.scheme == "internal"; {
+	switch internal := p.scheme == schemeInternal; {
 	case !p.TypeSet && p.policy.Internal != nil:
 		p.Internal = *p.policy.Internal
 	case p.scheme == "":

@@ -146,8 +146,9 @@ func TestAKeyWithoutTheDomainIsAppliedWithAWarning(t *testing.T) {
 }
 
 func TestWhatAnLBUCannotDoIsOneErrorThatNamesTheField(t *testing.T) {
+	onlySCTP := func(s *v1.ServiceSpec) { s.Ports = []v1.ServicePort{{Port: 9, Protocol: v1.ProtocolSCTP}} }
 	for want, s := range map[string]*v1.Service{
-		"spec.ports: port 9 is SCTP, .*use TCP":                        service(nil, func(s *v1.ServiceSpec) { s.Ports = []v1.ServicePort{{Port: 9, Protocol: v1.ProtocolSCTP}} }),
+		"spec.ports: port 9 is SCTP, .*use TCP":                        service(nil, onlySCTP),
 		"spec.ports: no port has a node port, .*set":                   service(nil, func(s *v1.ServiceSpec) { s.Ports = []v1.ServicePort{{Port: 80}} }),
 		`spec.ipFamilies: "IPv6" .*use IPv4`:                           service(nil, func(s *v1.ServiceSpec) { s.IPFamilies = []v1.IPFamily{v1.IPv6Protocol} }),
 		`spec.loadBalancerIP: "front" .*use an IPv4 address`:           service(nil, withIP("front")),

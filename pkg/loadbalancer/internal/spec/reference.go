@@ -30,7 +30,7 @@ func Reference() string {
 	return fmt.Sprintf(referencePage, table.String(), maxValueBytes>>10, maxListItems, MaxTags, MaxPorts)
 }
 
-// who says who may set an annotation, beside any Service.
+// who fills the Policy column: whether an annotation needs a trusted namespace, and whether it can be a default.
 func (a annotation) who() string {
 	var notes []string
 	if a.trusted {

@@ -14,7 +14,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
-// firstRanges cuts a list that is too long. To freeze it would keep in whoever the last list admitted.
+// firstRanges cuts a list that is too long. Freezing it would go on admitting the clients of the previous list.
 func (p *parser) firstRanges(field string, ranges []string) []string {
 	if len(ranges) > maxListItems {
 		p.failField(planner.Instances, "%s has %d items, use at most %d; the others are not admitted", field, len(ranges), maxListItems)

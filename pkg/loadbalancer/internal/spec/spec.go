@@ -54,6 +54,14 @@ const (
 	retainLBU deletionPolicy = "retain"
 )
 
+// scheme is AWS's name for the type of an LBU.
+type scheme string
+
+const (
+	schemeInternal scheme = "internal"
+	schemePublic   scheme = "internet-facing"
+)
+
 // AddressKind is what the Service's status shows.
 type AddressKind string
 
@@ -72,10 +80,10 @@ type Result struct {
 	// Errors are about values that cannot be used, and Frozen has the settings that follow from those.
 	Errors []string
 	Frozen planner.Settings
-	// Named, TypeSet and DrainingSet say which settings were asked for. A default counts only for DrainingSet.
-	Named, TypeSet, DrainingSet bool
-	// PolicySet is true if the deletion policy was asked for, by the Service or by a default.
-	PolicySet bool
+	// Named and TypeSet are true if the Service itself chose the names or the type of its LBUs.
+	Named, TypeSet bool
+	// DrainingSet and PolicySet are true if the Service or a default chose the draining or the deletion policy.
+	DrainingSet, PolicySet bool
 	// Unserved are the ports that get no listener.
 	Unserved []v1.PortStatus
 	// NameErrors forbid creating an LBU. One that exists already, as v0 named it, is not affected.
