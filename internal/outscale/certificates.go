@@ -46,7 +46,7 @@ func (c *Client) CreateCertificate(ctx context.Context, name, path string, pair 
 			return c.api.ServerCertificateApi.CreateServerCertificate(ctx).CreateServerCertificateRequest(req).Execute()
 		})
 	if err == nil && created.ORN == "" {
-		return nil, classify(CreateServerCertificate, nil, errNoResult)
+		return nil, Classify(CreateServerCertificate, nil, errNoResult)
 	}
 	return created, err
 }

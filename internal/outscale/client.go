@@ -163,7 +163,7 @@ func (c *Client) send(ctx context.Context, keys Credentials, action Action, req 
 		c.limiter.succeeded()
 		return nil
 	}
-	failure := classify(action, resp, err)
+	failure := Classify(action, resp, err)
 	failure.Detail = keys.redact(failure.Detail)
 	if failure.Class == Throttled {
 		c.limiter.throttled()

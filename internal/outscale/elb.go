@@ -60,7 +60,7 @@ func (c *Client) ReadAttributes(ctx context.Context, name cluster.LBUName) (Attr
 		return Attributes{}, err
 	}
 	if out.LoadBalancerAttributes == nil {
-		return Attributes{}, classify(DescribeLoadBalancerAttributes, nil, errNoResult)
+		return Attributes{}, Classify(DescribeLoadBalancerAttributes, nil, errNoResult)
 	}
 	attributes := DefaultAttributes
 	if s := out.LoadBalancerAttributes.ConnectionSettings; s != nil && s.IdleTimeout != nil {
@@ -102,7 +102,7 @@ func (c *Client) ReadProxyPorts(ctx context.Context, name cluster.LBUName) (sets
 		return aws.ToString(d.LoadBalancerName) == string(name)
 	})
 	if i < 0 {
-		return nil, classify(DescribeLoadBalancers, nil, errNoResult)
+		return nil, Classify(DescribeLoadBalancers, nil, errNoResult)
 	}
 	ports := sets.New[Port]()
 	for _, backend := range out.LoadBalancerDescriptions[i].BackendServerDescriptions {

@@ -143,10 +143,10 @@ type oapiError interface {
 	Body() []byte
 }
 
-// classify explains what either SDK returned. Only a well-formed error of the API is believed;
+// Classify explains what either SDK returned. Only a well-formed error of the API is believed;
 // anything else, a bare 404 included, is Transient. Refused authentication comes out as Denied
 // for Client.refused to settle.
-func classify(action Action, resp *http.Response, err error) *Error {
+func Classify(action Action, resp *http.Response, err error) *Error {
 	e := &Error{Action: action, Class: Transient, Detail: err.Error()}
 	if failed, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && failed.Response != nil {
 		resp = failed.Response.Response

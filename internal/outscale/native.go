@@ -79,7 +79,7 @@ func readList[Wire, T, Response any](ctx context.Context, c *Client, action Acti
 		case reply.nextPage == "":
 			return latest, nil
 		case seen.Has(reply.nextPage):
-			return nil, classify(action, nil, errors.New("the API repeats a page"))
+			return nil, Classify(action, nil, errors.New("the API repeats a page"))
 		default:
 			seen.Insert(reply.nextPage)
 			complete, next.token = latest, new(reply.nextPage)

@@ -63,7 +63,7 @@ func (c *Client) narrow(ctx context.Context, keys Credentials, call scope, failu
 // tryAction makes a dry run without telling the gate, whose lane the caller may hold.
 func (c *Client) tryAction(ctx context.Context, keys Credentials, action Action) *Error {
 	if err := c.limiter.wait(Urgent(ctx)); err != nil {
-		return classify(action, nil, err)
+		return Classify(action, nil, err)
 	}
 	start := time.Now()
 	failure := c.send(ctx, keys, action, c.dryRun(action))

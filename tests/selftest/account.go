@@ -2,12 +2,13 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"reflect"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -103,13 +104,10 @@ func callAs[Decoded any, Call sdkCall[Reply], Request, Reply any](ctx context.Co
 		keys := a.keys()
 		signed := context.WithValue(ctx, osc.ContextAWSv4, osc.AWSv4{AccessKey: keys.AccessKey, SecretKey: keys.SecretKey})
 		_, resp, err := with(start(signed), request).Execute() //nolint:bodyclose // The SDK has replaced it with a buffer.
-		failure := &outscale.Error{Class: outscale.Transient}
-		if resp == nil {
-			failure.Detail = err.Error()
-		} else if failure = decode(resp, &reply); failure == nil {
+		if resp != nil && decode(resp, &reply) {
 			return reply, nil
 		}
-		failure.Action = action
+		failure := outscale.Classify(action, resp, cmp.Or(err, errors.New("the reply lacks its result")))
 		retry := failure.Class == outscale.Throttled || failure.Class == outscale.Transient && action.IsRead()
 		if !retry || retries == outscale.DefaultLimits.Retries || sleep(ctx, outscale.DefaultLimits.WaitMin<<retries) != nil {
 			return reply, failure
@@ -117,42 +115,12 @@ func callAs[Decoded any, Call sdkCall[Reply], Request, Reply any](ctx context.Co
 	}
 }
 
-// decode reads a reply. It sorts a refusal by the ranges of codes that Outscale documents.
-func decode[Reply any](resp *http.Response, reply *Reply) *outscale.Error {
-	failure := &outscale.Error{Class: outscale.Transient, Status: resp.StatusCode, Detail: "the reply is not the API's"}
+// decode reads a reply, and reports whether it is a success. A gateway's empty 200 has no ResponseContext.
+func decode[Reply any](resp *http.Response, reply *Reply) bool {
 	var envelope osc.ErrorResponse
 	body, err := io.ReadAll(resp.Body)
-	if err != nil || json.Unmarshal(body, &envelope) != nil {
-		return failure
-	}
-	// A gateway's empty 200 has no ResponseContext.
-	if resp.StatusCode == http.StatusOK && envelope.HasResponseContext() && json.Unmarshal(body, reply) == nil {
-		return nil
-	}
-	if len(envelope.GetErrors()) == 0 {
-		return failure
-	}
-	refusal := envelope.GetErrors()[0]
-	failure.Code, failure.Detail = refusal.GetCode(), strings.TrimSpace(refusal.GetType()+" "+refusal.GetDetails())
-	switch code, _ := strconv.Atoi(failure.Code); {
-	case resp.StatusCode == http.StatusTooManyRequests || code == 6:
-		failure.Class = outscale.Throttled
-	case resp.StatusCode >= http.StatusInternalServerError:
-		failure.Class = outscale.Transient
-	case resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden || code == 4120:
-		failure.Class = outscale.Denied
-	case code == 6031:
-		failure.Class = outscale.Busy
-	case code/1000 == 5:
-		failure.Class = outscale.NotFound
-	case code/1000 == 10:
-		failure.Class = outscale.Quota
-	case resp.StatusCode == http.StatusConflict || code/1000 == 6 || code/1000 == 9:
-		failure.Class = outscale.Conflict
-	default:
-		failure.Class = outscale.Invalid
-	}
-	return failure
+	return err == nil && resp.StatusCode == http.StatusOK && json.Unmarshal(body, &envelope) == nil && envelope.HasResponseContext() &&
+		json.Unmarshal(body, reply) == nil
 }
 
 // errorOf drops a reply that is of no interest.

@@ -161,7 +161,7 @@ var (
 	addressOrder    = unknown("address-order", "A NIC's primary address is listed", "first", "later")
 	vmValues        = unknown("vm-values", "The values in a VM's description are", "known to the SDK", "newer")
 
-	pageLength  = unknown("page-length", "A page of results is", "as long as asked", "shorter")
+	pageLength  = unknown("page-length", "A list of a few items comes in", "one page", "several")
 	dryRunOrder = unknown("dry-run-order", "A malformed dry run is checked first for", "rights", "parameters")
 	elbThrottle = unknown("elb-throttle", "The HTTP status of a throttled ELB call, if one happens", "400", "429", "503")
 

@@ -32,7 +32,7 @@ func expected(b sim.Behavior) map[string]string {
 		"link-stopped":          []string{"accepted", "conflict", "not found"}[b.LinkStopped],
 		"delete-deleting":       []string{"accepted", "busy", "not found"}[b.DeleteDeleting],
 		"route-target":          []string{"the VM and the NIC", "the VM", "the NIC"}[b.RouteTargets],
-		"page-length":           either(b.PageSize > 0, "as long as asked", "shorter"),
+		"page-length":           either(b.PageSize > 0, "one page", "several"),
 		"link-while-starting":   either(b.BusyWhileProvisioning, "accepted", "busy"),
 		"change-while-starting": either(b.BusyWhileProvisioning, "accepted", "busy"),
 		"change-after-change":   either(b.BusyWhileReloading, "accepted", "busy"),
