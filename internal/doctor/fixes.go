@@ -91,5 +91,5 @@ func deadPortFix(lbu *outscale.LBU) string {
 	}
 	return fmt.Sprintf("no backend is up, and the check tests the pods behind port %d (by default the Service's first port), so every port is down while "+
 		"they do not answer; bring them back, or check kube-proxy with the annotations osc-load-balancer-healthcheck-port: \"%d\" and "+
-		"osc-load-balancer-healthcheck-path: /healthz, or set healthcheck-port to another port's name", lbu.Listeners[i].Port, kubeProxyHealthPort)
+		"osc-load-balancer-healthcheck-path: /healthz, or set healthcheck-port to another port's name", lbu.Listeners[i].Port, network.KubeProxyPort)
 }

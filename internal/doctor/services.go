@@ -34,9 +34,6 @@ const (
 	noRunningBackend = "no running node is a backend"
 )
 
-// kubeProxyHealthPort answers for a node as a whole, not for one Service.
-const kubeProxyHealthPort outscale.Port = 10256
-
 // service is what should get through an LBU.
 type service struct {
 	listeners []outscale.Listener
@@ -127,7 +124,7 @@ func (e *examination) examineLBUs(ctx context.Context) {
 		}
 		// The Local policy shows as an HTTP check on a port that is neither kube-proxy's nor a listener's.
 		check := lbu.HealthCheck
-		local := check.Protocol == outscale.ProtocolHTTP && check.Port != kubeProxyHealthPort &&
+		local := check.Protocol == outscale.ProtocolHTTP && check.Port != network.KubeProxyPort &&
 			!slices.ContainsFunc(lbu.Listeners, func(l outscale.Listener) bool { return l.BackendPort == check.Port })
 		subject := newSubject(target.OwnerOf(lbu), plan.Plan{}, nil)
 		e.walk(ctx, &subject, lbu, service{listeners: lbu.Listeners, backends: lbu.Backends, local: local})

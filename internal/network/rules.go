@@ -10,6 +10,9 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
+// KubeProxyPort serves /healthz on every node, whatever becomes of a Service's pods.
+const KubeProxyPort outscale.Port = 10256
+
 // Anywhere is every IPv4 address.
 var Anywhere = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
 

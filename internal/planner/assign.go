@@ -62,7 +62,8 @@ func (p *planner) checkSurplus() {
 	for i, instance := range p.want.Instances {
 		for _, lbu := range surplus {
 			if instance.Subnet == lbu.Subnet && assigned[i].Subnet != lbu.Subnet && p.want.Owner.publishes(lbu) {
-				p.note(NotApplied, "the Service asks for fewer LBUs, with the name of %s and the subnet of %s, so both stay; make the two annotations agree", assigned[i].Name, lbu.Name)
+				p.note(NotApplied, "the Service asks for fewer LBUs, with the name of %s and the subnet of %s, so both stay; make the two annotations agree",
+					assigned[i].Name, lbu.Name)
 				p.want.Frozen |= Instances
 			}
 		}
@@ -86,6 +87,7 @@ func (p *planner) checkFixed(t *target) {
 		p.note(NotApplied, "the Service asks for subnet %s, but LBU %s is in %s. %s", t.Subnet, name, t.lbu.Subnet, editRemedy)
 	}
 	if zone := p.zoneOf(t.lbu); t.Subnet == "" && t.Zone != "" && zone != "" && zone != t.Zone {
-		p.note(PoorPlacement, "the Service prefers subregion %s, but LBU %s is in %s and cannot move; a new Service gets there if %[1]s has a fitting subnet", t.Zone, name, zone)
+		p.note(PoorPlacement, "the Service prefers subregion %s, but LBU %s is in %s and cannot move; a new Service gets there if %[1]s has a fitting subnet",
+			t.Zone, name, zone)
 	}
 }

@@ -44,7 +44,8 @@ func (p *planner) planUploads() {
 			}
 			if !planned[name] {
 				planned[name] = true
-				p.addStep(false, plan.UploadCertificate{Name: name, Path: certificatePath(p.cloud, p.want.Owner.ID), Pair: *port.Pair}, "the Service's Secret has a certificate that the cloud lacks")
+				p.addStep(false, plan.UploadCertificate{Name: name, Path: certificatePath(p.cloud, p.want.Owner.ID), Pair: *port.Pair},
+					"the Service's Secret has a certificate that the cloud lacks")
 			}
 		}
 		p.want.Ports[i].Frozen |= Listeners

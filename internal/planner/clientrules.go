@@ -67,7 +67,9 @@ func (p *planner) planClientGrants() (c clientRules) {
 	}
 	// Such a rule replaces others for clients who get in already, so it comes first.
 	reshapes := func(rule outscale.Rule) bool {
-		return rule.Protocol == outscale.TCP && slices.ContainsFunc(bySource[rule.Range], func(have outscale.Rule) bool { return have.From <= rule.To && rule.From <= have.To })
+		return rule.Protocol == outscale.TCP && slices.ContainsFunc(bySource[rule.Range], func(have outscale.Rule) bool {
+			return have.From <= rule.To && rule.From <= have.To
+		})
 	}
 	missing := lists.Without(c.wanted, p.group.Rules)
 	c.refused = lists.Select(missing, func(rule outscale.Rule) bool {

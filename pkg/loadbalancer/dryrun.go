@@ -174,7 +174,8 @@ func (d *dryRun) endpoints(ctx context.Context, service *v1.Service) endpoints {
 	}
 	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
 	defer cancel()
-	list, err := d.kube.Client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discovery.LabelServiceName + "=" + service.Name})
+	ofService := metav1.ListOptions{LabelSelector: discovery.LabelServiceName + "=" + service.Name}
+	list, err := d.kube.Client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, ofService)
 	if err != nil {
 		return nil
 	}

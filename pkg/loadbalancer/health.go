@@ -38,7 +38,8 @@ func (m *memberSync) reportHealth() (metav1.Condition, gauges) {
 	}
 	// What has just changed needs its checks, and a new pod its start, before the Service counts as down.
 	grace := checkTime(s.design.HealthCheck)
-	noneLinked := len(lbus) > 0 && reading.gauges == gauges{} && (len(s.design.Backends.IDs) == 0 || m.notes.Include(planner.Failed, planner.Held) && !m.notes.Include(planner.Waiting))
+	noneComing := len(s.design.Backends.IDs) == 0 || m.notes.Include(planner.Failed, planner.Held) && !m.notes.Include(planner.Waiting)
+	noneLinked := len(lbus) > 0 && reading.gauges == gauges{} && noneComing
 	allDown := noneLinked || reading.up == 0 && reading.down > 0 && reading.at.Sub(changedAt) >= grace
 	noEndpoint := len(lbus) > 0 && ready.areNone()
 	if due := inventory.Later(m.endpointsAt, changedAt).Add(grace); noEndpoint && !wasDown && s.start.Before(due) {

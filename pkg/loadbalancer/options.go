@@ -1,7 +1,7 @@
 // Package loadbalancer gives each LoadBalancer Service its LBUs, and keeps them right.
 //
 // It watches Services and Nodes, turns them into a desired balancer, and has package planner say what that needs.
-// The controller applies those plans and reports on them. DryRun and Leftovers show the same plans to the subcommands.
+// The controller applies those plans and reports on them. DryRun and PlanCleanup show the same plans to the subcommands.
 package loadbalancer
 
 import (

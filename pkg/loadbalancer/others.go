@@ -63,7 +63,8 @@ func (n neighbours) claims(owner planner.Owner, claimant *request, options Optio
 		}
 		for _, instance := range other.desired.Instances {
 			if instance.IP != (planner.PublicIP{}) && !other.desired.Frozen.Has(planner.PublicIPs) {
-				claims = append(claims, planner.Claim{IP: instance.IP, Holder: other.String(), Prior: len(claimant.record.pins) == 0 && oldestFirst(&other, claimant) < 0})
+				prior := len(claimant.record.pins) == 0 && oldestFirst(&other, claimant) < 0
+				claims = append(claims, planner.Claim{IP: instance.IP, Holder: other.String(), Prior: prior})
 			}
 		}
 	}

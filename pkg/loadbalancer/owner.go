@@ -8,6 +8,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
@@ -105,7 +106,7 @@ func (r *request) hasPortOf(step plan.Step) (mine, particular bool) {
 	case plan.SetProxy:
 		return within(change.BackendPort, change.BackendPort), true
 	case plan.Grant:
-		return within(change.Rule.From, change.Rule.To), change.Rule.From != kubeProxyPort
+		return within(change.Rule.From, change.Rule.To), change.Rule.From != network.KubeProxyPort
 	case plan.Revoke:
 		return within(change.Rule.From, change.Rule.To), true
 	case plan.UploadCertificate:

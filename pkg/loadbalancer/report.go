@@ -46,7 +46,9 @@ type ServiceReport struct {
 }
 
 // reportByBalancer has the Services of each balancer reported on together, and returns the reports in the Services' order.
-func (n neighbours) reportByBalancer(options Options, cloud inventory.Snapshot, report func(owner planner.Owner, staying, leaving []*request) []ServiceReport) (all []ServiceReport) {
+func (n neighbours) reportByBalancer(options Options, cloud inventory.Snapshot,
+	report func(owner planner.Owner, staying, leaving []*request) []ServiceReport,
+) (all []ServiceReport) {
 	ours := lists.Pointers(lists.Select(n, func(r request) bool { return options.wants(r.service) || options.needsCleanup(r.service) }))
 	members, order := map[cluster.OwnerID][]*request{}, map[*v1.Service]int{}
 	for i, r := range ours {

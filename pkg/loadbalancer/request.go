@@ -50,7 +50,8 @@ func requestOf(service *v1.Service, options Options) request {
 			fmt.Sprintf("the tags of the annotation and of --extra-loadbalancer-tags add up to %d, use at most %d", len(parsed.Tags), spec.MaxTags))
 	}
 	if parsed.Secret != "" && !slices.Contains(options.SecretNamespaces, service.Namespace) {
-		parsed.Errors = append(parsed.Errors, fmt.Sprintf("Secret %s is not read, as namespace %s is not in --tls-secret-namespaces; add it there", parsed.Secret, service.Namespace))
+		parsed.Errors = append(parsed.Errors, fmt.Sprintf("Secret %s is not read, as namespace %s is not in --tls-secret-namespaces; add it there",
+			parsed.Secret, service.Namespace))
 		parsed.Secret = ""
 	}
 	if shared := options.SharedGroup; shared != "" {

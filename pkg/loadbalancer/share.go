@@ -10,12 +10,10 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
-
-// kubeProxyPort serves /healthz on every node, whatever becomes of a Service's pods.
-const kubeProxyPort outscale.Port = 10256
 
 // wholeSettings belong to the LBU, so the Services that share one must agree on them.
 const wholeSettings = planner.AllSettings &^ (planner.PortSettings | planner.Addresses)
@@ -26,7 +24,7 @@ type term struct{ name, value string }
 func (r *request) sharedCheck() outscale.HealthCheck {
 	check := r.desired.HealthCheck
 	if !r.desired.CustomCheck {
-		check.Protocol, check.Port, check.Path = outscale.ProtocolHTTP, kubeProxyPort, "/healthz"
+		check.Protocol, check.Port, check.Path = outscale.ProtocolHTTP, network.KubeProxyPort, "/healthz"
 	}
 	return check
 }

@@ -49,7 +49,8 @@ func (s *slots) reserve(owner cluster.OwnerID, cloud inventory.Snapshot, promise
 }
 
 func noRoomFor(limit int) string {
-	return fmt.Sprintf("the quota of %s is reached at %d, so the Service waits for an LBU; delete one, share one, or ask Outscale's support to raise it", outscale.QuotaLBUs, limit)
+	return fmt.Sprintf("the quota of %s is reached at %d, so the Service waits for an LBU; delete one, share one, or ask Outscale's support to raise it",
+		outscale.QuotaLBUs, limit)
 }
 
 func with(set sets.Set[cluster.OwnerID], owner cluster.OwnerID) sets.Set[cluster.OwnerID] {
