@@ -48,6 +48,7 @@ type Cloud struct {
 	config      *config.CompletedConfig
 	clusterCIDR netip.Prefix
 	// Set by Initialize, on the leader.
+	once      sync.Once
 	env       controller.Env
 	instances *instances.Instances
 	balancers *loadbalancer.Controller
@@ -152,9 +153,13 @@ func (c *Cloud) openUntagged(kube kubernetes.Interface) (*inventory.Inventory, e
 	return c.connection.Open(c.lifetime)
 }
 
-// Initialize runs on the leader, before any controller. Our own writes use the pod's identity
-// even with --use-service-account-credentials, so the builder is not needed.
+// Initialize runs on the leader, before any controller. In a leader migration, the framework calls it for each of its two Leases.
+// Our own writes use the pod's identity even with --use-service-account-credentials, so the builder is not needed.
 func (c *Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {
+	c.once.Do(c.wire)
+}
+
+func (c *Cloud) wire() {
 	trimInformers(c.config.SharedInformers)
 	c.env = controller.NewEnv(c.lifetime, <-c.opened, c.options.repair, c.config.Client, c.config.SharedInformers)
 	c.onShutdown(c.env.Applier.Shutdown)
