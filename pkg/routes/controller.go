@@ -179,8 +179,12 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error)
 			return current.Plan
 		},
 		Refresh: func(ctx context.Context) error {
-			all = r.nodes()
-			return r.observer.look(ctx, all, 0)
+			latest := r.nodes()
+			if err := r.observer.look(ctx, latest, 0); err != nil {
+				return err // No new plan follows, so a Node that has just come must get no verdict.
+			}
+			all = latest
+			return nil
 		},
 		Hold: r.env.Repair.Holds,
 		Done: func(batch plan.Batch) {

@@ -151,3 +151,26 @@ func TestDamageRightAfterARepairIsNotTakenForLag(t *testing.T) {
 		}
 	})
 }
+
+func TestANodeThatJoinsDuringAPassWhoseFreshReadFailsIsNotTakenForRouted(t *testing.T) {
+	inWorld(t, simulator.Options{}, func(w *world) {
+		w.joinThree()
+		w.start(controller.Fix)
+		w.Kill()
+		w.deleteNode(w.nodes[1]) // The removal of its route needs the fresh read.
+		w.Cloud.Configure(func(o *simulator.Options) { o.Timing.Latency = time.Second })
+		restore := w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadRouteTables", Skip: 1})
+		w.launch()
+		go w.provider.KeepConditions(w.Life, 10*time.Second)
+		w.Pass(time.Second / 2)
+		late := w.join(w.Cluster.Worker(0), 3)
+		w.Pass(2 * period)
+		require.Empty(w, w.routesTo(late.pods))
+		require.NotEqual(w, "False RouteCreated", w.networkReason(late))
+
+		restore()
+		w.Pass(3 * period)
+		require.Empty(w, w.blocked())
+		require.Equal(w, "False RouteCreated", w.networkReason(late))
+	})
+}

@@ -65,12 +65,16 @@ func (w *world) clusterCIDR() netip.Prefix { return w.Cloud.Ranges().Pods }
 // start runs a new controller in place of the last, and lets it settle.
 func (w *world) start(repair controller.RepairMode) {
 	w.Repair = repair
+	w.launch()
+	time.Sleep(period / 2)
+}
+
+func (w *world) launch() {
 	w.Launch(func(ctx context.Context, env controller.Env) func() {
 		w.provider = routes.New(env, w.clusterCIDR())
 		w.provider.Start(ctx)
 		return nil
 	})
-	time.Sleep(period / 2)
 }
 
 // join adds a VM and its Node, with the pod range of that number.
