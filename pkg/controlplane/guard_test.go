@@ -1,7 +1,9 @@
 package controlplane
 
 import (
+	"context"
 	"io"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -173,4 +175,19 @@ func TestCreateOffersACheckOfReadyzAndNeverChangesACheck(t *testing.T) {
 			require.NotContains(w, strings.Join(report.Warnings, " "), "readyz")
 		})
 	}
+}
+
+func TestAPassThatAShutdownCutsShortRaisesNoAlarm(t *testing.T) {
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
+		r := w.guard(w.planes[0].ID).reconciler
+		r.pass(w.Life)
+
+		ctx, stop := context.WithCancel(w.Life)
+		defer stop()
+		r.probe = func(context.Context, netip.AddrPort) probe {
+			stop()
+			return probe{outcome: unreachable}
+		}
+		require.Empty(w, r.pass(ctx).changed)
+	})
 }

@@ -99,6 +99,9 @@ func (r *reconciler) doubt(conditions []metav1.Condition) {
 
 // publish finds the conditions that are news, and logs them. A good one is news when it follows a bad one, or if it is Ready.
 func (r *reconciler) publish(ctx context.Context, s status) status {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return s // A shutdown fails every probe and read, which is no news of the endpoint.
+	}
 	var current []metav1.Condition
 	for _, c := range s.conditions {
 		if c.Status == metav1.ConditionTrue {
