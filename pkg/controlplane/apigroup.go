@@ -32,8 +32,8 @@ func (a *assessment) planAPIGroup(needs apiGroupNeeds) {
 	if ours := a.s.OwnGroups(cluster.APIGroup); len(ours) > 0 {
 		existing = ours[0]
 	}
+	a.pruneAPIGroup(existing, needs)
 	if len(needs.rules) == 0 {
-		a.pruneAPIGroup(existing, needs)
 		return
 	}
 	c := a.s.Cluster
@@ -45,6 +45,7 @@ func (a *assessment) planAPIGroup(needs apiGroupNeeds) {
 }
 
 // pruneAPIGroup withdraws the addresses that no node uses any more: a released one goes to another customer.
+// It waits for no grant, since in a full group the grant waits for the room.
 func (a *assessment) pruneAPIGroup(group *outscale.Group, needs apiGroupNeeds) {
 	if group == nil || a.addOnly || !needs.complete || len(needs.used) == 0 {
 		return

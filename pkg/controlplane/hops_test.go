@@ -3,6 +3,7 @@ package controlplane
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,7 +16,10 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-const repairRoutes = "--control-plane-repair-routes"
+const (
+	repairRoutes       = "--control-plane-repair-routes"
+	onlyPrivateSubnets = "only restores the default route of a private subnet"
+)
 
 // breakage is one hop broken alone.
 type breakage struct {
@@ -70,7 +74,7 @@ var breakages = []breakage{
 		w.Cloud.Edit(func(s *simulator.State) { s.NATServices[w.Cluster.Zones[0].NATServiceID].State = simulator.NATPending })
 		return w.Cluster.Zones[0].NATServiceID
 	}},
-	{name: "the public subnet's route", hop: network.HopRouteTable, flag: repairRoutes, refusal: "only restores the default route of a private subnet", apply: func(w *world) string {
+	{name: "the public subnet's route", hop: network.HopRouteTable, flag: repairRoutes, refusal: onlyPrivateSubnets, apply: func(w *world) string {
 		w.setRoutes(w.Cluster.Zones[0].Public)
 		return w.Cluster.Zones[0].Public.RouteTableID
 	}},
@@ -78,7 +82,7 @@ var breakages = []breakage{
 		w.Cloud.Edit(func(s *simulator.State) { s.InternetServices[w.Cluster.InternetServiceID].NetID = "" })
 		return w.Cluster.InternetServiceID
 	}},
-	{name: "a private node routed to the internet service", hop: network.HopPublicIP, flag: repairRoutes, refusal: "never gives a node a public IP", apply: func(w *world) string {
+	{name: "a private node routed straight out", hop: network.HopPublicIP, flag: repairRoutes, refusal: "never gives a node a public IP", apply: func(w *world) string {
 		w.setRoutes(w.Cluster.Zones[0].Workers, simulator.Route{Destination: simulator.Anywhere, GatewayID: w.Cluster.InternetServiceID})
 		return w.worker.ID
 	}},
@@ -125,7 +129,7 @@ var breakages = []breakage{
 		return w.Cluster.Groups.Worker
 	}},
 	{name: "etcd", hop: network.HopGroupsIn, apply: closeOnPlanes(2379)},
-	{name: "etcd, with no group of control planes alone", hop: network.HopGroupsIn, refusal: "no security group that only control planes carry", apply: func(w *world) string {
+	{name: "etcd, with no exclusive group", hop: network.HopGroupsIn, refusal: "no security group that only control planes carry", apply: func(w *world) string {
 		w.Cloud.AddVM(simulator.VMSpec{
 			NICSpec: simulator.NICSpec{SubnetID: w.Cluster.Zones[0].Workers.ID, GroupIDs: []string{w.Cluster.Groups.ControlPlane}},
 			Tags:    simulator.Tags{"OscK8sClusterID/another": "owned"},
@@ -285,6 +289,47 @@ func TestAFormerNATAddressIsWithdrawnFromOurGroupOnly(t *testing.T) {
 		after, _ := w.Cloud.Group(theirs.ID)
 		require.Equal(w, theirs, after)
 	})
+}
+
+func TestAFormerNATAddressMakesRoomForTheNextInAFullGroup(t *testing.T) {
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{RestrictKubeAPI: []netip.Prefix{}}, func(w *world) {
+		w.start()
+		w.replaceNAT(true)
+		time.Sleep(sweep)
+		ours, _ := w.Cloud.GroupNamed(w.Cluster.NetID, "k8s-api-"+w.Cluster.ID)
+		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = len(ours.Inbound) + len(ours.Outbound) })
+
+		w.replaceNAT(true)
+		require.Empty(w, w.served())
+		w.awaitServed(sweep, w.planes...)
+	})
+}
+
+// The unlink reads the groups afresh, but not the NAT services, beside which the guard's rule looks unused.
+func TestAGuardsRuleIsNotWithdrawnOnTheReadForAnotherRemoval(t *testing.T) {
+	options := simulator.Options{Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers}}
+	for offset := time.Duration(0); offset < period; offset += period / 3 {
+		withLBU(t, options, simulator.ClusterSpec{RestrictKubeAPI: []netip.Prefix{}}, func(w *world) {
+			w.start()
+			w.replaceNAT(true)
+			time.Sleep(sweep + offset)
+
+			ip, _ := w.Cloud.PublicIP(w.replaceNAT(true).PublicIPID)
+			ours, _ := w.Cloud.GroupNamed(w.Cluster.NetID, "k8s-api-"+w.Cluster.ID)
+			w.Cloud.EditGroup(ours.ID, func(g *simulator.Group) {
+				g.Inbound = append(g.Inbound, simulator.Allow(simulator.TCP, apiPort, apiPort, network.Host(ip.Address))...)
+			})
+			w.Cloud.TerminateVM(w.planes[0].ID)
+			w.Cloud.ResetCalls()
+			time.Sleep(2 * sweep)
+
+			require.Contains(w, w.writes(), unlink)
+			require.Empty(w, w.Cloud.Calls().Where(func(c simulator.Call) bool {
+				return c.Action == "DeleteSecurityGroupRule" && strings.Contains(c.Body, network.Host(ip.Address).String())
+			}))
+			require.Equal(w, ids(w.planes[1:]...), w.served())
+		})
+	}
 }
 
 func TestANodeWithoutTheMainGroupIsReported(t *testing.T) {

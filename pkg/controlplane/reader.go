@@ -151,28 +151,36 @@ func (r *reader) lifetime() time.Duration {
 	return max(3*r.inv.Timing.Period, controller.LongReadWait)
 }
 
-// readFor reads afresh what the removals of a plan rest on, and no more: a read that fails holds back the whole plan.
-func (r *reader) readFor(ctx context.Context, p plan.Plan) error {
+// readFor reads afresh what some steps rest on, and no more: a read that fails holds back every removal. It returns the kinds that it read.
+func (r *reader) readFor(ctx context.Context, steps []plan.Step) (inventory.Kinds, error) {
 	ctx, cancel := context.WithTimeout(ctx, controller.LongReadWait)
 	defer cancel()
 	r.waitingSince = time.Time{} // The shared reads are not renewed meanwhile, which is no fault of the cloud's.
 	kinds := r.options.endpointKinds()
-	for _, step := range p.Steps {
-		switch change := step.Change.(type) {
-		case plan.CreateGroup, plan.SetLBUGroup, plan.Unlink:
-			kinds |= inventory.Groups
-		case plan.UpdateRoute:
-			kinds |= inventory.RouteTables | inventory.NATs
-		case plan.Revoke:
-			often, _ := r.kinds()
-			kinds |= often
-		case plan.LinkPublicIP:
-			kinds |= inventory.RouteTables
-		case plan.Relink:
-			if err := r.inv.ReadHealth(ctx, change.LBU); err != nil {
-				return err
+	for _, step := range steps {
+		kinds |= r.restsOn(step)
+		if relink, ok := step.Change.(plan.Relink); ok {
+			if err := r.inv.ReadHealth(ctx, relink.LBU); err != nil {
+				return 0, err
 			}
 		}
 	}
-	return r.inv.Refresh(ctx, kinds, time.Now())
+	return kinds, r.inv.Refresh(ctx, kinds, time.Now())
+}
+
+// restsOn returns the kinds, beyond the endpoint's, that must be fresh before a step is made.
+func (r *reader) restsOn(step plan.Step) inventory.Kinds {
+	switch step.Change.(type) {
+	case plan.CreateGroup, plan.SetLBUGroup, plan.Unlink:
+		return inventory.Groups
+	case plan.UpdateRoute:
+		return inventory.RouteTables | inventory.NATs
+	case plan.Revoke:
+		often, _ := r.kinds()
+		return often
+	case plan.LinkPublicIP:
+		return inventory.RouteTables
+	default:
+		return 0
+	}
 }

@@ -162,8 +162,12 @@ func at(address netip.Addr, port outscale.Port) netip.AddrPort {
 // converge applies the chosen steps of an assessment. It returns the assessment that follows,
 // and the failure of the read that had to come first if there was one.
 func (r *reconciler) converge(ctx context.Context, a *assessment, chosen func(plan.Step) bool) (*assessment, error) {
-	hold := func(step plan.Step) bool { return r.repair.Holds(step) || !chosen(step) }
-	if !slices.ContainsFunc(a.Plan.Steps, func(step plan.Step) bool { return !hold(step) }) {
+	// The fresh read can itself bring up a removal that rests on other kinds. That one waits for a read of its own.
+	var fresh inventory.Kinds
+	allowed := func(step plan.Step) bool {
+		return !r.repair.Holds(step) && chosen(step) && (fresh == 0 || r.restsOn(step)&^fresh == 0)
+	}
+	if !slices.ContainsFunc(a.Plan.Steps, allowed) {
 		return a, nil
 	}
 	result := r.retries.Converge(ctx, r.applier, r.inv.Timing, plan.Work{
@@ -171,15 +175,15 @@ func (r *reconciler) converge(ctx context.Context, a *assessment, chosen func(pl
 			a = r.assess()
 			return a.Plan
 		},
-		Refresh: func(ctx context.Context) error {
+		Refresh: func(ctx context.Context) (err error) {
 			started := time.Now()
-			err := r.readFor(ctx, a.Plan)
+			fresh, err = r.readFor(ctx, lists.Select(a.Plan.Steps, allowed))
 			if err == nil && time.Since(started) > r.interval()+controller.ProbeTimeout {
 				r.probeAll(ctx, r.assess()) // The cloud was slow, and the probes are too old to act on.
 			}
 			return err
 		},
-		Hold: hold,
+		Hold: func(step plan.Step) bool { return !allowed(step) },
 		Before: func(_ context.Context, batch plan.Batch) error {
 			if relink, ok := batch[0].Change.(plan.Relink); ok {
 				r.stuck.Relinking(relink.VM)
