@@ -70,12 +70,16 @@ type Env struct {
 // NewEnv returns an environment that records events until ctx ends.
 func NewEnv(ctx context.Context, inv *inventory.Inventory, repair RepairMode, kube kubernetes.Interface, factory informers.SharedInformerFactory) Env {
 	// Our loops are silent unless something changed, so the default filter would only drop or merge real repairs.
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
-		BurstSize: 200, QPS: 0.1, MaxEvents: 100,
-	}))
+	filter := record.CorrelatorOptions{BurstSize: 200, QPS: 0.1, MaxEvents: 100}
+	return Wire(inv, repair, kube, factory, NewRecorder(ctx, kube, eventSource, filter))
+}
+
+// NewRecorder returns a recorder that logs events and sends them until ctx ends. The zero filter is client-go's default.
+func NewRecorder(ctx context.Context, kube kubernetes.Interface, source string, filter record.CorrelatorOptions) record.EventRecorder {
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(filter))
 	broadcaster.StartStructuredLogging(0)
 	broadcaster.StartRecordingToSink(&corev1.EventSinkImpl{Interface: kube.CoreV1().Events("")})
-	return Wire(inv, repair, kube, factory, broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: eventSource}))
+	return broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: source})
 }
 
 // Wire returns an environment that hands its events to a recorder.

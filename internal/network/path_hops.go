@@ -165,10 +165,7 @@ func (w *walk) exposed(subnet cluster.SubnetID, outside netip.Prefix) {
 
 // route returns the route that a subnet takes to a range. If there is none, it appends the hop that says why.
 func (w *walk) route(id cluster.SubnetID, to netip.Prefix, fix string) (table string, best outscale.Route, ok bool) {
-	var found *outscale.RouteTable
-	if subnet := w.s.Subnets[id]; subnet != nil {
-		found = TableOf(w.s, subnet)
-	}
+	found := TableOfSubnet(w.s, id)
 	if found == nil {
 		w.doubt(HopRouteTable, string(id), "the route table of this subnet could not be read")
 		return "", best, false
@@ -180,10 +177,8 @@ func (w *walk) route(id cluster.SubnetID, to netip.Prefix, fix string) (table st
 }
 
 func (w *walk) tableID(id cluster.SubnetID) string {
-	if subnet := w.s.Subnets[id]; subnet != nil {
-		if table := TableOf(w.s, subnet); table != nil {
-			return string(table.ID)
-		}
+	if table := TableOfSubnet(w.s, id); table != nil {
+		return string(table.ID)
 	}
 	return string(id)
 }

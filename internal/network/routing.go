@@ -23,6 +23,14 @@ func TableOf(s inventory.Snapshot, subnet *outscale.Subnet) *outscale.RouteTable
 	return main
 }
 
+// TableOfSubnet is TableOf for an id. It returns nil if the subnet was not read.
+func TableOfSubnet(s inventory.Snapshot, id cluster.SubnetID) *outscale.RouteTable {
+	if subnet := s.Subnets[id]; subnet != nil {
+		return TableOf(s, subnet)
+	}
+	return nil
+}
+
 // bestRoute returns the route with the longest prefix that covers a range.
 func bestRoute(table *outscale.RouteTable, to netip.Prefix) (best outscale.Route, ok bool) {
 	for _, route := range table.Routes {

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -21,6 +23,12 @@ var (
 	ErrOtherProvider = errors.New("its provider id does not name an Outscale VM")
 	ErrNoMatch       = errors.New("no VM of the cluster has its name; set the kubelet's --provider-id, or tag the VM " + cluster.TagNodeName)
 )
+
+// All returns the Nodes in an informer's cache.
+func All(lister corelisters.NodeLister) []*v1.Node {
+	all, _ := lister.List(labels.Everything()) // A lister fails only on a bad selector.
+	return all
+}
 
 // MatchesByName reports whether only a Node's name can lead to its VM. RKE2 and K3s give their Nodes a provider id
 // of their own, which names no machine, unless their built-in cloud controller is turned off.

@@ -12,11 +12,8 @@ import (
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -74,10 +71,7 @@ func (r *Replica) Join(c *config.CompletedConfig, provider Provider) error {
 		return err
 	}
 	contact, generic := provider.Contact(), &c.ComponentConfig.Generic
-	broadcaster := record.NewBroadcaster(record.WithContext(r.life))
-	broadcaster.StartStructuredLogging(0)
-	broadcaster.StartRecordingToSink(&corev1.EventSinkImpl{Interface: c.Client.CoreV1().Events("")})
-	events := broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: eventSource})
+	events := controller.NewRecorder(r.life, c.Client, eventSource, record.CorrelatorOptions{})
 	go contact.announce(r.life, events, subject(generic.LeaderElection), host)
 	go contact.watchVacancy(r.life, c.Client, generic.LeaderElection, provider.Resign)
 	if err := r.serve(c, contact); err != nil {

@@ -5,11 +5,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
@@ -32,13 +32,10 @@ func Start(ctx context.Context, env controller.Env, options Options, kube *rest.
 
 func start(ctx context.Context, env controller.Env, r *reconciler) {
 	core := env.Informers.Core().V1()
-	nodes, service := core.Nodes().Lister(), newStatusService(env)
+	lister, service := core.Nodes().Lister(), newStatusService(env)
 	r.knowsNodes = core.Nodes().Informer().HasSynced
 	servicesSynced := core.Services().Informer().HasSynced
-	r.nodes = func() []*v1.Node {
-		all, _ := nodes.List(labels.Everything()) // A cache does not fail.
-		return all
-	}
+	r.nodes = func() []*v1.Node { return nodes.All(lister) }
 	r.repaired = func(batch plan.Batch) { env.Journal.Repaired(service.subject.Load(), batch) }
 	go func() {
 		// The endpoint may be why the API server does not answer, so repairs wait only briefly for it.

@@ -22,8 +22,6 @@ import (
 
 // reconciler is the loop that the controller and the guard share: read, probe, converge, report. One goroutine runs it.
 type reconciler struct {
-	options Options
-	inv     *inventory.Inventory
 	applier *plan.Applier
 	repair  controller.RepairMode
 	probe   prober
@@ -49,7 +47,7 @@ type reconciler struct {
 func newReconciler(inv *inventory.Inventory, applier *plan.Applier, options Options, repair controller.RepairMode, c credentials) *reconciler {
 	registerMetrics()
 	return &reconciler{
-		options: options, inv: inv, applier: applier, repair: repair,
+		applier: applier, repair: repair,
 		probe: c.probe, dial: credentials{ca: c.ca, caFiles: c.caFiles}.probe,
 		nodes: func() []*v1.Node { return nil }, knowsNodes: func() bool { return false }, repaired: func(plan.Batch) {},
 		wasBad: map[string]bool{}, history: newHistory(), reader: reader{inv: inv, options: options, patience: controller.BriefReadWait},

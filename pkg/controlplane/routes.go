@@ -25,11 +25,7 @@ func (a *assessment) planDefaultRoute(m member, path network.Path) {
 		a.problem("%s (osc-ccm never gives a node a public IP)", hop)
 		return
 	}
-	subnet := a.s.Subnets[m.Subnet]
-	if subnet == nil {
-		return
-	}
-	table := network.TableOf(a.s, subnet)
+	table := network.TableOfSubnet(a.s, m.Subnet)
 	if table == nil {
 		return
 	}
@@ -43,7 +39,7 @@ func (a *assessment) planDefaultRoute(m member, path network.Path) {
 	case !a.options.repairRoutes:
 		a.problem("%s (with --control-plane-repair-routes, osc-ccm does it)", hop)
 	default:
-		a.planRouteToNAT(table.ID, subnet.Zone, exists, hop)
+		a.planRouteToNAT(table.ID, a.s.Subnets[m.Subnet].Zone, exists, hop)
 	}
 }
 
@@ -74,9 +70,7 @@ func (a *assessment) planRouteToNAT(table cluster.RouteTableID, zone cluster.Zon
 
 // servesPublicIPs reports whether a table is meant to route to the internet service. A NAT service would be the wrong cure there.
 func (a *assessment) servesPublicIPs(table *outscale.RouteTable) bool {
-	served := func(id cluster.SubnetID) bool {
-		return a.s.Subnets[id] != nil && network.TableOf(a.s, a.s.Subnets[id]) == table
-	}
+	served := func(id cluster.SubnetID) bool { return network.TableOfSubnet(a.s, id) == table }
 	return len(a.s.NATs.Where(func(n *outscale.NAT) bool { return !n.Deleted && served(n.Subnet) })) > 0 ||
 		len(a.s.LBUs.Where(func(l *outscale.LBU) bool { return !l.Internal && served(l.Subnet) })) > 0 ||
 		len(a.s.VMs.Where(func(vm *outscale.VM) bool { return vm.PublicIP.IsValid() && served(vm.Subnet) })) > 0

@@ -22,15 +22,8 @@ const annotationOurLabels = "osc-ccm/extra-labels"
 // KeepLabels keeps our labels current until ctx ends; the upstream controller sets them only once.
 // It adds missing labels, and changes a value only if the Node carries ours, so a value that someone else set stays.
 func (i *Instances) KeepLabels(ctx context.Context, env controller.Env) {
-	lister := env.Informers.Core().V1().Nodes().Lister()
-	period := env.Inventory.Timing.Period
-	go env.Every(ctx, period, "node labels", func(ctx context.Context) {
-		all, err := lister.List(labels.Everything())
-		// The sweep's read will do.
-		if err != nil || len(all) == 0 || i.source.Refresh(ctx, inventory.VMs, time.Now().Add(-2*period)) != nil {
-			return
-		}
-		snapshot := i.source.Snapshot()
+	everyPeriod(ctx, env, "node labels", func(ctx context.Context, all []*v1.Node) {
+		snapshot := env.Inventory.Snapshot()
 		for _, node := range all {
 			id, _ := nodes.VMID(snapshot, node)
 			if node.Spec.ProviderID == "" || snapshot.VMs[id] == nil || nodes.IsUninitialized(node) {
@@ -38,6 +31,18 @@ func (i *Instances) KeepLabels(ctx context.Context, env controller.Env) {
 			}
 			changes := i.labels.changes(node, i.labels.render(ctx, snapshot.Cluster, snapshot.VMs[id]))
 			patchLabels(ctx, env, node.Name, changes)
+		}
+	})
+}
+
+// everyPeriod starts a loop over the Nodes, which lives on the sweep's read of their VMs. It skips a pass that cannot have one.
+func everyPeriod(ctx context.Context, env controller.Env, name string, pass func(context.Context, []*v1.Node)) {
+	lister, inv := env.Informers.Core().V1().Nodes().Lister(), env.Inventory
+	go env.Every(ctx, inv.Timing.Period, name, func(ctx context.Context) {
+		all := nodes.All(lister)
+		inv.Track(nodes.ProviderVMs(all)...)
+		if len(all) > 0 && inv.Refresh(ctx, inventory.VMs, time.Now().Add(-2*inv.Timing.Period)) == nil {
+			pass(ctx, all)
 		}
 	})
 }

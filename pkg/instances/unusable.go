@@ -5,7 +5,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
@@ -23,16 +22,10 @@ type finding struct {
 
 // WarnOfUnusableNodes raises an event on each Node that gets no traffic, until ctx ends. It does not block.
 func WarnOfUnusableNodes(ctx context.Context, env controller.Env) {
-	lister, inv := env.Informers.Core().V1().Nodes().Lister(), env.Inventory
+	inv := env.Inventory
 	// due has what the last pass found, and when each finding may next be told.
 	var due map[finding]time.Time
-	go env.Every(ctx, inv.Timing.Period, "unusable nodes", func(ctx context.Context) {
-		all, _ := lister.List(labels.Everything()) // A lister cannot fail.
-		inv.Track(nodes.ProviderVMs(all)...)
-		// The sweep's read will do.
-		if len(all) == 0 || inv.Refresh(ctx, inventory.VMs, time.Now().Add(-2*inv.Timing.Period)) != nil {
-			return
-		}
+	everyPeriod(ctx, env, "unusable nodes", func(_ context.Context, all []*v1.Node) {
 		snapshot, readAt, found := inv.Snapshot(), inv.ReadAt(inventory.VMs), map[finding]time.Time{}
 		for _, node := range all {
 			err := nodes.Explain(snapshot, node)

@@ -11,7 +11,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -145,10 +144,7 @@ func (r *Routes) run(ctx context.Context) {
 	}
 }
 
-func (r *Routes) nodes() []*v1.Node {
-	all, _ := r.lister.List(labels.Everything()) // A lister cannot fail.
-	return all
-}
+func (r *Routes) nodes() []*v1.Node { return nodes.All(r.lister) }
 
 // pass returns a trouble that is worth an early retry, if there is one.
 func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error) {
