@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	applycore "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -44,25 +45,26 @@ func (r *Routes) KeepConditions(ctx context.Context, period time.Duration) {
 	}
 }
 
+func hasCondition(node *v1.Node, status v1.ConditionStatus, reason string) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+		return c.Type == v1.NodeNetworkUnavailable && c.Status == status && c.Reason == reason
+	})
+}
+
 func (r *Routes) setCondition(ctx context.Context, node *v1.Node, problem error) {
-	want := v1.NodeCondition{
-		Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse, Reason: reasonRouted, Message: "The Node's pod CIDR is routed",
-		LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
-	}
+	status, reason, message := v1.ConditionFalse, reasonRouted, "The Node's pod CIDR is routed"
 	if problem != nil {
-		want.Status, want.Reason, want.Message = v1.ConditionTrue, reasonNoRoute, "The Node's pod CIDR is not routed; its events say why"
+		status, reason, message = v1.ConditionTrue, reasonNoRoute, "The Node's pod CIDR is not routed; its events say why"
 	}
-	if slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
-		return c.Type == want.Type && c.Status == want.Status && c.Reason == want.Reason
-	}) {
+	if hasCondition(node, status, reason) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
 	defer cancel()
+	condition := applycore.NodeCondition().WithType(v1.NodeNetworkUnavailable).WithStatus(status).WithReason(reason).WithMessage(message).
+		WithLastHeartbeatTime(metav1.Now()).WithLastTransitionTime(metav1.Now())
 	// The UID keeps the verdict off a replacement with the same name.
-	patch, err := json.Marshal(map[string]any{
-		"metadata": map[string]any{"uid": node.UID}, "status": map[string]any{"conditions": []v1.NodeCondition{want}},
-	})
+	patch, err := json.Marshal(new(applycore.NodeApplyConfiguration).WithUID(node.UID).WithStatus(applycore.NodeStatus().WithConditions(condition)))
 	if err == nil {
 		_, err = r.env.Kube.CoreV1().Nodes().PatchStatus(ctx, node.Name, patch)
 	}

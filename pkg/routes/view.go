@@ -162,7 +162,5 @@ func (v *view) ownerOf(route placedRoute) routeOwner {
 
 // wasRouted reports whether a Node has had its routes. Its condition carries that over a restart.
 func (v *view) wasRouted(node *v1.Node) bool {
-	return v.routed.Has(node.UID) || slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
-		return c.Type == v1.NodeNetworkUnavailable && c.Status == v1.ConditionFalse && c.Reason == reasonRouted
-	})
+	return v.routed.Has(node.UID) || hasCondition(node, v1.ConditionFalse, reasonRouted)
 }
