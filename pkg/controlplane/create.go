@@ -152,6 +152,13 @@ func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan
 		if existing.Description != create.Description {
 			return p, fmt.Errorf("security group %s already has the name %s; choose another name for the LBU", existing.ID, create.Name)
 		}
+		// An attempt with wider ranges may have left the rule, or the operator may have added it.
+		for _, have := range existing.Rules {
+			if have.Flow == outscale.Inbound && have.Range.IsValid() && network.CoversPort(have, port) &&
+				!slices.ContainsFunc(rules, func(wanted outscale.Rule) bool { return network.Covers(wanted.Range, have.Range) }) {
+				return p, fmt.Errorf("security group %s admits %s, which --allow-from lacks; add the range there, or remove the rule", existing.ID, have.Range)
+			}
+		}
 	}
 	group, created := p.AddGroup(existing, create, why)
 	granted := slices.Concat(created, p.AddGrants(group, rules, why, created...))

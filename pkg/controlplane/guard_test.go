@@ -162,6 +162,20 @@ func TestCreateRefusesWhatCannotWorkBeforeAnyWrite(t *testing.T) {
 	})
 }
 
+func TestCreateDoesNotInheritWiderRangesFromAnAttemptThatFailed(t *testing.T) {
+	withoutLBU(t, simulator.Options{}, func(w *world) {
+		end := w.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, Action: "CreateLoadBalancer"})
+		_, err := w.guard("").Create(w.Life, NewLBU{clients: []string{"0.0.0.0/0"}})
+		require.Error(w, err)
+		end()
+		w.Cloud.ResetCalls()
+
+		_, err = w.guard("").Create(w.Life, NewLBU{clients: []string{w.Cloud.Ranges().ClientRange(0).String()}})
+		require.ErrorContains(w, err, "admits 0.0.0.0/0, which --allow-from lacks")
+		require.Empty(w, w.writes())
+	})
+}
+
 func TestCreateOffersACheckOfReadyzAndNeverChangesACheck(t *testing.T) {
 	for _, checks := range [][2]string{{checkReadyz, checkTCP}, {checkTCP, checkReadyz}} {
 		withoutLBU(t, simulator.Options{}, func(w *world) {
