@@ -31,9 +31,9 @@ func (s *Subject) refix(fix func(network.Hop) string) {
 func (e *examination) clusterAPIFix(hop network.Hop) string {
 	const undone = "; Cluster API removes an address range that is added by hand"
 	s := e.inv.Snapshot()
-	if len(s.Groups.Where(func(g *outscale.Group) bool {
+	if !s.Groups.Any(func(g *outscale.Group) bool {
 		return strings.Contains(hop.Resource, string(g.ID)) && s.Cluster.Owns(g.Tags) && len(g.Tags.Roles()) > 0 && !s.MarkOf(g).Ours
-	})) == 0 {
+	}) {
 		return ""
 	}
 	return map[network.HopKind]string{

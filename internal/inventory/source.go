@@ -36,6 +36,16 @@ func (s Set[ID, T]) Where(match func(*T) bool) []*T {
 	return items
 }
 
+// Any reports whether a resource matches.
+func (s Set[ID, T]) Any(match func(*T) bool) bool {
+	for _, item := range s {
+		if match(item) {
+			return true
+		}
+	}
+	return false
+}
+
 // Source keeps the latest read of one kind of resource, with our own writes applied, and shares reads between callers.
 type Source[ID ~string, T any] struct {
 	// lifetime bounds reads, which belong to no one caller.

@@ -113,7 +113,7 @@ func (p *planner) isInUse(lbu *outscale.LBU) bool {
 	}
 	theirs := lists.Select(lbu.Tags.ClusterIDs(), func(id string) bool { return !p.cloud.Cluster.Is(id) })
 	return len(lbu.Listeners) > 0 && (p.cloud.ServesOthers(lbu) || len(theirs) > 0 &&
-		len(p.cloud.VMs.Where(func(vm *outscale.VM) bool { return cluster.NewIdentity(theirs[0], theirs[1:]...).Owns(vm.Tags) })) > 0)
+		p.cloud.VMs.Any(func(vm *outscale.VM) bool { return cluster.NewIdentity(theirs[0], theirs[1:]...).Owns(vm.Tags) }))
 }
 
 // adopt changes the owner in one call. All else follows as for any LBU that differs from what is desired.

@@ -92,7 +92,7 @@ func removeUnusedUploads(p *plan.Plan, cloud inventory.Snapshot, owners []cluste
 	paths := lists.Set(lists.Map(owners, func(owner cluster.OwnerID) string { return certificatePath(cloud, owner) }))
 	for _, upload := range cloud.Certificates.Where(func(c *outscale.Certificate) bool { return paths[c.Path] }) {
 		names := func(l outscale.Listener) bool { return l.Certificate == upload.ORN }
-		if !slices.ContainsFunc(wanted, names) && len(cloud.LBUs.Where(func(l *outscale.LBU) bool { return slices.ContainsFunc(l.Listeners, names) })) == 0 {
+		if !slices.ContainsFunc(wanted, names) && !cloud.LBUs.Any(func(l *outscale.LBU) bool { return slices.ContainsFunc(l.Listeners, names) }) {
 			p.AddOptional(plan.DeleteCertificate{Name: upload.Name}, "no listener uses it any more")
 		}
 	}

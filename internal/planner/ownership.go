@@ -92,9 +92,9 @@ func (d *Desired) ownsGroup(cloud inventory.Snapshot, group *outscale.Group, lbu
 		return false
 	case mark.Owner != "" && d.Owner.Share != "":
 		// A clone has the same key, and so a group with the same mark.
-		return mark.Ours && len(cloud.LBUs.Where(func(l *outscale.LBU) bool {
+		return mark.Ours && !cloud.LBUs.Any(func(l *outscale.LBU) bool {
 			return slices.Contains(l.Groups, group.ID) && l.Tags[cluster.TagServiceUID] == string(d.Owner.ID) && !slices.Contains(lbus, l)
-		})) == 0
+		})
 	case mark.Owner != "":
 		return mark.Ours
 	case cloud.Cluster.IsForeign(group.Tags), slices.Contains(d.Groups, group.ID) && !mark.Ours:

@@ -95,7 +95,7 @@ func (r *reader) isOutdated(kinds inventory.Kinds) bool {
 
 func (r *reader) hasUnknownSubnet() bool {
 	s := r.inv.Snapshot()
-	return len(s.VMs.Where(func(vm *outscale.VM) bool { return vm.Subnet != "" && vm.Net == s.Net && s.Subnets[vm.Subnet] == nil })) > 0
+	return s.VMs.Any(func(vm *outscale.VM) bool { return vm.Subnet != "" && vm.Net == s.Net && s.Subnets[vm.Subnet] == nil })
 }
 
 // readAll reads afresh all that a path rests on.

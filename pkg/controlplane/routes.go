@@ -71,7 +71,7 @@ func (a *assessment) planRouteToNAT(table cluster.RouteTableID, zone cluster.Zon
 // servesPublicIPs reports whether a table is meant to route to the internet service. A NAT service would be the wrong cure there.
 func (a *assessment) servesPublicIPs(table *outscale.RouteTable) bool {
 	served := func(id cluster.SubnetID) bool { return network.TableOfSubnet(a.s, id) == table }
-	return len(a.s.NATs.Where(func(n *outscale.NAT) bool { return !n.Deleted && served(n.Subnet) })) > 0 ||
-		len(a.s.LBUs.Where(func(l *outscale.LBU) bool { return !l.Internal && served(l.Subnet) })) > 0 ||
-		len(a.s.VMs.Where(func(vm *outscale.VM) bool { return vm.PublicIP.IsValid() && served(vm.Subnet) })) > 0
+	return a.s.NATs.Any(func(n *outscale.NAT) bool { return !n.Deleted && served(n.Subnet) }) ||
+		a.s.LBUs.Any(func(l *outscale.LBU) bool { return !l.Internal && served(l.Subnet) }) ||
+		a.s.VMs.Any(func(vm *outscale.VM) bool { return vm.PublicIP.IsValid() && served(vm.Subnet) })
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -43,7 +42,7 @@ func (w *nodeWatch) current(cloud inventory.Snapshot) nodeView {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.stale || w.vmsVersion != cloud.VMsVersion {
-		all, _ := w.lister.List(labels.Everything()) // A lister fails only on a bad selector.
+		all := nodes.All(w.lister)
 		w.inventory.Track(nodes.ProviderVMs(all)...)
 		w.stale, w.vmsVersion = false, cloud.VMsVersion
 		w.view.setNodes(cloud, all)

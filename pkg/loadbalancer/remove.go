@@ -111,7 +111,7 @@ func (s *balancerSync) trustsEmptyReads() bool {
 		}
 	}
 	// A process that starts with another account's keys sees nothing either.
-	if wasServed && !cloud.Located() && len(cloud.Groups.Where(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })) == 0 {
+	if wasServed && !cloud.Located() && !cloud.Groups.Any(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) }) {
 		s.notes.Add(planner.Blocked, "the credentials see no VM and no security group of cluster %s, so the Service's LBU may still exist; "+
 			"check the cluster id, and the credentials' account and region", cloud.Cluster.ID())
 		return false

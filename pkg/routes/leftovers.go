@@ -25,7 +25,7 @@ func Leftovers(ctx context.Context, inv *inventory.Inventory, clusterCIDR netip.
 	}
 	var p plan.Plan
 	v := o.view(nodes)
-	if len(v.VMs.Where(func(vm *outscale.VM) bool { return v.members.Has(vm.ID) && vm.State == outscale.VMRunning })) > 0 {
+	if v.VMs.Any(func(vm *outscale.VM) bool { return v.members.Has(vm.ID) && vm.State == outscale.VMRunning }) {
 		for _, route := range routesIn(v.Snapshot, clusterCIDR) {
 			if v.ownerOf(route) == dead {
 				p.Add(plan.DeleteRoute{Table: route.table, Destination: route.Destination}, "its target is gone")

@@ -127,10 +127,10 @@ func (v *view) vmOf(route outscale.Route) cluster.VMID {
 // the Node's own, or one of another cluster or of someone's router.
 func (v *view) mayTargetStoppedVM(route outscale.Route) bool {
 	owner := v.owners[route.Destination]
-	return len(v.VMs.Where(func(vm *outscale.VM) bool {
+	return v.VMs.Any(func(vm *outscale.VM) bool {
 		routes := !v.members.Has(vm.ID) && (!vm.SourceDestChecked || v.Cluster.IsForeign(vm.Tags))
 		return vm.State != outscale.VMRunning && (routes || owner != nil && owner.vm == vm)
-	})) > 0
+	})
 }
 
 // routeOwner is whose a route inside the cluster CIDR is.
