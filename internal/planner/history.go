@@ -52,7 +52,10 @@ func portItem(setting Settings, port outscale.Port) item {
 func (h History) Edited() Settings {
 	settings := h.Unknown
 	for edit := range h.edits {
-		settings |= edit.setting
+		// The links of a new LBU have no items of their own.
+		if settings |= edit.setting; edit.setting == setup {
+			settings |= BackendSet
+		}
 	}
 	return settings
 }

@@ -143,3 +143,30 @@ func TestADeadBackendThatTheCloudKeepsIsNoDamageAfterARestart(t *testing.T) {
 		})
 	}
 }
+
+func TestAPauseHoldsBackNoPartOfANewLBUAfterARestart(t *testing.T) {
+	for name, begin := range map[string]func(*world){
+		"the first": func(w *world) { w.create("web", annotated("paused", "true")) },
+		"a second": func(w *world) {
+			w.create("web", annotated("paused", "true"))
+			w.awaitServing("web")
+			w.edit("web", annotated("instances", "2"))
+		},
+	} {
+		for _, after := range []time.Duration{time.Second, 3 * time.Second, 6 * time.Second, 11 * time.Second} {
+			t.Run(fmt.Sprint(name, " after ", after), func(t *testing.T) {
+				s := realistic(2)
+				s.cluster.Subregions = 2
+				run(t, s, func(w *world) {
+					w.start()
+					begin(w)
+					w.Pass(after)
+					w.start()
+					w.Pass(2 * period)
+					w.awaitServing("web")
+					require.Empty(w.T, append(w.events("web", "Repaired"), w.events("web", "RepairHeld")...))
+				})
+			})
+		}
+	}
+}
