@@ -65,6 +65,10 @@ func (m *machine) checkConvergence() {
 	if m.happened.HasAny(rebooted, damaged) {
 		patience = 15 * time.Minute
 	}
+	// An optional rule that a quota kept out is not tried, and comes back with the next read of the quotas.
+	if m.happened.Has(limited) {
+		patience += inventory.Timing{Period: period}.Slow()
+	}
 	m.Within(patience, func() error {
 		if err := cmp.Or(m.converged(true), m.otherLoopsConverged()); err != nil {
 			return err

@@ -89,7 +89,10 @@ func (m *machine) drift(t *rapid.T) {
 		case 1:
 			lbu.Backends = lbu.Backends[min(1, len(lbu.Backends)):]
 		case 2:
-			lbu.Listeners = lbu.Listeners[min(1, len(lbu.Listeners)):]
+			if len(lbu.Listeners) > 0 {
+				delete(lbu.Sticky, lbu.Listeners[0].Port)
+				lbu.Listeners = lbu.Listeners[1:]
+			}
 		case 3:
 			lbu.Check.Port = 9
 		case 4:
