@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -26,14 +27,14 @@ type nodeWatch struct {
 	view       nodeView
 	stale      bool
 	vmsVersion uint64
-	// neverReady holds the Nodes that joined under this process and have yet to be Ready.
-	neverReady map[types.UID]bool
+	// heardOf has every Node, and neverReady those that joined under this process and have yet to be Ready.
+	heardOf, neverReady sets.Set[types.UID]
 }
 
 func newNodeWatch(lister corelisters.NodeLister, inv *inventory.Inventory, changed func()) *nodeWatch {
 	return &nodeWatch{
 		lister: lister, inventory: inv, changed: changed, stale: true,
-		view: nodeView{returns: map[types.UID]nodeReturn{}}, neverReady: map[types.UID]bool{},
+		view: nodeView{returns: map[types.UID]nodeReturn{}}, heardOf: sets.New[types.UID](), neverReady: sets.New[types.UID](),
 	}
 }
 
@@ -49,6 +50,16 @@ func (w *nodeWatch) current(cloud inventory.Snapshot) nodeView {
 		w.inventory.Track(slices.Collect(maps.Keys(w.view.nodes))...)
 	}
 	return w.view
+}
+
+// catchUp is for a caller with a handler of its own, which may hear of a change before this watch does.
+func (w *nodeWatch) catchUp() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stale = true
+	if slices.ContainsFunc(nodes.All(w.lister), func(node *v1.Node) bool { return !w.heardOf.Has(node.UID) }) {
+		w.view.changedAt = time.Now()
+	}
 }
 
 func (w *nodeWatch) update(change func()) {
@@ -71,10 +82,11 @@ func (w *nodeWatch) OnAdd(object any, atStart bool) {
 		return
 	}
 	w.update(func() {
+		w.heardOf.Insert(node.UID)
 		if back, ok := earlierReturn(node); ok && atStart {
 			w.noteReturn(node.UID, back)
 		} else if !nodes.IsReady(node) && !atStart {
-			w.neverReady[node.UID] = true
+			w.neverReady.Insert(node.UID)
 		}
 	})
 }
@@ -97,7 +109,7 @@ func (w *nodeWatch) OnUpdate(oldObject, object any) {
 		return
 	}
 	w.update(func() {
-		if ready && (rebooted || !nodes.IsReady(old)) && !w.neverReady[node.UID] {
+		if ready && (rebooted || !nodes.IsReady(old)) && !w.neverReady.Has(node.UID) {
 			w.view.lastReturn, w.view.returnedAt = w.view.lastReturn+1, time.Now()
 			w.noteReturn(node.UID, nodeReturn{w.view.returnedAt, w.view.lastReturn})
 		}
@@ -113,6 +125,7 @@ func (w *nodeWatch) OnDelete(object any) {
 	}
 	w.update(func() {
 		if node, ok := object.(*v1.Node); ok {
+			delete(w.heardOf, node.UID)
 			delete(w.neverReady, node.UID)
 			w.view.returns = maps.Clone(w.view.returns)
 			delete(w.view.returns, node.UID)

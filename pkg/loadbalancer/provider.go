@@ -87,6 +87,7 @@ func (c *Controller) syncNow(ctx context.Context, service *v1.Service) (*memberS
 		return nil, ctx.Err()
 	}
 	c.secrets.start(ctx)
+	c.nodes.catchUp()
 	if b := c.balancerOf(service); b != nil {
 		// Upstream's controller brings one Service at a time, and a sync without the others would close their ports.
 		if b.owner.Share != "" {
