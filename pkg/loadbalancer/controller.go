@@ -84,7 +84,10 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 		return
 	}
 	c.secrets.start(ctx)
-	c.readAccount(ctx)
+	// Work waits only briefly for the quotas.
+	brief, cancel := context.WithTimeout(ctx, c.env.Inventory.Timing.Recent())
+	c.readAccount(brief)
+	cancel()
 	for range workers {
 		loops.Go(func() { c.work(ctx) })
 	}
@@ -93,6 +96,7 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 		c.env.Every(ctx, c.env.Inventory.Timing.Period, "the sweep", c.sweep)
 	})
 	loops.Go(func() { c.collectAfterSweeps(ctx) })
+	loops.Go(func() { c.followAccount(ctx) })
 	loops.Go(func() { c.pollDetails(ctx) })
 	<-ctx.Done()
 }

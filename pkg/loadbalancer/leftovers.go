@@ -78,19 +78,15 @@ type collector struct {
 	retries  controller.Retries
 }
 
-// collectAfterSweeps runs beside the sweeps, so that a slow deletion never delays one. It reads the quotas too.
+// collectAfterSweeps runs beside the sweeps, so that a slow deletion never delays one.
 func (c *Controller) collectAfterSweeps(ctx context.Context) {
-	state, quotasAt := collector{Controller: c}, time.Now()
+	state := collector{Controller: c}
 	for {
 		select {
 		case <-c.collections:
 			c.env.Watchdog.Watch(ctx, "the collector", state.collect)
 		case <-ctx.Done():
 			return
-		}
-		if age, timing := time.Since(quotasAt), c.env.Inventory.Timing; age >= timing.Slow() || age >= timing.Period/2 && c.slots.hasWaiting() {
-			quotasAt = time.Now()
-			c.readAccount(outscale.WithPriority(ctx, outscale.Background))
 		}
 	}
 }

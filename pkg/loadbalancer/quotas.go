@@ -16,10 +16,20 @@ import (
 // nearQuota is the share of a quota from which the commands warn.
 const nearQuota = 0.8
 
+// followAccount reads the account now and then, and once a period while a Service waits for room.
+func (c *Controller) followAccount(ctx context.Context) {
+	timing, readAt := c.env.Inventory.Timing, time.Now()
+	c.env.Every(outscale.WithPriority(ctx, outscale.Background), timing.Period, "the read of the account", func(ctx context.Context) {
+		if age := time.Since(readAt); age >= timing.Slow() || age >= timing.Period/2 && c.slots.hasWaiting() {
+			readAt = time.Now()
+			c.readAccount(ctx)
+		}
+	})
+}
+
 // readAccount reads the quotas, and the copies of Secrets that may have been left. The policy need not allow either.
 func (c *Controller) readAccount(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(outscale.WithoutRetries(ctx), c.env.Inventory.Timing.Recent())
-	defer cancel()
+	ctx = outscale.WithoutRetries(ctx)
 	c.readQuotas(ctx)
 	if inv := c.env.Inventory; len(c.options.SecretNamespaces) > 0 && !inv.Client.Denied(outscale.ReadServerCertificates) {
 		// The Services that need this read report its failure.

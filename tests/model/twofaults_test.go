@@ -170,3 +170,16 @@ func TestAPauseHoldsBackNoPartOfANewLBUAfterARestart(t *testing.T) {
 		}
 	}
 }
+
+func TestARaisedQuotaIsNoticedInASlowCloud(t *testing.T) {
+	s := realistic(1)
+	s.cloud.Timing.Latency, s.cloud.Behavior.PageSize, s.cloud.Quotas.RulesPerGroup = 2500*time.Millisecond, 1, 12
+	run(t, s, func(w *world) {
+		w.start()
+		w.Pass(11 * time.Minute)
+		require.InDelta(w.T, 12, w.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}), 0)
+		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 34 })
+		w.Pass(11 * time.Minute)
+		require.InDelta(w.T, 34, w.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}), 0)
+	})
+}
