@@ -163,7 +163,7 @@ func (c *convergence) round(ctx context.Context) (tried bool) {
 		}
 		tried = true
 		c.send(ctx, call)
-		if c.isMet(call[0]) && c.plan.Steps[call[0]].effect() == creates {
+		if c.isMet(call[0]) && c.plan.Steps[call[0]].Creates() {
 			break
 		}
 	}

@@ -69,6 +69,9 @@ type Step struct {
 
 func (s Step) needsFreshRead() bool { return s.effect() != adds && !s.Closes }
 
+// Creates reports whether the step makes a resource.
+func (s Step) Creates() bool { return s.effect() == creates }
+
 // Key returns the key of the step's change.
 func (s Step) Key() Key { return KeyOf(s.Change) }
 

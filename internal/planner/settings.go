@@ -79,15 +79,14 @@ func (p *planner) planProxy(t *target, made map[outscale.Port][]plan.StepID) (pr
 			}
 			return fmt.Sprintf("LBU %s sends the PROXY header to node port %d", name, port)
 		}
-		if made[port] != nil && (change.On || have.Has(port)) {
-			p.History.edits[it] = true
-		}
 		if made[port] != nil {
 			p.History.Takeover.noteMade(port)
 		}
 		isListening := slices.ContainsFunc(t.lbu.Listeners, func(l outscale.Listener) bool { return l.BackendPort == port })
 		switch {
-		case made[port] != nil && (change.On || have.Has(port)), details.ProxyUnsure.Has(port) && change.On && isListening, t.isNew && change.On:
+		case made[port] != nil && (change.On || have.Has(port)), details.ProxyUnsure.Has(port) && change.On && isListening:
+			p.History.edits[it] = true
+		case t.isNew && change.On:
 		case have == nil:
 			p.unready[lbuPort{name, want.Port}] = p.unready[lbuPort{name, want.Port}] || change.On
 			continue

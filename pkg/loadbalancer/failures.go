@@ -7,6 +7,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
@@ -54,6 +55,9 @@ func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Res
 		// This is the usual end of a deletion.
 		case deletesGroup && outscale.ClassOf(failure) == outscale.Conflict && time.Since(backoff.Since) < controller.CloudPatience:
 			s.notes.Add(planner.Waiting, "waiting for the cloud to release the security group")
+		// The name may be taken by what an earlier try has made, and reads do not show yet.
+		case failure.Creates() && outscale.ClassOf(failure) == outscale.Conflict && time.Since(backoff.Since) < inventory.MaxLag:
+			s.failures.passing = append(s.failures.passing, failure)
 		case backoff.IsLasting():
 			s.failures.lasting = append(s.failures.lasting, failure)
 		default:

@@ -152,3 +152,34 @@ func TestADeletionWaitsForTheUnseenLBUOfAServiceWithABadValue(t *testing.T) {
 		require.Equal(w.T, empty, w.footprint())
 	})
 }
+
+func TestACreationThatTheLastProcessMadeRaisesNoWarningWhileReadsLag(t *testing.T) {
+	s := realistic(1)
+	s.cloud.Timing.ReadLag = time.Minute
+	run(t, s, func(w *world) {
+		w.Pass(2 * time.Minute)
+		died := w.dieAtWrite(0, true)
+		w.start()
+		w.create("web")
+		for !died.Load() {
+			w.Pass(time.Second)
+		}
+		w.start()
+		w.awaitServing("web")
+		require.Empty(w.T, w.events("web", "SyncLoadBalancerFailed"))
+	})
+}
+
+func TestBindingThePROXYPolicyAgainAfterARepeatedListenerIsNoRepair(t *testing.T) {
+	s := realistic(1)
+	s.cloud.Timing.ReadLag, s.cloud.Behavior = time.Minute, simulator.Behavior{}
+	run(t, s, func(w *world) {
+		w.Pass(2 * time.Minute)
+		w.serveWeb(annotated("proxy-protocol", "*"))
+		w.Pass(3 * time.Minute)
+		w.edit("web", ports(8080))
+		w.Pass(5 * time.Minute)
+		w.awaitServing("web")
+		require.Empty(w.T, w.events("web", "Repaired"))
+	})
+}
