@@ -77,6 +77,7 @@ func (m *machine) settle(*rapid.T) {
 	m.Cloud.ClearFaults()
 	m.Pass(m.calm())
 	m.syncs.calmed()
+	clear(m.leftOpen)
 	for _, name := range m.existing() {
 		if s := m.service(name); !m.happened.HasAll(paused, damaged) {
 			m.allowed[s.UID] = m.wantedRanges(s)

@@ -112,6 +112,10 @@ func (m *machine) noteAllowed(s *v1.Service) {
 	for _, port := range s.Spec.Ports {
 		if port.NodePort != 0 {
 			m.nodePorts.Insert(port.NodePort)
+			// The listener was there before the Service, so for the controller this is an edit of the ranges.
+			if annotation(s, "share") != "" {
+				m.allowed[s.UID] = m.allowed[s.UID].Union(m.leftOpen[port.NodePort])
+			}
 		}
 	}
 	m.syncs.edited(s.UID)
@@ -156,7 +160,13 @@ func (m *machine) orphanService(t *rapid.T) {
 		m.Kill()
 		m.happened.Insert(orphaned)
 		m.edit(name, m.noteAllowed)
-		m.mayStay.Insert(ownerName(m.service(name)))
+		s := m.service(name)
+		m.mayStay.Insert(ownerName(s))
+		for _, port := range s.Spec.Ports {
+			if annotation(s, "share") != "" {
+				m.leftOpen[port.NodePort] = m.allowed[s.UID]
+			}
+		}
 		clear(m.held)
 		m.abandon(name)
 		m.start()
