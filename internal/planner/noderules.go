@@ -91,7 +91,8 @@ func (p *planner) planNodeGrants() nodeRules {
 // nodeRuleItem makes a rule part of an edit of its port or of the LBUs' groups, or of the arrival of all the nodes that lack it.
 func (p *planner) nodeRuleItem(grant plan.Grant, sets []*nodeSet) item {
 	it := p.follow(item{NodeRules, string(grant.Group) + grant.Rule.String()}, portItem(NodeRules, grant.Rule.From), item{NodeRules, "peer"})
-	isOld := func(id cluster.VMID) bool { return !p.past.isEdited(item{BackendSet, string(id)}) }
+	// A cordoned node that is not linked has no edit of its own, and may be new.
+	isOld := func(id cluster.VMID) bool { return !p.past.isEdited(item{BackendSet, string(id)}) && (p.want.Backends.Has(id) || p.isLinked(id)) }
 	if !slices.ContainsFunc(sets, func(set *nodeSet) bool { return slices.ContainsFunc(set.vms, isOld) }) {
 		p.History.edits[it] = true
 	}
@@ -135,10 +136,7 @@ func (p *planner) isStale(rules nodeRules, on cluster.GroupID, rule outscale.Rul
 // planNodeRevokes withdraws our stale rules, wherever they are, once nothing relies on them.
 func (p *planner) planNodeRevokes(rules nodeRules, moved []plan.StepID) {
 	// A linked VM that the API does not list may carry any group.
-	isLinked := func(id cluster.VMID) bool {
-		return slices.ContainsFunc(p.LBUs, func(l *outscale.LBU) bool { return l.HasBackend(id) })
-	}
-	if p.group == nil || p.want.Backends.NoNodes && len(p.LBUs) > 0 && len(p.LBUs[0].Backends) > 0 || slices.ContainsFunc(p.want.Backends.unlisted, isLinked) {
+	if p.group == nil || p.want.Backends.NoNodes && len(p.LBUs) > 0 && len(p.LBUs[0].Backends) > 0 || slices.ContainsFunc(p.want.Backends.unlisted, p.isLinked) {
 		p.postponeAll(NodeRules)
 		return
 	}

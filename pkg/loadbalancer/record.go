@@ -208,6 +208,10 @@ func recall(requests []*request, options Options, backends *planner.Backends, lb
 		maps.Copy(all.Held, one.Held)
 		all.Unknown, all.Takeover = all.Unknown|one.Unknown, one.Takeover
 	}
+	// Members that only ever waited for a port have a record too, and nothing that could have been damaged.
+	if !slices.ContainsFunc(requests, func(r *request) bool { return r.record.share == "" || len(r.record.ports) > 0 }) {
+		all.Unknown = planner.AllSettings
+	}
 	return all
 }
 

@@ -183,3 +183,32 @@ func TestARaisedQuotaIsNoticedInASlowCloud(t *testing.T) {
 		require.InDelta(w.T, 34, w.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}), 0)
 	})
 }
+
+func TestTheLBUOfAMemberThatHadWaitedIsNoRepair(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.serveWeb(shared, ports(80))
+		w.create("next", shared, ports(80), annotated("paused", "true"))
+		w.awaitRefusal("next", "CannotProvision", "is taken")
+		w.delete("web")
+		w.awaitGone("web")
+		w.awaitServing("next")
+		require.Empty(w.T, append(w.events("next", "Repaired"), w.events("next", "LoadBalancerRecreated")...))
+	})
+}
+
+func TestTheRuleOfACordonedNodeThatReadsShowLateIsNoRepair(t *testing.T) {
+	s := realistic(3)
+	s.cloud.Timing.ReadLag = 20 * time.Second
+	run(t, s, func(w *world) {
+		spec := w.Cluster.Worker(0)
+		spec.GroupIDs = []string{w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "pool"}).ID}
+		w.Pass(time.Minute)
+		w.serveWeb(annotated("paused", "true"))
+		w.Pass(2 * time.Minute)
+		vm := w.join(spec, cordoned(true))
+		w.Pass(2 * time.Minute)
+		w.EditNode(vm, cordoned(false))
+		w.awaitServing("web")
+		require.Empty(w.T, append(w.events("web", "Repaired"), w.events("web", "RepairHeld")...))
+	})
+}
