@@ -218,10 +218,8 @@ func (m *machine) matches(s *v1.Service, lbu simulator.LoadBalancer, slowPart bo
 			slowPart && lbu.ProxyProtocol(listener.BackendPort) != (annotation(s, "proxy-protocol") != "") {
 			return fmt.Errorf("listener %v has the wrong certificate, cookie or PROXY setting", listener)
 		}
-		for client := range clientRanges + 1 {
-			if m.Cloud.ClientToLoadBalancer(m.Cloud.Ranges().Client(client), lbu.Name, listener.Port).Admitted != m.wantedRanges(s).Has(client) {
-				return fmt.Errorf("client %d is judged wrongly on port %d", client, listener.Port)
-			}
+		if clients := m.clientsOf(lbu.Name, listener.Port); !clients.Equal(m.wantedRanges(s)) {
+			return fmt.Errorf("port %d admits the clients %v", listener.Port, sets.List(clients))
 		}
 	}
 	return nil

@@ -38,10 +38,7 @@ func (m *machine) checkSafety(t *rapid.T) {
 			if s == nil || !m.isOwnedBy(lbu, s) {
 				continue
 			}
-			for client := range clientRanges + 1 {
-				admitted := m.Cloud.ClientToLoadBalancer(m.Cloud.Ranges().Client(client), lbu.Name, listener.Port).Admitted
-				require.False(t, admitted && !m.allowed[s.UID].Has(client), "client %d gets into port %d of %s", client, listener.Port, lbu.Name)
-			}
+			require.Empty(t, m.clientsOf(lbu.Name, listener.Port).Difference(m.allowed[s.UID]), "these clients get into port %d of %s", listener.Port, lbu.Name)
 		}
 	}
 }
@@ -77,7 +74,6 @@ func (m *machine) settle(*rapid.T) {
 	m.Cloud.ClearFaults()
 	m.Pass(m.calm())
 	m.syncs.calmed()
-	clear(m.leftOpen)
 	for _, name := range m.existing() {
 		if s := m.service(name); !m.happened.HasAll(paused, damaged) {
 			m.allowed[s.UID] = m.wantedRanges(s)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"pgregory.net/rapid"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/tests/legacy"
 	"github.com/osc-ccm/osc-ccm/tests/testcerts"
@@ -112,13 +113,37 @@ func (m *machine) noteAllowed(s *v1.Service) {
 	for _, port := range s.Spec.Ports {
 		if port.NodePort != 0 {
 			m.nodePorts.Insert(port.NodePort)
-			// The listener was there before the Service, so for the controller this is an edit of the ranges.
-			if annotation(s, "share") != "" {
-				m.allowed[s.UID] = m.allowed[s.UID].Union(m.leftOpen[port.NodePort])
-			}
+		}
+		if annotation(s, "share") != "" {
+			m.allowed[s.UID] = m.allowed[s.UID].Union(m.admittedToShared(port.NodePort))
 		}
 	}
 	m.syncs.edited(s.UID)
+}
+
+// admittedToShared returns the clients that a shared LBU leads to a node port. A member that takes the port over from
+// another finds them there, so for the controller that is an edit of the ranges.
+func (m *machine) admittedToShared(nodePort int32) sets.Set[int] {
+	admitted := sets.New[int]()
+	for _, lbu := range m.ourLBUs(m.Cloud.Snapshot()) {
+		for _, listener := range lbu.Listeners {
+			if lbu.Tags[cluster.TagShare] != "" && listener.BackendPort == int(nodePort) {
+				admitted = admitted.Union(m.clientsOf(lbu.Name, listener.Port))
+			}
+		}
+	}
+	return admitted
+}
+
+// clientsOf returns the clients that get into a port of an LBU.
+func (m *machine) clientsOf(lbu string, port int) sets.Set[int] {
+	clients := sets.New[int]()
+	for client := range clientRanges + 1 {
+		if m.Cloud.ClientToLoadBalancer(m.Cloud.Ranges().Client(client), lbu, port).Admitted {
+			clients.Insert(client)
+		}
+	}
+	return clients
 }
 
 func (m *machine) wantedRanges(s *v1.Service) sets.Set[int] {
@@ -160,13 +185,7 @@ func (m *machine) orphanService(t *rapid.T) {
 		m.Kill()
 		m.happened.Insert(orphaned)
 		m.edit(name, m.noteAllowed)
-		s := m.service(name)
-		m.mayStay.Insert(ownerName(s))
-		for _, port := range s.Spec.Ports {
-			if annotation(s, "share") != "" {
-				m.leftOpen[port.NodePort] = m.allowed[s.UID]
-			}
-		}
+		m.mayStay.Insert(ownerName(m.service(name)))
 		clear(m.held)
 		m.abandon(name)
 		m.start()

@@ -97,8 +97,6 @@ type machine struct {
 	emptyPrint []string
 	// allowed holds the clients that each Service has asked for since the last calm, as a fault can delay a withdrawal.
 	allowed map[types.UID]sets.Set[int]
-	// leftOpen has the clients of each node port that an orphaned member of a shared LBU has left, since the last calm.
-	leftOpen map[int32]sets.Set[int]
 	// held has a backend of each LBU that was unlinked by hand and must stay so.
 	held map[string]string
 	// nodePorts are all that any Service has had, and mayStay the owners whose LBUs were retained or orphaned.
@@ -120,7 +118,7 @@ func newMachine(t *rapid.T) *machine {
 	}
 	m := &machine{
 		world: newWorld(t, s), behavior: s.cloud.Behavior, timing: s.cloud.Timing, allLoops: rapid.Bool().Draw(t, "all loops"),
-		allowed: map[types.UID]sets.Set[int]{}, leftOpen: map[int32]sets.Set[int]{}, held: map[string]string{},
+		allowed: map[types.UID]sets.Set[int]{}, held: map[string]string{},
 		nodePorts: sets.New[int32](), mayStay: sets.New[string](), happened: sets.New[incident](),
 	}
 	if m.timing.ReadLag == time.Minute {

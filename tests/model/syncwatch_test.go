@@ -73,7 +73,8 @@ func (w *syncWatch) found() []string {
 }
 
 // isPowerless reports whether no controller could have withdrawn a rule: it cannot yet have seen what the process
-// before it wrote, or the cloud has failed the withdrawal itself. At a quota, a member withdraws by closing its port.
+// before it wrote, the cloud has failed the withdrawal itself, or it has refused the keys, after which more calls would
+// lock the account. At a quota, a member withdraws by closing its port.
 func (w *syncWatch) isPowerless(began time.Time, shared bool) bool {
 	m, calls := w.machine, w.machine.Cloud.Calls()
 	hasRead := func(action string) bool {
@@ -84,7 +85,8 @@ func (w *syncWatch) isPowerless(began time.Time, shared bool) bool {
 	hasFailed := func(action string, since time.Time) bool {
 		return slices.ContainsFunc(calls.Of(action), func(c simulator.Call) bool { return !c.Applied && !c.Time.Before(since) })
 	}
-	return m.IsCut() || !hasRead("ReadVms") || !hasRead("ReadLoadBalancers") || !hasRead("ReadSecurityGroups") ||
+	refusesKeys := len(calls) > 1 && !slices.ContainsFunc(calls[len(calls)-2:], func(c simulator.Call) bool { return c.Status != http.StatusUnauthorized })
+	return m.IsCut() || refusesKeys || !hasRead("ReadVms") || !hasRead("ReadLoadBalancers") || !hasRead("ReadSecurityGroups") ||
 		!w.faultedAt.IsZero() && hasFailed("DeleteSecurityGroupRule", w.faultedAt) || shared && hasFailed("DeleteLoadBalancerListeners", began)
 }
 
