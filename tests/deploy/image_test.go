@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"bytes"
 	"debug/elf"
 	"io/fs"
 	"os"
@@ -36,6 +37,13 @@ func TestTheImagesFilesRunUnderEveryNameAndForAnyUser(t *testing.T) {
 	require.NoError(t, err)
 	defer binary.Close()
 	assert.False(t, slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }), "the image has no dynamic loader")
+
+	names, err := binary.Section(".gopclntab").Data()
+	require.NoError(t, err)
+	has := func(method string) bool { return bytes.Contains(names, []byte(method)) }
+	require.True(t, has("(*VmApiService).ReadVmsExecute"))
+	assert.False(t, has("(*VolumeApiService).CreateVolumeExecute"),
+		"something calls methods by name, so the linker keeps them all; go build -ldflags=-dumpdep marks it ReflectMethod")
 }
 
 func TestTheImagesBuildHasTheSourcesAndTheCompilerThatItNeeds(t *testing.T) {

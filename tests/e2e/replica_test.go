@@ -215,3 +215,12 @@ func (s *scene) adminServiceAccount(name string) string {
 	s.must(err)
 	return kubeconfig
 }
+
+func TestALeaderMigrationStartsTheControllersOfBothLeases(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testbed.Options{})
+	s.start(testbed.Command{Args: []string{"--leader-elect=true", "--leader-elect-retry-period=200ms", "--enable-leader-migration"}})
+	nodes := s.joinWorkers(1)
+	s.createService("web")
+	s.awaitReach(s.awaitLBU("web").Name, nodes...)
+}
