@@ -126,7 +126,8 @@ func (p *planner) isStale(rules nodeRules, on cluster.GroupID, rule outscale.Rul
 		return false
 	}
 	lenient := p.want.Frozen.Has(NodeRules) || p.untouchedSinceTakeover(p.targets[0].lbu)
-	return !slices.ContainsFunc(rules.ports, func(port outscale.Port) bool {
+	// A check that a bad value has frozen may have had its rule already.
+	return !slices.ContainsFunc(slices.Concat(rules.ports, []outscale.Port{p.want.HealthCheck.Port}), func(port outscale.Port) bool {
 		return rule == network.FromGroup(port, p.group.ID) || lenient && network.CoversPort(rule, port)
 	}) || !slices.ContainsFunc(rules.sets, func(set *nodeSet) bool {
 		return rules.ruleGroups[set] == on || (lenient || rules.ruleGroups[set] == "") && slices.Contains(set.groups, on)

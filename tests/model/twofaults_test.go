@@ -212,3 +212,14 @@ func TestTheRuleOfACordonedNodeThatReadsShowLateIsNoRepair(t *testing.T) {
 		require.Empty(w.T, append(w.events("web", "Repaired"), w.events("web", "RepairHeld")...))
 	})
 }
+
+func TestATypoWithdrawsNoRuleThatTheCheckOfANewLBUStillNeeds(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.start()
+		w.create("web", shared)
+		w.Pass(5 * time.Second)
+		w.edit("web", annotated("connection-idle-timeout", "oops"))
+		w.Pass(2 * period)
+		require.Empty(w.T, w.Cloud.Calls().Of("DeleteSecurityGroupRule"))
+	})
+}
