@@ -219,7 +219,9 @@ func (s *scene) adminServiceAccount(name string) string {
 func TestALeaderMigrationStartsTheControllersOfBothLeases(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testbed.Options{})
-	s.start(testbed.Command{Args: []string{"--leader-elect=true", "--leader-elect-retry-period=200ms", "--enable-leader-migration"}})
+	ccm := s.start(testbed.Command{Args: []string{"--leader-elect=true", "--leader-elect-retry-period=200ms", "--enable-leader-migration"}})
+	// By default, this controller is under the migration's Lease, and the others are under the main one.
+	s.awaitLog(ccm, `Started "cloud-node-lifecycle-controller"`)
 	nodes := s.joinWorkers(1)
 	s.createService("web")
 	s.awaitReach(s.awaitLBU("web").Name, nodes...)
