@@ -72,17 +72,16 @@ func (s *balancerSync) plan() plan.Plan {
 	d.Backends = s.view.backendsFor(d, requests[0], cloud, s.c.options, s.c.endpoints.of)
 	if s.design == nil {
 		s.history = recall(requests, s.c.options, d.Backends, d.OwnedLBUs(cloud))
-		s.resumed = slices.ContainsFunc(requests, func(r *request) bool { return r.record.spec != "" })
 	} else {
 		s.history = s.history.WithEdits(s.design.Desired, d.Desired)
 	}
 	s.c.mu.Lock()
-	changedAt, nodePorts := s.changedAt, s.c.nodePorts
+	changedAt, resumed, nodePorts := s.changedAt, s.resumed, s.c.nodePorts
 	s.c.mu.Unlock()
 	observed := planner.Observed{
 		Cloud: cloud, History: s.history, Failed: s.refusals(), Stuck: s.stuckBackends(cloud), NoELB: s.elbReads.Err != nil,
 		Now: time.Now(), ChangedAt: changedAt, Settle: s.inv.Timing.Period,
-		JustResumed: s.resumed && s.inv.ReadAt(inventory.Groups).Sub(s.c.started) < inventory.MaxLag,
+		JustResumed: resumed && s.inv.ReadAt(inventory.Groups).Sub(s.c.started) < inventory.MaxLag,
 		Others:      othersOf(d.Desired, requests, s.c.options, nodePorts, sync.OnceValue(s.c.cachedNeighbours)),
 	}
 	result := planner.Plan(d.Desired, observed)

@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,20 +18,20 @@ type balancer struct {
 	// owner has only what never changes.
 	owner planner.Owner
 
-	// members, lbus and changedAt are guarded by Controller.mu.
+	// members, lbus, changedAt and resumed are guarded by Controller.mu.
 	members map[types.UID]*member
 	// lbus are those that it has, and those that it has lost and not replaced.
 	lbus []cluster.LBUName
 	// changedAt is the last write, or change of endpoints, after which the backends need their checks.
 	changedAt time.Time
+	// resumed is set if an earlier process may have worked on it.
+	resumed bool
 
 	// syncing admits one sync at a time, which then owns the rest, and the members' reports.
 	syncing chan struct{}
 	// design is that of the last plan, and history what that plan handed on.
 	design  *design
 	history planner.History
-	// resumed is set if an earlier process had worked on it.
-	resumed bool
 	retries controller.Retries
 	// reads paces the reads that a plan needs, and elbReads those of the settings.
 	reads, elbReads controller.Backoff
@@ -128,7 +129,11 @@ func (c *Controller) seatLocked(m *member, to *balancer) {
 		return
 	}
 	c.members[uid], to.members[uid] = m, m
-	to.lbus = lists.AppendNew(to.lbus, recordOf(m.watched.Service).lbus...)
+	record := recordOf(m.watched.Service)
+	to.lbus = lists.AppendNew(to.lbus, record.lbus...)
+	// The finalizer comes before the first writes, and the record and the address only after them.
+	wasBegun := slices.Contains(m.watched.Finalizers, finalizerOf(m.watched.Service)) && len(m.watched.Status.LoadBalancer.Ingress) == 0
+	to.resumed = to.resumed || record.spec != "" || wasBegun
 }
 
 // forget drops a Service that needs no more work, unless it has asked for a load balancer again meanwhile.

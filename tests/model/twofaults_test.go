@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
@@ -222,4 +223,26 @@ func TestATypoWithdrawsNoRuleThatTheCheckOfANewLBUStillNeeds(t *testing.T) {
 		w.Pass(2 * period)
 		require.Empty(w.T, w.Cloud.Calls().Of("DeleteSecurityGroupRule"))
 	})
+}
+
+func TestAPauseKeepsNoClientInThatAProcessAdmittedBeforeItsFirstReport(t *testing.T) {
+	// Only some moments let a read show the group, and not yet its rule.
+	for down := time.Duration(0); down < 30*time.Second; down += time.Second {
+		s := realistic(1)
+		s.cloud.Timing.ReadLag, s.cloud.Timing.Latency, s.cloud.Timing.Creation = time.Minute, 2500*time.Millisecond, 0
+		run(t, s, func(w *world) {
+			w.Pass(2 * time.Minute)
+			w.start()
+			w.create("web")
+			for len(w.Cloud.Calls().Of("CreateSecurityGroupRule")) < 2 {
+				w.Pass(100 * time.Millisecond)
+			}
+			w.Kill()
+			w.edit("web", from(w.rangesOf(0, 0)...), annotated("paused", "true"))
+			w.Pass(down)
+			w.start()
+			w.Pass(5 * time.Minute)
+			assert.Equal(w.T, w.rangesOf(0, 0), w.admitted("web", 80), "after %s", down)
+		})
+	}
 }
