@@ -92,7 +92,9 @@ func (p *planner) planNodeGrants() nodeRules {
 func (p *planner) nodeRuleItem(grant plan.Grant, sets []*nodeSet) item {
 	it := p.follow(item{NodeRules, string(grant.Group) + grant.Rule.String()}, portItem(NodeRules, grant.Rule.From), item{NodeRules, "peer"})
 	// A cordoned node that is not linked has no edit of its own, and may be new.
-	isOld := func(id cluster.VMID) bool { return !p.past.isEdited(item{BackendSet, string(id)}) && (p.want.Backends.Has(id) || p.isLinked(id)) }
+	isOld := func(id cluster.VMID) bool {
+		return !p.past.isEdited(item{BackendSet, string(id)}) && (p.want.Backends.Has(id) || p.isLinked(id))
+	}
 	if !slices.ContainsFunc(sets, func(set *nodeSet) bool { return slices.ContainsFunc(set.vms, isOld) }) {
 		p.History.edits[it] = true
 	}
