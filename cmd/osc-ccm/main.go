@@ -31,7 +31,7 @@ type exitError struct {
 
 func (e exitError) Error() string { return fmt.Sprint(e.cause) }
 
-// heapGrowth is half of Go's default. It saves a small cluster about 5 MiB, and costs a large one a few percent of its CPU.
+// heapGrowth is half of Go's default. It saves a small cluster about 5 MiB, for twice as many collections.
 const heapGrowth = 50
 
 func main() {
