@@ -5,7 +5,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
 )
@@ -29,8 +28,6 @@ func TestAControllerForOneClassLeavesEveryOtherServiceAlone(t *testing.T) {
 
 	for _, other := range others {
 		require.Equal(t, other, s.service(other.Name))
-		events, err := s.Client.CoreV1().Events(s.namespace).List(s.ctx, metav1.ListOptions{FieldSelector: "involvedObject.name=" + other.Name})
-		s.must(err)
-		require.Empty(t, events.Items)
+		require.Empty(t, s.listEvents("involvedObject.name="+other.Name))
 	}
 }

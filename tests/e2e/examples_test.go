@@ -108,11 +108,7 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 		})
 		checks[name](s.awaitLBU(name))
 	}
-	// The API server raises ClusterIPNotAllocated by itself, when it sees a new Service before that Service's IPAddress.
-	const selector = "type=Warning,involvedObject.kind=Service,reason!=ClusterIPNotAllocated"
-	warnings, err := s.Client.CoreV1().Events(metav1.NamespaceDefault).List(s.ctx, metav1.ListOptions{FieldSelector: selector})
-	s.must(err)
-	assert.Empty(t, warnings.Items)
+	assert.Empty(t, s.listEvents("type=Warning,involvedObject.kind=Service"))
 }
 
 // putExampleCertificate creates the Secret that tls-secret.yaml names.

@@ -189,3 +189,13 @@ func (s *scene) awaitEvent(name, reason string) (messages []string) {
 	})
 	return messages
 }
+
+// listEvents returns the events of the namespace that match a field selector. It leaves out the API server's own, such
+// as the warning that it raises when it sees a new Service before that Service's IPAddress.
+func (s *scene) listEvents(selector string) []corev1.Event {
+	s.t.Helper()
+	selector += ",reportingComponent!=ipallocator-repair-controller"
+	events, err := s.Client.CoreV1().Events(s.namespace).List(s.ctx, metav1.ListOptions{FieldSelector: selector})
+	s.must(err)
+	return events.Items
+}
