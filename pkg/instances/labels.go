@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strings"
 
-	// This is text/template without method calls. With them, the linker keeps every method, and the binary grows by half.
 	template "github.com/DataDog/datadog-agent/pkg/template/text"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
@@ -50,7 +49,7 @@ func ParseLabels(extra map[string]string) (Labels, error) {
 		if problems := validation.IsQualifiedName(key); len(problems) > 0 {
 			return Labels{}, fmt.Errorf("--extra-node-labels: %q is not a label key: %s", key, problems[0])
 		}
-		parsed, err := template.New(key).Option("missingkey=error").Parse(strings.TrimSpace(text))
+		parsed, err := parseTemplate(key, text)
 		if err != nil {
 			return Labels{}, fmt.Errorf("--extra-node-labels: %w", err)
 		}
