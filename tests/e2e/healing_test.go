@@ -137,6 +137,10 @@ func TestDriftIsRepairedWithAnEventAndPlanAndCleanupSeeTheSame(t *testing.T) {
 	s.awaitPages(request, nodes...)
 	s.awaitCondition("web", "LoadBalancerInSync", "InSync")
 	require.Contains(t, run(plan), "Service default/web: no change")
+	require.Contains(t, run(testbed.Command{
+		Args:  []string{"plan", "--kubeconfig=" + s.Kubeconfig, "-f", "web.yaml"},
+		Files: map[string]string{"web.yaml": "kind: Service\nmetadata: {name: web}\nspec: {ports: [{port: 80}]}\n"},
+	}), "delete LBU "+lbu.Name, "a manifest without the type ends the LBU")
 
 	t.Log("A dropped backend, a deleted rule and an erased status come back.")
 	// Damage to a write that no read has shown yet looks like lag, and is mended with no event.
