@@ -142,12 +142,13 @@ func (inv *Inventory) readLBUs(ctx context.Context, _ cluster.NetID) ([]*outscal
 	defer inv.details.mu.Unlock()
 	inv.details.byName = maps.Clone(inv.details.byName)
 	listed := sets.New[cluster.LBUName]()
-	for _, lbu := range lbus {
+	for i, lbu := range lbus {
 		listed.Insert(lbu.Name)
 		if d := inv.details.byName[lbu.Name]; len(d.Unremovable) > 0 {
 			d.Unremovable = d.Unremovable.Intersection(sets.New(lbu.Backends...))
 			inv.details.byName[lbu.Name] = d
-			lbu.Backends = slices.DeleteFunc(slices.Clone(lbu.Backends), d.Unremovable.Has)
+			lbus[i] = new(*lbu)
+			lbus[i].Backends = slices.DeleteFunc(slices.Clone(lbu.Backends), d.Unremovable.Has)
 		}
 	}
 	maps.DeleteFunc(inv.details.byName, func(name cluster.LBUName, d Details) bool {

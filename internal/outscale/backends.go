@@ -58,29 +58,41 @@ func (c *Client) UnlinkBackends(ctx context.Context, name cluster.LBUName, vms [
 
 // ReadHealth returns the state of each backend of an LBU.
 func (c *Client) ReadHealth(ctx context.Context, name cluster.LBUName) (map[cluster.VMID]Health, error) {
-	type backendJSON struct {
-		VMID  cluster.VMID
-		State string
-	}
 	req := osc.ReadVmsHealthRequest{LoadBalancerName: string(name)}
-	backends, err := readList(ctx, c, ReadVmsHealth, "BackendVmHealth", func(w backendJSON) backendJSON { return w },
-		func(ctx context.Context, _ page) (osc.ReadVmsHealthResponse, *http.Response, error) {
-			return c.api.LoadBalancerApi.ReadVmsHealth(ctx).ReadVmsHealthRequest(req).Execute()
-		})
+	backends, err := readThrough(&c.backends, newBackend, func(decode itemDecoder[*backend]) ([]*backend, error) {
+		return readList(ctx, c, ReadVmsHealth, "BackendVmHealth", decode,
+			func(ctx context.Context, _ page) (osc.ReadVmsHealthResponse, *http.Response, error) {
+				return c.api.LoadBalancerApi.ReadVmsHealth(ctx).ReadVmsHealthRequest(req).Execute()
+			})
+	})
 	if err != nil {
 		return nil, err
 	}
 	health := make(map[cluster.VMID]Health, len(backends))
-	for _, backend := range backends {
-		state := HealthUnknown
-		// Recorded replies say UP and DOWN; the user guide lists the ELB words.
-		switch backend.State {
-		case "UP", "InService":
-			state = HealthUp
-		case "DOWN", "OutOfService":
-			state = HealthDown
-		}
-		health[backend.VMID] = state
+	for _, b := range backends {
+		health[b.vm] = b.health
 	}
 	return health, nil
+}
+
+type backend struct {
+	vm     cluster.VMID
+	health Health
+}
+
+type backendJSON struct {
+	VMID  cluster.VMID
+	State string
+}
+
+func newBackend(w backendJSON) *backend {
+	// Recorded replies say UP and DOWN; the user guide lists the ELB words.
+	switch w.State {
+	case "UP", "InService":
+		return &backend{w.VMID, HealthUp}
+	case "DOWN", "OutOfService":
+		return &backend{w.VMID, HealthDown}
+	default:
+		return &backend{w.VMID, HealthUnknown}
+	}
 }

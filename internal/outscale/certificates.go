@@ -28,7 +28,7 @@ func (c *Client) ReadCertificates(ctx context.Context, path string) ([]*Certific
 	if path != "" {
 		req.Filters = &osc.FiltersServerCertificate{Paths: &[]string{path}}
 	}
-	found, err := readList(ctx, c, ReadServerCertificates, "ServerCertificates", newCertificate,
+	found, err := readList(ctx, c, ReadServerCertificates, "ServerCertificates", converted(newCertificate),
 		func(ctx context.Context, _ page) (osc.ReadServerCertificatesResponse, *http.Response, error) {
 			return c.api.ServerCertificateApi.ReadServerCertificates(ctx).ReadServerCertificatesRequest(req).Execute()
 		})

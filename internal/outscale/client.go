@@ -45,6 +45,7 @@ type Config struct {
 }
 
 // Client calls both APIs. Every error of a call is an *Error, unless the context ended first.
+// What a read returns may not be changed, but for the slice that lists it.
 type Client struct {
 	api         *osc.APIClient
 	elb         *elb.Client
@@ -54,6 +55,13 @@ type Client struct {
 	limits      Limits
 	limiter     *limiter
 	gate        *gate
+
+	// These are the lists that every sweep reads.
+	vms    listMemo[VM]
+	lbus   listMemo[LBU]
+	groups listMemo[Group]
+	// backends serves the health of all LBUs, since most have the same.
+	backends listMemo[backend]
 }
 
 // NewClient returns a client. It makes no call.

@@ -60,14 +60,16 @@ type NICAddress struct {
 
 // ReadVMs returns the VMs of a Net, or of the whole account if net is empty.
 func (c *Client) ReadVMs(ctx context.Context, net cluster.NetID) ([]*VM, error) {
-	return c.readVMs(ctx, inNet(net, osc.FiltersVm{NetIds: netIDs(net)}))
+	return readThrough(&c.vms, newVM, func(decode itemDecoder[*VM]) ([]*VM, error) {
+		return c.readVMs(ctx, inNet(net, osc.FiltersVm{NetIds: netIDs(net)}), decode)
+	})
 }
 
 // ReadVMsByID returns those of the VMs that the cloud knows, terminated ones included.
 func (c *Client) ReadVMsByID(ctx context.Context, ids []cluster.VMID) ([]*VM, error) {
 	var vms []*VM
 	for batch := range slices.Chunk(ids, maxFilterValues) {
-		found, err := c.readVMs(ctx, &osc.FiltersVm{VmIds: new(cluster.Strings(batch))})
+		found, err := c.readVMs(ctx, &osc.FiltersVm{VmIds: new(cluster.Strings(batch))}, converted(newVM))
 		if err != nil {
 			return nil, err
 		}
@@ -76,8 +78,8 @@ func (c *Client) ReadVMsByID(ctx context.Context, ids []cluster.VMID) ([]*VM, er
 	return vms, nil
 }
 
-func (c *Client) readVMs(ctx context.Context, filters *osc.FiltersVm) ([]*VM, error) {
-	return readList(ctx, c, ReadVms, "Vms", newVM,
+func (c *Client) readVMs(ctx context.Context, filters *osc.FiltersVm, decode itemDecoder[*VM]) ([]*VM, error) {
+	return readList(ctx, c, ReadVms, "Vms", decode,
 		func(ctx context.Context, p page) (osc.ReadVmsResponse, *http.Response, error) {
 			return c.api.VmApi.ReadVms(ctx).ReadVmsRequest(osc.ReadVmsRequest{
 				Filters: filters, NextPageToken: p.token, ResultsPerPage: p.size,
@@ -88,7 +90,7 @@ func (c *Client) readVMs(ctx context.Context, filters *osc.FiltersVm) ([]*VM, er
 // ReadNICIDs returns the ids of a Net's NICs, whether or not a VM has them.
 func (c *Client) ReadNICIDs(ctx context.Context, net cluster.NetID) ([]cluster.NICID, error) {
 	idOf := func(w struct{ NICID cluster.NICID }) cluster.NICID { return w.NICID }
-	return readList(ctx, c, ReadNics, "Nics", idOf,
+	return readList(ctx, c, ReadNics, "Nics", converted(idOf),
 		func(ctx context.Context, p page) (osc.ReadNicsResponse, *http.Response, error) {
 			return c.api.NicApi.ReadNics(ctx).ReadNicsRequest(osc.ReadNicsRequest{
 				Filters: inNet(net, osc.FiltersNic{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,

@@ -80,12 +80,14 @@ type Group struct {
 
 // ReadGroups returns the security groups of a Net, or of the whole account if net is empty.
 func (c *Client) ReadGroups(ctx context.Context, net cluster.NetID) ([]*Group, error) {
-	return readList(ctx, c, ReadSecurityGroups, "SecurityGroups", newGroup,
-		func(ctx context.Context, p page) (osc.ReadSecurityGroupsResponse, *http.Response, error) {
-			return c.api.SecurityGroupApi.ReadSecurityGroups(ctx).ReadSecurityGroupsRequest(osc.ReadSecurityGroupsRequest{
-				Filters: inNet(net, osc.FiltersSecurityGroup{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
+	return readThrough(&c.groups, newGroup, func(decode itemDecoder[*Group]) ([]*Group, error) {
+		return readList(ctx, c, ReadSecurityGroups, "SecurityGroups", decode,
+			func(ctx context.Context, p page) (osc.ReadSecurityGroupsResponse, *http.Response, error) {
+				return c.api.SecurityGroupApi.ReadSecurityGroups(ctx).ReadSecurityGroupsRequest(osc.ReadSecurityGroupsRequest{
+					Filters: inNet(net, osc.FiltersSecurityGroup{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
+				}).Execute()
+			})
+	})
 }
 
 // CreateGroup creates a group that admits nothing and lets everything out.

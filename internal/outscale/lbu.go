@@ -60,6 +60,9 @@ type LBU struct {
 // Starting reports whether the LBU has yet to serve.
 func (l *LBU) Starting() bool { return l.State == LBUProvisioning || l.State == LBUStarting }
 
+// IsLost reports whether an LBU is gone, which nil stands for, or on its way out.
+func (l *LBU) IsLost() bool { return l == nil || l.State == LBUDeleting }
+
 // Address returns the address that clients connect to, if the cloud has given one yet.
 func (l *LBU) Address() netip.Addr {
 	if l.Internal {
@@ -72,6 +75,11 @@ func (l *LBU) Address() netip.Addr {
 func (l *LBU) HasBackend(vm cluster.VMID) bool {
 	_, ok := slices.BinarySearch(l.Backends, vm)
 	return ok
+}
+
+// IsLinked reports whether any of some LBUs has a VM as a backend.
+func IsLinked(lbus []*LBU, vm cluster.VMID) bool {
+	return slices.ContainsFunc(lbus, func(l *LBU) bool { return l.HasBackend(vm) })
 }
 
 // Listener returns the listener on a port.

@@ -13,10 +13,12 @@ import (
 
 // ReadLBUs returns the account's LBUs. The API can neither page them nor filter them by Net or tag.
 func (c *Client) ReadLBUs(ctx context.Context) ([]*LBU, error) {
-	lbus, err := readList(ctx, c, ReadLoadBalancers, "LoadBalancers", newLBU,
-		func(ctx context.Context, _ page) (osc.ReadLoadBalancersResponse, *http.Response, error) {
-			return c.api.LoadBalancerApi.ReadLoadBalancers(ctx).ReadLoadBalancersRequest(osc.ReadLoadBalancersRequest{}).Execute()
-		}, new(backendIndex).options())
+	lbus, err := readThrough(&c.lbus, newLBU, func(decode itemDecoder[*LBU]) ([]*LBU, error) {
+		return readList(ctx, c, ReadLoadBalancers, "LoadBalancers", decode,
+			func(ctx context.Context, _ page) (osc.ReadLoadBalancersResponse, *http.Response, error) {
+				return c.api.LoadBalancerApi.ReadLoadBalancers(ctx).ReadLoadBalancersRequest(osc.ReadLoadBalancersRequest{}).Execute()
+			})
+	}, new(backendIndex).options())
 	return slices.DeleteFunc(lbus, func(l *LBU) bool { return l.State == lbuDeleted }), err
 }
 

@@ -19,7 +19,7 @@ type lbuJSON struct {
 	PublicIP, PrivateIP string
 	SecurityGroups      []cluster.GroupID
 	Listeners           []listenerJSON
-	BackendVMIDs        []cluster.VMID
+	BackendVMIDs        []cluster.VMID // A backendIndex sorts them. The reply to a creation has none.
 	Tags                []tagJSON
 	HealthCheck         struct {
 		Protocol, Path                       string

@@ -58,12 +58,12 @@ type page struct {
 }
 
 // readList returns all pages of the list in a field, or none. An item may appear twice if the list changed meanwhile.
-func readList[Wire, T, Response any](ctx context.Context, c *Client, action Action, field string, fromWire func(Wire) T,
-	send func(context.Context, page) (Response, *http.Response, error), options ...json.Options,
+func readList[T, Response any](ctx context.Context, c *Client, action Action, field string, decode itemDecoder[T],
+	send func(context.Context, page) (Response, *http.Response, error),
 ) ([]T, error) {
 	var complete, latest []T
 	reply := &replyReader{field: field, decode: func(d *jsontext.Decoder) (err error) {
-		latest, err = decodeList(d, complete, fromWire, options)
+		latest, err = decodeList(d, complete, decode)
 		return err
 	}}
 	next, seen := page{size: new(pageSize)}, sets.New[string]()

@@ -38,7 +38,7 @@ type InternetService struct {
 
 // ReadSubnets returns the subnets of a Net, or of the whole account if net is empty.
 func (c *Client) ReadSubnets(ctx context.Context, net cluster.NetID) ([]*Subnet, error) {
-	return readList(ctx, c, ReadSubnets, "Subnets", newSubnet,
+	return readList(ctx, c, ReadSubnets, "Subnets", converted(newSubnet),
 		func(ctx context.Context, p page) (osc.ReadSubnetsResponse, *http.Response, error) {
 			return c.api.SubnetApi.ReadSubnets(ctx).ReadSubnetsRequest(osc.ReadSubnetsRequest{
 				Filters: inNet(net, osc.FiltersSubnet{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
@@ -48,7 +48,7 @@ func (c *Client) ReadSubnets(ctx context.Context, net cluster.NetID) ([]*Subnet,
 
 // ReadNATs returns the NAT services of a Net, or of the whole account if net is empty.
 func (c *Client) ReadNATs(ctx context.Context, net cluster.NetID) ([]*NAT, error) {
-	return readList(ctx, c, ReadNatServices, "NatServices", newNAT,
+	return readList(ctx, c, ReadNatServices, "NatServices", converted(newNAT),
 		func(ctx context.Context, p page) (osc.ReadNatServicesResponse, *http.Response, error) {
 			return c.api.NatServiceApi.ReadNatServices(ctx).ReadNatServicesRequest(osc.ReadNatServicesRequest{
 				Filters: inNet(net, osc.FiltersNatService{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
@@ -58,7 +58,7 @@ func (c *Client) ReadNATs(ctx context.Context, net cluster.NetID) ([]*NAT, error
 
 // ReadInternetServices returns the account's internet services.
 func (c *Client) ReadInternetServices(ctx context.Context) ([]*InternetService, error) {
-	return readList(ctx, c, ReadInternetServices, "InternetServices", newInternetService,
+	return readList(ctx, c, ReadInternetServices, "InternetServices", converted(newInternetService),
 		func(ctx context.Context, p page) (osc.ReadInternetServicesResponse, *http.Response, error) {
 			return c.api.InternetServiceApi.ReadInternetServices(ctx).ReadInternetServicesRequest(osc.ReadInternetServicesRequest{
 				NextPageToken: p.token, ResultsPerPage: p.size,

@@ -24,7 +24,7 @@ type PublicIP struct {
 
 // ReadPublicIPs returns the account's public addresses.
 func (c *Client) ReadPublicIPs(ctx context.Context) ([]*PublicIP, error) {
-	return readList(ctx, c, ReadPublicIps, "PublicIps", newPublicIP,
+	return readList(ctx, c, ReadPublicIps, "PublicIps", converted(newPublicIP),
 		func(ctx context.Context, p page) (osc.ReadPublicIpsResponse, *http.Response, error) {
 			return c.api.PublicIpApi.ReadPublicIps(ctx).ReadPublicIpsRequest(osc.ReadPublicIpsRequest{
 				NextPageToken: p.token, ResultsPerPage: p.size,

@@ -71,7 +71,7 @@ type QuotaUsage struct {
 
 // ReadQuotas returns those of the account's quotas that have a constant here, sorted by name and resource.
 func (c *Client) ReadQuotas(ctx context.Context) ([]QuotaUsage, error) {
-	lists, err := readList(ctx, c, ReadQuotas, "QuotaTypes", newQuotas,
+	lists, err := readList(ctx, c, ReadQuotas, "QuotaTypes", converted(newQuotas),
 		func(ctx context.Context, p page) (osc.ReadQuotasResponse, *http.Response, error) {
 			return c.api.QuotaApi.ReadQuotas(ctx).ReadQuotasRequest(osc.ReadQuotasRequest{
 				NextPageToken: p.token, ResultsPerPage: p.size,

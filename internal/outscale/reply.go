@@ -90,8 +90,22 @@ func expect(d *jsontext.Decoder, want jsontext.Kind) error {
 	return err
 }
 
-// decodeList converts each item as soon as it is read, and appends it to items.
-func decodeList[Wire, T any](d *jsontext.Decoder, items []T, fromWire func(Wire) T, options []json.Options) ([]T, error) {
+// An itemDecoder reads the next item of a list.
+type itemDecoder[T any] func(*jsontext.Decoder) (T, error)
+
+// converted converts each item as soon as it is read.
+func converted[Wire, T any](fromWire func(Wire) T) itemDecoder[T] {
+	return func(d *jsontext.Decoder) (item T, err error) {
+		var wire Wire
+		if err := json.UnmarshalDecode(d, &wire); err != nil {
+			return item, err
+		}
+		return fromWire(wire), nil
+	}
+}
+
+// decodeList appends the items of a list to those of earlier pages.
+func decodeList[T any](d *jsontext.Decoder, items []T, decode itemDecoder[T]) ([]T, error) {
 	if err := expect(d, '['); err != nil {
 		return nil, err
 	}
@@ -99,11 +113,11 @@ func decodeList[Wire, T any](d *jsontext.Decoder, items []T, fromWire func(Wire)
 		if len(items) == maxItems {
 			return nil, errTooLarge
 		}
-		var item Wire
-		if err := json.UnmarshalDecode(d, &item, options...); err != nil {
+		item, err := decode(d)
+		if err != nil {
 			return nil, err
 		}
-		items = append(items, fromWire(item))
+		items = append(items, item)
 	}
 	return items, expect(d, ']')
 }

@@ -60,7 +60,7 @@ func (r Route) Target() string {
 
 // ReadRouteTables returns the route tables of a Net, or of the whole account if net is empty.
 func (c *Client) ReadRouteTables(ctx context.Context, net cluster.NetID) ([]*RouteTable, error) {
-	return readList(ctx, c, ReadRouteTables, "RouteTables", newRouteTable,
+	return readList(ctx, c, ReadRouteTables, "RouteTables", converted(newRouteTable),
 		func(ctx context.Context, p page) (osc.ReadRouteTablesResponse, *http.Response, error) {
 			return c.api.RouteTableApi.ReadRouteTables(ctx).ReadRouteTablesRequest(osc.ReadRouteTablesRequest{
 				Filters: inNet(net, osc.FiltersRouteTable{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,

@@ -180,6 +180,11 @@ func TestADeadBackendThatCannotBeUnlinkedIsGivenUp(t *testing.T) {
 		require.NoError(t, w.refresh(t.Context()))
 		require.Len(t, w.backends(), 1)
 		assert.Empty(t, w.inv.LBUs.Current()["web"].Backends)
+
+		// Reads share what has not changed, so hiding the backend must leave that alone.
+		listed, err := w.inv.Client.ReadLBUs(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, w.vms[:1], listed[0].Backends)
 	})
 }
 
