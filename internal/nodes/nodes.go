@@ -108,9 +108,14 @@ func ReadyCondition(node *v1.Node) v1.NodeCondition {
 // IsReady reports whether a Node is Ready.
 func IsReady(node *v1.Node) bool { return ReadyCondition(node).Status == v1.ConditionTrue }
 
+// HasTaint reports whether a Node has a taint with a key.
+func HasTaint(node *v1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == key })
+}
+
 // IsUninitialized reports whether a Node still waits for its cloud provider.
 func IsUninitialized(node *v1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudproviderapi.TaintExternalCloudProvider })
+	return HasTaint(node, cloudproviderapi.TaintExternalCloudProvider)
 }
 
 // Reference returns the subject of a Node's events.

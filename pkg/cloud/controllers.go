@@ -28,6 +28,7 @@ func Controllers() map[string]app.ControllerInitFuncConstructor {
 		instances.WarnOfUnusableNodes(ctx, c.env)
 	})
 	all[names.ServiceLBController] = app.ControllerInitFuncConstructor{InitContext: all[names.ServiceLBController].InitContext, Constructor: newServiceController}
+	all[names.CloudNodeLifecycleController] = app.ControllerInitFuncConstructor{InitContext: all[names.CloudNodeLifecycleController].InitContext, Constructor: newLifecycleController}
 	all[names.NodeRouteController] = app.ControllerInitFuncConstructor{Constructor: newRouteController}
 	all[controlplane.ControllerName] = app.ControllerInitFuncConstructor{Constructor: newEndpointController}
 	return all

@@ -84,6 +84,8 @@ func TestNodesAreInitializedLabelledTaintedAndDeletedAsTheirVMsGo(t *testing.T) 
 	})
 	s.must(s.Stop(s.ctx, worker))
 	s.awaitNodeObject(worker, func(node *corev1.Node) bool { return hasTaint(node, cloudproviderapi.TaintNodeShutdown) })
+	s.must(s.Boot(s.ctx, worker))
+	s.awaitNodeObject(worker, func(node *corev1.Node) bool { return !hasTaint(node, cloudproviderapi.TaintNodeShutdown) })
 
 	node, err := s.Client.CoreV1().Nodes().Get(s.ctx, foreign.Name, metav1.GetOptions{})
 	require.NoError(t, err, "the Node of another provider stays, though it is not Ready")
