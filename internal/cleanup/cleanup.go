@@ -19,6 +19,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/target"
+	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
 )
@@ -137,10 +138,8 @@ func (c Cleaner) plan(ctx context.Context) (p plan.Plan, notes []string, err err
 	if p, err = loadbalancer.PlanCleanup(cloud, c.LoadBalancers, kube, c.Retained); err != nil {
 		return p, nil, err
 	}
-	for _, group := range cloud.OwnGroups(cluster.APIGroup) {
-		if len(vms) == 0 && cloud.UserOf(group.ID, nil) == "" {
-			p.AddGroupRemoval(cloud.Groups, group.ID, "the kube-api LBU of group "+group.Name+" is gone")
-		}
+	if len(vms) == 0 {
+		p.Append(controlplane.Leftovers(cloud))
 	}
 	pods, err := routes.Leftovers(ctx, c.Inventory, c.ClusterCIDR, kube.Nodes)
 	p.Append(pods)
