@@ -3,7 +3,7 @@ package cluster
 
 import (
 	"fmt"
-	"regexp"
+	"strings"
 )
 
 // The ids of cloud resources.
@@ -31,20 +31,23 @@ func (z Zone) Region() string {
 	return string(z[:max(len(z)-1, 0)])
 }
 
-// One malformed id fails a whole ReadVms call, so the API's exact form is required.
-var providerIDForm = regexp.MustCompile(`^(?:(?:aws|osc)://(?:/?[a-z0-9-]*/)?)?(i-[0-9a-f]{8})$`)
-
 // ProviderID returns the provider id of a VM. The scheme is aws because Cluster API
 // pairs a Machine with its Node by comparing this string.
 func ProviderID(zone Zone, vm VMID) string {
 	return fmt.Sprintf("aws:///%s/%s", zone, vm)
 }
 
-// ParseProviderID returns the VM that a provider id names, and false for an id of another provider.
+// ParseProviderID returns the VM that a provider id names, and false for an id of another provider. It takes a bare id,
+// or one after aws:// or osc:// and at most a zone.
 func ParseProviderID(providerID string) (VMID, bool) {
-	match := providerIDForm.FindStringSubmatch(providerID)
-	if match == nil {
+	last := strings.LastIndexByte(providerID, '/') + 1
+	scheme, path, _ := strings.Cut(providerID[:last], "://")
+	zone := strings.TrimPrefix(strings.TrimSuffix(path, "/"), "/")
+	isOurs := last == 0 || (scheme == "aws" || scheme == "osc") && strings.Trim(zone, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
+	// One malformed id fails a whole ReadVms call, so the API's exact form is required.
+	digits, isVM := strings.CutPrefix(providerID[last:], "i-")
+	if !isOurs || !isVM || len(digits) != 8 || strings.Trim(digits, "0123456789abcdef") != "" {
 		return "", false
 	}
-	return VMID(match[1]), true
+	return VMID(providerID[last:]), true
 }

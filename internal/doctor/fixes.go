@@ -70,7 +70,7 @@ func (e *examination) serviceFix(r loadbalancer.ServiceReport, hop network.Hop) 
 	}
 	for _, quota := range e.inv.Snapshot().Quotas.Usage {
 		applies := quota.Resource == "" && hop.Resource == noLBU || quota.Resource != "" && strings.Contains(hop.Resource, quota.Resource)
-		if applies && quotaOf[hop.Kind] == quota.Name && quota.Max > 0 && quota.Used >= quota.Max {
+		if applies && quotaOf[hop.Kind] == quota.Name && quota.Used >= quota.Max {
 			return fmt.Sprintf("the quota of %s is full at %d; free some of it or ask Outscale to raise it, and the controller repairs this", quota.Name, quota.Max)
 		}
 	}

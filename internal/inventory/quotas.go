@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -8,13 +9,12 @@ import (
 	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // Quotas is what is known of the account's limits.
 type Quotas struct {
-	// Usage is the latest answer of ReadQuotas. It is nil if the policy does not allow that.
+	// Usage has the quotas that had a limit at the latest read, sorted by name. It is nil if the policy allows no such read.
 	Usage []outscale.QuotaUsage
 	// refusedAt has, for each quota, the count at which the cloud last refused one more.
 	refusedAt map[outscale.QuotaName]int
@@ -30,21 +30,20 @@ func (q Quotas) Limit(name outscale.QuotaName) (int, bool) {
 
 // ReadLimit is Limit without what refusals have suggested.
 func (q Quotas) ReadLimit(name outscale.QuotaName) (int, bool) {
-	for _, usage := range q.Usage {
-		if usage.Name == name && usage.Max > 0 {
-			return usage.Max, true
-		}
+	i, found := slices.BinarySearchFunc(q.Usage, name, func(u outscale.QuotaUsage, name outscale.QuotaName) int { return cmp.Compare(u.Name, name) })
+	if !found {
+		return 0, false
 	}
-	return 0, false
+	return q.Usage[i].Max, true
 }
 
 // Fullest returns, for each quota that has a limit, the resource that is nearest to it.
 func (q Quotas) Fullest() (fullest []outscale.QuotaUsage) {
 	for _, usage := range q.Usage {
 		i := slices.IndexFunc(fullest, func(other outscale.QuotaUsage) bool { return other.Name == usage.Name })
-		if i < 0 && usage.Max > 0 {
+		if i < 0 {
 			fullest = append(fullest, usage)
-		} else if i >= 0 && usage.Max > 0 && usage.Used > fullest[i].Used {
+		} else if usage.Used > fullest[i].Used {
 			fullest[i] = usage
 		}
 	}
@@ -75,7 +74,7 @@ func (inv *Inventory) ReadQuotas(ctx context.Context) error {
 		for _, known := range usage {
 			delete(refusedAt, known.Name)
 		}
-		inv.notes.quotas = Quotas{usage, refusedAt}
+		inv.notes.quotas = Quotas{slices.DeleteFunc(usage, func(u outscale.QuotaUsage) bool { return u.Max <= 0 }), refusedAt}
 	}
 	return err
 }
@@ -97,7 +96,7 @@ func (inv *Inventory) QuotaAllowed(name outscale.QuotaName, count int) {
 	if q := &inv.notes.quotas; count > q.refusedAt[name] {
 		q.refusedAt = maps.Clone(q.refusedAt)
 		delete(q.refusedAt, name)
-		q.Usage = lists.Select(q.Usage, func(u outscale.QuotaUsage) bool { return u.Name != name || u.Max == 0 || u.Max >= count })
+		q.Usage = slices.DeleteFunc(slices.Clone(q.Usage), func(u outscale.QuotaUsage) bool { return u.Name == name && u.Max < count })
 	}
 }
 

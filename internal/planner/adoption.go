@@ -91,7 +91,7 @@ func (p *planner) misfit(lbu *outscale.LBU) string {
 
 func (p *planner) obstacleToAdoption(lbu *outscale.LBU) string {
 	switch {
-	case lbu == nil || lbu.State == outscale.LBUDeleting:
+	case lbu.IsLost():
 		return "it does not exist; osc-ccm status lists the retained ones"
 	case lbu.Net != p.cloud.Net:
 		return "it is in another Net"

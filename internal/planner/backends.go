@@ -192,9 +192,7 @@ func (p *planner) planUnlinks(t *target, foreign []cluster.VMID, needs []plan.St
 	return unlinked
 }
 
-func (p *planner) isLinked(id cluster.VMID) bool {
-	return slices.ContainsFunc(p.LBUs, func(l *outscale.LBU) bool { return l.HasBackend(id) })
-}
+func (p *planner) isLinked(id cluster.VMID) bool { return outscale.IsLinked(p.LBUs, id) }
 
 func (p *planner) isRunning(id cluster.VMID) bool {
 	return p.cloud.VMs[id] != nil && p.cloud.VMs[id].State == outscale.VMRunning

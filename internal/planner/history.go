@@ -65,7 +65,7 @@ func (h History) isEdited(it item) bool { return h.Unknown.Has(it.setting) || h.
 // WithEdits adds the items in which two desired states differ.
 func (h History) WithEdits(before, after Desired) History {
 	edits := map[item]bool{}
-	if before.Backends != after.Backends {
+	if before.Backends != after.Backends && before.Backends.Digest != after.Backends.Digest {
 		joined, left := compareSorted(after.Backends.IDs, before.Backends.IDs)
 		for _, id := range slices.Concat(joined, left) {
 			edits[item{BackendSet, string(id)}] = true

@@ -49,7 +49,7 @@ func FindLeftovers(cloud inventory.Snapshot, balancers []Desired, mentioned func
 			return false
 		}
 		lbu := cloud.LBUs[cluster.LBUOfGroup(group.Name)]
-		return mark.Owner != "" || (lbu == nil || lbu.State == outscale.LBUDeleting || slices.Contains(found.LBUs, lbu)) &&
+		return mark.Owner != "" || (lbu.IsLost() || slices.Contains(found.LBUs, lbu)) &&
 			!slices.ContainsFunc(balancers, func(d Desired) bool { return d.ownsGroup(cloud, group, nil) })
 	})
 	return found
@@ -75,7 +75,7 @@ func (l Leftovers) planClosings(cloud inventory.Snapshot, balancers []Desired, n
 func (l Leftovers) WithRetained(cloud inventory.Snapshot, names []cluster.LBUName) (Leftovers, error) {
 	for _, name := range names {
 		lbu := cloud.LBUs[name]
-		if lbu == nil || lbu.State == outscale.LBUDeleting {
+		if lbu.IsLost() {
 			continue
 		}
 		if !slices.Contains(l.Retained, lbu) {

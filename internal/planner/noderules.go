@@ -106,17 +106,17 @@ func (p *planner) closedPorts(rules nodeRules, set *nodeSet) (closed []outscale.
 	for _, t := range p.targets {
 		peer := network.LBUPeer(p.cloud, t.lbu)
 		peer.Groups = t.groups
-		var admitting []outscale.Rule
+		ports := slices.Clone(rules.ports)
 		for _, source := range append([]cluster.GroupID{""}, t.groups...) {
 			for _, id := range set.groups {
-				admitting = append(admitting, lists.Select(p.cloud.RulesFrom(source)[id], func(rule outscale.Rule) bool {
-					return network.NamesPeer(rule, peer) && !p.isStale(rules, id, rule)
-				})...)
+				for _, rule := range p.cloud.RulesFrom(source)[id] {
+					if network.NamesPeer(rule, peer) && !p.isStale(rules, id, rule) {
+						ports = slices.DeleteFunc(ports, func(port outscale.Port) bool { return network.CoversPort(rule, port) })
+					}
+				}
 			}
 		}
-		closed = append(closed, lists.Select(rules.ports, func(port outscale.Port) bool {
-			return !slices.ContainsFunc(admitting, func(rule outscale.Rule) bool { return network.CoversPort(rule, port) })
-		})...)
+		closed = append(closed, ports...)
 	}
 	return lists.Without(closed, nil)
 }
@@ -128,10 +128,11 @@ func (p *planner) isStale(rules nodeRules, on cluster.GroupID, rule outscale.Rul
 		return false
 	}
 	lenient := p.want.Frozen.Has(NodeRules) || p.untouchedSinceTakeover(p.targets[0].lbu)
-	// A check that a bad value has frozen may have had its rule already.
-	return !slices.ContainsFunc(slices.Concat(rules.ports, []outscale.Port{p.want.HealthCheck.Port}), func(port outscale.Port) bool {
+	serves := func(port outscale.Port) bool {
 		return rule == network.FromGroup(port, p.group.ID) || lenient && network.CoversPort(rule, port)
-	}) || !slices.ContainsFunc(rules.sets, func(set *nodeSet) bool {
+	}
+	// A check that a bad value has frozen may have had its rule already.
+	return !slices.ContainsFunc(rules.ports, serves) && !serves(p.want.HealthCheck.Port) || !slices.ContainsFunc(rules.sets, func(set *nodeSet) bool {
 		return rules.ruleGroups[set] == on || (lenient || rules.ruleGroups[set] == "") && slices.Contains(set.groups, on)
 	})
 }

@@ -29,5 +29,5 @@ func PaceCollector(ctx context.Context) {
 			current = wanted
 			debug.SetGCPercent(wanted)
 		}
-	}, time.Second)
+	}, 10*time.Second)
 }

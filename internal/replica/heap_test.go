@@ -18,7 +18,7 @@ func TestOnlyASmallHeapIsKeptTightAndNeverAgainstGOGC(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		growth := func() int {
 			runtime.GC()
-			time.Sleep(2 * time.Second)
+			time.Sleep(15 * time.Second)
 			sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
 			metrics.Read(sample)
 			return int(sample[0].Value.Uint64())

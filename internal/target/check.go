@@ -22,7 +22,7 @@ func VMs(cloud inventory.Snapshot) []*outscale.VM {
 	lbus := taggedLBUs(cloud)
 	return cloud.VMs.Where(func(vm *outscale.VM) bool {
 		return cloud.InCluster(vm) ||
-			!cloud.Cluster.IsForeign(vm.Tags) && slices.ContainsFunc(lbus, func(l *outscale.LBU) bool { return l.HasBackend(vm.ID) })
+			!cloud.Cluster.IsForeign(vm.Tags) && outscale.IsLinked(lbus, vm.ID)
 	})
 }
 

@@ -122,7 +122,7 @@ func (d *dryRun) planServices(ctx context.Context, owner planner.Owner, requests
 	hasEndpoint := func(node string) bool { return owner.Share != "" || ready().serve(node, requests[0].isLocal()) }
 	observed := planner.Observed{
 		Stuck: d.stuckBackends(ctx, owned, hasEndpoint), Cloud: d.inv.Snapshot(), Now: time.Now(), NoELB: settingsErr != nil,
-		History: recall(requests, d.options, design.Backends, owned),
+		History: recall(requests, design.Backends, owned),
 		Others:  othersOf(design.Desired, requests, d.options, d.nodePorts, func() neighbours { return d.all }),
 	}
 	if limit, known := observed.Cloud.Quotas.Limit(outscale.QuotaLBUs); known && len(observed.Cloud.LBUs)+d.created >= limit {

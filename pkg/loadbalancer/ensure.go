@@ -71,7 +71,7 @@ func (s *balancerSync) plan() plan.Plan {
 	}
 	d.Backends = s.view.backendsFor(d, requests[0], cloud, s.c.options, s.c.endpoints.of)
 	if s.design == nil {
-		s.history = recall(requests, s.c.options, d.Backends, d.OwnedLBUs(cloud))
+		s.history = recall(requests, d.Backends, d.OwnedLBUs(cloud))
 	} else {
 		s.history = s.history.WithEdits(s.design.Desired, d.Desired)
 	}

@@ -22,7 +22,8 @@ import (
 )
 
 // balancers returns one desired balancer for each Service, and the shared one too if it asks for that.
-func (n neighbours) balancers() (all []planner.Desired) {
+func (n neighbours) balancers() []planner.Desired {
+	all := make([]planner.Desired, 0, len(n))
 	for _, r := range n {
 		if owner := r.owner(inventory.Snapshot{}); owner.Share != "" {
 			// Its ports are on the shared LBU, so it takes back none of an earlier Service of its name.

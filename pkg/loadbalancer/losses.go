@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
@@ -43,9 +42,9 @@ func (s *balancerSync) confirmLosses(ctx context.Context, want planner.Desired) 
 			had = append(had, instance.Names[:min(1, len(instance.Names))]...)
 		}
 	}
-	s.proven.lbus = lists.Select(s.proven.lbus, func(name cluster.LBUName) bool { return isLost(cloud, name) })
+	s.proven.lbus = lists.Select(s.proven.lbus, func(name cluster.LBUName) bool { return cloud.LBUs[name].IsLost() })
 	for _, name := range lists.Without(had, s.proven.lbus) {
-		if !isLost(cloud, name) {
+		if !cloud.LBUs[name].IsLost() {
 			continue
 		}
 		if cloud.LBUs[name] == nil {
@@ -57,9 +56,4 @@ func (s *balancerSync) confirmLosses(ctx context.Context, want planner.Desired) 
 		s.proven.lbus = append(s.proven.lbus, name)
 	}
 	return nil
-}
-
-// isLost reports whether an LBU is gone, or on its way out.
-func isLost(cloud inventory.Snapshot, name cluster.LBUName) bool {
-	return cloud.LBUs[name] == nil || cloud.LBUs[name].State == outscale.LBUDeleting
 }

@@ -2,7 +2,6 @@ package loadbalancer
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -27,7 +26,7 @@ func eligible(node *v1.Node) bool {
 	exclude, labelled := node.Labels[v1.LabelNodeExcludeBalancers]
 	excluded, err := strconv.ParseBool(exclude)
 	return node.DeletionTimestamp == nil && !isJoiningControlPlane(node) && (!labelled || err == nil && !excluded) &&
-		!slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == autoscalerTaint })
+		!nodes.HasTaint(node, autoscalerTaint)
 }
 
 // isJoiningControlPlane spots the moment in which kubeadm has tainted a new Node, and has yet to label it as excluded.
@@ -35,7 +34,7 @@ func isJoiningControlPlane(node *v1.Node) bool {
 	const role = "node-role.kubernetes.io/control-plane"
 	_, labelled := node.Labels[role]
 	return !labelled && !nodes.IsReady(node) && nodes.ReadyCondition(node).LastTransitionTime.Sub(node.CreationTimestamp.Time) < controller.FirstBoot &&
-		slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == role })
+		nodes.HasTaint(node, role)
 }
 
 // nodeView is the Nodes that belong behind load balancers, whatever their health, at one moment.
@@ -138,7 +137,5 @@ func (v *nodeView) selected(cloud inventory.Snapshot, selector labels.Selector) 
 
 // linked stands in for an unreadable selector: the Nodes that are linked stay, and no other joins.
 func (v *nodeView) linked(cloud inventory.Snapshot, lbus []*outscale.LBU) *planner.Backends {
-	return v.backends(cloud, func(id cluster.VMID, _ *v1.Node) bool {
-		return slices.ContainsFunc(lbus, func(l *outscale.LBU) bool { return l.HasBackend(id) })
-	})
+	return v.backends(cloud, func(id cluster.VMID, _ *v1.Node) bool { return outscale.IsLinked(lbus, id) })
 }

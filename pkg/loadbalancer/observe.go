@@ -125,7 +125,7 @@ func (s *balancerSync) readHealthForCordons(ctx context.Context) {
 // noticeEdit reports whether the Service differs from what the last sync saw or, after a restart, from what was applied.
 func (m *memberSync) noticeEdit() bool {
 	before := cmp.Or(m.told.lastSpec, m.record.spec)
-	m.told.lastSpec = m.specDigest(m.sync.c.options)
+	m.told.lastSpec = m.digests.spec
 	m.told.addressDue = m.told.addressDue || before != m.told.lastSpec
 	return before != m.told.lastSpec
 }

@@ -16,7 +16,8 @@ import (
 // neighbours are the Services of the cluster that have, or may have, a load balancer of anyone's.
 type neighbours []request
 
-func neighboursAmong(services []*v1.Service, options Options, read func(*v1.Service, Options) request) (all neighbours) {
+func neighboursAmong(services []*v1.Service, options Options, read func(*v1.Service, Options) request) neighbours {
+	all := make(neighbours, 0, len(services))
 	for _, service := range services {
 		// The options of the other controller are not known, so any finalizer of ours counts.
 		if service.Spec.Type == v1.ServiceTypeLoadBalancer || (Options{}).needsCleanup(service) || slices.Contains(service.Finalizers, classFinalizer) {

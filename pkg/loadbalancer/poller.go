@@ -135,7 +135,7 @@ func (c *Controller) polledLBUs() (polled []polledLBU) {
 			changedAt = inventory.Later(changedAt, m.watched.endpointsAt)
 		}
 		for _, name := range b.lbus {
-			if lbu := cloud.LBUs[name]; !isLost(cloud, name) && !lbu.Starting() {
+			if lbu := cloud.LBUs[name]; !lbu.IsLost() && !lbu.Starting() {
 				polled = append(polled, polledLBU{lbu, owner, b.changedAt, changedAt})
 			}
 		}

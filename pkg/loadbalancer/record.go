@@ -54,8 +54,8 @@ func (r *request) specDigest(options Options) string {
 	return r.desired.Annotations + "-" + cluster.Digest(fields)
 }
 
-func (r *request) inputs(options Options, backends *planner.Backends) inputs {
-	return inputs{spec: r.specDigest(options), nodes: backends.Digest, tags: cluster.Digest(options.Tags.With(nil))}
+func (r *request) inputs(backends *planner.Backends) inputs {
+	return inputs{spec: r.digests.spec, nodes: backends.Digest, tags: r.digests.tags}
 }
 
 // record is the content of the LoadBalancerApplied condition. With it, a new process tells edits from repairs.
@@ -191,10 +191,10 @@ func (r record) history(now inputs, inSync bool) planner.History {
 }
 
 // recall reads what the conditions of a balancer's Services say of the work done on it.
-func recall(requests []*request, options Options, backends *planner.Backends, lbus []*outscale.LBU) (all planner.History) {
+func recall(requests []*request, backends *planner.Backends, lbus []*outscale.LBU) (all planner.History) {
 	all.Held = map[string]bool{}
 	for _, r := range requests {
-		now := r.inputs(options, backends)
+		now := r.inputs(backends)
 		if r.record.spec != "" && r.record.tags == "" {
 			r.record.inputs = r.fromFormat1(now, lbus)
 		}

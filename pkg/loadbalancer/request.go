@@ -24,6 +24,8 @@ type request struct {
 	service *v1.Service
 	parsed  spec.Result
 	record  record
+	// digests lack that of the nodes.
+	digests inputs
 	// desired is the balancer that it would have to itself. It lacks the backends.
 	desired planner.Desired
 	form    planner.AddressForm
@@ -74,6 +76,7 @@ func requestOf(service *v1.Service, options Options) request {
 		Selective: len(parsed.TargetLabels) > 0, TargetRole: cluster.Role(parsed.TargetRole), NoNodeRules: options.NoNodeRules,
 		Frozen: parsed.Frozen &^ planner.BackendSet, Annotations: annotationsDigest(service),
 	}
+	r.digests = inputs{spec: r.specDigest(options), tags: cluster.Digest(options.Tags.With(nil))}
 	if !parsed.Frozen.Has(planner.Addresses) {
 		r.form = planner.AddressForm{Hostname: parsed.Address != spec.IP, IP: parsed.Address != spec.Hostname, VIP: parsed.IPMode == v1.LoadBalancerIPModeVIP}
 	}

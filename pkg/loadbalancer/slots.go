@@ -93,7 +93,7 @@ func (s *slots) hasWaiting() bool {
 // reserveSlot lets the LBUs that other balancers have lost go first, unless this one has lost one too.
 func (s *balancerSync) reserveSlot(cloud inventory.Snapshot) (noRoom string) {
 	lostBy := func(b *balancer) int {
-		return len(lists.Select(b.lbus, func(name cluster.LBUName) bool { return isLost(cloud, name) }))
+		return len(lists.Select(b.lbus, func(name cluster.LBUName) bool { return cloud.LBUs[name].IsLost() }))
 	}
 	promised := 0
 	s.c.mu.Lock()

@@ -80,7 +80,7 @@ func (m *memberSync) report(ctx context.Context, ingress []v1.LoadBalancerIngres
 // writeStatus writes the addresses, the record and the given conditions. Our other conditions stay as they are.
 func (m *memberSync) writeStatus(ctx context.Context, ingress []v1.LoadBalancerIngress, conditions ...metav1.Condition) bool {
 	if s := m.sync; m.phase != deleting && s.result != nil && s.design != nil {
-		m.record = m.record.next(m.inputs(s.c.options, s.design.Backends), s.history).withHoldings(&m.request, *s.design, *s.result, s.knownLBUs())
+		m.record = m.record.next(m.inputs(s.design.Backends), s.history).withHoldings(&m.request, *s.design, *s.result, s.knownLBUs())
 		m.told.record, conditions = m.record, append(conditions, m.record.condition())
 	}
 	for _, c := range m.service.Status.Conditions {
