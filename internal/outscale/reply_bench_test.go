@@ -32,10 +32,17 @@ func BenchmarkReadLBUs(b *testing.B) {
 		APIEndpoint: "http://127.0.0.1:1/api/v1", Credentials: func() Credentials { return testKeys },
 		Transport: transport, Limits: Limits{Rate: 1000},
 	})
-	b.ReportAllocs()
-	for b.Loop() {
-		lbus, err := client.ReadLBUs(b.Context())
-		require.NoError(b, err)
-		require.Len(b, lbus[499].Backends, 1000)
+	for _, changed := range []bool{true, false} {
+		b.Run(fmt.Sprint("changed=", changed), func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if changed {
+					client.lbus.items = nil
+				}
+				lbus, err := client.ReadLBUs(b.Context())
+				require.NoError(b, err)
+				require.Len(b, lbus[499].Backends, 1000)
+			}
+		})
 	}
 }
