@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"fmt"
 	"path"
 	"slices"
 
@@ -57,6 +58,17 @@ func (p *planner) planUploads() {
 			p.want.Frozen |= Listeners
 		}
 	}
+}
+
+// planCertificate switches a listener's certificate. No record covers a Secret, but a listener that serves an earlier
+// copy of it shows a renewal. That is an edit, which no pause holds back.
+func (p *planner) planCertificate(t *target, want Port, old outscale.Listener) {
+	it, ours := portItem(Listeners, want.Port), certificatePath(p.cloud, p.want.Owner.ID)
+	if want.Pair != nil && p.cloud.Certificates.Any(func(c *outscale.Certificate) bool { return c.ORN == old.Certificate && c.Path == ours }) {
+		p.History.edits[it] = true
+	}
+	p.add(it, plan.SetCertificate{LBU: t.lbu.Name, Port: want.Port, Certificate: want.Certificate},
+		fmt.Sprintf("port %d of LBU %s serves %s", want.Port, t.lbu.Name, old.Certificate))
 }
 
 // planUnusedCertificates deletes the owner's uploads that no listener names, once the last change of one has settled.

@@ -57,8 +57,7 @@ func (p *planner) planListeners(t *target) (removed, proxied []plan.StepID) {
 			p.planMissingListener(t, want, made)
 		case old.BackendPort == want.BackendPort && old.Protocol == want.Protocol && old.BackendProtocol == want.BackendProtocol:
 			if want.Certificate != "" && old.Certificate != want.Certificate {
-				p.add(portItem(Listeners, want.Port), plan.SetCertificate{LBU: t.lbu.Name, Port: want.Port, Certificate: want.Certificate},
-					fmt.Sprintf("port %d of LBU %s serves %s", want.Port, t.lbu.Name, old.Certificate))
+				p.planCertificate(t, want, old)
 			}
 		case old.BackendPort == want.BackendPort && p.keepsInherited(t.lbu):
 			p.noteKept("LBU %s forwards %s, not %s", t.lbu.Name, old, want)

@@ -75,6 +75,24 @@ func TestACertificateFollowsItsSecretAndABadOneChangesNothing(t *testing.T) {
 	})
 }
 
+func TestASecretThatWasRenewedWhileNoProcessRanIsServedDespiteAPause(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.options.SecretNamespaces = []string{"default"}
+		w.setSecret("tls", testcerts.Options{Name: "first.invalid"})
+		w.serveWeb(annotated("ssl-secret", "tls"), annotated("paused", "true"))
+		w.Pass(4 * period)
+		w.Kill()
+		w.setSecret("tls", testcerts.Options{Name: "second.invalid"})
+		w.start()
+		w.Pass(4 * period)
+		require.Equal(w.T, "second.invalid", w.certificate("web"))
+		require.Empty(w.T, w.events("web", "Repaired"))
+
+		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(l *simulator.LoadBalancer) { l.Listeners[0].CertificateID = "someone's" })
+		w.awaitRefusal("web", "RepairHeld", "someone's")
+	})
+}
+
 func TestTheActionsOfSecretsAndCookiesAreNamedWhenMissing(t *testing.T) {
 	for _, action := range []string{"ReadServerCertificates", "CreateServerCertificate", "CreateLoadBalancerPolicy"} {
 		run(t, realistic(1), func(w *world) {
