@@ -3,9 +3,12 @@ package loadbalancer
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -114,7 +117,7 @@ func designShared(owner planner.Owner, requests []*request, cloud inventory.Snap
 	d := design{Desired: source.desired, selector: source.selector, terms: source.termsDigest()}
 	d.Owner, d.Ports, d.Frozen, d.Annotations, d.Adopt, d.HealthCheck = owner, nil, 0, "", nil, source.sharedCheck()
 	if s.model == nil {
-		d.Frozen, d.PolicyInDoubt, d.selector, d.terms = wholeSettings&^planner.BackendSet, true, nil, ""
+		d.Frozen, d.PolicyInDoubt, d.selector, d.terms = wholeSettings&^planner.BackendSet, true, s.agreedSelector(), ""
 	}
 	if !d.Named {
 		d.Instances = sharedInstances(d.Instances, owner, cloud)
@@ -154,6 +157,17 @@ func (s *sharing) chooseModel() *request {
 		return nil
 	}
 	return s.seated[0]
+}
+
+// agreedSelector returns the choice of nodes that all seated Services make, or nil. Doubt about another setting must
+// not keep new nodes out.
+func (s *sharing) agreedSelector() labels.Selector {
+	if len(s.seated) == 0 || slices.ContainsFunc(s.seated, func(r *request) bool {
+		return r.selector == nil || !maps.Equal(r.parsed.TargetLabels, s.seated[0].parsed.TargetLabels)
+	}) {
+		return nil
+	}
+	return s.seated[0].selector
 }
 
 func (r *request) isExposureInDoubt() bool {

@@ -89,6 +89,28 @@ func TestASharedSettingChangesOnceAllMembersAgree(t *testing.T) {
 	})
 }
 
+func TestNodesJoinASharedLBUWhileItsOtherSettingsAreInDoubt(t *testing.T) {
+	for name, timeouts := range map[string][2]string{"a typo": {"oops", "90"}, "a disagreement": {"80", "90"}} {
+		t.Run(name, func(t *testing.T) {
+			run(t, realistic(1), func(w *world) {
+				w.serveWeb(shared)
+				w.create("mail", shared, ports(25))
+				w.awaitServing("mail")
+				w.edit("web", annotated("connection-idle-timeout", timeouts[0]))
+				w.edit("mail", annotated("connection-idle-timeout", timeouts[1]))
+				w.Pass(period)
+				w.Kill()
+				w.start()
+				joined := w.join(w.Cluster.Worker(0))
+				w.Pass(4 * period)
+				require.NoError(w.T, w.reaches("mail", w.nodes...))
+				require.Contains(w.T, w.lbu("web").BackendIDs(), joined)
+				require.Equal(w.T, 60, w.lbu("web").IdleTimeout)
+			})
+		})
+	}
+}
+
 func TestAPortThatChangesHandsNeverAdmitsItsLastHoldersClients(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
 		w.serveWeb(shared)
