@@ -77,7 +77,7 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *preflight {
-			return runPreflight(ctx, provider, cmd.OutOrStdout())
+			return runPreflight(ctx, provider, upstream, cmd.OutOrStdout())
 		}
 		done := make(chan error, 1)
 		go func() { done <- run(cmd, args) }()
@@ -103,8 +103,8 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 	return cmd
 }
 
-func runPreflight(ctx context.Context, provider *cloud.Cloud, out io.Writer) error {
-	if err := provider.Preflight(ctx); err != nil {
+func runPreflight(ctx context.Context, provider *cloud.Cloud, upstream *options.CloudControllerManagerOptions, out io.Writer) error {
+	if err := provider.Preflight(ctx, upstream); err != nil {
 		return fmt.Errorf("a replica with these settings would not become ready: %w", err)
 	}
 	_, err := fmt.Fprintln(out, "The settings are valid, and the Outscale API answers.")

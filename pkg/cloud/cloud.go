@@ -94,20 +94,6 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 	}, nil
 }
 
-// Preflight fails unless the cloud answers the credentials. It needs no access to Kubernetes, and changes nothing.
-func (c *Cloud) Preflight(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(klog.NewContext(ctx, logr.Discard()), controller.PreflightTimeout)
-	defer cancel()
-	return controller.Until(ctx, c.connection.Timing, func(ctx context.Context) (bool, error) {
-		// This may run on another VM than the controller will, so a missing tag says nothing.
-		_, err := c.connection.Open(ctx)
-		if err == nil || errors.Is(err, connect.ErrNoClusterID) {
-			err = c.contact.Check(ctx)
-		}
-		return err == nil, err
-	})
-}
-
 // Configure is the framework's InitCloudFunc. It learns the cluster id, and waits out an outage in the background.
 // fatal is called for a setting that turns out to be missing or unusable.
 func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) cloudprovider.Interface {
@@ -115,7 +101,7 @@ func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) clo
 	c.connection.CloudConfig.LogIgnored(c.lifetime)
 	c.labels.LogIgnored(c.lifetime)
 	var err error
-	if c.clusterCIDR, err = routedRange(config); err != nil {
+	if c.clusterCIDR, err = routedRange(config.ComponentConfig); err != nil {
 		fatal(err)
 	}
 	done := make(chan struct{})
@@ -179,10 +165,10 @@ func (c *Cloud) Contact() *replica.Contact { return c.contact }
 func (c *Cloud) Resign(ctx context.Context, cause error) (err error) {
 	const reason = "CloudUnreachable"
 	message := "No replica of osc-ccm leads, so nothing is checked or repaired: " + cause.Error()
-	if runs(c.config, names.ServiceLBController) {
+	if runs(c.config.ComponentConfig, names.ServiceLBController) {
 		err = loadbalancer.Resign(ctx, c.config.Client, c.balancing, reason, message)
 	}
-	if runs(c.config, controlplane.ControllerName) && c.options.endpoint.Enabled() {
+	if runs(c.config.ComponentConfig, controlplane.ControllerName) && c.options.endpoint.Enabled() {
 		err = errors.Join(err, controlplane.Resign(ctx, c.config.Client, reason, message))
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
+	ccmconfig "k8s.io/cloud-provider/config"
 	"k8s.io/cloud-provider/names"
 	genericapp "k8s.io/controller-manager/app"
 	managed "k8s.io/controller-manager/controller"
@@ -35,8 +36,8 @@ func Controllers() map[string]app.ControllerInitFuncConstructor {
 }
 
 // runs reports whether --controllers leaves a controller on.
-func runs(config *config.CompletedConfig, name string) bool {
-	return genericapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, config.ComponentConfig.Generic.Controllers)
+func runs(settings ccmconfig.CloudControllerManagerConfiguration, name string) bool {
+	return genericapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, settings.Generic.Controllers)
 }
 
 // newServiceController runs our controller under the name of upstream's.

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 
 	cloudprovider "k8s.io/cloud-provider"
-	"k8s.io/cloud-provider/app/config"
+	ccmconfig "k8s.io/cloud-provider/config"
 	"k8s.io/cloud-provider/names"
 
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -17,9 +17,9 @@ import (
 func (c *Cloud) Routes() (cloudprovider.Routes, bool) { return c.routes, c.routes != nil }
 
 // routedRange returns the range to route, or the zero range. --configure-cloud-routes is on by default, so it alone asks for nothing.
-func routedRange(config *config.CompletedConfig) (netip.Prefix, error) {
-	shared := config.ComponentConfig.KubeCloudShared
-	if !shared.ConfigureCloudRoutes || !runs(config, names.NodeRouteController) {
+func routedRange(settings ccmconfig.CloudControllerManagerConfiguration) (netip.Prefix, error) {
+	shared := settings.KubeCloudShared
+	if !shared.ConfigureCloudRoutes || !runs(settings, names.NodeRouteController) {
 		return netip.Prefix{}, nil
 	}
 	return routes.ParseClusterCIDR(shared.ClusterCIDR)

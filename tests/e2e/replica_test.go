@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -150,6 +151,27 @@ func TestPreflightTellsAWrongKeyWithoutKubernetes(t *testing.T) {
 	require.Equal(t, 1, result.ExitCode)
 	require.Regexp(t, "^osc-ccm: a replica with these settings would not become ready: .*refuses the credentials.*\n$", result.Stderr)
 	require.Empty(t, s.Cloud.Calls().Writes())
+}
+
+func TestPreflightRefusesWhatWouldStopAReplicaAndNothingElse(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testbed.Options{DeclareOnly: true})
+	inNet := "--cluster-cidr=" + s.Cluster.Zones[0].Public.Range.String()
+	for flags, says := range map[string]string{
+		"--cluster-cidr=127.3.0.0/99": "is not a range",
+		"--cluster-cidr=fd00::/48":    "has no IPv4 range",
+		"--controllers=typo":          `"typo" is not in the list of known controllers`,
+		inNet:                         "overlaps",
+
+		"--cluster-cidr=127.3.0.0/16":             "",
+		inNet + " --configure-cloud-routes=false": "",
+		inNet + " --controllers=*,-route":         "",
+	} {
+		result, err := s.Run(s.ctx, testbed.Command{Args: strings.Fields("--preflight --kubeconfig=nowhere " + flags)})
+		s.must(err)
+		assert.Equal(t, says == "", result.ExitCode == 0, "%s: %s", flags, result.Stderr)
+		assert.Contains(t, result.Stderr, says, flags)
+	}
 }
 
 func TestTheEndpointsServiceSaysUnknownAfterTheLastLeaderAndBelongsToTheServiceAccount(t *testing.T) {
