@@ -52,9 +52,11 @@ func TestTheChartsCanaryRunsBesideOutscalesReleaseAndHandsOverToTheFullOne(t *te
 	_, err = canary.Stop(s.ctx)
 	s.must(err)
 	s.mustRun("helm", "uninstall", canaryName)
-	refusal, err = s.runTool("helm", upgrade...)
-	require.Error(t, err)
-	assert.Contains(t, refusal, "the Service default/canary has the canary's class")
+	for _, class := range []string{"", "example.com/other"} {
+		refusal, err = s.runTool("helm", append(slices.Clone(upgrade), "--set=loadBalancerClass="+class)...)
+		require.Error(t, err)
+		assert.Contains(t, refusal, "the Service default/canary has the canary's class")
+	}
 
 	t.Log("After the switch, the same LBU follows the Nodes.")
 	s.mustRun("helm", withClass...)

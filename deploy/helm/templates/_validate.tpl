@@ -39,7 +39,7 @@
 {{- if has (print "--load-balancer-class=" $class) $otherArgs }}
 {{- fail (printf "the DaemonSet %s already serves the class %s, and two controllers would undo each other's work; uninstall the canary first, which leaves its LBUs serving" $otherName $class) }}
 {{- end }}
-{{- if not (or $class (has "--load-balancer-class=osc-ccm" (concat $otherArgs (.Values.extraArgs | default list)))) }}
+{{- if not (or (eq $class "osc-ccm") (has "--load-balancer-class=osc-ccm" (concat $otherArgs (.Values.extraArgs | default list)))) }}
 {{- range (lookup "v1" "Service" "" "").items }}
 {{- if eq (dig "spec" "loadBalancerClass" "" .) "osc-ccm" }}
 {{- fail (printf "the Service %s/%s has the canary's class, and nothing would keep its LBU up to date; set loadBalancerClass=osc-ccm" .metadata.namespace .metadata.name) }}
