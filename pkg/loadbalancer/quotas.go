@@ -45,6 +45,9 @@ func (c *Controller) readQuotas(ctx context.Context) {
 		klog.FromContext(ctx).V(2).Info("Cannot read the quotas", "err", err)
 		return
 	}
+	// A limit may have been lifted.
+	quotaUsed.Reset()
+	quotaLimit.Reset()
 	for _, quota := range c.env.Inventory.Snapshot().Quotas.Fullest() {
 		quotaUsed.WithLabelValues(string(quota.Name)).Set(float64(quota.Used))
 		quotaLimit.WithLabelValues(string(quota.Name)).Set(float64(quota.Max))

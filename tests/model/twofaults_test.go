@@ -182,6 +182,9 @@ func TestARaisedQuotaIsNoticedInASlowCloud(t *testing.T) {
 		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 34 })
 		w.Pass(11 * time.Minute)
 		require.InDelta(w.T, 34, w.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}), 0)
+		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 0 })
+		w.Pass(11 * time.Minute)
+		require.Zero(w.T, w.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}), "the limit was lifted")
 	})
 }
 

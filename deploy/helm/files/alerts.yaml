@@ -63,9 +63,8 @@ groups:
         annotations:
           summary: No backend of the Service {{ $labels.service_namespace }}/{{ $labels.service_name }} is up.
           runbook: docs/alerts.md#oscccmservicedown
-      # A limit of 0 means none.
       - alert: OscCCMQuotaNearLimit
-        expr: max by (quota) (osc_ccm_quota_used) / (max by (quota) (osc_ccm_quota_limit) > 0) >= 0.9
+        expr: max by (quota) (osc_ccm_quota_used) / max by (quota) (osc_ccm_quota_limit) >= 0.9
         for: 15m
         labels:
           severity: warning

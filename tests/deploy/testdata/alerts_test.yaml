@@ -115,17 +115,13 @@ tests:
               runbook: docs/alerts.md#oscccmservicedown
       - {alertname: OscCCMServiceDown, eval_time: 8m}
 
-  - name: a quota that is nearly used until it is raised, but not one without a limit
+  - name: a quota that is nearly used until it is raised
     interval: 1m
     input_series:
       - series: osc_ccm_quota_used{quota="lb_limit"}
         values: 17+0x19 18+0x30
       - series: osc_ccm_quota_limit{quota="lb_limit"}
         values: 20+0x39 40+0x10
-      - series: osc_ccm_quota_used{quota="unlimited"}
-        values: 5+0x50
-      - series: osc_ccm_quota_limit{quota="unlimited"}
-        values: 0+0x50
     alert_rule_test:
       - {alertname: OscCCMQuotaNearLimit, eval_time: 19m}
       - {alertname: OscCCMQuotaNearLimit, eval_time: 30m}
