@@ -21,7 +21,7 @@ func TestALabelThatCannotBeSetIsLeftOut(t *testing.T) {
 	labels, err := ParseLabels(map[string]string{
 		"team":                        "{{ .Tags.team }} ",
 		"example.com/where":           "{{ .ClusterID }}.{{ .Region }}.{{ .SubRegion }}.{{ .VmType }}.{{ .ID }}",
-		"service":                     "{{ .Tags.Service }}",
+		"service":                     "{{ .Tags.Service }}.{{ .Tags.Roles }}",
 		"functions":                   `{{ if eq (len .Roles) 2 }}{{ index .Tags "team" | printf "%.2s" }}{{ end }}`,
 		"missing-tag":                 "{{ .Tags.nothing }}",
 		"missing-field":               "{{ .Nothing }}",
@@ -32,14 +32,14 @@ func TestALabelThatCannotBeSetIsLeftOut(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, map[string]string{
 		"team":                      "shop",
-		"service":                   "billing",
+		"service":                   "billing.db",
 		"functions":                 "sh",
 		"example.com/where":         "prod.eu-west-2.eu-west-2a.tinav7.c4r8p1.i-0a1b2c3d",
 		"topology.outscale.com/net": "vpc-0a1b2c3d",
 		"role.outscale.com/worker":  "",
 	}, labels.render(t.Context(), cluster.NewIdentity("prod"), &outscale.VM{
 		ID: "i-0a1b2c3d", Zone: "eu-west-2a", Type: "tinav7.c4r8p1", Net: "vpc-0a1b2c3d",
-		Tags: cluster.Tags{"team": "shop", "Service": "billing", "Name": "my worker", "OscK8sRole/worker": "", "OscK8sRole/not a key": ""},
+		Tags: cluster.Tags{"team": "shop", "Service": "billing", "Roles": "db", "Name": "my worker", "OscK8sRole/worker": "", "OscK8sRole/not a key": ""},
 	}))
 }
 

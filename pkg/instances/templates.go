@@ -37,7 +37,7 @@ func member(receiver any, name string) (any, error) {
 		}
 	}
 	if members[name] == nil {
-		return nil, fmt.Errorf("%v has no %s", receiver, name)
+		return nil, fmt.Errorf("%T has no %s", receiver, name)
 	}
 	return members[name], nil
 }
