@@ -32,7 +32,7 @@ func scale(ctx context.Context, t *table, baseline string) error {
 		// Just over 1,000 VMs take a second page, in each of two sweeps.
 		t.add("An idle minute with 500 Services on 1,000 nodes", readOnly(idleCalls+2)(idle)...)
 		if baseline == "" {
-			t.add("The CPU of a clean sweep", duration(cpu, 0.53))
+			fmt.Printf("| The CPU of a clean sweep | %.2f s | None without a baseline | |\n", cpu)
 		} else {
 			work := fmt.Sprintf("The CPU of a clean sweep: %.2f s, against %.2f s for %s", cpu, before, baseline)
 			t.add(work, limited(cpu/before, 0.5, "times"))
@@ -56,6 +56,9 @@ func (r *rig) idleAtScale(ctx context.Context) (idle cost, cpu float64, err erro
 		func() (err error) { start, err = r.cpu(); return err },
 		func() (err error) { idle, err = r.measure(ctx, watch(ctx, 2*period), nil); return err },
 		func() (err error) { end, err = r.cpu(); return err })
+	if sweeps, writes := len(idle.log.Of("ReadLoadBalancers")), len(idle.log.Writes()); err == nil && (sweeps != 2 || writes > 0) {
+		err = fmt.Errorf("the idle minute was not two clean sweeps: it had %d, and %d writes", sweeps, writes)
+	}
 	return idle, (end - start) / 2, err
 }
 

@@ -154,8 +154,17 @@ func endpoint(ctx context.Context, t *table) error {
 			watch(ctx, 10*time.Second),
 			r.row(ctx, t, "A repair of the kube-api endpoint, from detection, with 50 Services queued", drop, linked, func(c cost) []figure {
 				links := c.log.Of("LinkLoadBalancerBackendMachines").Where(func(call simulator.Call) bool { return strings.Contains(call.Body, r.Cluster.KubeAPI) })
-				c.took = links[0].Time.Sub(c.log.Of("ReadLoadBalancers")[0].Time)
-				return []figure{c.seconds(5)}
-			}))
+				seen := c.log.Of("ReadLoadBalancers")[0].Time
+				c.took = links[0].Time.Sub(seen)
+				c.log = c.log.Where(func(call simulator.Call) bool { return call.Time.After(seen) && !call.Time.After(links[0].Time) })
+				// That is what the rate limit lets through in those seconds.
+				return []figure{c.calls(25), c.seconds(5)}
+			}),
+			func() error {
+				if _, err := r.inSync(); err == nil {
+					return errors.New("the Services were all done before the repair, so it had no queue to pass")
+				}
+				return nil
+			})
 	})
 }
