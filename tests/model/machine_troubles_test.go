@@ -127,6 +127,10 @@ func (m *machine) fault(t *rapid.T) {
 
 func (m *machine) crash(t *rapid.T) {
 	m.Kill()
+	// No record covers a Secret, so the next process has to tell a renewal from damage.
+	if rapid.Bool().Draw(t, "renewed meanwhile") {
+		m.renewSecrets(t)
+	}
 	m.Pass(drawPause(t))
 	m.start()
 }
