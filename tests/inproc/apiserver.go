@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -69,15 +70,37 @@ func (a *APIServer) Client(alive func() bool) *fake.Clientset {
 	})
 	// Our events are recorded as they are raised. Those that reach the client are the framework's.
 	client.AddReactor("*", "events", func(clienttesting.Action) (bool, runtime.Object, error) { return true, &v1.Event{}, nil })
-	client.AddReactor("*", "*", clienttesting.ObjectReaction(a.Tracker))
+	// listed has the objects of each resource's last list, by namespace. The client runs one reactor at a time.
+	listed, react := map[[2]string][]runtime.Object{}, clienttesting.ObjectReaction(a.Tracker)
+	scopeOf := func(action clienttesting.Action) [2]string {
+		return [2]string{action.GetResource().Resource, action.GetNamespace()}
+	}
+	client.AddReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		handled, result, err := react(action)
+		if err == nil && action.GetVerb() == "list" {
+			listed[scopeOf(action)], err = meta.ExtractList(result.DeepCopyObject())
+		}
+		return handled, result, err
+	})
 	client.AddWatchReactor("*", func(action clienttesting.Action) (bool, watch.Interface, error) {
 		w, err := a.Tracker.Watch(action.GetResource(), action.GetNamespace(), action.(clienttesting.WatchActionImpl).ListOptions)
+		if err != nil {
+			return true, nil, err
+		}
+		watcher := w.(*watch.RaceFreeFakeWatcher)
+		// Of what happened between the list and the watch, the tracker replays all but deletions.
+		for _, object := range listed[scopeOf(action)] {
+			id := object.(metav1.Object)
+			if _, err := a.Tracker.Get(action.GetResource(), id.GetNamespace(), id.GetName()); apierrors.IsNotFound(err) {
+				watcher.Delete(object)
+			}
+		}
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if action.GetResource() == servicesResource && err == nil {
-			a.watches = append(a.watches, w.(*watch.RaceFreeFakeWatcher))
+		if action.GetResource() == servicesResource {
+			a.watches = append(a.watches, watcher)
 		}
-		return true, w, err
+		return true, watcher, nil
 	})
 	return client
 }
