@@ -113,7 +113,7 @@ func designShared(owner planner.Owner, requests []*request, cloud inventory.Snap
 	admitted := lists.Select(s.requests, s.admit)
 	s.grantPorts(admitted)
 
-	source := cmp.Or(s.model, s.requests[0])
+	source := cmp.Or(s.model, cmp.Or(s.seated...), s.requests[0])
 	d := design{Desired: source.desired, selector: source.selector, terms: source.termsDigest()}
 	d.Owner, d.Ports, d.Frozen, d.Annotations, d.Adopt, d.HealthCheck = owner, nil, 0, "", nil, source.sharedCheck()
 	if s.model == nil {

@@ -111,6 +111,25 @@ func TestNodesJoinASharedLBUWhileItsOtherSettingsAreInDoubt(t *testing.T) {
 	}
 }
 
+func TestARefusedServiceHasNoSayInWhereTheRulesOfASharedLBUGo(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.create("refused", shared, annotated("target-role", "edge"), func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal })
+		w.Pass(period)
+		w.serveWeb(shared)
+		w.edit("web", annotated("connection-idle-timeout", "oops"))
+		spec := w.Cluster.Worker(0)
+		group := func(role string) string {
+			return w.Cloud.AddGroup(simulator.Group{Name: "pool-" + role, NetID: w.Cluster.NetID, Tags: w.Cluster.Tags("OscK8sRole/"+role, "")}).ID
+		}
+		edge := group("edge")
+		spec.GroupIDs = []string{edge, group("worker")}
+		w.join(spec)
+		w.Pass(4 * period)
+		require.NoError(w.T, w.reaches("web", w.nodes...))
+		require.Empty(w.T, w.Cloud.Snapshot().Groups[edge].Inbound)
+	})
+}
+
 func TestAPortThatChangesHandsNeverAdmitsItsLastHoldersClients(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
 		w.serveWeb(shared)
