@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/cloud-provider/names"
 	"k8s.io/cloud-provider/options"
 	cliflag "k8s.io/component-base/cli/flag"
+	logsapi "k8s.io/component-base/logs/api/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/replica"
 	"github.com/osc-ccm/osc-ccm/pkg/cloud"
@@ -77,7 +77,7 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *preflight {
-			return runPreflight(ctx, provider, upstream, cmd.OutOrStdout())
+			return runPreflight(ctx, cmd, provider, upstream)
 		}
 		done := make(chan error, 1)
 		go func() { done <- run(cmd, args) }()
@@ -103,10 +103,15 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 	return cmd
 }
 
-func runPreflight(ctx context.Context, provider *cloud.Cloud, upstream *options.CloudControllerManagerOptions, out io.Writer) error {
-	if err := provider.Preflight(ctx, upstream); err != nil {
+func runPreflight(ctx context.Context, cmd *cobra.Command, provider *cloud.Cloud, upstream *options.CloudControllerManagerOptions) error {
+	// The framework keeps its own configuration of the log to itself.
+	logging := logsapi.NewLoggingConfiguration()
+	logging.Format = cmd.Flag("logging-format").Value.String()
+	if err := errors.Join(
+		logsapi.Validate(logging, nil, nil).ToAggregate(), replica.CheckElection(upstream.Generic.LeaderElection), provider.Preflight(ctx, upstream),
+	); err != nil {
 		return fmt.Errorf("a replica with these settings would not become ready: %w", err)
 	}
-	_, err := fmt.Fprintln(out, "The settings are valid, and the Outscale API answers.")
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), "The settings are valid, and the Outscale API answers.")
 	return err
 }

@@ -188,3 +188,14 @@ func (l *deferringLock) Create(ctx context.Context, record resourcelock.LeaderEl
 	l.held = l.held || err == nil
 	return err
 }
+
+// CheckElection refuses the settings on which Join would fail. It makes no request.
+func CheckElection(settings componentconfig.LeaderElectionConfiguration) error {
+	if !settings.LeaderElect {
+		return nil
+	}
+	if _, err := newElection(nil, kubernetes.New(nil), settings, resourcelock.ResourceLockConfig{Identity: "nobody"}); err != nil {
+		return fmt.Errorf("check the --leader-elect-* flags: %w", err)
+	}
+	return nil
+}

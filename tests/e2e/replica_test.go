@@ -162,10 +162,13 @@ func TestPreflightRefusesWhatWouldStopAReplicaAndNothingElse(t *testing.T) {
 		"--cluster-cidr=fd00::/48":    "has no IPv4 range",
 		"--controllers=typo":          `"typo" is not in the list of known controllers`,
 		inNet:                         "overlaps",
+		"--logging-format=jsno":       "Unsupported log format",
+		"--leader-elect=true --leader-elect-lease-duration=10s": "leaseDuration must be greater than renewDeadline",
 
-		"--cluster-cidr=127.3.0.0/16":             "",
-		inNet + " --configure-cloud-routes=false": "",
-		inNet + " --controllers=*,-route":         "",
+		"--cluster-cidr=127.3.0.0/16":               "",
+		"--leader-elect=true --logging-format=json": "",
+		inNet + " --configure-cloud-routes=false":   "",
+		inNet + " --controllers=*,-route":           "",
 	} {
 		result, err := s.Run(s.ctx, testbed.Command{Args: strings.Fields("--preflight --kubeconfig=nowhere " + flags)})
 		s.must(err)
