@@ -42,3 +42,9 @@ func TestTemplatesCallMethodsAsTheStandardLibraryDoes(t *testing.T) {
 		assert.Equal(t, want.String(), got.String(), text)
 	}
 }
+
+func TestTheErrorForAMissingTagShowsNoOtherTag(t *testing.T) {
+	_, err := member(cluster.Tags{"owner": "private"}, "Region")
+	require.ErrorContains(t, err, "has no Region")
+	assert.NotContains(t, err.Error(), "private")
+}

@@ -47,6 +47,7 @@ func TestEveryClusterAPITemplateShipsTheControllerWithItsKeys(t *testing.T) {
 		"cluster-template.yaml":                    "--configure-cloud-routes=false",
 		"cluster-resource-set.yaml":                "--configure-cloud-routes=false",
 		"cluster-template-multi-zone.yaml":         "--cluster-cidr=10.42.0.0/16",
+		"v1beta2/cluster-template.yaml":            "--configure-cloud-routes=false",
 		"v1beta2/cluster-resource-set.yaml":        "--configure-cloud-routes=false",
 		"v1beta2/cluster-template-multi-zone.yaml": "--cluster-cidr=10.42.0.0/16",
 	} {

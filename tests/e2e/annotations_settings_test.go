@@ -105,6 +105,7 @@ func TestAnnotationsSetTheLBUsSettingsWhenSetChangedAndRemoved(t *testing.T) {
 		}, []step{
 			{want: "1 InSync", keys: keys{"paused": "true"}},
 			{want: "0 RepairHeld", keys: keys{"paused": "true"}, edit: func(service *corev1.Service) {
+				s.awaitSweeps(2) // Until a read has shown the link, its loss passes for lag.
 				s.Cloud.EditLoadBalancer(s.awaitLBU(service.Name).Name, func(lbu *simulator.LoadBalancer) { lbu.Backends = nil })
 			}},
 			{want: "1 InSync"},

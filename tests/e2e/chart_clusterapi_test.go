@@ -32,7 +32,11 @@ func TestClusterAPIsCRDsAcceptEveryTemplate(t *testing.T) {
 		crds = append(crds, caposc)
 	}
 	s.mustRun("kubectl", "create", "--filename="+strings.Join(crds, ","))
-	s.mustRun("kubectl", "wait", "crd", "--all", "--for=condition=Established")
+	// kubectl gives up at once on a CRD that has no conditions yet.
+	s.await(func() error {
+		_, err := s.runTool("kubectl", "wait", "crd", "--all", "--for=condition=Established")
+		return err
+	})
 
 	save := func(documents ...string) string {
 		path := filepath.Join(t.TempDir(), "objects.yaml")

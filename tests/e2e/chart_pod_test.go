@@ -175,7 +175,9 @@ func (p *pod) awaitProbe(probe *corev1.Probe) {
 func (p *pod) get(path, token string) (string, error) {
 	container := p.spec.Containers[0]
 	probe := container.LivenessProbe.HTTPGet
-	address := fmt.Sprintf("%s://%s:%d%s", probe.Scheme, probe.Host, container.Ports[0].ContainerPort, path)
+	// A real pod listens on all addresses of its node, and this one only on its bed's.
+	require.Equal(p.scene.t, "127.0.0.1", probe.Host)
+	address := fmt.Sprintf("%s://%s:%d%s", probe.Scheme, p.scene.servingIP(), container.Ports[0].ContainerPort, path)
 	request, err := http.NewRequestWithContext(p.scene.ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return "", err

@@ -3,7 +3,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"regexp"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
+	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
 
 const (
@@ -88,7 +88,7 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	s.awaitPages(web, workers...)
 
 	t.Log("It reads a certificate from a Secret, in a namespace that the chart lists.")
-	s.putExampleCertificate()
+	s.issue("web-tls", testcerts.Options{})
 	s.mustRun("kubectl", "apply", "--namespace=default", "--filename=../../deploy/examples/tls-secret.yaml")
 	s.awaitLBU("tls-secret")
 
@@ -167,14 +167,11 @@ func TestTheChartUpgradesAReleaseOfOutscalesChartInPlace(t *testing.T) {
 
 // bedValues point the chart at the bed, on ports that are free, and make it quick.
 func (s *scene) bedValues(local *localAPIServer) []string {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	s.must(err)
-	s.must(free.Close())
 	endpoints := s.Cloud.Endpoints()
 	return []string{
-		fmt.Sprintf("--set=apiServer.port=%d,securePort=%d", local.port, free.Addr().(*net.TCPAddr).Port),
+		fmt.Sprintf("--set=apiServer.port=%d,securePort=%d", local.port, s.freeAddress().Port()),
 		fmt.Sprintf("--set=customEndpoint=%s,customEndpointLbu=%s,drift.period=1s", endpoints.API, endpoints.LBU),
-		"--set=extraArgs={--bind-address=127.0.0.1,--oapi-rate-limit=200,--node-monitor-period=500ms,--control-plane-port=6443}",
+		"--set=extraArgs={--bind-address=" + s.servingIP() + ",--oapi-rate-limit=200,--node-monitor-period=500ms,--control-plane-port=6443}",
 	}
 }
 

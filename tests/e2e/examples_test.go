@@ -10,9 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
@@ -24,7 +22,7 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 	const dir = "../../deploy/examples"
 	s := newScene(t, testbed.Options{Cluster: simulator.ClusterSpec{Subregions: 2}})
 	workers := s.joinWorkers(2)
-	s.putExampleCertificate()
+	s.issue("web-tls", testcerts.Options{})
 	s.start(testbed.Command{Args: []string{"--tls-secret-namespaces=default"}})
 
 	fetch := func(request testbed.Request, nodes ...testbed.Node) testbed.Page {
@@ -109,15 +107,4 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 		checks[name](s.awaitLBU(name))
 	}
 	assert.Empty(t, s.listEvents("type=Warning,involvedObject.kind=Service"))
-}
-
-// putExampleCertificate creates the Secret that tls-secret.yaml names.
-func (s *scene) putExampleCertificate() {
-	crt, key := testcerts.New(testcerts.Options{})
-	_, err := s.Client.CoreV1().Secrets(metav1.NamespaceDefault).Create(s.ctx, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: "web-tls"},
-		Type:       corev1.SecretTypeTLS,
-		Data:       map[string][]byte{corev1.TLSCertKey: crt, corev1.TLSPrivateKeyKey: key},
-	}, metav1.CreateOptions{})
-	s.must(err)
 }

@@ -47,12 +47,6 @@ func (b floatingScene) holder() testbed.Node {
 
 func (b floatingScene) moves() int { return len(b.Cloud.Calls().Of("LinkPublicIp")) }
 
-func (b floatingScene) awaitCalls(action string, more int) {
-	b.t.Helper()
-	want := len(b.Cloud.Calls().Of(action)) + more
-	b.until(fmt.Sprintf("%d more calls of %s", more, action), func() bool { return len(b.Cloud.Calls().Of(action)) >= want })
-}
-
 // awaitSweeps waits for reads of the IP, between any two of which the control planes are probed several times.
 func (b floatingScene) awaitSweeps(count int) { b.awaitCalls("ReadPublicIps", count) }
 

@@ -10,8 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
@@ -37,10 +39,11 @@ func (s *scene) awaitReach(lbu string, nodes ...testbed.Node) {
 
 func (s *scene) leaseHolder() string {
 	lease, err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(s.ctx, "cloud-controller-manager", metav1.GetOptions{})
-	if err != nil || lease.Spec.HolderIdentity == nil {
+	if apierrors.IsNotFound(err) {
 		return ""
 	}
-	return *lease.Spec.HolderIdentity
+	s.must(err)
+	return ptr.Deref(lease.Spec.HolderIdentity, "")
 }
 
 func TestRequestsFlowWhileEveryWorkerIsRebootedAndReplacedAcrossAFailover(t *testing.T) {

@@ -103,17 +103,6 @@ func (p *podNetwork) countRoutes(within netip.Prefix) (count int) {
 	return count
 }
 
-func (p *podNetwork) awaitChecks(count int) {
-	p.t.Helper()
-	want := len(p.Cloud.Calls().Of("ReadRouteTables")) + count
-	p.await(func() error {
-		if len(p.Cloud.Calls().Of("ReadRouteTables")) < want {
-			return errors.New("the routes are not being checked")
-		}
-		return nil
-	})
-}
-
 // command runs a subcommand that must succeed, and returns its output.
 func (p *podNetwork) command(args ...string) string {
 	p.t.Helper()
@@ -142,13 +131,20 @@ func TestPodsReachEachOtherThroughTheLifeOfACluster(t *testing.T) {
 	p.Cloud.ResetCalls()
 	p.must(p.Reboot(p.ctx, p.nodes[rebooted]))
 	p.must(p.Stop(p.ctx, p.nodes[rebooted]))
-	p.awaitChecks(3)
+	p.awaitCalls("ReadRouteTables", 3)
 	p.must(p.Boot(p.ctx, p.nodes[rebooted]))
-	p.awaitChecks(2)
+	p.awaitCalls("ReadRouteTables", 2)
 	p.must(p.connected())
 	require.Empty(t, p.Cloud.Calls().Writes().Actions())
 
-	require.NotContains(t, ccm.Logs(), "action for Node", "a pass that changes nothing is silent")
+	t.Log("A pass that changes nothing is silent")
+	p.await(func() error {
+		logged := len(ccm.Logs())
+		if p.awaitCalls("ReadRouteTables", 3); len(ccm.Logs()) > logged {
+			return fmt.Errorf("it logged %s", ccm.Logs()[logged:])
+		}
+		return nil
+	})
 
 	t.Log("A replacement reuses a pod CIDR")
 	p.remove(replaced)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -44,20 +45,25 @@ func TestAMistakeInTheSettingsEndsStartUpWithOneLine(t *testing.T) {
 	assert.Empty(t, s.Cloud.Calls())
 }
 
-// securePort returns the flags that serve /healthz and /metrics on a free port, and a way to wait for a page there.
-func (s *scene) securePort() (flags []string, get func(path string) string) {
-	// No other bed has this address, so the port stays free.
-	listener, err := net.Listen("tcp", s.Cloud.Ranges().Client(1).String()+":0")
+// freeAddress returns a port on an address that no other bed has, so that it stays free.
+func (s *scene) freeAddress() netip.AddrPort {
+	listener, err := net.Listen("tcp", s.servingIP()+":0")
 	s.must(err)
 	s.must(listener.Close())
-	host, port, err := net.SplitHostPort(listener.Addr().String())
-	s.must(err)
+	return netip.MustParseAddrPort(listener.Addr().String())
+}
+
+func (s *scene) servingIP() string { return s.Cloud.Ranges().Client(1).String() }
+
+// securePort returns the flags that serve /healthz and /metrics on a free port, and a way to wait for a page there.
+func (s *scene) securePort() (flags []string, get func(path string) string) {
+	address := s.freeAddress()
 	client := &http.Client{Timeout: patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
-	flags = []string{"--bind-address=" + host, "--secure-port=" + port, "--authorization-always-allow-paths=/healthz,/metrics"}
+	flags = []string{"--bind-address=" + s.servingIP(), fmt.Sprint("--secure-port=", address.Port()), "--authorization-always-allow-paths=/healthz,/metrics"}
 	return flags, func(path string) string {
 		var page []byte
 		s.await(func() error {
-			resp, err := client.Get("https://" + listener.Addr().String() + path)
+			resp, err := client.Get("https://" + address.String() + path)
 			if err != nil {
 				return err
 			}

@@ -35,13 +35,15 @@ func (s *scene) awaitMorePages(traffic *testbed.Traffic) {
 }
 
 // awaitSweeps waits until the controller has read the LBUs that many more times, and so had the chance to do harm.
-func (s *scene) awaitSweeps(count int) {
+func (s *scene) awaitSweeps(count int) { s.awaitCalls("ReadLoadBalancers", count) }
+
+// awaitCalls waits for that many more calls of an action.
+func (s *scene) awaitCalls(action string, more int) {
 	s.t.Helper()
-	reads := func() int { return len(s.Cloud.Calls().Of("ReadLoadBalancers")) }
-	goal := reads() + count
+	goal := len(s.Cloud.Calls().Of(action)) + more
 	s.await(func() error {
-		if missing := goal - reads(); missing > 0 {
-			return fmt.Errorf("%d sweeps are still to come", missing)
+		if missing := goal - len(s.Cloud.Calls().Of(action)); missing > 0 {
+			return fmt.Errorf("%d calls of %s are still to come", missing, action)
 		}
 		return nil
 	})

@@ -3,7 +3,6 @@ package model
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"testing"
 	"time"
 
@@ -166,8 +165,7 @@ func TestFailingServicesDelayNoOther(t *testing.T) {
 
 func TestMissingPermissionIsNamedOnceAndPickedUpWhenGranted(t *testing.T) {
 	run(t, realistic(2), func(w *world) {
-		all := slices.Concat(simulator.Actions(simulator.OAPI), simulator.Actions(simulator.ELB))
-		w.Cloud.AllowOnly(slices.DeleteFunc(all, func(action string) bool { return action == "ModifyLoadBalancerAttributes" })...)
+		w.deny("ModifyLoadBalancerAttributes")
 		w.start()
 		w.create("web", annotated("connection-idle-timeout", "120"))
 		w.Pass(time.Hour)

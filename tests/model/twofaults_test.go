@@ -185,6 +185,7 @@ func TestARaisedQuotaIsNoticedInASlowCloud(t *testing.T) {
 		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 0 })
 		w.Pass(11 * time.Minute)
 		require.Zero(w.T, w.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}), "the limit was lifted")
+		require.Zero(w.T, w.metric("osc_ccm_quota_used", map[string]string{"quota": "vpc_sg_rule_limit"}), "a use without a limit would raise the alert")
 	})
 }
 
