@@ -53,7 +53,7 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 		worker := s.join(testbed.NodeSpec{Edit: func(node *corev1.Node) { node.Spec.PodCIDR = ranges.PodRange(i).String() }})
 		workers, pods = append(workers, worker), append(pods, simulator.Pod{VMID: worker.VM.ID, IP: ranges.PodRange(i).Addr().Next()})
 	}
-	s.awaitNodeThat(workers[0], "is initialised and routed", func(node *corev1.Node) bool {
+	s.awaitNodeObject(workers[0], func(node *corev1.Node) bool {
 		return len(node.Spec.Taints) == 0 && node.Labels["zone"] == workers[0].VM.Subregion &&
 			slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 				return c.Type == corev1.NodeNetworkUnavailable && c.Status == corev1.ConditionFalse
@@ -94,9 +94,9 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 
 	t.Log("It taints a stopped node, and deletes a terminated one.")
 	s.must(s.Stop(s.ctx, workers[1]))
-	s.awaitNodeThat(workers[1], "is tainted", func(node *corev1.Node) bool { return len(node.Spec.Taints) > 0 })
+	s.awaitNodeObject(workers[1], func(node *corev1.Node) bool { return len(node.Spec.Taints) > 0 })
 	s.must(s.Terminate(s.ctx, workers[1]))
-	s.awaitNodeThat(workers[1], "is gone", func(node *corev1.Node) bool { return node.UID == "" })
+	s.awaitNodeGone(workers[1])
 
 	t.Log("It shows the metrics of the alerts and the dashboard to a scraper, and to nobody else.")
 	s.mustRun("kubectl", "create", "serviceaccount", "scraper")
@@ -121,9 +121,7 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 		Args: append(labeler.spec.Containers[0].Args, "--kubeconfig="+kubeconfig), Env: map[string]string{"NODE_NAME": host.Name},
 	})
 	s.must(err)
-	s.awaitNodeThat(host, "is labelled", func(node *corev1.Node) bool {
-		return node.Labels["topology.outscale.com/server"] == host.VM.PlacementServer()
-	})
+	s.awaitNodeObject(host, hasLabel("topology.outscale.com/server", host.VM.PlacementServer()))
 
 	s.rotateKeysUnder(ccm, v1Layout, "web")
 	s.requireLeastPrivilege(local, ccm)
@@ -222,18 +220,6 @@ func (s *scene) requireLeastPrivilege(local *localAPIServer, ccm *pod) {
 	_, err = client.CoreV1().Secrets(metav1.NamespaceSystem).Get(s.ctx, "osc-secret", metav1.GetOptions{})
 	require.True(s.t, apierrors.IsForbidden(err), "reading a Secret gave %v", err)
 	require.Equal(s.t, []string{"GET /api/v1/namespaces/kube-system/secrets/osc-secret"}, local.forbidden())
-}
-
-// awaitNodeThat gives the check an empty Node for one that does not exist.
-func (s *scene) awaitNodeThat(node testbed.Node, what string, check func(*corev1.Node) bool) {
-	s.t.Helper()
-	s.await(func() error {
-		object, err := s.Client.CoreV1().Nodes().Get(s.ctx, node.Name, metav1.GetOptions{})
-		if (err == nil || apierrors.IsNotFound(err)) && check(object) {
-			return nil
-		}
-		return errors.Join(err, fmt.Errorf("not yet: node %s %s", node.Name, what))
-	})
 }
 
 func errorUnless(verdict simulator.Verdict) error {

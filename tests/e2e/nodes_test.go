@@ -27,11 +27,23 @@ func (s *scene) awaitNodeObject(node testbed.Node, wanted func(*corev1.Node) boo
 	s.t.Helper()
 	s.await(func() (err error) {
 		if object, err = s.Client.CoreV1().Nodes().Get(s.ctx, node.Name, metav1.GetOptions{}); err == nil && !wanted(object) {
-			err = fmt.Errorf("node %s has labels %v and taints %v", node.Name, object.Labels, object.Spec.Taints)
+			err = fmt.Errorf("node %s has labels %v, taints %v and conditions %v",
+				node.Name, object.Labels, object.Spec.Taints, object.Status.Conditions)
 		}
 		return err
 	})
 	return object
+}
+
+func (s *scene) awaitNodeGone(node testbed.Node) {
+	s.t.Helper()
+	s.await(func() error {
+		_, err := s.Client.CoreV1().Nodes().Get(s.ctx, node.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return errors.Join(err, fmt.Errorf("node %s still exists", node.Name))
+	})
 }
 
 func hasTaint(node *corev1.Node, key string) bool {
@@ -75,13 +87,7 @@ func TestNodesAreInitializedLabelledTaintedAndDeletedAsTheirVMsGo(t *testing.T) 
 	s.awaitNodeObject(worker, hasLabel("tier", "silver"))
 
 	s.must(s.Terminate(s.ctx, doomed))
-	s.await(func() error {
-		_, err := s.Client.CoreV1().Nodes().Get(s.ctx, doomed.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return errors.Join(err, errors.New("the Node of a terminated VM still exists"))
-	})
+	s.awaitNodeGone(doomed)
 	s.must(s.Stop(s.ctx, worker))
 	s.awaitNodeObject(worker, func(node *corev1.Node) bool { return hasTaint(node, cloudproviderapi.TaintNodeShutdown) })
 	s.must(s.Boot(s.ctx, worker))
