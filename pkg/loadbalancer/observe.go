@@ -126,7 +126,7 @@ func (s *balancerSync) readHealthForCordons(ctx context.Context) {
 func (m *memberSync) noticeEdit() bool {
 	before := cmp.Or(m.told.lastSpec, m.record.spec)
 	m.told.lastSpec = m.digests.spec
-	m.told.addressDue = m.told.addressDue || before != m.told.lastSpec
+	m.told.addressDue = m.told.addressDue || before != m.told.lastSpec || slices.Contains(m.record.applying, applyingAddress)
 	return before != m.told.lastSpec
 }
 

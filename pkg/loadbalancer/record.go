@@ -102,6 +102,9 @@ const (
 	maxHeld = 700
 	// reasonApplying marks the condition of a Service that has not been applied yet.
 	reasonApplying = "Applying"
+	// applyingAddress stands among the inputs that are being applied while an address is still to come. That is the
+	// last part of an edit, and may outlast every change to the cloud.
+	applyingAddress = "address"
 )
 
 var recordForm = regexp.MustCompile(`^Last applied spec (\S+) on nodes (\S+)(?: with tags (\w+))?(.*)`)
@@ -159,7 +162,7 @@ func part[T comparable](name string, values ...T) string {
 func (r record) wasApplied() bool { return r.spec != "" && !r.first }
 
 // next returns the record that follows a plan. An input counts as applied once none of its settings is being edited.
-func (r record) next(now inputs, history planner.History) record {
+func (r record) next(now inputs, history planner.History, addressDue bool) record {
 	held := slices.Sorted(maps.Keys(history.Held))
 	next := r
 	next.applying, next.held = nil, held[:min(len(held), maxHeld)]
@@ -171,6 +174,9 @@ func (r record) next(now inputs, history planner.History) record {
 		if !edited || *s.digest(&next.inputs) == "" {
 			*s.digest(&next.inputs) = *s.digest(&now)
 		}
+	}
+	if addressDue {
+		next.applying = append(next.applying, applyingAddress)
 	}
 	next.first = !r.wasApplied() && slices.Contains(next.applying, "spec")
 	return next

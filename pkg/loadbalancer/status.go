@@ -54,8 +54,10 @@ func (s *balancerSync) publish(ctx context.Context) {
 		if publication.Damage != "" {
 			s.c.env.Journal.Record(m.service, "restore-status", publication.Damage, "write the address of "+m.desired.Owner.String())
 		}
-		written := m.report(ctx, lists.Map(publication.Addresses, m.ingressOf))
-		m.told.addressDue = !written || m.told.addressDue && !publication.Final
+		m.told.addressDue = m.told.addressDue && !publication.Final
+		if written := m.report(ctx, lists.Map(publication.Addresses, m.ingressOf)); !written {
+			m.told.addressDue = true
+		}
 	})
 	if awaited.Load() {
 		s.retries.StaleBefore = time.Now()
@@ -80,7 +82,8 @@ func (m *memberSync) report(ctx context.Context, ingress []v1.LoadBalancerIngres
 // writeStatus writes the addresses, the record and the given conditions. Our other conditions stay as they are.
 func (m *memberSync) writeStatus(ctx context.Context, ingress []v1.LoadBalancerIngress, conditions ...metav1.Condition) bool {
 	if s := m.sync; m.phase != deleting && s.result != nil && s.design != nil {
-		m.record = m.record.next(m.inputs(s.design.Backends), s.history).withHoldings(&m.request, *s.design, *s.result, s.knownLBUs())
+		m.record = m.record.next(m.inputs(s.design.Backends), s.history, m.told.addressDue).
+			withHoldings(&m.request, *s.design, *s.result, s.knownLBUs())
 		m.told.record, conditions = m.record, append(conditions, m.record.condition())
 	}
 	for _, c := range m.service.Status.Conditions {

@@ -172,6 +172,43 @@ func TestAPauseHoldsBackNoPartOfANewLBUAfterARestart(t *testing.T) {
 	}
 }
 
+func TestAnAddressThatIsStillToComeIsNoDamageAfterARestart(t *testing.T) {
+	for _, paused := range []string{"false", "true"} {
+		for _, before := range []int{0, 1} {
+			t.Run(fmt.Sprintf("paused=%s/LBU %d", paused, before+1), func(t *testing.T) {
+				s := realistic(2)
+				s.cluster.Subregions = 2
+				run(t, s, func(w *world) {
+					addresses := func() []v1.LoadBalancerIngress { return w.service("web").Status.LoadBalancer.Ingress }
+					w.start()
+					w.create("web", annotated("paused", paused))
+					if before > 0 {
+						w.awaitServing("web")
+						w.edit("web", annotated("instances", "2"))
+					}
+					const link = "LinkLoadBalancerBackendMachines"
+					lift := w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: link})
+					w.Cloud.ResetCalls()
+					w.Within(ample, func() error {
+						if len(w.Cloud.Calls().Of(link)) < 2 {
+							return errors.New("the link has not been tried again")
+						}
+						return nil
+					})
+					require.Len(w.T, addresses(), before, "the address waits for the links")
+					w.Kill()
+					lift()
+					w.start()
+					w.Pass(period)
+					require.Len(w.T, addresses(), before+1)
+					require.Empty(w.T, append(w.events("web", "Repaired"), w.events("web", "RepairHeld")...))
+					require.NotContains(w.T, w.condition("web", "LoadBalancerApplied").Message, "applying")
+				})
+			})
+		}
+	}
+}
+
 func TestARaisedQuotaIsNoticedInASlowCloud(t *testing.T) {
 	s := realistic(1)
 	s.cloud.Timing.Latency, s.cloud.Behavior.PageSize, s.cloud.Quotas.RulesPerGroup = 2500*time.Millisecond, 1, 12
