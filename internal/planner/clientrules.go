@@ -83,7 +83,14 @@ func (p *planner) planClientGrants() (c clientRules) {
 	slices.SortStableFunc(missing, func(a, b outscale.Rule) int { return cmp.Compare(c.listLength(a), c.listLength(b)) })
 	for _, rule := range lists.Without(slices.Concat(lists.Select(missing, reshapes), missing), nil) {
 		grant, needs := plan.Grant{Group: p.group.ID, Rule: rule}, slices.Concat(p.groupExists, p.closingsUnder(rule))
-		step := p.add(p.sourcesItem(rule, reshapes(rule)), grant, "the Service's group does not admit its clients", needs...)
+		it := p.sourcesItem(rule, reshapes(rule))
+		step := p.add(it, grant, "the Service's group does not admit its clients", needs...)
+		// Before a span is granted, the quota may come to allow a rule for each of its ports.
+		if rule.From != rule.To && p.History.edits[it] {
+			for _, port := range c.covered(rule) {
+				p.History.edits[item{Sources, network.FromRange(port.Port, rule.Range).String()}] = true
+			}
+		}
 		if rule.Protocol == outscale.TCP {
 			c.granted[rule.Range] = append(c.granted[rule.Range], step...)
 		}

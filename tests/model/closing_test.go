@@ -252,3 +252,21 @@ func TestBackendsStayWhileNoNodeIsLeftAndTheirVMsRun(t *testing.T) {
 		require.Len(w.T, w.events("web", "UnAvailableLoadBalancer"), 1)
 	})
 }
+
+func TestAPauseHoldsBackNoRuleOfAnEditThatAQuotaReshaped(t *testing.T) {
+	s := realistic(2)
+	s.cloud.Quotas.RulesPerGroup = 20
+	run(t, s, func(w *world) {
+		w.serveWeb(annotated("paused", "true"))
+		want := w.rangesOf(1, 12)
+		lift := w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "CreateSecurityGroupRule"})
+		w.edit("web", from(want...))
+		w.Pass(period)
+		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 100 })
+		w.Pass(30 * period)
+		lift()
+		w.Pass(20 * period)
+		require.Empty(w.T, w.events("web", "RepairHeld"))
+		require.Equal(w.T, want, w.admitted("web", 443))
+	})
+}
