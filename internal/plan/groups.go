@@ -45,12 +45,14 @@ func (c DeleteGroup) item() string     { return "" }
 func (c DeleteGroup) String() string   { return fmt.Sprintf("delete security group %s", c.Group) }
 func (c DeleteGroup) effect() effect   { return removes }
 
-func (c DeleteGroup) apply(ctx context.Context, a *Applier, _ Batch) error {
-	err := ignoreNotFound(a.inv.Client.DeleteGroup(ctx, c.Group))
-	if err == nil {
-		a.inv.Groups.Removed(c.Group)
+func (c DeleteGroup) apply(ctx context.Context, a *Applier, b Batch) error {
+	err := a.inv.Client.DeleteGroup(ctx, c.Group)
+	if ignoreNotFound(err) != nil {
+		return err
 	}
-	return err
+	b[0].WasGone = err != nil
+	a.inv.Groups.Removed(c.Group)
+	return nil
 }
 
 // TagGroup sets tags on a security group.

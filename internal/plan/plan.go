@@ -65,6 +65,8 @@ type Step struct {
 	// Closes marks a step that withdraws access. It goes ahead of other work and waits for no fresh read,
 	// since what is desired justifies it, not what was read.
 	Closes bool
+	// WasGone is set, once a group's deletion has succeeded, if the cloud no longer had that group.
+	WasGone bool
 }
 
 func (s Step) needsFreshRead() bool { return s.effect() != adds && !s.Closes }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // Failure is a step that failed.
@@ -16,6 +17,14 @@ type Failure struct {
 
 func (f Failure) Error() string { return stepsError{Batch{f.Step}, f.Err}.Error() }
 func (f Failure) Unwrap() error { return f.Err }
+
+// LooksRepeated reports whether the cloud refused the step as it refuses one that has been made already.
+func (f Failure) LooksRepeated() bool {
+	if f.effect() == removes {
+		return outscale.ClassOf(f.Err) == outscale.NotFound
+	}
+	return outscale.ClassOf(f.Err) == outscale.Conflict
+}
 
 type stepsError struct {
 	steps Batch

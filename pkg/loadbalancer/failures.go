@@ -55,8 +55,8 @@ func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Res
 		// This is the usual end of a deletion.
 		case deletesGroup && outscale.ClassOf(failure) == outscale.Conflict && time.Since(backoff.Since) < controller.CloudPatience:
 			s.notes.Add(planner.Waiting, "waiting for the cloud to release the security group")
-		// The name may be taken by what an earlier try has made, and reads do not show yet.
-		case failure.Creates() && outscale.ClassOf(failure) == outscale.Conflict && time.Since(backoff.Since) < inventory.MaxLag:
+		// Reads may not show yet what the last process has done, or what an earlier try has created.
+		case failure.LooksRepeated() && (time.Since(s.c.started) < inventory.MaxLag || failure.Creates() && time.Since(backoff.Since) < inventory.MaxLag):
 			s.failures.passing = append(s.failures.passing, failure)
 		case backoff.IsLasting():
 			s.failures.lasting = append(s.failures.lasting, failure)

@@ -80,7 +80,8 @@ func (s *balancerSync) removeResources(ctx context.Context, want planner.Desired
 	applied = s.retries.Converge(ctx, s.c.env.Applier, timing, plan.Work{Plan: planDeletion, Refresh: refresh, Done: func(batch plan.Batch) {
 		switch change := batch[0].Change.(type) {
 		case plan.DeleteGroup:
-			s.proven.group = true
+			// Lagging reads may have shown a group that has had a successor since.
+			s.proven.group = !batch[0].WasGone
 		case plan.DeleteLBU:
 			s.proven.lbus = append(s.proven.lbus, change.LBU)
 		}

@@ -183,3 +183,49 @@ func TestBindingThePROXYPolicyAgainAfterARepeatedListenerIsNoRepair(t *testing.T
 		require.Empty(w.T, w.events("web", "Repaired"))
 	})
 }
+
+func TestRepeatingTheLastProcessesUnseenWriteRaisesNoWarning(t *testing.T) {
+	for name, write := range map[string]func(*world){
+		"a rule":     func(w *world) { w.edit("web", from(w.rangesOf(0, 2)...)) },
+		"a listener": func(w *world) { w.edit("web", ports(80, 443, 8080)) },
+		"an unlink":  func(w *world) { w.EditNode(w.nodes[0], cordoned(true)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := lagging(time.Minute)
+			s.cloud.Behavior.RefusedRepeats = simulator.AllRepeats
+			run(t, s, func(w *world) {
+				w.Pass(time.Minute)
+				w.serveWeb(from(w.rangesOf(0, 1)...))
+				w.Pass(4 * period)
+				w.Cloud.ResetCalls()
+				write(w)
+				w.Pass(atOnce)
+				require.NotEmpty(w.T, w.Cloud.Calls().Writes())
+				w.start()
+				w.Pass(4 * period)
+				require.NoError(w.T, w.isInSync("web"))
+				require.Empty(w.T, w.events("web", "SyncLoadBalancerFailed"))
+			})
+		})
+	}
+}
+
+func TestAGroupThatWasGoneAlreadyProvesNothingOfItsUnseenSuccessor(t *testing.T) {
+	run(t, lagging(time.Minute), func(w *world) {
+		empty := w.footprint()
+		w.Pass(time.Minute)
+		w.serveWeb(annotated("share", "edge"))
+		w.Pass(4 * period)
+		w.delete("web")
+		w.Pass(2 * period)
+		w.awaitGone("web")
+		w.create("next", annotated("share", "edge"))
+		w.Pass(atOnce)
+		w.Kill()
+		w.delete("next")
+		w.start()
+		w.awaitGone("next")
+		w.Pass(4 * period)
+		require.Equal(w.T, empty, w.footprint())
+	})
+}
