@@ -94,8 +94,8 @@ func (m *machine) checkConvergence() {
 		require.True(m.T, m.mayStayBehind(lbu), "LBU %s was leaked", lbu.Name)
 		m.Cloud.DeleteLoadBalancer(lbu.Name)
 	}
-	// The groups of what was retained or orphaned go once their LBU has.
-	if len(left) > 0 || m.happened.Has(orphaned) {
+	// The groups of what was retained or orphaned go once reads show that their LBU has, whoever deleted it.
+	if len(left) > 0 || len(m.mayStay) > 0 && m.happened.HasAny(orphaned, damaged) {
 		m.Pass(m.calm())
 	}
 	require.Equal(m.T, m.emptyPrint, slices.DeleteFunc(m.footprint(), func(line string) bool {

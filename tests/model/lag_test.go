@@ -229,3 +229,18 @@ func TestAGroupThatWasGoneAlreadyProvesNothingOfItsUnseenSuccessor(t *testing.T)
 		require.Equal(w.T, empty, w.footprint())
 	})
 }
+
+func TestTheGroupOfARetainedLBUGoesOnceReadsShowThatTheLBUHadBeenDeleted(t *testing.T) {
+	run(t, lagging(time.Minute), func(w *world) {
+		empty := w.footprint()
+		w.Pass(time.Minute)
+		lbu, _ := w.serveWeb(retained)
+		w.Pass(4 * period)
+		w.Cloud.DeleteLoadBalancer(lbu)
+		w.delete("web")
+		w.awaitGone("web")
+		require.NotEqual(w.T, empty, w.footprint(), "reads still show the LBU, so its group has to stay")
+		w.Pass(time.Minute + 2*period)
+		require.Equal(w.T, empty, w.footprint())
+	})
+}
