@@ -85,7 +85,8 @@ func (r *Retries) Converge(ctx context.Context, applier *plan.Applier, timing in
 	}
 	work.Recall = func(step plan.Step) (int, error) {
 		b := r.Steps[step.Key()]
-		if time.Now().Before(b.RetryAt) && outscale.ClassOf(b.Err) != outscale.Busy {
+		// A busy LBU and refused keys say nothing of the step, and the client itself holds back calls with such keys.
+		if class := outscale.ClassOf(b.Err); time.Now().Before(b.RetryAt) && class != outscale.Busy && class != outscale.BadCredentials {
 			return b.Attempts, b.Err
 		}
 		return b.Attempts, nil

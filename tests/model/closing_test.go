@@ -270,3 +270,18 @@ func TestAPauseHoldsBackNoRuleOfAnEditThatAQuotaReshaped(t *testing.T) {
 		require.Equal(w.T, want, w.admitted("web", 443))
 	})
 }
+
+func TestAWithdrawalThatRefusedKeysStoppedIsMadeByTheFirstSyncWithNewOnes(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.serveWeb(from(w.rangesOf(0, 1)...))
+		w.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden})
+		w.edit("web", from(w.rangesOf(0, 0)...))
+		w.Pass(atOnce)
+		require.Equal(w.T, w.rangesOf(0, 1), w.admitted("web", 80))
+		w.Cloud.ClearFaults()
+		w.UseKeys(w.Cloud.RotateKey())
+		w.join(w.Cluster.Worker(0))
+		w.Within(atOnce, w.hasBackends("web", w.nodes...))
+		require.Equal(w.T, w.rangesOf(0, 0), w.admitted("web", 80))
+	})
+}

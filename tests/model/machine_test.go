@@ -33,6 +33,7 @@ import (
 // TestRandomHistoriesConverge mixes every feature with every kind of trouble, in a cloud whose unknowns are drawn too.
 // It repeats the same histories, so that a change is not blamed for an old fault. Any -rapid flag draws new ones, and a
 // failure prints its seed. For a long run: go test -race ./tests/model -run Random -rapid.checks=2000
+// A failure that depends on the order of goroutines shows its cause only under -rapid.v, so repeat its seed with that.
 func TestRandomHistoriesConverge(t *testing.T) {
 	if !slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "-rapid.") }) {
 		require.NoError(t, flag.Set("rapid.seed", "1"))
