@@ -220,6 +220,13 @@ func (p *planner) postponeAll(settings Settings) {
 	}
 }
 
+// releaseWanted ends the hold on the withdrawal of rules that are wanted by now, so that a later edit can withdraw them.
+func (p *planner) releaseWanted(rules []outscale.Rule) {
+	for i := 0; i < len(rules) && len(p.History.Held) > 0; i++ {
+		delete(p.History.Held, heldDigest(plan.Revoke{Group: p.group.ID, Rule: rules[i]}))
+	}
+}
+
 func (p *planner) noteHeld() {
 	for _, batch := range p.held.Batches() {
 		p.Notes = append(p.Notes, heldNote(batch.Why(), p.want.HeldBy, batch.String()))

@@ -199,6 +199,7 @@ func (p *planner) planAll() {
 	p.planRelink()
 	p.planGroupTags()
 	p.planUnusedCertificates()
+	p.releaseWanted(clients.wanted)
 }
 
 func (p *planner) note(reason Reason, format string, args ...any) {

@@ -69,22 +69,30 @@ func (p *planner) frontPorts() []Port {
 			listening[listener.Port] = true
 		}
 	}
-	ports = slices.DeleteFunc(ports, func(port Port) bool { return port.Frozen.Has(Listeners) && !listening[port.Port] })
+	// A port that cannot be opened gets no rules. If it has some from before, they keep following its sources.
+	ports = slices.DeleteFunc(ports, func(port Port) bool {
+		return port.Frozen.Has(Listeners) && !listening[port.Port] &&
+			!slices.ContainsFunc(p.group.Rules, func(rule outscale.Rule) bool { return isWrittenFor(rule, port.Port) })
+	})
 	for i, port := range ports {
 		if !port.Frozen.Has(Sources) {
 			continue
 		}
 		ports[i].Sources = nil
 		for _, rule := range p.group.Rules {
-			written := rule.Flow == outscale.Inbound && rule.Protocol == outscale.TCP && rule.Range.IsValid() &&
-				(rule.From == port.Port || rule.To == port.Port || listening[port.Port] && (listening[rule.From] || listening[rule.To]))
-			if written && network.CoversPort(rule, port.Port) {
+			spans := listening[port.Port] && (listening[rule.From] || listening[rule.To]) && isWrittenFor(rule, rule.From) && network.CoversPort(rule, port.Port)
+			if isWrittenFor(rule, port.Port) || spans {
 				ports[i].Sources = lists.AppendNew(ports[i].Sources, rule.Range)
 			}
 		}
 	}
 	slices.SortFunc(ports, func(a, b Port) int { return cmp.Compare(a.Port, b.Port) })
 	return ports
+}
+
+// isWrittenFor reports whether a rule for clients begins or ends at a port, as ours do.
+func isWrittenFor(rule outscale.Rule, port outscale.Port) bool {
+	return rule.Flow == outscale.Inbound && rule.Protocol == outscale.TCP && rule.Range.IsValid() && (rule.From == port || rule.To == port)
 }
 
 // roomForClients returns how many inbound rules fit the owner's group, and whether the quota is known.

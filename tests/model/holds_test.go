@@ -12,6 +12,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
+	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
 
 // underEachHold runs a test with repairs held back by the flag, and by the annotation that pause sets.
@@ -130,5 +131,38 @@ func TestAnEditThatWasDeniedIsAppliedOnceItIsAllowed(t *testing.T) {
 		w.Pass(period)
 		w.Cloud.AllowAll()
 		w.awaitServing("web")
+	})
+}
+
+func TestAPortThatComesBackUnderAPauseAdmitsNoClientThatWasWithdrawnMeanwhile(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.options.SecretNamespaces = []string{"default"}
+		lbu, _ := w.serveWeb(from(w.rangesOf(0, 1)...), annotated("paused", "true"))
+		w.Cloud.EditLoadBalancer(lbu, func(l *simulator.LoadBalancer) { l.Listeners = l.Listeners[1:] })
+		w.Pass(2 * period)
+		w.edit("web", annotated("ssl-secret", "tls"))
+		w.Pass(2 * period)
+		w.edit("web", from(w.rangesOf(0, 0)...))
+		w.Pass(2 * period)
+		w.setSecret("tls", testcerts.Options{})
+		w.Pass(2 * period)
+		require.Equal(w.T, w.rangesOf(0, 0), w.admitted("web", 80))
+	})
+}
+
+func TestAHeldRuleThatTheServiceAsksForAndThenWithdrawsIsClosedDespiteATypo(t *testing.T) {
+	run(t, realistic(1), func(w *world) {
+		w.serveWeb(from(w.rangesOf(0, 0)...), annotated("paused", "true"))
+		w.Cloud.EditGroup(w.ownGroup("web").ID, func(g *simulator.Group) {
+			g.Inbound = append(g.Inbound, simulator.Allow(simulator.TCP, 80, 80, w.rangesOf(1, 1)...)...)
+		})
+		w.edit("web", annotated("healthcheck-interval", typo))
+		w.Pass(2 * period)
+		require.Equal(w.T, w.rangesOf(0, 1), w.admitted("web", 80))
+		w.edit("web", from(w.rangesOf(0, 1)...))
+		w.Pass(2 * period)
+		w.edit("web", from(w.rangesOf(0, 0)...))
+		w.Pass(atOnce)
+		require.Equal(w.T, w.rangesOf(0, 0), w.admitted("web", 80))
 	})
 }
