@@ -40,8 +40,13 @@ func (c *Controller) neighbours(listed []*v1.Service) neighbours {
 	return all
 }
 
+// cachedNeighbours leaves out the Services that were let go, which the watch may still show.
 func (c *Controller) cachedNeighbours() neighbours {
+	// The lock covers the list too, as the delivery of a deletion ends the memory of its Service.
+	c.mu.Lock()
 	services, _ := c.services.List(labels.Everything()) // A lister fails only on a bad selector.
+	services = slices.DeleteFunc(services, c.wasLetGoLocked)
+	c.mu.Unlock()
 	return c.neighbours(services)
 }
 

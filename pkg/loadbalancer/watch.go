@@ -19,12 +19,18 @@ func compareVersions(a, b *v1.Service) int {
 	return order
 }
 
+// wasLetGoLocked reports whether a copy of a Service is no newer than the end of its clean-up.
+func (c *Controller) wasLetGoLocked(service *v1.Service) bool {
+	last := c.finalized[service.UID]
+	return last != nil && compareVersions(service, last) <= 0
+}
+
 // track starts to follow a Service, or takes note of another copy of it. It reports whether the copy is news.
 func (c *Controller) track(service *v1.Service) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch m := c.members[service.UID]; {
-	case m == nil && c.finalized[service.UID] != nil && compareVersions(service, c.finalized[service.UID]) <= 0:
+	case m == nil && c.wasLetGoLocked(service):
 		return false
 	case m == nil:
 		asked := c.requests.get(service, c.options)
