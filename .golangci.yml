@@ -36,7 +36,7 @@ linters:
     presets: [std-error-handling]
     rules:
       # These methods are documented once, on the interface plan.Change.
-      - {path: ^internal/plan/, linters: [revive], text: 'exported method \w+\.(Kind|Resource) should have comment'}
+      - {path: ^internal/change/, linters: [revive], text: 'exported method \w+\.(Kind|Resource) should have comment'}
   settings:
     exhaustive:
       default-signifies-exhaustive: true

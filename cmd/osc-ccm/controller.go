@@ -15,7 +15,7 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	logsapi "k8s.io/component-base/logs/api/v1"
 
-	"github.com/osc-ccm/osc-ccm/internal/replica"
+	"github.com/osc-ccm/osc-ccm/internal/leader"
 	"github.com/osc-ccm/osc-ccm/pkg/cloud"
 )
 
@@ -39,7 +39,7 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 	// staying ends with a signal, or when this replica must step down. The controllers run a little longer.
 	staying, leave := context.WithCancelCause(ctx)
 	stopControllers := make(chan struct{})
-	self := replica.New(leave)
+	self := leader.New(leave)
 	var provider *cloud.Cloud
 	// The framework starts the controllers when this returns.
 	configure := func(c *config.CompletedConfig) cloudprovider.Interface {
@@ -63,7 +63,7 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 			return fmt.Errorf("--cloud-provider is %q, but the only provider here is %q", name, cloud.ProviderName)
 		}
 		upstream.KubeCloudShared.CloudProvider.Name = cloud.ProviderName
-		go replica.PaceCollector(ctx)
+		go leader.PaceCollector(ctx)
 		// A signal cuts start-up short. After that the provider outlives it, to finish the writes that it began.
 		lifetime, abort := context.WithCancel(context.WithoutCancel(ctx))
 		defer context.AfterFunc(ctx, abort)()
@@ -89,7 +89,7 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 		case <-staying.Done():
 		}
 		cause := context.Cause(staying)
-		if !errors.Is(cause, replica.ErrLeaseLost) {
+		if !errors.Is(cause, leader.ErrLeaseLost) {
 			// The Lease is kept until the last write is done, so that two leaders never write at once.
 			provider.Shutdown(context.WithoutCancel(ctx))
 			close(stopControllers)
@@ -108,7 +108,7 @@ func runPreflight(ctx context.Context, cmd *cobra.Command, provider *cloud.Cloud
 	logging := logsapi.NewLoggingConfiguration()
 	logging.Format = cmd.Flag("logging-format").Value.String()
 	if err := errors.Join(
-		logsapi.Validate(logging, nil, nil).ToAggregate(), replica.CheckElection(upstream.Generic.LeaderElection), provider.Preflight(ctx, upstream),
+		logsapi.Validate(logging, nil, nil).ToAggregate(), leader.CheckElection(upstream.Generic.LeaderElection), provider.Preflight(ctx, upstream),
 	); err != nil {
 		return fmt.Errorf("a replica with these settings would not become ready: %w", err)
 	}

@@ -13,7 +13,7 @@ import (
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/target"
 )
@@ -34,7 +34,7 @@ func newLabelerCommand() *cobra.Command {
 			if name == "" {
 				return errors.New("missing settings: NODE_NAME")
 			}
-			kube, err := newKubeClient(kubeconfig)
+			client, err := newKubeClient(kubeconfig)
 			if err != nil {
 				return err
 			}
@@ -44,7 +44,7 @@ func newLabelerCommand() *cobra.Command {
 					return err
 				}
 			}
-			if err := nodes.Label(ctx, kube, name, labels); err != nil {
+			if err := kube.Label(ctx, client, name, labels); err != nil {
 				return fmt.Errorf("cannot label node %s: %w", name, err)
 			}
 			klog.FromContext(ctx).Info("Labelled the node", "node", name, "labels", labels)

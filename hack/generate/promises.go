@@ -55,7 +55,7 @@ func (r flagReference) names() (names []string) {
 
 // annotationNames reads the parser's table.
 func annotationNames() (names []string, err error) {
-	list, err := output("go", "run", "./pkg/loadbalancer/internal/spec/gendoc")
+	list, err := output("go", "run", "./pkg/loadbalancer/annotations/gendoc")
 	for name := range strings.FieldsSeq(list) {
 		names = append(names, "annotation "+name)
 	}

@@ -11,13 +11,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/display"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
@@ -39,8 +39,8 @@ type Cleaner struct {
 
 // Report is the output of the command.
 type Report struct {
-	Deleted   []plan.Entry `json:"deleted"`
-	Remaining []plan.Entry `json:"remaining"`
+	Deleted   []change.Entry `json:"deleted"`
+	Remaining []change.Entry `json:"remaining"`
 	// Notes say what was left alone.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -51,7 +51,7 @@ func (c Cleaner) List(ctx context.Context) (Report, error) {
 		return Report{}, err
 	}
 	p, notes, err := c.plan(ctx)
-	return Report{Deleted: []plan.Entry{}, Remaining: p.Entries(), Notes: notes}, err
+	return Report{Deleted: []change.Entry{}, Remaining: p.Entries(), Notes: notes}, err
 }
 
 // Delete reads, plans and deletes until nothing is left. It reports what it did even if it fails.
@@ -59,8 +59,8 @@ func (c Cleaner) Delete(ctx context.Context) (Report, error) {
 	if err := c.prepare(ctx); err != nil {
 		return Report{}, err
 	}
-	applier, report := plan.NewApplier(c.Inventory), Report{Deleted: []plan.Entry{}, Remaining: []plan.Entry{}}
-	var told controller.Reported[string]
+	applier, report := change.NewApplier(c.Inventory), Report{Deleted: []change.Entry{}, Remaining: []change.Entry{}}
+	var told kube.Reported[string]
 	progress := func(line string) {
 		if c.Progress != nil && len(told.Update(line)) > 0 {
 			c.Progress(line)
@@ -74,13 +74,13 @@ func (c Cleaner) Delete(ctx context.Context) (Report, error) {
 		if report.Remaining, report.Notes = p.Entries(), notes; p.Empty() {
 			return true, nil
 		}
-		result := applier.Converge(ctx, plan.Work{
-			Plan: func() plan.Plan { return p },
+		result := applier.Converge(ctx, change.Work{
+			Plan: func() change.Plan { return p },
 			// The plan was made on fresh reads just now.
 			Refresh: func(context.Context) error { return nil },
-			Done: func(batch plan.Batch) {
+			Done: func(batch change.Batch) {
 				report.Deleted = append(report.Deleted, batch.Entry())
-				report.Remaining = slices.DeleteFunc(report.Remaining, func(e plan.Entry) bool { return e == batch.Entry() })
+				report.Remaining = slices.DeleteFunc(report.Remaining, func(e change.Entry) bool { return e == batch.Entry() })
 				progress("done: " + batch.String())
 			},
 		})
@@ -88,7 +88,7 @@ func (c Cleaner) Delete(ctx context.Context) (Report, error) {
 			return false, nil
 		}
 		// A failure that needs a person ends the command only once no other can pass.
-		if i := slices.IndexFunc(result.Failed, func(f plan.Failure) bool { return outscale.IsRetryable(f) }); i >= 0 {
+		if i := slices.IndexFunc(result.Failed, func(f change.Failure) bool { return outscale.IsRetryable(f) }); i >= 0 {
 			progress("waiting: " + result.Failed[i].Error())
 			return false, result.Failed[i]
 		}
@@ -103,7 +103,7 @@ func (c Cleaner) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.Inventory.Track(nodes.ProviderVMs(all)...)
+	c.Inventory.Track(kube.ProviderVMs(all)...)
 	if err := c.Inventory.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
 		return err
 	}
@@ -117,40 +117,40 @@ func (c Cleaner) prepare(ctx context.Context) error {
 }
 
 // plan reads the cloud before the cluster, so that nothing can belong to a Service that is newer than the list.
-func (c Cleaner) plan(ctx context.Context) (p plan.Plan, notes []string, err error) {
+func (c Cleaner) plan(ctx context.Context) (p change.Plan, notes []string, err error) {
 	if err := c.Inventory.Refresh(ctx, inventory.Core, time.Now()); err != nil {
 		return p, nil, err
 	}
-	cloud, kube := c.Inventory.Snapshot(), loadbalancer.Cluster{}
-	if kube.Services, kube.Nodes, err = c.ReadCluster(ctx); err != nil {
+	cloud, client := c.Inventory.Snapshot(), loadbalancer.Cluster{}
+	if client.Services, client.Nodes, err = c.ReadCluster(ctx); err != nil {
 		return p, nil, err
 	}
 	vms := target.VMs(cloud)
-	if kube.Nodes == nil && len(vms) > 0 {
+	if client.Nodes == nil && len(vms) > 0 {
 		return p, nil, fmt.Errorf("VM %s of cluster %s still exists, so its Services may too; "+
 			"pass that cluster's --kubeconfig or --context, or terminate its VMs first", vms[0].ID, cloud.Cluster.ID())
 	}
-	if err := target.CheckSameCluster(cloud, kube.Services, kube.Nodes); err != nil {
+	if err := target.CheckSameCluster(cloud, client.Services, client.Nodes); err != nil {
 		return p, nil, err
 	}
 	// An LBU that serves none of the Nodes that were just listed is a clone's.
-	cloud.Nodes = sets.KeySet(target.NodeNames(cloud, kube.Nodes))
-	if p, err = loadbalancer.PlanCleanup(cloud, c.LoadBalancers, kube, c.Retained); err != nil {
+	cloud.Nodes = sets.KeySet(target.NodeNames(cloud, client.Nodes))
+	if p, err = loadbalancer.PlanCleanup(cloud, c.LoadBalancers, client, c.Retained); err != nil {
 		return p, nil, err
 	}
 	if len(vms) == 0 {
 		p.Append(controlplane.Leftovers(cloud))
 	}
-	pods, err := routes.Leftovers(ctx, c.Inventory, c.ClusterCIDR, kube.Nodes)
+	pods, err := routes.Leftovers(ctx, c.Inventory, c.ClusterCIDR, client.Nodes)
 	p.Append(pods)
-	return p, c.notes(cloud, kube), err
+	return p, c.notes(cloud, client), err
 }
 
 // notes say what the command leaves, so that "nothing is left over" does not promise too much.
-func (c Cleaner) notes(cloud inventory.Snapshot, kube loadbalancer.Cluster) (notes []string) {
+func (c Cleaner) notes(cloud inventory.Snapshot, client loadbalancer.Cluster) (notes []string) {
 	for _, lbu := range cloud.LBUs.Where(func(l *outscale.LBU) bool { return l.Tags.Retains() && !slices.Contains(c.Retained, l.Name) }) {
 		// The planner accepts the name of no other LBU than one that is retained and ours.
-		if p, err := loadbalancer.PlanCleanup(cloud, c.LoadBalancers, kube, []cluster.LBUName{lbu.Name}); err == nil && p.Contains(plan.DeleteLBU{LBU: lbu.Name}) {
+		if p, err := loadbalancer.PlanCleanup(cloud, c.LoadBalancers, client, []cluster.LBUName{lbu.Name}); err == nil && p.Contains(change.DeleteLBU{LBU: lbu.Name}) {
 			notes = append(notes, target.DescribeRetained(lbu)+".")
 		}
 	}
@@ -162,7 +162,7 @@ func (c Cleaner) notes(cloud inventory.Snapshot, kube loadbalancer.Cluster) (not
 
 func (r Report) String() string {
 	var page display.Page
-	list := func(heading string, entries []plan.Entry) {
+	list := func(heading string, entries []change.Entry) {
 		if len(entries) > 0 {
 			page.Linef("%s", heading)
 		}

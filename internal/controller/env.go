@@ -6,24 +6,15 @@ import (
 	"errors"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
-
-// FieldManager owns what osc-ccm writes by server-side apply.
-const FieldManager = "osc-ccm"
-
-// ApplyOptions are those of every server-side apply.
-var ApplyOptions = metav1.ApplyOptions{FieldManager: FieldManager, Force: true}
 
 // eventSource is the name that Outscale's CCM uses, so that filters on it keep working.
 const eventSource = "osc-cloud-provider"
@@ -52,13 +43,13 @@ func (m *RepairMode) String() string { return string(*m) }
 func (m *RepairMode) Type() string { return "fix|report" }
 
 // Holds reports whether the mode leaves a step undone.
-func (m *RepairMode) Holds(step plan.Step) bool { return *m == Report && step.Repair }
+func (m *RepairMode) Holds(step change.Step) bool { return *m == Report && step.Repair }
 
 // Env is a controller's view of the cloud and the cluster.
 type Env struct {
 	Inventory *inventory.Inventory
-	Applier   *plan.Applier
-	Journal   *plan.Journal
+	Applier   *change.Applier
+	Journal   *change.Journal
 	Repair    RepairMode
 	Kube      kubernetes.Interface
 	// Informers are the framework's. Ask for a lister before they start, and wait for it to sync only in a goroutine.
@@ -68,25 +59,17 @@ type Env struct {
 }
 
 // NewEnv returns an environment that records events until ctx ends.
-func NewEnv(ctx context.Context, inv *inventory.Inventory, repair RepairMode, kube kubernetes.Interface, factory informers.SharedInformerFactory) Env {
+func NewEnv(ctx context.Context, inv *inventory.Inventory, repair RepairMode, client kubernetes.Interface, factory informers.SharedInformerFactory) Env {
 	// Our loops are silent unless something changed, so the default filter would only drop or merge real repairs.
 	filter := record.CorrelatorOptions{BurstSize: 200, QPS: 0.1, MaxEvents: 100}
-	return Wire(inv, repair, kube, factory, NewRecorder(ctx, kube, eventSource, filter))
-}
-
-// NewRecorder returns a recorder that logs events and sends them until ctx ends. The zero filter is client-go's default.
-func NewRecorder(ctx context.Context, kube kubernetes.Interface, source string, filter record.CorrelatorOptions) record.EventRecorder {
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(filter))
-	broadcaster.StartStructuredLogging(0)
-	broadcaster.StartRecordingToSink(&corev1.EventSinkImpl{Interface: kube.CoreV1().Events("")})
-	return broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: source})
+	return Wire(inv, repair, client, factory, kube.NewRecorder(ctx, client, eventSource, filter))
 }
 
 // Wire returns an environment that hands its events to a recorder.
-func Wire(inv *inventory.Inventory, repair RepairMode, kube kubernetes.Interface, factory informers.SharedInformerFactory, events record.EventRecorder) Env {
+func Wire(inv *inventory.Inventory, repair RepairMode, client kubernetes.Interface, factory informers.SharedInformerFactory, events record.EventRecorder) Env {
 	return Env{
-		Inventory: inv, Applier: plan.NewApplier(inv), Journal: plan.NewJournal(events),
-		Repair: repair, Kube: kube, Informers: factory, Events: events, Watchdog: &Watchdog{},
+		Inventory: inv, Applier: change.NewApplier(inv), Journal: change.NewJournal(events),
+		Repair: repair, Kube: client, Informers: factory, Events: events, Watchdog: &Watchdog{},
 	}
 }
 

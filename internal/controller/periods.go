@@ -9,8 +9,6 @@ const (
 	// stuckAfter is the age of a pass at which /healthz fails.
 	stuckAfter = 2 * passTimeout
 
-	// KubeTimeout bounds a write to the API server.
-	KubeTimeout = 5 * time.Second
 	// FrameworkTimeout bounds a call from the framework, which sets no deadline and tries again by itself.
 	FrameworkTimeout = 30 * time.Second
 	// CloudPatience is how long the cloud may take to start an LBU, delete it or release its group.

@@ -8,10 +8,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 const (
@@ -65,25 +65,25 @@ func (b Backoff) IsLasting() bool {
 // The zero value is ready to use.
 type Retries struct {
 	// Steps has an entry for each step of the latest plan that has failed.
-	Steps map[plan.Key]Backoff
+	Steps map[change.Key]Backoff
 	// StaleBefore is the last failure that calls older reads into doubt.
 	StaleBefore time.Time
 	// Written has the writes that reads have yet to show.
-	Written plan.Written
+	Written change.Written
 }
 
 // Converge is Applier.Converge with back-off. A step that must still wait is in the result with its last error.
-func (r *Retries) Converge(ctx context.Context, applier *plan.Applier, timing inventory.Timing, work plan.Work) plan.Result {
+func (r *Retries) Converge(ctx context.Context, applier *change.Applier, timing inventory.Timing, work change.Work) change.Result {
 	if r.Steps == nil {
-		r.Steps = map[plan.Key]Backoff{}
+		r.Steps = map[change.Key]Backoff{}
 	}
-	var latest plan.Plan
+	var latest change.Plan
 	written, inner := map[string]bool{}, work
-	work.Plan = func() plan.Plan {
+	work.Plan = func() change.Plan {
 		latest = inner.Plan()
 		return latest
 	}
-	work.Recall = func(step plan.Step) (int, error) {
+	work.Recall = func(step change.Step) (int, error) {
 		b := r.Steps[step.Key()]
 		// A busy LBU and refused keys say nothing of the step, and the client itself holds back calls with such keys.
 		if class := outscale.ClassOf(b.Err); time.Now().Before(b.RetryAt) && class != outscale.Busy && class != outscale.BadCredentials {
@@ -91,7 +91,7 @@ func (r *Retries) Converge(ctx context.Context, applier *plan.Applier, timing in
 		}
 		return b.Attempts, nil
 	}
-	work.Done = func(batch plan.Batch) {
+	work.Done = func(batch change.Batch) {
 		for _, step := range batch {
 			delete(r.Steps, step.Key())
 		}
@@ -100,7 +100,7 @@ func (r *Retries) Converge(ctx context.Context, applier *plan.Applier, timing in
 			inner.Done(batch)
 		}
 	}
-	work.Failed = func(failure plan.Failure) {
+	work.Failed = func(failure change.Failure) {
 		r.noteFailure(timing, failure, written[failure.Resource()])
 		if inner.Failed != nil {
 			inner.Failed(failure)
@@ -111,7 +111,7 @@ func (r *Retries) Converge(ctx context.Context, applier *plan.Applier, timing in
 	return result
 }
 
-func (r *Retries) noteFailure(timing inventory.Timing, failure plan.Failure, afterOwnWrite bool) {
+func (r *Retries) noteFailure(timing inventory.Timing, failure change.Failure, afterOwnWrite bool) {
 	b, class := r.Steps[failure.Key()], outscale.ClassOf(failure.Err)
 	// An LBU may refuse each change that closely follows another, which says nothing about the change.
 	wasBusy := outscale.ClassOf(b.Err) == outscale.Busy
@@ -124,13 +124,13 @@ func (r *Retries) noteFailure(timing inventory.Timing, failure plan.Failure, aft
 	b.Note(timing, failure.Err)
 	r.Steps[failure.Key()] = b
 	// Each try at an LBU costs the making and deleting of its group too.
-	if _, creates := failure.Change.(plan.CreateLBU); creates && !outscale.IsRetryable(failure) {
+	if _, creates := failure.Change.(change.CreateLBU); creates && !outscale.IsRetryable(failure) {
 		r.Slow(failure.Key(), timing)
 	}
 }
 
 // Slow puts off a step that has failed and whose tries have a cost, by more the longer it has been failing.
-func (r *Retries) Slow(key plan.Key, timing inventory.Timing) {
+func (r *Retries) Slow(key change.Key, timing inventory.Timing) {
 	if b, failed := r.Steps[key]; failed {
 		b.RetryAt = inventory.Later(b.RetryAt, time.Now().Add(min(max(time.Since(b.Since)/2, timing.Period), timing.Slow()/2)))
 		r.Steps[key] = b
@@ -138,10 +138,10 @@ func (r *Retries) Slow(key plan.Key, timing inventory.Timing) {
 }
 
 // Prune forgets the failures of steps that a plan no longer has.
-func (r *Retries) Prune(p plan.Plan) {
+func (r *Retries) Prune(p change.Plan) {
 	if len(r.Steps) > 0 {
-		planned := lists.Set(lists.Map(p.Steps, plan.Step.Key))
-		maps.DeleteFunc(r.Steps, func(key plan.Key, _ Backoff) bool { return !planned[key] })
+		planned := lists.Set(lists.Map(p.Steps, change.Step.Key))
+		maps.DeleteFunc(r.Steps, func(key change.Key, _ Backoff) bool { return !planned[key] })
 	}
 }
 

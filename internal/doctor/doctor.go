@@ -11,9 +11,9 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
@@ -83,7 +83,7 @@ func (e *examination) read(ctx context.Context) error {
 	if e.KubeErr != nil {
 		e.warn("only the cloud was read: %v", e.KubeErr)
 	}
-	e.inv.Track(nodes.ProviderVMs(e.Nodes)...)
+	e.inv.Track(kube.ProviderVMs(e.Nodes)...)
 	if err := e.inv.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
 		return err
 	}

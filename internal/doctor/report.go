@@ -3,10 +3,10 @@ package doctor
 import (
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Verdict sums up a report.
@@ -37,8 +37,8 @@ type Subject struct {
 	Share    string    `json:"share,omitempty"`
 	Findings []Finding `json:"findings"`
 	// Changes are what the controller would do now, and Problems what it would leave.
-	Changes  []plan.Entry `json:"changes,omitempty"`
-	Problems []string     `json:"problems,omitempty"`
+	Changes  []change.Entry `json:"changes,omitempty"`
+	Problems []string       `json:"problems,omitempty"`
 }
 
 // Finding is all the paths of one purpose that share a verdict.
@@ -55,7 +55,7 @@ type Finding struct {
 	Hop network.Hop `json:"hop,omitzero"`
 }
 
-func newSubject(name string, p plan.Plan, problems []string) Subject {
+func newSubject(name string, p change.Plan, problems []string) Subject {
 	return Subject{Name: name, Findings: []Finding{}, Changes: p.Entries(), Problems: problems}
 }
 

@@ -11,13 +11,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/manifests"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
@@ -126,7 +126,7 @@ func (e *examination) examineLBUs(ctx context.Context) {
 		check := lbu.HealthCheck
 		local := check.Protocol == outscale.ProtocolHTTP && check.Port != network.KubeProxyPort &&
 			!slices.ContainsFunc(lbu.Listeners, func(l outscale.Listener) bool { return l.BackendPort == check.Port })
-		subject := newSubject(target.OwnerOf(lbu), plan.Plan{}, nil)
+		subject := newSubject(target.OwnerOf(lbu), change.Plan{}, nil)
 		e.walk(ctx, &subject, lbu, service{listeners: lbu.Listeners, backends: lbu.Backends, local: local})
 		e.report.add(subject)
 	}

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/display"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // mostListed keeps a line or a list short. The JSON form has everything.
@@ -41,8 +41,8 @@ func (r Report) String() string {
 func (s Subject) draw(page *display.Page) {
 	branches := lists.Map(s.Findings, Finding.lines)
 	if slices.ContainsFunc(s.Findings, func(f Finding) bool { return f.State == network.Broken }) {
-		for _, change := range shorten(lists.Map(s.Changes, func(e plan.Entry) string { return e.Change })) {
-			branches = append(branches, []string{line("plan", change)})
+		for _, edit := range shorten(lists.Map(s.Changes, func(e change.Entry) string { return e.Change })) {
+			branches = append(branches, []string{line("plan", edit)})
 		}
 	}
 	fixes := lists.Map(s.Findings, func(f Finding) string { return f.Hop.Fix })

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 )
@@ -40,7 +40,7 @@ func (e *examination) checkName(ctx context.Context, endpoint controlplane.Endpo
 // checkNodes says why a Node gets no traffic. It is a warning, as for a Node that is stopped: the others take its share.
 func (e *examination) checkNodes() {
 	for _, node := range e.Nodes {
-		if err := nodes.Explain(e.inv.Snapshot(), node); err != nil {
+		if err := kube.Explain(e.inv.Snapshot(), node); err != nil {
 			e.warn("node %s gets no traffic: %v", node.Name, err)
 		}
 	}

@@ -13,10 +13,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/doctor"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
@@ -109,9 +109,9 @@ func (w *world) converge() {
 	ctx, inv := w.Context(), w.Inventory()
 	for range 3 {
 		require.NoError(w, inv.Refresh(ctx, network.PathKinds|inventory.PublicIPs, time.Now()))
-		require.NoError(w, plan.NewApplier(inv).Converge(ctx, plan.Work{
+		require.NoError(w, change.NewApplier(inv).Converge(ctx, change.Work{
 			Refresh: func(context.Context) error { return nil },
-			Plan: func() (p plan.Plan) {
+			Plan: func() (p change.Plan) {
 				endpoint, err := controlplane.Survey(ctx, inv, w.request.Endpoint.OrAuto(), w.Nodes())
 				require.NoError(w, err)
 				services, err := loadbalancer.DryRun(ctx, inv, loadbalancer.Options{}, w.kube())

@@ -10,12 +10,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -36,8 +36,8 @@ func freeze(settings planner.Settings) func(*scene) {
 	}
 }
 
-func is[C plan.Change](change plan.Change) bool {
-	_, ok := change.(C)
+func is[C change.Change](edit change.Change) bool {
+	_, ok := edit.(C)
 	return ok
 }
 
@@ -136,8 +136,8 @@ func TestAWithdrawalDependsOnNothing(t *testing.T) {
 	for name, obstacle := range withdrawals {
 		s := newScene()
 		s.plan(obstacle)
-		steps := lists.Select(s.plan(moveToBranch).Plan.Steps, func(step plan.Step) bool {
-			return step.Change == plan.Revoke{Group: own, Rule: network.FromRange(80, office)}
+		steps := lists.Select(s.plan(moveToBranch).Plan.Steps, func(step change.Step) bool {
+			return step.Change == change.Revoke{Group: own, Rule: network.FromRange(80, office)}
 		})
 		if assert.Len(t, steps, 1, name) {
 			assert.True(t, steps[0].Closes && len(steps[0].Needs) == 0, name)
@@ -181,16 +181,16 @@ func TestNoListenerLeadsToANodePortThatIsNoLongerTheServices(t *testing.T) {
 func TestABadValueFreezesOnlyItsOwnSetting(t *testing.T) {
 	edits := map[planner.Settings]struct {
 		edit func(*scene)
-		kind plan.Kind
+		kind change.Kind
 	}{
 		planner.Sources:     {moveToBranch, "remove-rules"},
 		planner.Listeners:   {useHTTP, "add-listeners"},
-		planner.Proxy:       {useProxy, plan.SetProxy{}.Kind()},
+		planner.Proxy:       {useProxy, change.SetProxy{}.Kind()},
 		planner.CheckTiming: {func(s *scene) { s.want.HealthCheck.Interval = 30 }, "set-health-check"},
-		planner.Attributes:  {func(s *scene) { s.want.Attributes.IdleTimeout = 90 }, plan.SetAttributes{}.Kind()},
-		planner.AccessLog:   {func(s *scene) { s.want.AccessLog.Enabled = true }, plan.SetAccessLog{}.Kind()},
+		planner.Attributes:  {func(s *scene) { s.want.Attributes.IdleTimeout = 90 }, change.SetAttributes{}.Kind()},
+		planner.AccessLog:   {func(s *scene) { s.want.AccessLog.Enabled = true }, change.SetAccessLog{}.Kind()},
 		planner.Tags:        {func(s *scene) { s.want.Tags = cluster.Tags{"team": "web"} }, "tag-lbu"},
-		planner.Groups:      {func(s *scene) { s.want.Groups = []cluster.GroupID{"sg-gpu"} }, plan.SetLBUGroup{Attached: true}.Kind()},
+		planner.Groups:      {func(s *scene) { s.want.Groups = []cluster.GroupID{"sg-gpu"} }, change.SetLBUGroup{Attached: true}.Kind()},
 	}
 	for frozen := range edits {
 		result := newScene().plan(func(s *scene) {
@@ -199,14 +199,14 @@ func TestABadValueFreezesOnlyItsOwnSetting(t *testing.T) {
 			}
 			freeze(frozen)(s)
 		})
-		kinds := lists.Set(lists.Map(result.Plan.Steps, plan.Step.Kind))
+		kinds := lists.Set(lists.Map(result.Plan.Steps, change.Step.Kind))
 		for setting, e := range edits {
 			assert.Equal(t, setting != frozen, kinds[e.kind], "%s while %s is frozen", e.kind, edits[frozen].kind)
 		}
 	}
 	for _, frozen := range []planner.Settings{planner.Instances, planner.Listeners, planner.Sources, planner.Groups, planner.PublicIPs} {
 		steps := newScene().plan(both(deleteLBU, freeze(frozen))).Plan.Steps
-		assert.NotContains(t, lists.Map(steps, plan.Step.Kind), plan.CreateLBU{}.Kind(), "exposure in doubt: %b", frozen)
+		assert.NotContains(t, lists.Map(steps, change.Step.Kind), change.CreateLBU{}.Kind(), "exposure in doubt: %b", frozen)
 	}
 }
 
@@ -238,7 +238,7 @@ func TestNoMemberOfASharedLBUWidensAnothersAccess(t *testing.T) {
 		"a port that has moved is handed over":    slices.Concat(others, successor, []planner.Port{{Listener: tcp(99, 30085)}}),
 	} {
 		s := underQuota(t, 12, both(share, serve(others, narrow)))
-		s.busy = is[plan.DeleteListener]
+		s.busy = is[change.DeleteListener]
 		s.settle(t, serve(after))
 		assert.Empty(t, s.admitted(85, ranges(1, 20)), name)
 		s.busy = nil
@@ -285,14 +285,14 @@ func TestPlanningAllocatesInProportionToItsInput(t *testing.T) {
 // 200 ports and 200 ranges are the most that a Service may ask for.
 func BenchmarkPlan(b *testing.B) {
 	for _, size := range []byte{50, 100, 200} {
-		for name, change := range map[string]func(*scene){
+		for name, edit := range map[string]func(*scene){
 			"settled":       nothing,
 			"all exchanged": serve(open(ranges(1, size), sequence(outscale.Port(size))[1:]...)),
 			"all reopened":  both(dropListener, serve(open(ranges(size/4, size), sequence(outscale.Port(size))...))),
 		} {
 			b.Run(fmt.Sprintf("%d ports and ranges, %s", size, name), func(b *testing.B) {
 				s := large(b, size)
-				s.plan(change)
+				s.plan(edit)
 				for b.Loop() {
 					planner.Plan(s.want, s.observed)
 				}

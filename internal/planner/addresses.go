@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Address is what clients are told of one LBU. Either part may be absent.
@@ -65,9 +65,9 @@ type Publication struct {
 
 // MovesAddress reports whether the plan adds, removes or changes an address.
 func (r Result) MovesAddress() bool {
-	return slices.ContainsFunc(r.Plan.Steps, func(step plan.Step) bool {
+	return slices.ContainsFunc(r.Plan.Steps, func(step change.Step) bool {
 		switch step.Change.(type) {
-		case plan.CreateLBU, plan.DeleteLBU, plan.SetPublicIP, plan.AdoptLBU:
+		case change.CreateLBU, change.DeleteLBU, change.SetPublicIP, change.AdoptLBU:
 			return true
 		default:
 			return false

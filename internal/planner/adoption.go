@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // planAdoption takes over the LBUs that the owner names, or that an earlier Service of its name has left.
@@ -39,7 +39,7 @@ func (p *planner) planAdoption() bool {
 	}
 	for _, lbu := range p.cloud.LBUs.Where(p.wasNamesakes) {
 		// A policy that forbids tagging must not leave the Service without an LBU, unless the address was to be kept.
-		if p.observed.Failed[plan.KeyOf(p.adoptionOf(lbu))].Final && !lbu.Tags.Retains() {
+		if p.observed.Failed[change.KeyOf(p.adoptionOf(lbu))].Final && !lbu.Tags.Retains() {
 			continue
 		}
 		if !p.exists(lbu) {
@@ -123,12 +123,12 @@ func (p *planner) adopt(lbu *outscale.LBU, why string) {
 	p.want.Frozen |= Instances
 }
 
-func (p *planner) adoptionOf(lbu *outscale.LBU) plan.AdoptLBU {
+func (p *planner) adoptionOf(lbu *outscale.LBU) change.AdoptLBU {
 	tags := p.ownerTags().With(p.cloud.Cluster.Tags())
 	tags[tagTakenFrom] = cmp.Or(lbu.Tags[cluster.TagServiceUID], "none")
 	// The address stays, whether or not the new owner pins it.
 	if lbu.Tags.Has(tagPinnedIP) {
 		tags[tagPinnedIP] = "none"
 	}
-	return plan.AdoptLBU{TagLBU: plan.TagLBU{LBU: lbu.Name, Tags: tags}}
+	return change.AdoptLBU{TagLBU: change.TagLBU{LBU: lbu.Name, Tags: tags}}
 }

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Backends are the VMs that belong behind a balancer, whatever their health. They are sorted out once against a
@@ -138,7 +138,7 @@ func (p *planner) reachableSets() (sets []*nodeSet) {
 // planBackends links before it unlinks, and links a VM only once its rules are there. The first backends of an LBU
 // also wait for the PROXY header, without which they would fail every request.
 // A VM that is not running stays linked, and is not offered anew because the cloud may refuse it.
-func (p *planner) planBackends(t *target, rules nodeRules, proxied []plan.StepID) (unlinked []plan.StepID) {
+func (p *planner) planBackends(t *target, rules nodeRules, proxied []change.StepID) (unlinked []change.StepID) {
 	name, backends := t.lbu.Name, p.want.Backends
 	missing, foreign := compareSorted(backends.IDs, t.lbu.Backends)
 	isEmpty := len(t.lbu.Backends) == 0
@@ -146,7 +146,7 @@ func (p *planner) planBackends(t *target, rules nodeRules, proxied []plan.StepID
 		proxied = nil
 	}
 	proxyUnknown := isEmpty && p.want.wantsProxy() && p.detailsOf(t).ProxyPorts == nil
-	var linked []plan.StepID
+	var linked []change.StepID
 	for _, id := range missing {
 		it, vm := item{BackendSet, string(id)}, p.cloud.VMs[id]
 		if vm == nil || vm.Net != p.net() || vm.State != outscale.VMRunning || proxyUnknown {
@@ -154,7 +154,7 @@ func (p *planner) planBackends(t *target, rules nodeRules, proxied []plan.StepID
 			continue
 		}
 		why, needs := fmt.Sprintf("LBU %s lacks node %s", name, backends.Name(id)), slices.Concat(t.exists, proxied, rules.bySet[backends.setOf(vm)])
-		linked = append(linked, p.add(it, plan.Link{LBU: name, VM: id}, why, needs...)...)
+		linked = append(linked, p.add(it, change.Link{LBU: name, VM: id}, why, needs...)...)
 	}
 	// A node that cannot be linked must not keep retired ones in, unless they are all that is left.
 	if len(foreign) < len(t.lbu.Backends) {
@@ -163,10 +163,10 @@ func (p *planner) planBackends(t *target, rules nodeRules, proxied []plan.StepID
 	return p.planUnlinks(t, foreign, linked)
 }
 
-func (p *planner) planUnlinks(t *target, foreign []cluster.VMID, needs []plan.StepID) (unlinked []plan.StepID) {
+func (p *planner) planUnlinks(t *target, foreign []cluster.VMID, needs []change.StepID) (unlinked []change.StepID) {
 	name, backends, drained := t.lbu.Name, p.want.Backends, false
 	for _, id := range foreign {
-		it, unlink := item{BackendSet, string(id)}, plan.Unlink{LBU: name, VM: id}
+		it, unlink := item{BackendSet, string(id)}, change.Unlink{LBU: name, VM: id}
 		why := fmt.Sprintf("LBU %s sends traffic to %s, which is not one of the Service's nodes", name, id)
 		node, cordoned := backends.nodes[id]
 		if cordoned {

@@ -5,11 +5,11 @@ import (
 	"path"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // FromSecret stands for the certificate of a listener until the copy of its Secret has an ORN.
@@ -45,7 +45,7 @@ func (p *planner) planUploads() {
 			}
 			if !planned[name] {
 				planned[name] = true
-				p.addStep(false, plan.UploadCertificate{Name: name, Path: certificatePath(p.cloud, p.want.Owner.ID), Pair: *port.Pair},
+				p.addStep(false, change.UploadCertificate{Name: name, Path: certificatePath(p.cloud, p.want.Owner.ID), Pair: *port.Pair},
 					"the Service's Secret has a certificate that the cloud lacks")
 			}
 		}
@@ -67,15 +67,15 @@ func (p *planner) planCertificate(t *target, want Port, old outscale.Listener) {
 	if want.Pair != nil && p.cloud.Certificates.Any(func(c *outscale.Certificate) bool { return c.ORN == old.Certificate && c.Path == ours }) {
 		p.History.edits[it] = true
 	}
-	p.add(it, plan.SetCertificate{LBU: t.lbu.Name, Port: want.Port, Certificate: want.Certificate},
+	p.add(it, change.SetCertificate{LBU: t.lbu.Name, Port: want.Port, Certificate: want.Certificate},
 		fmt.Sprintf("port %d of LBU %s serves %s", want.Port, t.lbu.Name, old.Certificate))
 }
 
 // planUnusedCertificates deletes the owner's uploads that no listener names, once the last change of one has settled.
 func (p *planner) planUnusedCertificates() {
-	if slices.ContainsFunc(p.Plan.Steps, func(step plan.Step) bool {
+	if slices.ContainsFunc(p.Plan.Steps, func(step change.Step) bool {
 		switch step.Change.(type) {
-		case plan.SetCertificate, plan.CreateListener, plan.DeleteListener, plan.CreateLBU:
+		case change.SetCertificate, change.CreateListener, change.DeleteListener, change.CreateLBU:
 			return true
 		default:
 			return false
@@ -100,12 +100,12 @@ func (p *planner) planCertificateRemoval() {
 }
 
 // removeUnusedUploads deletes those uploads of some owners that no listener names, in the cloud or among the wanted.
-func removeUnusedUploads(p *plan.Plan, cloud inventory.Snapshot, owners []cluster.OwnerID, wanted []outscale.Listener) {
+func removeUnusedUploads(p *change.Plan, cloud inventory.Snapshot, owners []cluster.OwnerID, wanted []outscale.Listener) {
 	paths := lists.Set(lists.Map(owners, func(owner cluster.OwnerID) string { return certificatePath(cloud, owner) }))
 	for _, upload := range cloud.Certificates.Where(func(c *outscale.Certificate) bool { return paths[c.Path] }) {
 		names := func(l outscale.Listener) bool { return l.Certificate == upload.ORN }
 		if !slices.ContainsFunc(wanted, names) && !cloud.LBUs.Any(func(l *outscale.LBU) bool { return slices.ContainsFunc(l.Listeners, names) }) {
-			p.AddOptional(plan.DeleteCertificate{Name: upload.Name}, "no listener uses it any more")
+			p.AddOptional(change.DeleteCertificate{Name: upload.Name}, "no listener uses it any more")
 		}
 	}
 }

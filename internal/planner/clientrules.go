@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // clientRules is the state of the rules that let clients into the LBUs.
@@ -21,7 +21,7 @@ type clientRules struct {
 	ports  []Port
 	wanted []outscale.Rule
 	// granted has the steps that add rules, by their source.
-	granted map[netip.Prefix][]plan.StepID
+	granted map[netip.Prefix][]change.StepID
 	// refused are the rules for TCP that a quota keeps out.
 	refused []outscale.Rule
 }
@@ -57,7 +57,7 @@ func (p *planner) planClientGrants() (c clientRules) {
 	if p.group == nil {
 		return c
 	}
-	c.ports, c.granted = p.frontPorts(), map[netip.Prefix][]plan.StepID{}
+	c.ports, c.granted = p.frontPorts(), map[netip.Prefix][]change.StepID{}
 	c.wanted = p.wantedClientRules(c.ports)
 	bySource := map[netip.Prefix][]outscale.Rule{}
 	for _, rule := range p.group.Rules {
@@ -73,7 +73,7 @@ func (p *planner) planClientGrants() (c clientRules) {
 	}
 	missing := lists.Without(c.wanted, p.group.Rules)
 	c.refused = lists.Select(missing, func(rule outscale.Rule) bool {
-		return rule.Protocol == outscale.TCP && p.observed.Failed[plan.KeyOf(plan.Grant{Group: p.group.ID, Rule: rule})].Quota
+		return rule.Protocol == outscale.TCP && p.observed.Failed[change.KeyOf(change.Grant{Group: p.group.ID, Rule: rule})].Quota
 	})
 	if len(c.refused) > 0 {
 		isTCP := func(rule outscale.Rule) bool { return rule.Protocol == outscale.TCP }
@@ -82,7 +82,7 @@ func (p *planner) planClientGrants() (c clientRules) {
 	// On a shared LBU, a list that does not fit must not take the room of a shorter one.
 	slices.SortStableFunc(missing, func(a, b outscale.Rule) int { return cmp.Compare(c.listLength(a), c.listLength(b)) })
 	for _, rule := range lists.Without(slices.Concat(lists.Select(missing, reshapes), missing), nil) {
-		grant, needs := plan.Grant{Group: p.group.ID, Rule: rule}, slices.Concat(p.groupExists, p.closingsUnder(rule))
+		grant, needs := change.Grant{Group: p.group.ID, Rule: rule}, slices.Concat(p.groupExists, p.closingsUnder(rule))
 		it := p.sourcesItem(rule, reshapes(rule))
 		step := p.add(it, grant, "the Service's group does not admit its clients", needs...)
 		// Before a span is granted, the quota may come to allow a rule for each of its ports.
@@ -96,7 +96,7 @@ func (p *planner) planClientGrants() (c clientRules) {
 		}
 	}
 	if !slices.Contains(p.group.Rules, network.AllowAllOut) && !p.reachesBackends() {
-		p.add(item{Sources, "out"}, plan.Grant{Group: p.group.ID, Rule: network.AllowAllOut}, "the Service's group does not let the LBU out to its nodes", p.groupExists...)
+		p.add(item{Sources, "out"}, change.Grant{Group: p.group.ID, Rule: network.AllowAllOut}, "the Service's group does not let the LBU out to its nodes", p.groupExists...)
 	}
 	p.noteLeftOut(c.refused)
 	p.checkUserGroups()
@@ -112,7 +112,7 @@ func (c clientRules) listLength(rule outscale.Rule) int {
 }
 
 // closingsUnder returns the steps that close listeners on a rule's ports. Those lead where its clients do not belong.
-func (p *planner) closingsUnder(rule outscale.Rule) (steps []plan.StepID) {
+func (p *planner) closingsUnder(rule outscale.Rule) (steps []change.StepID) {
 	for at, step := range p.closed {
 		if network.CoversPort(rule, at.port) {
 			steps = append(steps, step...)
@@ -143,18 +143,18 @@ func (p *planner) planClientRevokes(c clientRules) {
 		return
 	}
 	const why = "the Service's group admits more than the Service asks for"
-	p.withdrawn = map[outscale.Rule][]plan.StepID{}
+	p.withdrawn = map[outscale.Rule][]change.StepID{}
 	wantedICMP := lists.Set(icmpRules(c.wanted))
-	var waiting []plan.StepID
+	var waiting []change.StepID
 	first := len(p.Plan.Steps)
 	for _, rule := range lists.Without(slices.Concat(p.group.Rules, p.doubtfulRules()), c.wanted) {
-		revoke, covered := plan.Revoke{Group: p.group.ID, Rule: rule}, lists.Select(c.covered(rule), p.isListening)
+		revoke, covered := change.Revoke{Group: p.group.ID, Rule: rule}, lists.Select(c.covered(rule), p.isListening)
 		switch harmless := len(covered) > 0 && !slices.ContainsFunc(covered, func(port Port) bool { return !port.admits(rule.Range) }); {
 		case rule.Flow == outscale.Outbound:
 		case wantedICMP[rule]:
 			p.addStep(false, revoke, "the quota leaves no room for this rule, which is optional")
 		case harmless:
-			var needs []plan.StepID
+			var needs []change.StepID
 			for _, source := range covered[0].Sources {
 				if network.Covers(source, rule.Range) {
 					needs = append(needs, c.granted[source]...)
@@ -169,7 +169,7 @@ func (p *planner) planClientRevokes(c clientRules) {
 			p.withdrawn[rule] = p.addClosing(p.sourcesItem(rule, !slices.Contains(p.group.Rules, rule)), revoke, why)
 		}
 	}
-	room := len(lists.Select(p.Plan.Steps[first:], func(step plan.Step) bool { return len(step.Needs) == 0 }))
+	room := len(lists.Select(p.Plan.Steps[first:], func(step change.Step) bool { return len(step.Needs) == 0 }))
 	if limit, known := p.cloud.Quotas.Limit(outscale.QuotaRulesPerGroup); known {
 		room += limit - len(p.group.Rules)
 	}
@@ -197,7 +197,7 @@ func (p *planner) doubtfulRules() (rules []outscale.Rule) {
 }
 
 // openingNeeds returns what must go before a port gets its listener: all that would admit other clients than its own.
-func (p *planner) openingNeeds(t *target, port Port) []plan.StepID {
+func (p *planner) openingNeeds(t *target, port Port) []change.StepID {
 	needs := slices.Clone(t.detached)
 	for rule, step := range p.withdrawn {
 		if network.CoversPort(rule, port.Port) && !port.admits(rule.Range) {

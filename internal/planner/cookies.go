@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // cookiePolicyPrefix marks our policies. The rest of the name is a digest, since a policy cannot be changed.
@@ -18,10 +18,10 @@ func (c Cookie) policy() outscale.CookiePolicy {
 }
 
 // planCookies gives each HTTP port its sticky sessions. Someone else's policy is replaced if need be, and never deleted.
-func (p *planner) planCookies(t *target, made map[outscale.Port][]plan.StepID) {
+func (p *planner) planCookies(t *target, made map[outscale.Port][]change.StepID) {
 	name, isOurs := t.lbu.Name, func(policy string) bool { return strings.HasPrefix(policy, cookiePolicyPrefix) }
-	created, used := map[string][]plan.StepID{}, map[string]bool{}
-	var switched []plan.StepID
+	created, used := map[string][]change.StepID{}, map[string]bool{}
+	var switched []change.StepID
 	for _, port := range t.ports {
 		it, have := portItem(Cookies, port.Port), t.lbu.Sticky[port.Port]
 		listener, exists := t.lbu.Listener(port.Port)
@@ -41,9 +41,9 @@ func (p *planner) planCookies(t *target, made map[outscale.Port][]plan.StepID) {
 		}
 		why := fmt.Sprintf("the sticky sessions of port %d of LBU %s differ", port.Port, name)
 		if _, defined := t.lbu.CookiePolicy(want.Name); !defined && want.Name != "" && !used[want.Name] {
-			created[want.Name] = p.add(it, plan.CreateCookiePolicy{LBU: name, Policy: want}, why, t.exists...)
+			created[want.Name] = p.add(it, change.CreateCookiePolicy{LBU: name, Policy: want}, why, t.exists...)
 		}
-		step := p.add(it, plan.SetSticky{LBU: name, Port: port.Port, Policy: want.Name}, why, slices.Concat(t.exists, made[port.BackendPort], created[want.Name])...)
+		step := p.add(it, change.SetSticky{LBU: name, Port: port.Port, Policy: want.Name}, why, slices.Concat(t.exists, made[port.BackendPort], created[want.Name])...)
 		switched, used[want.Name], used[have] = append(switched, step...), true, used[have] || step == nil
 	}
 	wanted := byPort(listenersOf(t.ports))
@@ -52,7 +52,7 @@ func (p *planner) planCookies(t *target, made map[outscale.Port][]plan.StepID) {
 	}
 	for _, policy := range t.lbu.CookiePolicies {
 		if isOurs(policy.Name) && !used[policy.Name] {
-			p.Plan.AddOptional(plan.DeleteCookiePolicy{LBU: name, Policy: policy}, "no port uses it any more", switched...)
+			p.Plan.AddOptional(change.DeleteCookiePolicy{LBU: name, Policy: policy}, "no port uses it any more", switched...)
 		}
 	}
 }

@@ -3,9 +3,9 @@ package planner
 import (
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 const whyDeleted = "the Service no longer wants a load balancer"
@@ -41,15 +41,15 @@ func PlanDeletion(want Desired, observed Observed) Result {
 }
 
 // IsDone reports whether a deletion has nothing left to do but for steps that the EIM policy has refused.
-func (r Result) IsDone(refused []plan.Failure) bool {
-	return r.Waiting == "" && !slices.ContainsFunc(r.Plan.Steps, func(step plan.Step) bool {
-		return !slices.ContainsFunc(refused, func(f plan.Failure) bool { return f.Key() == step.Key() })
+func (r Result) IsDone(refused []change.Failure) bool {
+	return r.Waiting == "" && !slices.ContainsFunc(r.Plan.Steps, func(step change.Step) bool {
+		return !slices.ContainsFunc(refused, func(f change.Failure) bool { return f.Key() == step.Key() })
 	})
 }
 
 func (p *planner) planLBUDeletions() {
 	// Once the LBU is gone, only its tag ties an inherited group to the Service.
-	var tagged []plan.StepID
+	var tagged []change.StepID
 	for _, group := range p.owned.Groups {
 		tagged = append(tagged, p.claimGroup(group)...)
 	}
@@ -57,9 +57,9 @@ func (p *planner) planLBUDeletions() {
 		p.Waiting = lbu.Name
 	}
 	for _, lbu := range p.owned.LBUs {
-		retained, remove := p.want.Retain || !p.want.PolicySet && lbu.Tags.Retains(), plan.DeleteLBU{LBU: lbu.Name}
+		retained, remove := p.want.Retain || !p.want.PolicySet && lbu.Tags.Retains(), change.DeleteLBU{LBU: lbu.Name}
 		// The node ports are free again, or soon will be, so an LBU that stays must not lead to them.
-		if _, fails := p.observed.Failed[plan.KeyOf(remove)]; retained || fails {
+		if _, fails := p.observed.Failed[change.KeyOf(remove)]; retained || fails {
 			for _, listener := range lbu.Listeners {
 				closeListener(&p.Plan, lbu, listener)
 			}
@@ -71,7 +71,7 @@ func (p *planner) planLBUDeletions() {
 		}
 		p.LBUs = append(p.LBUs, lbu)
 		if !lbu.Tags.Retains() || !lbu.Tags.Has(cluster.TagServiceUID) {
-			p.Plan.AddOptional(plan.TagLBU{LBU: lbu.Name, Tags: p.ownerTags().With(cluster.Tags{cluster.TagDeletionPolicy: "retain"})}, "the LBU is retained")
+			p.Plan.AddOptional(change.TagLBU{LBU: lbu.Name, Tags: p.ownerTags().With(cluster.Tags{cluster.TagDeletionPolicy: "retain"})}, "the LBU is retained")
 		}
 	}
 }

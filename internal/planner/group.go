@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // planGroup finds or creates the owner's own group, and returns false if it can do neither.
@@ -22,7 +22,7 @@ func (p *planner) planGroup() bool {
 		return false
 	}
 	owner := p.want.Owner
-	create := plan.CreateGroup{
+	create := change.CreateGroup{
 		Net: p.net(), Name: cluster.ServiceGroupName(p.targets[0].lbu.Name),
 		Description: p.cloud.Cluster.ServiceGroupDescription(owner.ID, owner.String()),
 	}
@@ -49,15 +49,15 @@ func (p *planner) planGroupTags() {
 	}
 	// v1 finds its groups by the cluster tag, which matters after a rollback.
 	if p.claimGroup(p.group) == nil && !p.cloud.Cluster.Owns(p.group.Tags) {
-		p.Plan.AddOptional(plan.TagGroup{Group: p.group.ID, Tags: p.cloud.Cluster.Tags()}, "the Service's group lacks the cluster's tag", p.groupExists...)
+		p.Plan.AddOptional(change.TagGroup{Group: p.group.ID, Tags: p.cloud.Cluster.Tags()}, "the Service's group lacks the cluster's tag", p.groupExists...)
 	}
 	if mark, marked := p.group.Tags[cluster.TagToDelete]; marked {
-		p.Plan.AddOptional(plan.UntagGroup{Group: p.group.ID, Tags: cluster.Tags{cluster.TagToDelete: mark}}, "the Service's group is in use, yet marked for deletion")
+		p.Plan.AddOptional(change.UntagGroup{Group: p.group.ID, Tags: cluster.Tags{cluster.TagToDelete: mark}}, "the Service's group is in use, yet marked for deletion")
 	}
 }
 
 // claimGroup marks an inherited group as the Service's.
-func (p *planner) claimGroup(group *outscale.Group) []plan.StepID {
+func (p *planner) claimGroup(group *outscale.Group) []change.StepID {
 	if p.cloud.MarkOf(group).Owner != "" {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (p *planner) claimGroup(group *outscale.Group) []plan.StepID {
 	if !p.cloud.Cluster.Owns(group.Tags) {
 		tags = tags.With(p.cloud.Cluster.Tags())
 	}
-	return p.Plan.AddOptional(plan.TagGroup{Group: group.ID, Tags: tags}, "the group is inherited from Outscale's CCM")
+	return p.Plan.AddOptional(change.TagGroup{Group: group.ID, Tags: tags}, "the group is inherited from Outscale's CCM")
 }
 
 // checkNamedGroups freezes the groups if one that the user names does not exist, or serves another purpose.
@@ -117,25 +117,25 @@ func groupsWhy(lbu *outscale.LBU) string {
 	return fmt.Sprintf("LBU %s has the groups %s", lbu.Name, cluster.Join(lbu.Groups))
 }
 
-func (p *planner) planAttachments(t *target) (steps []plan.StepID) {
+func (p *planner) planAttachments(t *target) (steps []change.StepID) {
 	for _, id := range lists.Without(t.groups, t.lbu.Groups) {
 		it := item{Groups, string(id)}
 		if id == p.group.ID {
 			it.id = "own"
 		}
-		steps = append(steps, p.add(it, plan.SetLBUGroup{LBU: t.lbu.Name, Group: id, Attached: true}, groupsWhy(t.lbu), p.groupExists...)...)
+		steps = append(steps, p.add(it, change.SetLBUGroup{LBU: t.lbu.Name, Group: id, Attached: true}, groupsWhy(t.lbu), p.groupExists...)...)
 	}
 	return steps
 }
 
 // planDetachments withdraws the access that other groups give. It waits only if the LBU would be left with no group.
-func (p *planner) planDetachments(t *target, attached []plan.StepID) (steps []plan.StepID) {
+func (p *planner) planDetachments(t *target, attached []change.StepID) (steps []change.StepID) {
 	extra := lists.Without(t.lbu.Groups, t.groups)
 	if len(extra) < len(t.lbu.Groups) {
 		attached = nil
 	}
 	for _, id := range extra {
-		steps = append(steps, p.addClosing(item{Groups, string(id)}, plan.SetLBUGroup{LBU: t.lbu.Name, Group: id}, groupsWhy(t.lbu), attached...)...)
+		steps = append(steps, p.addClosing(item{Groups, string(id)}, change.SetLBUGroup{LBU: t.lbu.Name, Group: id}, groupsWhy(t.lbu), attached...)...)
 	}
 	t.detached = steps
 	return steps

@@ -6,9 +6,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -42,7 +42,7 @@ func TestARetainedLBUIsClosedAndKept(t *testing.T) {
 			"tag LBU web with OscK8sDeletionPolicy=retain, OscK8sNamespace=shop, OscK8sService=web, OscK8sServiceID="+string(uid))},
 		"unless the Service says delete": {both(retained, func(s *scene) { s.want.PolicySet = true }), []string{"delete LBU web"}},
 		"one that cannot be deleted is closed": {func(s *scene) {
-			s.observed.Failed = map[plan.Key]planner.Refusal{plan.KeyOf(plan.DeleteLBU{LBU: web}): {}}
+			s.observed.Failed = map[change.Key]planner.Refusal{change.KeyOf(change.DeleteLBU{LBU: web}): {}}
 		}, []string{close80, "delete LBU web"}},
 	} {
 		s := newScene()
@@ -90,8 +90,8 @@ func TestAdoptionTakesOnlyARetainedLBUOfTheNamespaceThatIsFree(t *testing.T) {
 		"it is internet-facing":        {both(retained, wantInternal)},
 		"does not exist":               {deleteLBU},
 	} {
-		for _, change := range changes {
-			result := newScene().plan(both(successor, adopt, change))
+		for _, edit := range changes {
+			result := newScene().plan(both(successor, adopt, edit))
 			if obstacle == "" {
 				assert.Equal(t, takeOver, describe(result))
 			} else if assert.Equal(t, []string{"CannotProvision"}, describe(result), obstacle) {
@@ -130,9 +130,9 @@ func TestALeftoverIsClosedUnlessItIsATwinsOrAboutToBeTakenBack(t *testing.T) {
 		cloud, balancers := s.observed.Cloud, []planner.Desired{s.want}
 		found := planner.FindLeftovers(cloud, balancers, func(cluster.GroupID) bool { return false })
 		assert.Equal(t, []int{c.orphans, c.retained}, []int{len(found.LBUs), len(found.Retained)}, name)
-		closing := plan.DeleteListener{LBU: web, Listener: tcp(80, 30080)}
+		closing := change.DeleteListener{LBU: web, Listener: tcp(80, 30080)}
 		assert.Equal(t, c.closes, found.PlanCollection(cloud, balancers, planner.PortRange{}).Contains(closing), name)
-		assert.Equal(t, c.orphans == 1, found.PlanCleanup(cloud).Contains(plan.DeleteLBU{LBU: web}), name)
+		assert.Equal(t, c.orphans == 1, found.PlanCleanup(cloud).Contains(change.DeleteLBU{LBU: web}), name)
 	}
 }
 
@@ -165,8 +165,8 @@ func TestFewerInstancesKeepTheLBUThatIsStillAskedFor(t *testing.T) {
 		s.plan(twoZones)
 		var deleted []cluster.LBUName
 		for _, step := range s.plan(c.change).Plan.Steps {
-			if change, ok := step.Change.(plan.DeleteLBU); ok {
-				deleted = append(deleted, change.LBU)
+			if edit, ok := step.Change.(change.DeleteLBU); ok {
+				deleted = append(deleted, edit.LBU)
 			}
 		}
 		assert.Equal(t, c.deleted, deleted, name)

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // The same step is part of an edit if the cluster asked for it, and a repair if the cloud drifted. Only repairs are
@@ -143,18 +143,18 @@ func (d Desired) portItems() map[item]string {
 }
 
 // heldDigest is stored in a condition, so the method must stay.
-func heldDigest(change plan.Change) string {
-	key := plan.KeyOf(change)
+func heldDigest(edit change.Change) string {
+	key := change.KeyOf(edit)
 	return cluster.Digest([]string{string(key.Kind), key.Resource, key.Item})[:8]
 }
 
 // isRepair classifies a change that serves an item.
-func (p *planner) isRepair(change plan.Change, it item) bool {
-	_, creates := change.(plan.CreateLBU)
-	switch newLBU := (item{setup, change.Resource()}); {
+func (p *planner) isRepair(edit change.Change, it item) bool {
+	_, creates := edit.(change.CreateLBU)
+	switch newLBU := (item{setup, edit.Resource()}); {
 	case !creates && (p.History.edits[newLBU] || p.past.edits[newLBU]):
 		return false
-	case len(p.past.Held) > 0 && p.past.Held[heldDigest(change)]:
+	case len(p.past.Held) > 0 && p.past.Held[heldDigest(edit)]:
 		return true
 	default:
 		return !p.past.isEdited(it) && !p.History.edits[it]
@@ -162,22 +162,22 @@ func (p *planner) isRepair(change plan.Change, it item) bool {
 }
 
 // add adds a step that serves an item. If it is a repair that is held back, it returns no step.
-func (p *planner) add(it item, change plan.Change, why string, needs ...plan.StepID) []plan.StepID {
-	repair := p.isRepair(change, it)
-	if !repair && !p.History.edits[item{setup, change.Resource()}] {
+func (p *planner) add(it item, edit change.Change, why string, needs ...change.StepID) []change.StepID {
+	repair := p.isRepair(edit, it)
+	if !repair && !p.History.edits[item{setup, edit.Resource()}] {
 		p.History.edits[it] = true
 	}
-	return p.addStep(repair, change, why, needs...)
+	return p.addStep(repair, edit, why, needs...)
 }
 
 // addClosing adds a step that withdraws access. On a shared LBU nothing holds it back, since the access may be that
 // of a member who left while no process ran.
-func (p *planner) addClosing(it item, change plan.Change, why string, needs ...plan.StepID) (id []plan.StepID) {
-	if p.want.Owner.Share != "" && p.isRepair(change, it) {
-		id = p.Plan.Add(change, why, needs...)
+func (p *planner) addClosing(it item, edit change.Change, why string, needs ...change.StepID) (id []change.StepID) {
+	if p.want.Owner.Share != "" && p.isRepair(edit, it) {
+		id = p.Plan.Add(edit, why, needs...)
 		p.Plan.Steps[id[0]].Repair = true
 	} else {
-		id = p.add(it, change, why, needs...)
+		id = p.add(it, edit, why, needs...)
 	}
 	if id != nil {
 		p.Plan.Steps[id[0]].Closes = true
@@ -185,13 +185,13 @@ func (p *planner) addClosing(it item, change plan.Change, why string, needs ...p
 	return id
 }
 
-func (p *planner) addStep(repair bool, change plan.Change, why string, needs ...plan.StepID) []plan.StepID {
+func (p *planner) addStep(repair bool, edit change.Change, why string, needs ...change.StepID) []change.StepID {
 	if repair && p.want.HeldBy != "" {
-		p.History.Held[heldDigest(change)] = true
-		p.held.Add(change, why)
+		p.History.Held[heldDigest(edit)] = true
+		p.held.Add(edit, why)
 		return nil
 	}
-	id := p.Plan.Add(change, why, needs...)
+	id := p.Plan.Add(edit, why, needs...)
 	p.Plan.Steps[id[0]].Repair = repair
 	return id
 }
@@ -223,7 +223,7 @@ func (p *planner) postponeAll(settings Settings) {
 // releaseWanted ends the hold on the withdrawal of rules that are wanted by now, so that a later edit can withdraw them.
 func (p *planner) releaseWanted(rules []outscale.Rule) {
 	for i := 0; i < len(rules) && len(p.History.Held) > 0; i++ {
-		delete(p.History.Held, heldDigest(plan.Revoke{Group: p.group.ID, Rule: rules[i]}))
+		delete(p.History.Held, heldDigest(change.Revoke{Group: p.group.ID, Rule: rules[i]}))
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/osc-ccm/osc-ccm/internal/certs"
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -30,7 +30,7 @@ func (s *scene) upload(t *testing.T, digest string) string {
 	t.Helper()
 	steps := s.plan(secret(digest)).Plan.Steps
 	require.Len(t, steps, 1)
-	upload, ok := steps[0].Change.(plan.UploadCertificate)
+	upload, ok := steps[0].Change.(change.UploadCertificate)
 	require.True(t, ok)
 	s.observed.Cloud.Certificates[upload.Name] = &outscale.Certificate{Name: upload.Name, Path: upload.Path, ORN: "orn:" + digest}
 	return upload.Name
@@ -56,8 +56,8 @@ func TestARenewalSwitchesInPlaceAndThenDeletesTheOldCopy(t *testing.T) {
 
 	deleteLBU(s)
 	deletion := planner.PlanDeletion(s.want, s.observed).Plan
-	assert.True(t, deletion.Contains(plan.DeleteCertificate{Name: renewed}))
-	assert.False(t, deletion.Contains(plan.DeleteCertificate{Name: "theirs"}))
+	assert.True(t, deletion.Contains(change.DeleteCertificate{Name: renewed}))
+	assert.False(t, deletion.Contains(change.DeleteCertificate{Name: "theirs"}))
 }
 
 func TestAPortWithoutItsCertificateIsNeverOpenedOtherwise(t *testing.T) {
@@ -72,10 +72,10 @@ func TestAPortWithoutItsCertificateIsNeverOpenedOtherwise(t *testing.T) {
 		"in place of another member's":  {both(share, moved, servesTLS("orn:theirs")), nil},
 		"its own certificate moves too": {both(moved, servesTLS("orn:own")), []string{"add listener SSL 80 to TCP 30081 to LBU web"}},
 	} {
-		steps := lists.Select(newScene().plan(both(secret(""), c.change)).Plan.Steps, func(step plan.Step) bool {
-			return is[plan.CreateListener](step.Change) || is[plan.CreateLBU](step.Change)
+		steps := lists.Select(newScene().plan(both(secret(""), c.change)).Plan.Steps, func(step change.Step) bool {
+			return is[change.CreateListener](step.Change) || is[change.CreateLBU](step.Change)
 		})
-		assert.ElementsMatch(t, c.opens, lists.Map(steps, plan.Step.String), name)
+		assert.ElementsMatch(t, c.opens, lists.Map(steps, change.Step.String), name)
 	}
 }
 
@@ -88,23 +88,23 @@ func TestStickySessionsAreSetChangedAndRemoved(t *testing.T) {
 			s.lbu.CookiePolicies, s.lbu.Sticky = []outscale.CookiePolicy{{Name: name, Seconds: 60}}, map[outscale.Port]string{80: name}
 		}
 	}
-	const define, set, remove plan.Kind = "create-cookie-policy", "set-sticky-sessions", "delete-cookie-policy"
+	const define, set, remove change.Kind = "create-cookie-policy", "set-sticky-sessions", "delete-cookie-policy"
 	for name, c := range map[string]struct {
 		change func(*scene)
-		want   []plan.Kind
+		want   []change.Kind
 	}{
-		"the LBU's cookie":         {both(isHTTP, hourly), []plan.Kind{define, set}},
-		"the application's":        {both(isHTTP, cookie(planner.Cookie{Name: "SESSION"})), []plan.Kind{define, set}},
-		"with a new listener":      {both(useHTTP, hourly), []plan.Kind{"remove-listeners", "add-listeners", define, set}},
-		"not on TCP":               {hourly, []plan.Kind{}},
-		"changed":                  {both(isHTTP, has("osc-ccm-old"), hourly), []plan.Kind{define, set, remove}},
-		"removed":                  {both(isHTTP, has("osc-ccm-old")), []plan.Kind{set, remove}},
-		"frozen":                   {both(isHTTP, has("osc-ccm-old"), freeze(planner.Cookies)), []plan.Kind{}},
-		"another's is left":        {both(isHTTP, has("by-hand")), []plan.Kind{}},
-		"another's is not deleted": {both(isHTTP, has("by-hand"), hourly), []plan.Kind{define, set}},
+		"the LBU's cookie":         {both(isHTTP, hourly), []change.Kind{define, set}},
+		"the application's":        {both(isHTTP, cookie(planner.Cookie{Name: "SESSION"})), []change.Kind{define, set}},
+		"with a new listener":      {both(useHTTP, hourly), []change.Kind{"remove-listeners", "add-listeners", define, set}},
+		"not on TCP":               {hourly, []change.Kind{}},
+		"changed":                  {both(isHTTP, has("osc-ccm-old"), hourly), []change.Kind{define, set, remove}},
+		"removed":                  {both(isHTTP, has("osc-ccm-old")), []change.Kind{set, remove}},
+		"frozen":                   {both(isHTTP, has("osc-ccm-old"), freeze(planner.Cookies)), []change.Kind{}},
+		"another's is left":        {both(isHTTP, has("by-hand")), []change.Kind{}},
+		"another's is not deleted": {both(isHTTP, has("by-hand"), hourly), []change.Kind{define, set}},
 	} {
 		steps := newScene().plan(c.change).Plan.Steps
-		assert.Equal(t, c.want, lists.Map(steps, plan.Step.Kind), name)
+		assert.Equal(t, c.want, lists.Map(steps, change.Step.Kind), name)
 		for i := 1; i < len(steps); i++ {
 			assert.True(t, steps[i].Kind() == define || len(steps[i].Needs) > 0, "%s: %s waits for nothing", name, steps[i])
 		}

@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 const editRemedy = "The cloud cannot change that, so the LBU keeps serving as it is; undo the edit, or make a new Service and move the clients over"
@@ -80,8 +80,8 @@ func (p *planner) chooseTarget(t *target) {
 
 // mayCreate reports whether a creation will be tried now. If not, the plan has its step only to report on it.
 func (p *planner) mayCreate(t *target) bool {
-	create := plan.CreateLBU{LBU: *t.lbu}
-	switch refusal := p.observed.Failed[plan.KeyOf(create)]; {
+	create := change.CreateLBU{LBU: *t.lbu}
+	switch refusal := p.observed.Failed[change.KeyOf(create)]; {
 	case p.want.HeldBy != "" && p.isRepair(create, t.item(Instances)):
 		p.creationHeld = true
 		p.planCreation(t)
@@ -165,7 +165,7 @@ func (p *planner) sharedFirstListeners(t *target) []outscale.Listener {
 	if plain := lists.Select(ready, func(l outscale.Listener) bool { return l.Certificate == "" }); len(plain) > 0 {
 		return plain
 	}
-	if _, refused := p.observed.Failed[plan.KeyOf(plan.CreateLBU{LBU: *t.lbu})]; len(ready) > 0 && !refused {
+	if _, refused := p.observed.Failed[change.KeyOf(change.CreateLBU{LBU: *t.lbu})]; len(ready) > 0 && !refused {
 		return ready
 	}
 	return []outscale.Listener{{
@@ -180,7 +180,7 @@ func (p *planner) exposureInDoubt() bool {
 
 // planCreations creates LBUs as early as it can, since they take longest. Their group admits nobody until later steps.
 func (p *planner) planCreations() {
-	var first []plan.StepID
+	var first []change.StepID
 	for _, t := range p.targets {
 		if t.isNew && p.want.Owner.Share != "" {
 			t.lbu.Listeners = p.sharedFirstListeners(t)
@@ -203,12 +203,12 @@ func (p *planner) planCreations() {
 	p.groupExists = slices.Concat(p.groupExists, first)
 }
 
-func (p *planner) planCreation(t *target) []plan.StepID {
-	return p.add(t.item(Instances), plan.CreateLBU{LBU: *t.lbu}, fmt.Sprintf("LBU %s does not exist", t.lbu.Name), p.groupExists...)
+func (p *planner) planCreation(t *target) []change.StepID {
+	return p.add(t.item(Instances), change.CreateLBU{LBU: *t.lbu}, fmt.Sprintf("LBU %s does not exist", t.lbu.Name), p.groupExists...)
 }
 
 // planSurplus deletes the LBUs beyond the wanted number. One that Outscale's CCM abandoned may still have clients, and goes only with the Service.
-func (p *planner) planSurplus(surplus []*outscale.LBU) (deleted []plan.StepID) {
+func (p *planner) planSurplus(surplus []*outscale.LBU) (deleted []change.StepID) {
 	for _, lbu := range surplus {
 		published := p.want.Owner.publishes(lbu)
 		if published {
@@ -221,7 +221,7 @@ func (p *planner) planSurplus(surplus []*outscale.LBU) (deleted []plan.StepID) {
 			p.noteKept("LBU %s is one more than the Service asks for", lbu.Name)
 			p.planBackends(&target{lbu: lbu}, nodeRules{}, nil)
 		default:
-			deleted = append(deleted, p.add(item{Instances, "count"}, plan.DeleteLBU{LBU: lbu.Name}, "the Service asks for fewer LBUs")...)
+			deleted = append(deleted, p.add(item{Instances, "count"}, change.DeleteLBU{LBU: lbu.Name}, "the Service asks for fewer LBUs")...)
 		}
 	}
 	return deleted

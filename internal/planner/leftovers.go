@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Leftovers are the cluster's resources whose owner is gone.
@@ -57,7 +57,7 @@ func FindLeftovers(cloud inventory.Snapshot, balancers []Desired, mentioned func
 
 // planClosings closes the listeners that lead to node ports, which other Services get next. A Service that is about
 // to take an LBU back keeps those that lead to its own.
-func (l Leftovers) planClosings(cloud inventory.Snapshot, balancers []Desired, nodePorts PortRange) (p plan.Plan) {
+func (l Leftovers) planClosings(cloud inventory.Snapshot, balancers []Desired, nodePorts PortRange) (p change.Plan) {
 	for _, lbu := range slices.Concat(l.LBUs, l.Retained) {
 		namesake := slices.IndexFunc(balancers, func(d Desired) bool { return d.Owner.String() == lbu.Tags.Service() && d.takesBack(cloud, lbu) })
 		for _, listener := range lbu.Listeners {
@@ -91,7 +91,7 @@ func (l Leftovers) WithRetained(cloud inventory.Snapshot, names []cluster.LBUNam
 
 // PlanCollection closes the node ports of the LBUs, and deletes the copies of Secrets that this frees. It removes the
 // groups that go without being asked for: attached to nothing, and either made by osc-ccm or marked for deletion by v1.
-func (l Leftovers) PlanCollection(cloud inventory.Snapshot, balancers []Desired, nodePorts PortRange) plan.Plan {
+func (l Leftovers) PlanCollection(cloud inventory.Snapshot, balancers []Desired, nodePorts PortRange) change.Plan {
 	p := l.planClosings(cloud, balancers, nodePorts)
 	removeUnusedUploads(&p, cloud, lists.Map(slices.Concat(l.LBUs, l.Retained), func(lbu *outscale.LBU) cluster.OwnerID {
 		return cluster.OwnerID(lbu.Tags[cluster.TagServiceUID])
@@ -105,10 +105,10 @@ func (l Leftovers) PlanCollection(cloud inventory.Snapshot, balancers []Desired,
 }
 
 // PlanCleanup removes all leftovers. A group can go only once its LBU has, so its steps fail until then.
-func (l Leftovers) PlanCleanup(cloud inventory.Snapshot) (p plan.Plan) {
-	var deleted []plan.StepID
+func (l Leftovers) PlanCleanup(cloud inventory.Snapshot) (p change.Plan) {
+	var deleted []change.StepID
 	for _, lbu := range l.LBUs {
-		deleted = append(deleted, p.Add(plan.DeleteLBU{LBU: lbu.Name}, "its Service "+lbu.Tags.Service()+" is gone")...)
+		deleted = append(deleted, p.Add(change.DeleteLBU{LBU: lbu.Name}, "its Service "+lbu.Tags.Service()+" is gone")...)
 	}
 	leaving := append(cloud.LBUs.Where(func(lbu *outscale.LBU) bool { return lbu.State == outscale.LBUDeleting }), l.LBUs...)
 	for _, group := range l.Groups {

@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // firstTrialPort starts the ports on which a listener is tried before it replaces one that works.
@@ -46,10 +46,10 @@ func (p *planner) portsOf(t *target) (ports []Port) {
 
 // planListeners touches only the ports that differ. It returns the steps that take listeners away,
 // and those that turn the PROXY header on.
-func (p *planner) planListeners(t *target) (removed, proxied []plan.StepID) {
+func (p *planner) planListeners(t *target) (removed, proxied []change.StepID) {
 	have := byPort(t.lbu.Listeners)
 	// made has the steps that create a listener, by its backend port.
-	made := map[outscale.Port][]plan.StepID{}
+	made := map[outscale.Port][]change.StepID{}
 	var outdated []Port
 	for _, want := range t.ports {
 		switch old, exists := have[want.Port]; {
@@ -72,9 +72,9 @@ func (p *planner) planListeners(t *target) (removed, proxied []plan.StepID) {
 }
 
 // planMissingListener opens a port. If its listener went for a replacement that the cloud refuses, the old one is put back.
-func (p *planner) planMissingListener(t *target, want Port, made map[outscale.Port][]plan.StepID) {
+func (p *planner) planMissingListener(t *target, want Port, made map[outscale.Port][]change.StepID) {
 	name, it := t.lbu.Name, portItem(Listeners, want.Port)
-	create := plan.CreateListener{LBU: name, Listener: want.Listener}
+	create := change.CreateListener{LBU: name, Listener: want.Listener}
 	p.unready[lbuPort{name, want.Port}] = true
 	// An adopted LBU still has the nodes of its former cluster, where this node port is a stranger's.
 	if t.lbu.Tags.Has(tagTakenFrom) && p.cloud.ServesOthers(t.lbu) {
@@ -87,9 +87,9 @@ func (p *planner) planMissingListener(t *target, want Port, made map[outscale.Po
 	if wasReplaced {
 		p.History.replaced[lbuPort{name, want.Port}] = old
 	}
-	if refusal, refused := p.observed.Failed[plan.KeyOf(create)]; wasReplaced && refused && !refusal.Due && p.mayKeep(old, want) {
+	if refusal, refused := p.observed.Failed[change.KeyOf(create)]; wasReplaced && refused && !refusal.Due && p.mayKeep(old, want) {
 		why := fmt.Sprintf("the cloud refuses the listener that was to replace %s", old)
-		made[old.BackendPort] = p.addStep(false, plan.CreateListener{LBU: name, Listener: old}, why)
+		made[old.BackendPort] = p.addStep(false, change.CreateListener{LBU: name, Listener: old}, why)
 	} else if steps != nil {
 		made[want.BackendPort] = steps
 	}
@@ -102,15 +102,15 @@ func (p *planner) mayKeep(old outscale.Listener, want Port) bool {
 }
 
 // planReplacements deletes and creates the listeners that cannot be changed in place. It returns the deletions.
-func (p *planner) planReplacements(t *target, outdated []Port, made map[outscale.Port][]plan.StepID) (removed []plan.StepID) {
-	name, trials := t.lbu.Name, map[string][]plan.StepID{}
+func (p *planner) planReplacements(t *target, outdated []Port, made map[outscale.Port][]change.StepID) (removed []change.StepID) {
+	name, trials := t.lbu.Name, map[string][]change.StepID{}
 	var creations []func()
 	for _, want := range outdated {
 		old, _ := t.lbu.Listener(want.Port)
-		it, create := portItem(Listeners, want.Port), plan.CreateListener{LBU: name, Listener: want.Listener}
+		it, create := portItem(Listeners, want.Port), change.CreateListener{LBU: name, Listener: want.Listener}
 		why := fmt.Sprintf("LBU %s forwards %s, and a listener cannot be changed in place", name, old)
 		repair := p.isRepair(create, it)
-		refusal, refused := p.observed.Failed[plan.KeyOf(create)]
+		refusal, refused := p.observed.Failed[change.KeyOf(create)]
 		if repair && p.want.HeldBy != "" || refused && !refusal.Due {
 			// The port stays as it is. The step is in the plan only to be reported.
 			p.add(it, create, why)
@@ -118,7 +118,7 @@ func (p *planner) planReplacements(t *target, outdated []Port, made map[outscale
 		}
 		tried := p.planTrial(t, want.Listener, refused, trials)
 		p.History.replaced[lbuPort{name, want.Port}] = old
-		deleted := p.addStep(repair, plan.DeleteListener{LBU: name, Listener: old}, why, tried...)
+		deleted := p.addStep(repair, change.DeleteListener{LBU: name, Listener: old}, why, tried...)
 		removed = append(removed, deleted...)
 		creations = append(creations, func() { made[want.BackendPort] = p.add(it, create, why, deleted...) })
 	}
@@ -131,7 +131,7 @@ func (p *planner) planReplacements(t *target, outdated []Port, made map[outscale
 
 // planTrial tries a listener on a spare port before a working one is deleted for it, if its certificate is new or
 // the cloud has refused it before. Our group does not admit the spare port, and a later plan removes it.
-func (p *planner) planTrial(t *target, want outscale.Listener, refused bool, trials map[string][]plan.StepID) []plan.StepID {
+func (p *planner) planTrial(t *target, want outscale.Listener, refused bool, trials map[string][]change.StepID) []change.StepID {
 	proves := func(have outscale.Listener) bool {
 		return have.Certificate == want.Certificate && (!refused || have.Protocol == want.Protocol && have.BackendProtocol == want.BackendProtocol)
 	}
@@ -146,12 +146,12 @@ func (p *planner) planTrial(t *target, want outscale.Listener, refused bool, tri
 	if refused {
 		why = "the cloud has refused this listener before"
 	}
-	trials[want.Certificate] = p.addStep(false, plan.CreateListener{LBU: t.lbu.Name, Listener: want}, why)
+	trials[want.Certificate] = p.addStep(false, change.CreateListener{LBU: t.lbu.Name, Listener: want}, why)
 	return trials[want.Certificate]
 }
 
 // planUnwantedListeners removes the listeners on other ports. A trial goes once it has served, and is never held back.
-func (p *planner) planUnwantedListeners(t *target, replaced []plan.StepID) (removed []plan.StepID) {
+func (p *planner) planUnwantedListeners(t *target, replaced []change.StepID) (removed []change.StepID) {
 	wanted := byPort(listenersOf(t.ports))
 	for _, have := range t.lbu.Listeners {
 		closed := p.closed[lbuPort{t.lbu.Name, have.Port}]
@@ -159,7 +159,7 @@ func (p *planner) planUnwantedListeners(t *target, replaced []plan.StepID) (remo
 			removed = append(removed, closed...)
 			continue
 		}
-		remove, it := plan.DeleteListener{LBU: t.lbu.Name, Listener: have}, portItem(Listeners, have.Port)
+		remove, it := change.DeleteListener{LBU: t.lbu.Name, Listener: have}, portItem(Listeners, have.Port)
 		why := fmt.Sprintf("LBU %s listens on port %d, which the Service does not have", t.lbu.Name, have.Port)
 		if have.Port >= firstTrialPort && p.nodePorts[have.BackendPort] {
 			removed = append(removed, p.addStep(false, remove, why, replaced...)...)

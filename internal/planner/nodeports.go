@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // PortRange is the cluster's range of node ports. The zero value is Kubernetes' default range.
@@ -34,7 +34,7 @@ func (p *planner) planClosings() {
 	for _, lbu := range p.owned.LBUs {
 		for _, listener := range lbu.Listeners {
 			if p.leadsToStrangers(listener.BackendPort) || isMisdirected(listener) {
-				repair := p.isRepair(plan.DeleteListener{LBU: lbu.Name, Listener: listener}, portItem(Listeners, listener.Port))
+				repair := p.isRepair(change.DeleteListener{LBU: lbu.Name, Listener: listener}, portItem(Listeners, listener.Port))
 				id := closeListener(&p.Plan, lbu, listener)
 				p.Plan.Steps[id[0]].Repair, p.closed[lbuPort{lbu.Name, listener.Port}] = repair, id
 				if !repair {
@@ -45,9 +45,9 @@ func (p *planner) planClosings() {
 	}
 }
 
-func closeListener(p *plan.Plan, lbu *outscale.LBU, listener outscale.Listener) []plan.StepID {
+func closeListener(p *change.Plan, lbu *outscale.LBU, listener outscale.Listener) []change.StepID {
 	why := fmt.Sprintf("port %d of LBU %s leads to node port %d, which is no longer its Service's", listener.Port, lbu.Name, listener.BackendPort)
-	id := p.Add(plan.DeleteListener{LBU: lbu.Name, Listener: listener}, why)
+	id := p.Add(change.DeleteListener{LBU: lbu.Name, Listener: listener}, why)
 	p.Steps[id[0]].Closes = true
 	return id
 }

@@ -4,11 +4,11 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // nodeRules is the state of the rules that let the LBUs into the nodes.
@@ -18,9 +18,9 @@ type nodeRules struct {
 	ruleGroups map[*nodeSet]cluster.GroupID
 	ports      []outscale.Port
 	// steps are all the grants. bySet and byPort have those without which an LBU cannot reach a set, or a port.
-	steps  []plan.StepID
-	bySet  map[*nodeSet][]plan.StepID
-	byPort map[outscale.Port][]plan.StepID
+	steps  []change.StepID
+	bySet  map[*nodeSet][]change.StepID
+	byPort map[outscale.Port][]change.StepID
 	// full has the groups on which a quota keeps a rule out.
 	full map[cluster.GroupID]bool
 }
@@ -45,15 +45,15 @@ func (p *planner) backendPorts() (ports []outscale.Port) {
 func (p *planner) planNodeGrants() nodeRules {
 	rules := nodeRules{
 		sets: p.reachableSets(), ports: p.backendPorts(), ruleGroups: map[*nodeSet]cluster.GroupID{},
-		bySet: map[*nodeSet][]plan.StepID{}, byPort: map[outscale.Port][]plan.StepID{}, full: map[cluster.GroupID]bool{},
+		bySet: map[*nodeSet][]change.StepID{}, byPort: map[outscale.Port][]change.StepID{}, full: map[cluster.GroupID]bool{},
 	}
 	for _, set := range rules.sets {
 		if id, ok := network.RuleGroup(p.cloud, set.groups, p.want.TargetRole); ok {
 			rules.ruleGroups[set] = id
 		}
 	}
-	var grants []plan.Grant
-	waiting, closedSets := map[plan.Grant][]*nodeSet{}, map[outscale.Port]int{}
+	var grants []change.Grant
+	waiting, closedSets := map[change.Grant][]*nodeSet{}, map[outscale.Port]int{}
 	for _, set := range rules.sets {
 		for _, port := range p.closedPorts(rules, set) {
 			if p.want.NoNodeRules || p.group == nil || rules.ruleGroups[set] == "" {
@@ -61,8 +61,8 @@ func (p *planner) planNodeGrants() nodeRules {
 				p.postponeAll(NodeRules)
 				break
 			}
-			grant := plan.Grant{Group: rules.ruleGroups[set], Rule: network.FromGroup(port, p.group.ID)}
-			if i := slices.IndexFunc(set.groups, func(id cluster.GroupID) bool { return waiting[plan.Grant{Group: id, Rule: grant.Rule}] != nil }); i >= 0 {
+			grant := change.Grant{Group: rules.ruleGroups[set], Rule: network.FromGroup(port, p.group.ID)}
+			if i := slices.IndexFunc(set.groups, func(id cluster.GroupID) bool { return waiting[change.Grant{Group: id, Rule: grant.Rule}] != nil }); i >= 0 {
 				grant.Group = set.groups[i]
 			} else {
 				grants = append(grants, grant)
@@ -74,11 +74,11 @@ func (p *planner) planNodeGrants() nodeRules {
 	for _, grant := range grants {
 		why := "the nodes with group " + string(grant.Group) + " do not admit the LBU"
 		step := p.add(p.nodeRuleItem(grant, waiting[grant]), grant, why, p.groupExists...)
-		rules.full[grant.Group] = rules.full[grant.Group] || p.observed.Failed[plan.KeyOf(grant)].Quota
+		rules.full[grant.Group] = rules.full[grant.Group] || p.observed.Failed[change.KeyOf(grant)].Quota
 		rules.steps, rules.byPort[grant.Rule.From] = append(rules.steps, step...), append(rules.byPort[grant.Rule.From], step...)
 		// A port that stays closed on every node must not keep new nodes from serving the other ports.
 		port := grant.Rule.From
-		if _, fails := p.observed.Failed[plan.KeyOf(grant)]; fails && closedSets[port] == len(rules.sets) && port != p.want.HealthCheck.Port {
+		if _, fails := p.observed.Failed[change.KeyOf(grant)]; fails && closedSets[port] == len(rules.sets) && port != p.want.HealthCheck.Port {
 			continue
 		}
 		for _, set := range waiting[grant] {
@@ -89,7 +89,7 @@ func (p *planner) planNodeGrants() nodeRules {
 }
 
 // nodeRuleItem makes a rule part of an edit of its port or of the LBUs' groups, or of the arrival of all the nodes that lack it.
-func (p *planner) nodeRuleItem(grant plan.Grant, sets []*nodeSet) item {
+func (p *planner) nodeRuleItem(grant change.Grant, sets []*nodeSet) item {
 	it := p.follow(item{NodeRules, string(grant.Group) + grant.Rule.String()}, portItem(NodeRules, grant.Rule.From), item{NodeRules, "peer"})
 	// A cordoned node that is not linked has no edit of its own, and may be new.
 	isOld := func(id cluster.VMID) bool {
@@ -138,7 +138,7 @@ func (p *planner) isStale(rules nodeRules, on cluster.GroupID, rule outscale.Rul
 }
 
 // planNodeRevokes withdraws our stale rules, wherever they are, once nothing relies on them.
-func (p *planner) planNodeRevokes(rules nodeRules, moved []plan.StepID) {
+func (p *planner) planNodeRevokes(rules nodeRules, moved []change.StepID) {
 	// A linked VM that the API does not list may carry any group.
 	if p.group == nil || p.want.Backends.NoNodes && len(p.LBUs) > 0 && len(p.LBUs[0].Backends) > 0 || slices.ContainsFunc(p.want.Backends.unlisted, p.isLinked) {
 		p.postponeAll(NodeRules)
@@ -158,7 +158,7 @@ func (p *planner) planNodeRevokes(rules nodeRules, moved []plan.StepID) {
 			if !inUse {
 				p.History.edits[it] = true
 			}
-			p.add(it, plan.Revoke{Group: group, Rule: rule}, "the LBU no longer needs this way into group "+string(group), needs...)
+			p.add(it, change.Revoke{Group: group, Rule: rule}, "the LBU no longer needs this way into group "+string(group), needs...)
 		}
 	}
 }

@@ -9,11 +9,11 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Observed is all that a plan depends on besides the desired state.
@@ -21,7 +21,7 @@ type Observed struct {
 	Cloud   inventory.Snapshot
 	History History
 	// Failed has the steps of the last plan that the cloud refused.
-	Failed map[plan.Key]Refusal
+	Failed map[change.Key]Refusal
 	// Stuck has, for each LBU, the backends that ought to be up and have had their time.
 	Stuck map[cluster.LBUName]StuckBackends
 
@@ -57,7 +57,7 @@ type Refusal struct {
 
 // Result is a plan, and what the planner learnt on the way.
 type Result struct {
-	Plan  plan.Plan
+	Plan  change.Plan
 	Notes Notes
 	// LBUs are those that exist and serve the owner, in the order of their addresses.
 	LBUs []*outscale.LBU
@@ -91,17 +91,17 @@ type planner struct {
 	owned      resources
 
 	// held has the repairs that are held back.
-	held plan.Plan
+	held change.Plan
 	// group is the owner's own, or nil if it cannot be had. Until it exists, it has the id plan.NewGroup.
 	group *outscale.Group
 	// groupExists is what every step that names the group needs.
-	groupExists []plan.StepID
+	groupExists []change.StepID
 	targets     []*target
 	// nodePorts are the owner's own.
 	nodePorts map[outscale.Port]bool
 	// closed has the steps that close listeners, and withdrawn those that revoke clients' rules.
-	closed    map[lbuPort][]plan.StepID
-	withdrawn map[outscale.Rule][]plan.StepID
+	closed    map[lbuPort][]change.StepID
+	withdrawn map[outscale.Rule][]change.StepID
 	// creationHeld is set if an LBU is not created because repairs are held back.
 	creationHeld bool
 }
@@ -114,9 +114,9 @@ type target struct {
 	lbu   *outscale.LBU
 	isNew bool
 	// exists is what every step on a new LBU needs.
-	exists []plan.StepID
+	exists []change.StepID
 	// detached are the steps that take other groups off it.
-	detached []plan.StepID
+	detached []change.StepID
 	// groups and ports are the final ones.
 	groups []cluster.GroupID
 	ports  []Port
@@ -133,7 +133,7 @@ func newPlanner(want Desired, observed Observed) *planner {
 	}
 	p.History.Takeover.inherited = slices.ContainsFunc(p.owned.LBUs, p.untouchedSinceTakeover)
 	p.pastEdited, p.History.listenersChangedAt = p.past.Edited(), p.past.listenersChangedAt
-	p.unready, p.heldBy, p.closed = map[lbuPort]bool{}, want.HeldBy, map[lbuPort][]plan.StepID{}
+	p.unready, p.heldBy, p.closed = map[lbuPort]bool{}, want.HeldBy, map[lbuPort][]change.StepID{}
 	p.nodePorts = lists.Set(lists.Map(want.Ports, func(port Port) outscale.Port { return port.BackendPort }))
 	return p
 }
@@ -182,7 +182,7 @@ func (p *planner) planAll() {
 	p.refuseCrowdingPorts()
 	p.planCreations()
 	clients := p.planClientGrants()
-	var attached, moved []plan.StepID
+	var attached, moved []change.StepID
 	for _, t := range p.targets {
 		attached = append(attached, p.planAttachments(t)...)
 	}

@@ -5,10 +5,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -31,8 +31,8 @@ func add443(s *scene) {
 
 func both(changes ...func(*scene)) func(*scene) {
 	return func(s *scene) {
-		for _, change := range changes {
-			change(s)
+		for _, edit := range changes {
+			edit(s)
 		}
 	}
 }
@@ -120,7 +120,7 @@ func TestAnEditLastsUntilItIsApplied(t *testing.T) {
 func TestARefusedReplacementIsPutBack(t *testing.T) {
 	refuse := func(due bool) func(*scene) {
 		return func(s *scene) {
-			s.observed.Failed = map[plan.Key]planner.Refusal{plan.KeyOf(plan.CreateListener{LBU: web, Listener: s.port().Listener}): {Due: due}}
+			s.observed.Failed = map[change.Key]planner.Refusal{change.KeyOf(change.CreateListener{LBU: web, Listener: s.port().Listener}): {Due: due}}
 		}
 	}
 	runCases(t, useHTTP, map[string]planCase{

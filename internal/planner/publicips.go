@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // choosePublicIP returns the address that the Service pins for an LBU, or the zero address. It never allocates one.
@@ -91,7 +91,7 @@ func (r Result) PinnedIPs() []netip.Addr {
 
 // planPublicIP moves an LBU to the address that the Service pins, and off one that it pinned before.
 // An address that someone else gave the LBU is left alone.
-func (p *planner) planPublicIP(t *target) []plan.StepID {
+func (p *planner) planPublicIP(t *target) []change.StepID {
 	have := t.lbu.PublicIP
 	if p.want.Frozen.Has(PublicIPs) {
 		t.publicIP = pinnedIP(t.lbu)
@@ -105,7 +105,7 @@ func (p *planner) planPublicIP(t *target) []plan.StepID {
 		t.publicIP = netip.Addr{}
 		return nil
 	}
-	return p.add(t.item(PublicIPs), plan.SetPublicIP{LBU: t.lbu.Name, From: have, To: t.publicIP}, fmt.Sprintf("LBU %s has the public IP %s", t.lbu.Name, have))
+	return p.add(t.item(PublicIPs), change.SetPublicIP{LBU: t.lbu.Name, From: have, To: t.publicIP}, fmt.Sprintf("LBU %s has the public IP %s", t.lbu.Name, have))
 }
 
 // pinnedIP returns an LBU's address if its owner asked for it. One that Outscale chose is never a pin.

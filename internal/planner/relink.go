@@ -3,11 +3,11 @@ package planner
 import (
 	"fmt"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // StuckBackends are the backends of one LBU that are down although their node came back in good time.
@@ -34,7 +34,7 @@ func (p *planner) planRelink() {
 		if due := lists.Select(stuck.Due, isStuck); len(due) > 0 && !planned {
 			planned = true
 			why := fmt.Sprintf("LBU %s holds node %s down although it is Ready again and its path is open", lbu.Name, p.want.Backends.Name(due[0]))
-			p.addStep(true, plan.Relink{LBU: lbu.Name, VM: due[0]}, why)
+			p.addStep(true, change.Relink{LBU: lbu.Name, VM: due[0]}, why)
 		}
 	}
 }

@@ -9,12 +9,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -54,7 +54,7 @@ type scene struct {
 
 	// settle refuses rules past quota, skips the changes for which the cloud is busy, and calls afterWrite after the others.
 	quota      int
-	busy       func(plan.Change) bool
+	busy       func(change.Change) bool
 	afterWrite func()
 }
 
@@ -109,7 +109,7 @@ func (s *scene) vm(id cluster.VMID) *outscale.VM { return s.observed.Cloud.VMs[i
 func (s *scene) port() *planner.Port { return &s.want.Ports[0] }
 
 // plan makes a change, to the cloud or to what is desired, and plans as the controller would next.
-func (s *scene) plan(change func(*scene)) planner.Result {
+func (s *scene) plan(edit func(*scene)) planner.Result {
 	choose := func() {
 		names := map[cluster.VMID]planner.Node{}
 		for _, id := range s.nodes {
@@ -125,7 +125,7 @@ func (s *scene) plan(change func(*scene)) planner.Result {
 	choose()
 	before := s.want
 	s.want.Ports, s.want.Instances = slices.Clone(before.Ports), slices.Clone(before.Instances)
-	change(s)
+	edit(s)
 	choose()
 	s.observed.History = s.observed.History.WithEdits(before, s.want)
 	result := planner.Plan(s.want, s.observed)
@@ -135,7 +135,7 @@ func (s *scene) plan(change func(*scene)) planner.Result {
 
 // describe lists a result's calls, with the earlier calls that each needs, and then the reasons of its notes.
 func describe(result planner.Result) (lines []string) {
-	position := map[plan.Key]int{}
+	position := map[change.Key]int{}
 	for i, batch := range result.Plan.Batches() {
 		var needs []int
 		for _, step := range batch {

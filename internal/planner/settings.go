@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // checkOf returns the health check that an LBU should have, and whether that is one that a takeover keeps.
@@ -32,7 +32,7 @@ func (p *planner) isReleasedPort(port outscale.Port) bool {
 }
 
 // planHealthCheck moves the check to another port only once that port is open, or every backend would go down.
-func (p *planner) planHealthCheck(t *target, rules nodeRules) []plan.StepID {
+func (p *planner) planHealthCheck(t *target, rules nodeRules) []change.StepID {
 	have := t.lbu.HealthCheck
 	want, kept := p.checkOf(t)
 	if asked := p.want.HealthCheck; kept {
@@ -50,7 +50,7 @@ func (p *planner) planHealthCheck(t *target, rules nodeRules) []plan.StepID {
 			needs = rules.byPort[want.Port]
 		}
 	}
-	return p.add(item{HealthCheck, ""}, plan.SetHealthCheck{LBU: t.lbu.Name, Check: want}, why, needs...)
+	return p.add(item{HealthCheck, ""}, change.SetHealthCheck{LBU: t.lbu.Name, Check: want}, why, needs...)
 }
 
 // detailsOf returns the settings that no sweep reads. They may be unknown.
@@ -63,18 +63,18 @@ func (p *planner) detailsOf(t *target) inventory.Details {
 
 // planProxy binds the policy anew for each listener that is being made, since it may have gone with the last one.
 // It returns the steps that turn the header on.
-func (p *planner) planProxy(t *target, made map[outscale.Port][]plan.StepID) (proxied []plan.StepID) {
+func (p *planner) planProxy(t *target, made map[outscale.Port][]change.StepID) (proxied []change.StepID) {
 	name, details := t.lbu.Name, p.detailsOf(t)
 	have := details.ProxyPorts
 	for _, want := range t.ports {
 		port := want.BackendPort
-		it, change := portItem(Proxy, port), plan.SetProxy{LBU: name, BackendPort: port, On: want.Proxy}
+		it, edit := portItem(Proxy, port), change.SetProxy{LBU: name, BackendPort: port, On: want.Proxy}
 		if want.Frozen.Has(Proxy) {
-			change.On = have.Has(port)
+			edit.On = have.Has(port)
 			p.unready[lbuPort{name, want.Port}] = true
 		}
 		why := func() string {
-			if change.On {
+			if edit.On {
 				return fmt.Sprintf("LBU %s sends no PROXY header to node port %d", name, port)
 			}
 			return fmt.Sprintf("LBU %s sends the PROXY header to node port %d", name, port)
@@ -84,22 +84,22 @@ func (p *planner) planProxy(t *target, made map[outscale.Port][]plan.StepID) (pr
 		}
 		isListening := slices.ContainsFunc(t.lbu.Listeners, func(l outscale.Listener) bool { return l.BackendPort == port })
 		switch {
-		case made[port] != nil && (change.On || have.Has(port)), details.ProxyUnsure.Has(port) && change.On && isListening:
+		case made[port] != nil && (edit.On || have.Has(port)), details.ProxyUnsure.Has(port) && edit.On && isListening:
 			p.History.edits[it] = true
-		case t.isNew && change.On:
+		case t.isNew && edit.On:
 		case have == nil:
-			p.unready[lbuPort{name, want.Port}] = p.unready[lbuPort{name, want.Port}] || change.On
+			p.unready[lbuPort{name, want.Port}] = p.unready[lbuPort{name, want.Port}] || edit.On
 			continue
-		case change.On == have.Has(port), !isListening:
+		case edit.On == have.Has(port), !isListening:
 			continue
 		case p.keepsInherited(t.lbu) && !p.History.Takeover.made[port]:
 			p.noteKept("%s", why())
 			continue
 		}
 		p.unready[lbuPort{name, want.Port}] = true
-		step := p.add(it, change, why(), slices.Concat(t.exists, made[port])...)
+		step := p.add(it, edit, why(), slices.Concat(t.exists, made[port])...)
 		// One Service's port must not keep a shared LBU from serving the others.
-		if _, fails := p.observed.Failed[plan.KeyOf(change)]; p.want.Owner.Share == "" || !fails && made[port] == nil {
+		if _, fails := p.observed.Failed[change.KeyOf(edit)]; p.want.Owner.Share == "" || !fails && made[port] == nil {
 			proxied = append(proxied, step...)
 		}
 	}
@@ -127,7 +127,7 @@ func (p *planner) planDraining(t *target) {
 		want.IdleTimeout = have.IdleTimeout
 	}
 	want.Draining = true
-	p.Plan.AddOptional(plan.SetAttributes{LBU: t.lbu.Name, Attributes: want}, "a running node is about to leave, and its connections should finish")
+	p.Plan.AddOptional(change.SetAttributes{LBU: t.lbu.Name, Attributes: want}, "a running node is about to leave, and its connections should finish")
 }
 
 // planSettings compares only what is in effect: the timeout of draining that is off, for one, is not.
@@ -137,10 +137,10 @@ func (p *planner) planSettings(t *target) {
 	if have != nil && !p.want.Frozen.Has(Attributes) &&
 		(have.IdleTimeout != want.IdleTimeout || have.Draining != want.Draining || want.Draining && have.DrainingTimeout != want.DrainingTimeout) {
 		why := fmt.Sprintf("the idle timeout or the draining of LBU %s differs", name)
-		p.add(item{Attributes, ""}, plan.SetAttributes{LBU: name, Attributes: want}, why, t.exists...)
+		p.add(item{Attributes, ""}, change.SetAttributes{LBU: name, Attributes: want}, why, t.exists...)
 	}
 	if log := p.want.AccessLog; !p.want.Frozen.Has(AccessLog) && (log.Enabled != t.lbu.AccessLog.Enabled || log.Enabled && log != t.lbu.AccessLog) {
-		p.add(item{AccessLog, ""}, plan.SetAccessLog{LBU: name, Log: log}, fmt.Sprintf("the access log of LBU %s differs", name), t.exists...)
+		p.add(item{AccessLog, ""}, change.SetAccessLog{LBU: name, Log: log}, fmt.Sprintf("the access log of LBU %s differs", name), t.exists...)
 	}
 	if details.ProxyPorts == nil || have == nil {
 		p.noteUnread(t, details)

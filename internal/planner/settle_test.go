@@ -7,34 +7,34 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // settle makes a change and applies plans to the scene until they achieve nothing more. It returns the last plan.
-func (s *scene) settle(t testing.TB, change func(*scene)) planner.Result {
+func (s *scene) settle(t testing.TB, edit func(*scene)) planner.Result {
 	t.Helper()
-	s.observed.Failed = map[plan.Key]planner.Refusal{}
+	s.observed.Failed = map[change.Key]planner.Refusal{}
 	for range 8 {
-		result, progress := s.plan(change), false
-		done := map[plan.StepID]bool{}
+		result, progress := s.plan(edit), false
+		done := map[change.StepID]bool{}
 		for i, step := range result.Plan.Steps {
-			if slices.ContainsFunc(step.Needs, func(need plan.StepID) bool { return !done[need] }) || s.busy != nil && s.busy(step.Change) {
+			if slices.ContainsFunc(step.Needs, func(need change.StepID) bool { return !done[need] }) || s.busy != nil && s.busy(step.Change) {
 				continue
 			}
 			_, failedBefore := s.observed.Failed[step.Key()]
-			if done[plan.StepID(i)] = s.apply(t, step.Change); done[plan.StepID(i)] {
+			if done[change.StepID(i)] = s.apply(t, step.Change); done[change.StepID(i)] {
 				delete(s.observed.Failed, step.Key())
 				s.afterWrite()
 			} else {
 				s.observed.Failed[step.Key()] = planner.Refusal{Final: true, Quota: true}
 			}
-			progress = progress || done[plan.StepID(i)] || !failedBefore
+			progress = progress || done[change.StepID(i)] || !failedBefore
 		}
-		if change = nothing; !progress {
+		if edit = nothing; !progress {
 			return result
 		}
 	}
@@ -43,28 +43,28 @@ func (s *scene) settle(t testing.TB, change func(*scene)) planner.Result {
 }
 
 // apply makes one change, and reports false if the quota refuses it. As in the inventory, a refusal shows the quota.
-func (s *scene) apply(t testing.TB, change plan.Change) bool {
-	switch c := change.(type) {
-	case plan.Grant:
+func (s *scene) apply(t testing.TB, edit change.Change) bool {
+	switch c := edit.(type) {
+	case change.Grant:
 		if s.quota > 0 && len(s.group(c.Group).Rules) >= s.quota {
 			s.showQuota()
 			return false
 		}
 		s.group(c.Group).Rules = append(s.group(c.Group).Rules, c.Rule)
-	case plan.Revoke:
+	case change.Revoke:
 		s.group(c.Group).Rules = lists.Without(s.group(c.Group).Rules, []outscale.Rule{c.Rule})
-	case plan.CreateListener:
+	case change.CreateListener:
 		s.lbu.Listeners = append(s.lbu.Listeners, c.Listener)
-	case plan.DeleteListener:
+	case change.DeleteListener:
 		s.lbu.Listeners = lists.Without(s.lbu.Listeners, []outscale.Listener{c.Listener})
-	case plan.Link:
+	case change.Link:
 		s.lbu.Backends = slices.Sorted(slices.Values(append(s.lbu.Backends, c.VM)))
-	case plan.SetHealthCheck:
+	case change.SetHealthCheck:
 		s.lbu.HealthCheck = c.Check
-	case plan.TagLBU:
+	case change.TagLBU:
 		s.lbu.Tags = s.lbu.Tags.With(c.Tags)
 	default:
-		require.FailNow(t, "the scene cannot "+change.String())
+		require.FailNow(t, "the scene cannot "+edit.String())
 	}
 	return true
 }
@@ -117,11 +117,11 @@ func serve(ports ...[]planner.Port) func(*scene) {
 }
 
 // underQuota returns a scene that has settled under a quota of rules per group.
-func underQuota(t testing.TB, quota int, change func(*scene)) *scene {
+func underQuota(t testing.TB, quota int, edit func(*scene)) *scene {
 	t.Helper()
 	s := newScene()
 	s.quota = quota
 	s.showQuota()
-	s.settle(t, change)
+	s.settle(t, edit)
 	return s
 }

@@ -5,10 +5,10 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // ICMP "fragmentation needed", without which path MTU discovery fails and large replies hang.
@@ -62,7 +62,7 @@ func (p *planner) frontPorts() []Port {
 	listening := map[outscale.Port]bool{}
 	for _, lbu := range p.owned.LBUs {
 		for _, listener := range lbu.Listeners {
-			_, fails := p.observed.Failed[plan.KeyOf(plan.DeleteListener{LBU: lbu.Name, Listener: listener})]
+			_, fails := p.observed.Failed[change.KeyOf(change.DeleteListener{LBU: lbu.Name, Listener: listener})]
 			if _, ok := wanted[listener.Port]; !ok && !listening[listener.Port] && (fails || p.want.HeldBy != "") {
 				ports = append(ports, Port{Listener: listener})
 			}
@@ -128,7 +128,7 @@ func (p *planner) refuseCrowdingPorts() {
 			if listener, ok := lbu.Listener(port.Port); ok && p.closed[at] == nil {
 				it := portItem(Listeners, port.Port)
 				p.History.edits[it] = true
-				p.closed[at] = p.addClosing(it, plan.DeleteListener{LBU: lbu.Name, Listener: listener}, "its port admits other members' clients")
+				p.closed[at] = p.addClosing(it, change.DeleteListener{LBU: lbu.Name, Listener: listener}, "its port admits other members' clients")
 			}
 		}
 		return false
@@ -138,7 +138,7 @@ func (p *planner) refuseCrowdingPorts() {
 func (p *planner) mayCloseNow(port Port) bool {
 	return len(p.LBUs) > 0 && p.want.HeldBy == "" && !port.Frozen.Has(Sources) && !slices.ContainsFunc(p.LBUs, func(lbu *outscale.LBU) bool {
 		listener, _ := lbu.Listener(port.Port)
-		_, fails := p.observed.Failed[plan.KeyOf(plan.DeleteListener{LBU: lbu.Name, Listener: listener})]
+		_, fails := p.observed.Failed[change.KeyOf(change.DeleteListener{LBU: lbu.Name, Listener: listener})]
 		return fails || lbu.State != outscale.LBUActive
 	})
 }

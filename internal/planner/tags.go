@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Tags in which osc-ccm keeps its own records on an LBU. They are stored formats, described in docs/architecture.md.
@@ -78,7 +78,7 @@ func (p *planner) wantedTags(t *target) cluster.Tags {
 }
 
 // planTags removes before it writes, and waits for a change of address, so that no record is lost before it has served.
-func (p *planner) planTags(t *target, readdressed []plan.StepID) {
+func (p *planner) planTags(t *target, readdressed []change.StepID) {
 	if t.isNew || t.lbu.Starting() {
 		return
 	}
@@ -105,8 +105,8 @@ func (p *planner) planTags(t *target, readdressed []plan.StepID) {
 	// The policy published for Outscale's CCM cannot tag an LBU. That is a failure only if the user asked for a tag.
 	add := p.Plan.AddOptional
 	if usersEdit && !p.untouchedSinceTakeover(t.lbu) {
-		add = func(change plan.Change, why string, needs ...plan.StepID) []plan.StepID {
-			return p.add(p.follow(item{Tags, ""}, t.item(PublicIPs)), change, why, needs...)
+		add = func(edit change.Change, why string, needs ...change.StepID) []change.StepID {
+			return p.add(p.follow(item{Tags, ""}, t.item(PublicIPs)), edit, why, needs...)
 		}
 	}
 	needs, why := readdressed, "the tags of LBU "+string(t.lbu.Name)+" differ"
@@ -114,10 +114,10 @@ func (p *planner) planTags(t *target, readdressed []plan.StepID) {
 		why = "the LBU is inherited from Outscale's CCM"
 	}
 	if len(stale) > 0 {
-		needs = add(plan.UntagLBU{LBU: t.lbu.Name, Keys: stale}, why, needs...)
+		needs = add(change.UntagLBU{LBU: t.lbu.Name, Keys: stale}, why, needs...)
 	}
 	if len(want) > 0 {
-		add(plan.TagLBU{LBU: t.lbu.Name, Tags: want}, why, needs...)
+		add(change.TagLBU{LBU: t.lbu.Name, Tags: want}, why, needs...)
 	}
 }
 

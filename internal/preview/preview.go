@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/display"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/manifests"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
@@ -45,10 +45,10 @@ type Report struct {
 type Subject struct {
 	Name string `json:"name"`
 	// Share is set for a Service whose changes are in the subject of its shared LBU.
-	Share    string       `json:"share,omitempty"`
-	Changes  []plan.Entry `json:"changes"`
-	Problems []string     `json:"problems,omitempty"`
-	Warnings []string     `json:"warnings,omitempty"`
+	Share    string         `json:"share,omitempty"`
+	Changes  []change.Entry `json:"changes"`
+	Problems []string       `json:"problems,omitempty"`
+	Warnings []string       `json:"warnings,omitempty"`
 }
 
 // Make reads the cloud and changes nothing.
@@ -93,11 +93,11 @@ func Make(ctx context.Context, inv *inventory.Inventory, req Request) (Report, e
 }
 
 // holdRepairs takes out of a plan what --drift-repair=report holds back, and describes it.
-func (req Request) holdRepairs(p *plan.Plan) (held []string) {
+func (req Request) holdRepairs(p *change.Plan) (held []string) {
 	if !req.LoadBalancers.ReportOnly {
 		return nil
 	}
-	var allowed plan.Plan
+	var allowed change.Plan
 	for _, batch := range p.Batches() {
 		if batch[0].Repair {
 			held = append(held, fmt.Sprintf("%s; --drift-repair=report holds back the repair: %s", batch.Why(), batch))
@@ -121,14 +121,14 @@ func (r *Report) addServices(survey loadbalancer.Report, services []loadbalancer
 			r.add("shared LBU "+s.Share, target.PlanOf(survey, s), nil, nil)
 		}
 		if s.Share != "" {
-			s.Plan = plan.Plan{}
+			s.Plan = change.Plan{}
 		}
 		r.add("Service "+manifests.Key(s.Service), s.Plan, s.Problems, s.Warnings)
 		r.Subjects[len(r.Subjects)-1].Share = s.Share
 	}
 }
 
-func (r *Report) add(name string, p plan.Plan, problems, warnings []string) {
+func (r *Report) add(name string, p change.Plan, problems, warnings []string) {
 	r.Subjects = append(r.Subjects, Subject{Name: name, Changes: p.Entries(), Problems: problems, Warnings: warnings})
 }
 
@@ -144,8 +144,8 @@ func (r Report) String() string {
 		default:
 			page.Linef("%s:", s.Name)
 		}
-		for _, change := range s.Changes {
-			change.Print(&page)
+		for _, edit := range s.Changes {
+			edit.Print(&page)
 		}
 		page.List("  problem: ", s.Problems)
 		page.List("  warning: ", s.Warnings)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -30,7 +30,7 @@ func VMs(cloud inventory.Snapshot) []*outscale.VM {
 func NodeNames(cloud inventory.Snapshot, all []*v1.Node) map[cluster.VMID]string {
 	names := map[cluster.VMID]string{}
 	for _, node := range all {
-		if id, err := nodes.VMID(cloud, node); err == nil {
+		if id, err := kube.VMID(cloud, node); err == nil {
 			names[id] = node.Name
 		}
 	}
@@ -54,7 +54,7 @@ func (m mismatch) Unwrap() error { return ErrOtherCluster }
 func CheckSameCluster(cloud inventory.Snapshot, services []*v1.Service, all []*v1.Node) error {
 	vms, ours := VMs(cloud), false
 	for _, node := range all {
-		id, err := nodes.VMID(cloud, node)
+		id, err := kube.VMID(cloud, node)
 		vm := cloud.VMs[id]
 		if err != nil || vm == nil {
 			continue

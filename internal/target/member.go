@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // member is a Node that stands in for the metadata service.
@@ -31,9 +31,9 @@ func (m member) Zone(context.Context) (cluster.Zone, error) {
 // oldestMember prefers a Node that is Ready, whose VM exists. It takes the oldest, since a new VM may lack its tags.
 func oldestMember(all []*v1.Node) (found member, ok bool) {
 	ready := false
-	for _, node := range slices.SortedFunc(slices.Values(all), nodes.NewestFirst) {
-		if vm, isVM := cluster.ParseProviderID(node.Spec.ProviderID); isVM && (nodes.IsReady(node) || !ready) {
-			found, ok, ready = member{node.Name, vm, zoneOf(node)}, true, nodes.IsReady(node)
+	for _, node := range slices.SortedFunc(slices.Values(all), kube.NewestFirst) {
+		if vm, isVM := cluster.ParseProviderID(node.Spec.ProviderID); isVM && (kube.IsReady(node) || !ready) {
+			found, ok, ready = member{node.Name, vm, zoneOf(node)}, true, kube.IsReady(node)
 		}
 	}
 	return found, ok

@@ -9,11 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
@@ -23,7 +23,7 @@ import (
 func Survey(ctx context.Context, inv *inventory.Inventory, options loadbalancer.Options, kube loadbalancer.Cluster) (loadbalancer.Report, error) {
 	survey, err := loadbalancer.DryRun(ctx, inv, options, kube)
 	if err == nil && kube.Nodes == nil {
-		survey.Orphans, survey.OrphanLBUs, survey.Collection = nil, nil, plan.Plan{}
+		survey.Orphans, survey.OrphanLBUs, survey.Collection = nil, nil, change.Plan{}
 		survey.Retained = lists.Select(serviceLBUs(inv.Snapshot()), looksRetained)
 	}
 	survey.Warnings = append(survey.Warnings, ClassesLeftOut(inv.Snapshot(), options, kube.Services)...)
@@ -68,7 +68,7 @@ func DescribeRetained(lbu *outscale.LBU) string {
 }
 
 // PlanOf returns the plan for a Service's LBUs. That of a shared LBU is in the report of only one of its Services.
-func PlanOf(survey loadbalancer.Report, s loadbalancer.ServiceReport) plan.Plan {
+func PlanOf(survey loadbalancer.Report, s loadbalancer.ServiceReport) change.Plan {
 	for _, other := range survey.Services {
 		if s.Share != "" && other.Share == s.Share && !other.Plan.Empty() {
 			return other.Plan

@@ -14,7 +14,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
@@ -52,11 +52,11 @@ type Target struct {
 // Open connects to the cloud and, if there is a kubeconfig, reads the cluster. The Notes are valid even with an error.
 func Open(ctx context.Context, o Options) (*Target, error) {
 	t := &Target{}
-	kube, err := o.Kubeconfig.Open()
+	client, err := o.Kubeconfig.Open()
 	if err != nil && o.Kubeconfig.Named() {
 		return t, err
 	}
-	if t.Kube = kube; err == nil && kube.Client != nil {
+	if t.Kube = client; err == nil && client.Client != nil {
 		err = t.readCluster(ctx, o)
 	}
 	if err != nil {
@@ -97,7 +97,7 @@ func (t *Target) readCloud(ctx context.Context, o connect.Options) error {
 	if err := t.connect(ctx, o); err != nil {
 		return err
 	}
-	t.Inventory.Track(nodes.ProviderVMs(t.Nodes)...)
+	t.Inventory.Track(kube.ProviderVMs(t.Nodes)...)
 	if err := t.Inventory.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/replica"
+	"github.com/osc-ccm/osc-ccm/internal/leader"
 	"github.com/osc-ccm/osc-ccm/internal/version"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/instances"
@@ -40,7 +40,7 @@ type Cloud struct {
 	lifetime   context.Context
 	options    Options
 	connection *connect.Connection
-	contact    *replica.Contact
+	contact    *leader.Contact
 	labels     instances.Labels
 	balancing  loadbalancer.Options
 
@@ -89,7 +89,7 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 	balancing.SharedGroup, balancing.NoNodeRules = connection.CloudConfig.SharedGroup, connection.CloudConfig.NoNodeRules
 	return &Cloud{
 		lifetime: ctx, options: options, connection: connection, labels: labels, opened: make(chan *inventory.Inventory, 1),
-		contact:   replica.NewContact(connection.Client, connection.Timing),
+		contact:   leader.NewContact(connection.Client, connection.Timing),
 		balancing: balancing,
 	}, nil
 }
@@ -159,7 +159,7 @@ func (c *Cloud) wire() {
 }
 
 // Contact tells whether the cloud answers this process.
-func (c *Cloud) Contact() *replica.Contact { return c.contact }
+func (c *Cloud) Contact() *leader.Contact { return c.contact }
 
 // Resign sets to Unknown the conditions that this process would keep if it led. It needs no answer from the cloud.
 func (c *Cloud) Resign(ctx context.Context, cause error) (err error) {

@@ -15,7 +15,7 @@ import (
 	genericapp "k8s.io/controller-manager/app"
 	managed "k8s.io/controller-manager/controller"
 
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // newLifecycleController runs upstream's controller on the Nodes that it has work for. It makes a deep copy of each
@@ -46,6 +46,6 @@ type unsettledLister struct{ corelisters.NodeLister }
 func (l unsettledLister) List(selector labels.Selector) ([]*v1.Node, error) {
 	all, err := l.NodeLister.List(selector)
 	return slices.DeleteFunc(all, func(node *v1.Node) bool {
-		return nodes.IsReady(node) && !nodes.HasTaint(node, nodelifecycle.ShutdownTaint.Key)
+		return kube.IsReady(node) && !kube.HasTaint(node, nodelifecycle.ShutdownTaint.Key)
 	}), err
 }

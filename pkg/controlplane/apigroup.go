@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // apiGroupNeeds is what the LBU's own groups fail to allow. Cluster API prunes address ranges from
@@ -37,10 +37,10 @@ func (a *assessment) planAPIGroup(needs apiGroupNeeds) {
 		return
 	}
 	c := a.s.Cluster
-	group, created := a.Plan.AddGroup(existing, plan.CreateGroup{Net: a.lbu.Net, Name: c.GroupName(cluster.APIGroup), Description: c.GroupDescription()}, needs.why)
+	group, created := a.Plan.AddGroup(existing, change.CreateGroup{Net: a.lbu.Net, Name: c.GroupName(cluster.APIGroup), Description: c.GroupDescription()}, needs.why)
 	granted := a.Plan.AddGrants(group, needs.rules, needs.why, created...)
 	if !slices.Contains(a.lbu.Groups, group.ID) {
-		a.Plan.Add(plan.SetLBUGroup{LBU: a.lbu.Name, Group: group.ID, Attached: true}, needs.why, slices.Concat(created, granted)...)
+		a.Plan.Add(change.SetLBUGroup{LBU: a.lbu.Name, Group: group.ID, Attached: true}, needs.why, slices.Concat(created, granted)...)
 	}
 }
 

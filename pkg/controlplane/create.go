@@ -12,13 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // The values of --health-check.
@@ -106,7 +106,7 @@ func (g *Guard) tryCreate(ctx context.Context, want NewLBU) (done bool, err erro
 	if err := refresh(ctx); err != nil {
 		return false, err
 	}
-	result := r.applier.Converge(ctx, plan.Work{Refresh: refresh, Plan: func() (p plan.Plan) {
+	result := r.applier.Converge(ctx, change.Work{Refresh: refresh, Plan: func() (p change.Plan) {
 		p, err = planCreation(r.inv.Snapshot(), r.options, want)
 		return p
 	}})
@@ -122,9 +122,9 @@ func (g *Guard) tryCreate(ctx context.Context, want NewLBU) (done bool, err erro
 }
 
 // planCreation gives the LBU a group for its clients, which is the operator's from then on. Nodes are admitted by repairs, as on any other.
-func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan, error) {
+func planCreation(s inventory.Snapshot, options Options, want NewLBU) (change.Plan, error) {
 	const why = "--create was given"
-	var p plan.Plan
+	var p change.Plan
 	name, port := cluster.LBUName(options.lbu), options.apiPort()
 
 	if existing := s.LBUs[name]; existing != nil {
@@ -133,7 +133,7 @@ func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan
 			return p, errors.New(unfit.String())
 		}
 		if isUnfinished(s, lbu) {
-			p.Add(plan.SetHealthCheck{LBU: name, Check: want.healthCheck(port)}, why)
+			p.Add(change.SetHealthCheck{LBU: name, Check: want.healthCheck(port)}, why)
 		}
 		return p, nil
 	}
@@ -146,7 +146,7 @@ func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan
 	if err != nil {
 		return p, err
 	}
-	create := plan.CreateGroup{Net: subnet.Net, Name: options.lbu + "-clients", Description: cluster.ClientsGroupDescription + options.lbu}
+	create := change.CreateGroup{Net: subnet.Net, Name: options.lbu + "-clients", Description: cluster.ClientsGroupDescription + options.lbu}
 	var existing *outscale.Group
 	for _, existing = range s.Groups.Where(func(g *outscale.Group) bool { return g.Net == create.Net && g.Name == create.Name }) {
 		if existing.Description != create.Description {
@@ -162,7 +162,7 @@ func planCreation(s inventory.Snapshot, options Options, want NewLBU) (plan.Plan
 	}
 	group, created := p.AddGroup(existing, create, why)
 	granted := slices.Concat(created, p.AddGrants(group, rules, why, created...))
-	p.Add(plan.CreateLBU{LBU: outscale.LBU{
+	p.Add(change.CreateLBU{LBU: outscale.LBU{
 		Name: name, Internal: want.internal, Subnet: subnet.ID, Groups: []cluster.GroupID{group.ID}, Tags: s.Cluster.Tags(),
 		Listeners: []outscale.Listener{{Port: port, Protocol: outscale.ProtocolTCP, BackendPort: port, BackendProtocol: outscale.ProtocolTCP}},
 	}}, why, granted...)

@@ -16,14 +16,15 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // Resign sets the endpoint's conditions to Unknown, for a time in which nobody may refresh them.
 // A leader calls it after the context of Start has ended.
-func Resign(ctx context.Context, kube kubernetes.Interface, reason, message string) error {
+func Resign(ctx context.Context, client kubernetes.Interface, reason, message string) error {
 	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
 	defer cancel()
-	current, err := kube.CoreV1().Services(metav1.NamespaceSystem).Get(ctx, serviceName, metav1.GetOptions{})
+	current, err := client.CoreV1().Services(metav1.NamespaceSystem).Get(ctx, serviceName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
@@ -38,7 +39,7 @@ func Resign(ctx context.Context, kube kubernetes.Interface, reason, message stri
 	annotations := map[string]string{}
 	maps.Copy(annotations, ours(current.Annotations))
 	maps.Copy(annotations, last.annotations())
-	return (&statusService{kube: kube}).apply(ctx, current, annotations, last.conditions)
+	return (&statusService{kube: client}).apply(ctx, current, annotations, last.conditions)
 }
 
 // adopt makes our ServiceAccount the Service's owner, so that the garbage collector removes the Service with the rest
@@ -49,7 +50,7 @@ func (s *statusService) adopt(ctx context.Context) {
 	if service.UID == s.adopted || len(service.OwnerReferences) > 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	err := s.setOwner(ctx, service)
 	if err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // autoAttachTag makes the cloud link the address in its value to a VM whenever that VM starts.
@@ -98,7 +98,7 @@ func (a *assessment) planHolder() {
 	switch {
 	case why != "" && len(candidates) > 0:
 		to := candidates[0]
-		move := plan.LinkPublicIP{IP: a.ip.ID, Address: a.ip.Address, From: a.ip.VM, To: to.ID, NIC: to.NICs[0].ID, Private: to.private}
+		move := change.LinkPublicIP{IP: a.ip.ID, Address: a.ip.Address, From: a.ip.VM, To: to.ID, NIC: to.NICs[0].ID, Private: to.private}
 		a.planAutoAttach(to.member, a.Plan.Add(move, why+a.unprobedSuffix()))
 	case why != "":
 		a.problem("%s, and no other control plane can take it", why)
@@ -138,7 +138,7 @@ func (a *assessment) candidates() []candidate {
 }
 
 func (m member) readyNodeMadeAt() time.Time {
-	if m.node == nil || !nodes.IsReady(m.node) {
+	if m.node == nil || !kube.IsReady(m.node) {
 		return time.Time{}
 	}
 	return m.node.CreationTimestamp.Time
@@ -165,11 +165,11 @@ func (a *assessment) autoAttaches(vm *outscale.VM) bool {
 }
 
 // planAutoAttach keeps the other control planes from taking the IP back when they next start.
-func (a *assessment) planAutoAttach(holder member, needs []plan.StepID) {
+func (a *assessment) planAutoAttach(holder member, needs []change.StepID) {
 	for _, vm := range a.s.VMs.Where(func(vm *outscale.VM) bool { return vm.ID != holder.ID && a.autoAttaches(vm) }) {
 		why := fmt.Sprintf("%s may take %s from its holder when it next starts", vm.ID, a.ip.Address)
 		if m, _ := a.member(vm.ID); m.controlPlane && !a.addOnly {
-			a.Plan.Add(plan.UntagVM{VM: vm.ID, Key: autoAttachTag, Value: vm.Tags[autoAttachTag]}, why, needs...)
+			a.Plan.Add(change.UntagVM{VM: vm.ID, Key: autoAttachTag, Value: vm.Tags[autoAttachTag]}, why, needs...)
 		} else {
 			a.warn("%s; remove its tag %s", why, autoAttachTag)
 		}

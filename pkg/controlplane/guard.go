@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Guard makes the controller's repairs with cloud credentials alone. It knows no Node and has no lease,
@@ -26,7 +26,7 @@ func NewGuard(inv *inventory.Inventory, options Options, repair controller.Repai
 	if options.caFile != "" {
 		c.caFiles = []string{options.caFile}
 	}
-	r := newReconciler(inv, plan.NewApplier(inv), options, repair, c)
+	r := newReconciler(inv, change.NewApplier(inv), options, repair, c)
 	r.guard, r.self = true, self
 	return &Guard{r}
 }
@@ -40,7 +40,7 @@ func (g *Guard) Run(ctx context.Context) {
 func (g *Guard) Once(ctx context.Context, out io.Writer) error {
 	repairs := 0
 	g.reconciler.patience = controller.LongReadWait // No later pass would use a slow answer.
-	g.reconciler.repaired = func(batch plan.Batch) {
+	g.reconciler.repaired = func(batch change.Batch) {
 		repairs++
 		fmt.Fprintf(out, "%s; repaired: %s\n", batch.Why(), batch)
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
@@ -226,7 +226,7 @@ func TestABrokenHopIsRepairedOrExplained(t *testing.T) {
 			for _, c := range w.service().Status.Conditions {
 				require.Equal(w, metav1.ConditionTrue, c.Status, c)
 			}
-			require.NotEmpty(w, w.eventsOf(plan.ReasonRepaired))
+			require.NotEmpty(w, w.eventsOf(change.ReasonRepaired))
 			require.Equal(w, before.Tags, w.lbu().Tags)
 			require.Equal(w, before.Listeners, w.lbu().Listeners)
 			require.Subset(w, w.lbu().GroupIDs, before.GroupIDs)

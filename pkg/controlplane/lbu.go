@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // findLBU returns the kube-api LBU, or else the hop that says why there is none.
@@ -166,20 +166,20 @@ func (a *assessment) leftOut(m member) bool {
 }
 
 func (a *assessment) planBackends() {
-	var linked []plan.StepID
+	var linked []change.StepID
 	for _, m := range a.controlPlanes {
 		switch {
 		case a.lbu.HasBackend(m.ID), !m.running(), a.leftOut(m):
 		case a.answers(m):
 			why := fmt.Sprintf("LBU %s lacks control plane %s%s", a.lbu.Name, m.ID, a.unprobedSuffix())
-			linked = append(linked, a.Plan.Add(plan.Link{LBU: a.lbu.Name, VM: m.ID}, why)...)
+			linked = append(linked, a.Plan.Add(change.Link{LBU: a.lbu.Name, VM: m.ID}, why)...)
 		default:
 			a.problem("control plane %s is not linked until its API server answers: %s", m, a.probeOf(m))
 		}
 	}
 	isDown := func(id cluster.VMID) bool { return slices.Contains(a.wronglyDown, id) }
 	if due := lists.Select(a.relinkDue, isDown); len(due) > 0 {
-		a.Plan.Add(plan.Relink{LBU: a.lbu.Name, VM: due[0]}, fmt.Sprintf("%s answers and its path is open, but LBU %s keeps it DOWN", due[0], a.lbu.Name))
+		a.Plan.Add(change.Relink{LBU: a.lbu.Name, VM: due[0]}, fmt.Sprintf("%s answers and its path is open, but LBU %s keeps it DOWN", due[0], a.lbu.Name))
 	}
 	for _, id := range lists.Select(a.relinkExhausted, isDown) {
 		a.problem("%s answers and was linked afresh several times, but LBU %s keeps it DOWN; check the LBU's health check, then ask Outscale's support", id, a.lbu.Name)
@@ -189,7 +189,7 @@ func (a *assessment) planBackends() {
 	}
 }
 
-func (a *assessment) planUnlink(linked []plan.StepID) {
+func (a *assessment) planUnlink(linked []change.StepID) {
 	var gone, demoted []cluster.VMID
 	for _, id := range a.lbu.Backends {
 		switch m, isMember := a.member(id); {
@@ -202,7 +202,7 @@ func (a *assessment) planUnlink(linked []plan.StepID) {
 		}
 	}
 	unlink := slices.Concat(gone, demoted)
-	var needs []plan.StepID
+	var needs []change.StepID
 	if len(unlink) > 0 && len(unlink) == len(a.lbu.Backends) {
 		// The last backend goes only once another has taken its place.
 		if needs = linked; linked == nil {
@@ -210,6 +210,6 @@ func (a *assessment) planUnlink(linked []plan.StepID) {
 		}
 	}
 	for _, id := range unlink {
-		a.Plan.Add(plan.Unlink{LBU: a.lbu.Name, VM: id}, fmt.Sprintf("backend %s is gone, or no longer a control plane", id), needs...)
+		a.Plan.Add(change.Unlink{LBU: a.lbu.Name, VM: id}, fmt.Sprintf("backend %s is gone, or no longer a control plane", id), needs...)
 	}
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -68,7 +68,7 @@ func findMembers(s inventory.Snapshot, e evidence) []member {
 func nodesByVM(s inventory.Snapshot, all []*v1.Node) map[cluster.VMID]*v1.Node {
 	byVM := make(map[cluster.VMID]*v1.Node, len(all))
 	for _, node := range all {
-		if id, err := nodes.VMID(s, node); err == nil {
+		if id, err := kube.VMID(s, node); err == nil {
 			byVM[id] = node
 		}
 	}

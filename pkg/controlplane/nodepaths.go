@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 const (
@@ -78,8 +78,8 @@ func (a *assessment) controlPlaneGroups() []cluster.GroupID {
 
 // admit plans a rule on one of the groups that a member carries, unless one of them gets it already.
 func (a *assessment) admit(m member, rule outscale.Rule, why string) {
-	if slices.ContainsFunc(a.Plan.Steps, func(step plan.Step) bool {
-		grant, ok := step.Change.(plan.Grant)
+	if slices.ContainsFunc(a.Plan.Steps, func(step change.Step) bool {
+		grant, ok := step.Change.(change.Grant)
 		return ok && grant.Rule == rule && slices.Contains(m.Groups, grant.Group)
 	}) {
 		return
@@ -89,7 +89,7 @@ func (a *assessment) admit(m member, rule outscale.Rule, why string) {
 		role = cluster.RoleControlPlane
 	}
 	if group, ok := network.RuleGroup(a.s, m.Groups, role); ok {
-		a.Plan.Add(plan.Grant{Group: group, Rule: rule}, why)
+		a.Plan.Add(change.Grant{Group: group, Rule: rule}, why)
 	} else {
 		a.problem("port %d of %s stays closed: it carries no security group of this cluster", rule.From, m)
 	}

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 var errSilent = errors.New("the Outscale API does not answer")
@@ -152,14 +152,14 @@ func (r *reader) lifetime() time.Duration {
 }
 
 // readFor reads afresh what some steps rest on, and no more: a read that fails holds back every removal. It returns the kinds that it read.
-func (r *reader) readFor(ctx context.Context, steps []plan.Step) (inventory.Kinds, error) {
+func (r *reader) readFor(ctx context.Context, steps []change.Step) (inventory.Kinds, error) {
 	ctx, cancel := context.WithTimeout(ctx, controller.LongReadWait)
 	defer cancel()
 	r.waitingSince = time.Time{} // The shared reads are not renewed meanwhile, which is no fault of the cloud's.
 	kinds := r.options.endpointKinds()
 	for _, step := range steps {
 		kinds |= r.restsOn(step)
-		if relink, ok := step.Change.(plan.Relink); ok {
+		if relink, ok := step.Change.(change.Relink); ok {
 			if err := r.inv.ReadHealth(ctx, relink.LBU); err != nil {
 				return 0, err
 			}
@@ -169,16 +169,16 @@ func (r *reader) readFor(ctx context.Context, steps []plan.Step) (inventory.Kind
 }
 
 // restsOn returns the kinds, beyond the endpoint's, that must be fresh before a step is made.
-func (r *reader) restsOn(step plan.Step) inventory.Kinds {
+func (r *reader) restsOn(step change.Step) inventory.Kinds {
 	switch step.Change.(type) {
-	case plan.CreateGroup, plan.SetLBUGroup, plan.Unlink:
+	case change.CreateGroup, change.SetLBUGroup, change.Unlink:
 		return inventory.Groups
-	case plan.UpdateRoute:
+	case change.UpdateRoute:
 		return inventory.RouteTables | inventory.NATs
-	case plan.Revoke:
+	case change.Revoke:
 		often, _ := r.kinds()
 		return often
-	case plan.LinkPublicIP:
+	case change.LinkPublicIP:
 		return inventory.RouteTables
 	default:
 		return 0

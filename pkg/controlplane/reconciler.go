@@ -12,17 +12,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // reconciler is the loop that the controller and the guard share: read, probe, converge, report. One goroutine runs it.
 type reconciler struct {
-	applier *plan.Applier
+	applier *change.Applier
 	repair  controller.RepairMode
 	probe   prober
 	// dial is probe without a token, for the endpoint itself.
@@ -31,7 +32,7 @@ type reconciler struct {
 	// knowsNodes is false until the Nodes were listed. Without them, only additions are safe.
 	knowsNodes func() bool
 	// repaired hears of each change as soon as it is made.
-	repaired func(plan.Batch)
+	repaired func(change.Batch)
 	// guard keeps to linking afresh no VM but self.
 	guard bool
 	self  cluster.VMID
@@ -40,16 +41,16 @@ type reconciler struct {
 	reader
 	retries controller.Retries
 	// reported has the conditions of the last pass, and wasBad the types of those that were not true.
-	reported controller.Reported[metav1.Condition]
+	reported kube.Reported[metav1.Condition]
 	wasBad   map[string]bool
 }
 
-func newReconciler(inv *inventory.Inventory, applier *plan.Applier, options Options, repair controller.RepairMode, c credentials) *reconciler {
+func newReconciler(inv *inventory.Inventory, applier *change.Applier, options Options, repair controller.RepairMode, c credentials) *reconciler {
 	registerMetrics()
 	return &reconciler{
 		applier: applier, repair: repair,
 		probe: c.probe, dial: credentials{ca: c.ca, caFiles: c.caFiles}.probe,
-		nodes: func() []*v1.Node { return nil }, knowsNodes: func() bool { return false }, repaired: func(plan.Batch) {},
+		nodes: func() []*v1.Node { return nil }, knowsNodes: func() bool { return false }, repaired: func(change.Batch) {},
 		wasBad: map[string]bool{}, history: newHistory(), reader: reader{inv: inv, options: options, patience: controller.BriefReadWait},
 	}
 }
@@ -78,11 +79,11 @@ func (r *reconciler) pass(ctx context.Context) status {
 	return r.publish(ctx, r.statusOf(a, err))
 }
 
-func anyStep(plan.Step) bool { return true }
+func anyStep(change.Step) bool { return true }
 
-func opensPath(step plan.Step) bool {
+func opensPath(step change.Step) bool {
 	switch step.Change.(type) {
-	case plan.CreateGroup, plan.Grant, plan.SetLBUGroup, plan.CreateRoute, plan.UpdateRoute:
+	case change.CreateGroup, change.Grant, change.SetLBUGroup, change.CreateRoute, change.UpdateRoute:
 		return true
 	default:
 		return false
@@ -159,17 +160,17 @@ func at(address netip.Addr, port outscale.Port) netip.AddrPort {
 
 // converge applies the chosen steps of an assessment. It returns the assessment that follows,
 // and the failure of the read that had to come first if there was one.
-func (r *reconciler) converge(ctx context.Context, a *assessment, chosen func(plan.Step) bool) (*assessment, error) {
+func (r *reconciler) converge(ctx context.Context, a *assessment, chosen func(change.Step) bool) (*assessment, error) {
 	// The fresh read can itself bring up a removal that rests on other kinds. That one waits for a read of its own.
 	var fresh inventory.Kinds
-	allowed := func(step plan.Step) bool {
+	allowed := func(step change.Step) bool {
 		return !r.repair.Holds(step) && chosen(step) && (fresh == 0 || r.restsOn(step)&^fresh == 0)
 	}
 	if !slices.ContainsFunc(a.Plan.Steps, allowed) {
 		return a, nil
 	}
-	result := r.retries.Converge(ctx, r.applier, r.inv.Timing, plan.Work{
-		Plan: func() plan.Plan {
+	result := r.retries.Converge(ctx, r.applier, r.inv.Timing, change.Work{
+		Plan: func() change.Plan {
 			a = r.assess()
 			return a.Plan
 		},
@@ -181,31 +182,31 @@ func (r *reconciler) converge(ctx context.Context, a *assessment, chosen func(pl
 			}
 			return err
 		},
-		Hold: func(step plan.Step) bool { return !allowed(step) },
-		Before: func(_ context.Context, batch plan.Batch) error {
-			if relink, ok := batch[0].Change.(plan.Relink); ok {
+		Hold: func(step change.Step) bool { return !allowed(step) },
+		Before: func(_ context.Context, batch change.Batch) error {
+			if relink, ok := batch[0].Change.(change.Relink); ok {
 				r.stuck.Relinking(relink.VM)
 			}
 			return nil
 		},
-		Done: func(batch plan.Batch) {
+		Done: func(batch change.Batch) {
 			switch batch[0].Change.(type) {
-			case plan.Relink:
+			case change.Relink:
 				r.stuck.Changed()
-			case plan.LinkPublicIP:
+			case change.LinkPublicIP:
 				ipMoves.Inc()
 				r.refused.Clear()
 			}
 			r.repaired(batch)
 		},
-		Failed: func(failure plan.Failure) { r.noteFailure(ctx, failure) },
+		Failed: func(failure change.Failure) { r.noteFailure(ctx, failure) },
 	})
 	return a, result.ReadErr
 }
 
 // noteFailure has the next pass read afresh, and the floating IP try another control plane.
-func (r *reconciler) noteFailure(ctx context.Context, failure plan.Failure) {
-	if move, ok := failure.Change.(plan.LinkPublicIP); ok && (outscale.IsRefusal(failure) || !outscale.IsRetryable(failure)) {
+func (r *reconciler) noteFailure(ctx context.Context, failure change.Failure) {
+	if move, ok := failure.Change.(change.LinkPublicIP); ok && (outscale.IsRefusal(failure) || !outscale.IsRetryable(failure)) {
 		r.refused.Insert(move.To)
 	}
 	if r.retries.Steps[failure.Key()].Attempts == 1 {
@@ -215,13 +216,13 @@ func (r *reconciler) noteFailure(ctx context.Context, failure plan.Failure) {
 }
 
 // failures returns why the steps of a plan were not made.
-func (r *reconciler) failures(p plan.Plan) error {
+func (r *reconciler) failures(p change.Plan) error {
 	r.retries.Prune(p)
-	var failed []plan.Failure
+	var failed []change.Failure
 	for _, step := range p.Steps {
 		if err := r.retries.Steps[step.Key()].Err; err != nil {
-			failed = append(failed, plan.Failure{Step: step, Err: err})
+			failed = append(failed, change.Failure{Step: step, Err: err})
 		}
 	}
-	return errors.Join(plan.Summarize(failed)...)
+	return errors.Join(change.Summarize(failed)...)
 }

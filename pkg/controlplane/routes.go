@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // planDefaultRoute restores a node's way out of the Net, or says why it does not.
@@ -51,7 +51,7 @@ func (a *assessment) planRouteToNAT(table cluster.RouteTableID, zone cluster.Zon
 		a.problem("%s (the Net has no working NAT service, and osc-ccm creates none)", hop)
 		return
 	}
-	if slices.ContainsFunc(a.Plan.Steps, func(s plan.Step) bool { return s.Resource() == string(table) }) {
+	if slices.ContainsFunc(a.Plan.Steps, func(s change.Step) bool { return s.Resource() == string(table) }) {
 		return
 	}
 	best := slices.MinFunc(usable, func(x, y *outscale.NAT) int {
@@ -62,9 +62,9 @@ func (a *assessment) planRouteToNAT(table cluster.RouteTableID, zone cluster.Zon
 	route := outscale.Route{Destination: network.Anywhere, NAT: best.ID}
 	why := fmt.Sprintf("nodes cannot reach LBU %s: %s %s: %s", a.lbu.Name, hop.Kind, hop.Resource, hop.Problem)
 	if exists {
-		a.Plan.Add(plan.UpdateRoute{Table: table, Route: route}, why)
+		a.Plan.Add(change.UpdateRoute{Table: table, Route: route}, why)
 	} else {
-		a.Plan.Add(plan.CreateRoute{Table: table, Route: route}, why)
+		a.Plan.Add(change.CreateRoute{Table: table, Route: route}, why)
 	}
 }
 

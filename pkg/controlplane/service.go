@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 const (
@@ -33,7 +34,7 @@ type statusService struct {
 	latest chan status
 	// subject is the Service as last written. Events need its UID to show in kubectl describe.
 	subject atomic.Pointer[v1.Service]
-	failing controller.Reported[bool]
+	failing kube.Reported[bool]
 	// adopted is the Service that was last given its owner.
 	adopted types.UID
 }
@@ -79,7 +80,7 @@ func (s *statusService) ensure(ctx context.Context) {
 }
 
 func (s *statusService) write(ctx context.Context, annotations map[string]string, conditions []metav1.Condition) {
-	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	current, _ := s.cache.Get(serviceName) // A cache fails only to find.
 	err := s.apply(ctx, current, annotations, conditions)
@@ -92,17 +93,17 @@ func (s *statusService) write(ctx context.Context, annotations map[string]string
 func (s *statusService) apply(ctx context.Context, current *v1.Service, annotations map[string]string, conditions []metav1.Condition) (err error) {
 	if current == nil || !maps.Equal(ours(current.Annotations), annotations) {
 		service := applyv1.Service(serviceName, metav1.NamespaceSystem).
-			WithLabels(map[string]string{"app.kubernetes.io/managed-by": controller.FieldManager}).
+			WithLabels(map[string]string{"app.kubernetes.io/managed-by": kube.FieldManager}).
 			WithAnnotations(annotations).
 			WithSpec(applyv1.ServiceSpec().WithClusterIP(v1.ClusterIPNone))
-		if current, err = s.kube.CoreV1().Services(metav1.NamespaceSystem).Apply(ctx, service, controller.ApplyOptions); err != nil {
+		if current, err = s.kube.CoreV1().Services(metav1.NamespaceSystem).Apply(ctx, service, kube.ApplyOptions); err != nil {
 			return err
 		}
 	}
 	s.subject.Store(current)
 
 	if len(conditions) > 0 {
-		_, err = controller.WriteStatus(ctx, s.kube, current, controller.Status{Conditions: conditions})
+		_, err = kube.WriteStatus(ctx, s.kube, current, kube.Status{Conditions: conditions})
 	}
 	return err
 }

@@ -9,11 +9,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Endpoint is where clients reach the API servers. It has no address if it was not found.
@@ -53,7 +53,7 @@ type Report struct {
 	Advice []string
 	// Problems say why the plan leaves something broken.
 	Problems []string
-	Plan     plan.Plan
+	Plan     change.Plan
 }
 
 // Broken returns the paths that stop traffic, or lack a rule that the cloud may enforce.

@@ -16,7 +16,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -68,7 +68,7 @@ func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, 
 
 // ignoreUnresolved leaves a Node alone when there is nothing to say about it.
 func ignoreUnresolved(err error) error {
-	if errors.Is(err, nodes.ErrOtherProvider) || errors.Is(err, nodes.ErrNoMatch) || errors.Is(err, errUnknownVM) {
+	if errors.Is(err, kube.ErrOtherProvider) || errors.Is(err, kube.ErrNoMatch) || errors.Is(err, errUnknownVM) {
 		return nil
 	}
 	return err
@@ -97,8 +97,8 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloud
 }
 
 func (i *Instances) find(ctx context.Context, node *v1.Node) (*outscale.VM, error) {
-	if !nodes.MatchesByName(node) {
-		id, err := nodes.VMID(inventory.Snapshot{}, node)
+	if !kube.MatchesByName(node) {
+		id, err := kube.VMID(inventory.Snapshot{}, node)
 		if err != nil {
 			return nil, err
 		}
@@ -110,7 +110,7 @@ func (i *Instances) find(ctx context.Context, node *v1.Node) (*outscale.VM, erro
 		since = controller.Earlier(since, slow.since)
 	}
 	vm, err := i.lookUp(ctx, node, since)
-	if !errors.Is(err, errUnknownVM) && !errors.Is(err, nodes.ErrNoMatch) {
+	if !errors.Is(err, errUnknownVM) && !errors.Is(err, kube.ErrNoMatch) {
 		return vm, err
 	}
 	// A read that began after the Node was made should have its VM. If it does not, the framework's
@@ -131,7 +131,7 @@ func (i *Instances) lookUp(ctx context.Context, node *v1.Node, since time.Time) 
 		i.slow.Store(&slowRead{since: since, until: time.Now().Add(i.recent)})
 	}
 	snapshot := i.source.Snapshot()
-	id, err := nodes.VMID(snapshot, node)
+	id, err := kube.VMID(snapshot, node)
 	switch {
 	case err != nil:
 		return nil, err

@@ -12,7 +12,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -57,8 +57,8 @@ func TestLabelsFollowTheVMButNotOverAPersonsValue(t *testing.T) {
 		w.labels, err = ParseLabels(map[string]string{"team": "{{ .Tags.team }}"})
 		require.NoError(t, err)
 		vm := w.Cloud.AddVM(w.Cluster.Worker(0))
-		kube := fake.NewSimpleClientset(nodeOf(vm))
-		env := controller.Env{Inventory: w.inv, Kube: kube, Informers: informers.NewSharedInformerFactory(kube, 0), Watchdog: &controller.Watchdog{}}
+		client := fake.NewSimpleClientset(nodeOf(vm))
+		env := controller.Env{Inventory: w.inv, Kube: client, Informers: informers.NewSharedInformerFactory(client, 0), Watchdog: &controller.Watchdog{}}
 		w.KeepLabels(t.Context(), env)
 		env.Informers.Start(t.Context().Done())
 
@@ -67,7 +67,7 @@ func TestLabelsFollowTheVMButNotOverAPersonsValue(t *testing.T) {
 		retag := func(tags ...string) map[string]string {
 			w.Cloud.EditVM(vm.ID, func(vm *simulator.VM) { vm.Tags = w.Cluster.Tags(tags...) })
 			time.Sleep(5 * time.Minute)
-			node, err := kube.CoreV1().Nodes().Get(t.Context(), vm.PrivateDNSName, metav1.GetOptions{})
+			node, err := client.CoreV1().Nodes().Get(t.Context(), vm.PrivateDNSName, metav1.GetOptions{})
 			require.NoError(t, err)
 			return node.Labels
 		}
@@ -76,9 +76,9 @@ func TestLabelsFollowTheVMButNotOverAPersonsValue(t *testing.T) {
 		assert.Contains(t, retag("OscK8sRole/gpu", ""), "role.outscale.com/gpu")
 		assert.Equal(t, "c", retag("team", "c")["team"], "the tag was away for a while")
 
-		require.NoError(t, nodes.Label(t.Context(), kube, vm.PrivateDNSName, map[string]string{"team": "mine"}))
-		kube.ClearActions()
+		require.NoError(t, kube.Label(t.Context(), client, vm.PrivateDNSName, map[string]string{"team": "mine"}))
+		client.ClearActions()
 		assert.Equal(t, "mine", retag("team", "d")["team"])
-		assert.Len(t, kube.Actions(), 1, "nothing but this test's read")
+		assert.Len(t, client.Actions(), 1, "nothing but this test's read")
 	})
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // annotationOurLabels holds, as key=value pairs, the values that --extra-node-labels last gave a Node.
@@ -25,8 +25,8 @@ func (i *Instances) KeepLabels(ctx context.Context, env controller.Env) {
 	everyPeriod(ctx, env, "node labels", func(ctx context.Context, all []*v1.Node) {
 		snapshot := env.Inventory.Snapshot()
 		for _, node := range all {
-			id, _ := nodes.VMID(snapshot, node)
-			if node.Spec.ProviderID == "" || snapshot.VMs[id] == nil || nodes.IsUninitialized(node) {
+			id, _ := kube.VMID(snapshot, node)
+			if node.Spec.ProviderID == "" || snapshot.VMs[id] == nil || kube.IsUninitialized(node) {
 				continue
 			}
 			changes := i.labels.changes(node, i.labels.render(ctx, snapshot.Cluster, snapshot.VMs[id]))
@@ -39,8 +39,8 @@ func (i *Instances) KeepLabels(ctx context.Context, env controller.Env) {
 func everyPeriod(ctx context.Context, env controller.Env, name string, pass func(context.Context, []*v1.Node)) {
 	lister, inv := env.Informers.Core().V1().Nodes().Lister(), env.Inventory
 	go env.Every(ctx, inv.Timing.Period, name, func(ctx context.Context) {
-		all := nodes.All(lister)
-		inv.Track(nodes.ProviderVMs(all)...)
+		all := kube.All(lister)
+		inv.Track(kube.ProviderVMs(all)...)
 		if len(all) > 0 && inv.Refresh(ctx, inventory.VMs, time.Now().Add(-2*inv.Timing.Period)) == nil {
 			pass(ctx, all)
 		}
@@ -48,10 +48,10 @@ func everyPeriod(ctx context.Context, env controller.Env, name string, pass func
 }
 
 func patchLabels(ctx context.Context, env controller.Env, name string, changes metav1.ObjectMeta) {
-	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	// A conflict means that the Node changed since it was listed, and is left to the next pass.
-	if err := nodes.Patch(ctx, env.Kube, name, changes); err != nil && !apierrors.IsConflict(err) {
+	if err := kube.Patch(ctx, env.Kube, name, changes); err != nil && !apierrors.IsConflict(err) {
 		klog.FromContext(ctx).Error(err, "Cannot update the labels of a node", "node", name)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // reasonNoTraffic is the event on a Node that cannot be given traffic.
@@ -28,7 +28,7 @@ func WarnOfUnusableNodes(ctx context.Context, env controller.Env) {
 	everyPeriod(ctx, env, "unusable nodes", func(_ context.Context, all []*v1.Node) {
 		snapshot, readAt, found := inv.Snapshot(), inv.ReadAt(inventory.VMs), map[finding]time.Time{}
 		for _, node := range all {
-			err := nodes.Explain(snapshot, node)
+			err := kube.Explain(snapshot, node)
 			if err == nil {
 				continue
 			}
@@ -40,7 +40,7 @@ func WarnOfUnusableNodes(ctx context.Context, env controller.Env) {
 			case readAt.Before(at):
 				found[f] = at
 			default:
-				env.Events.Event(nodes.Reference(node), v1.EventTypeWarning, reasonNoTraffic, "The Node gets no traffic: "+f.why)
+				env.Events.Event(kube.Reference(node), v1.EventTypeWarning, reasonNoTraffic, "The Node gets no traffic: "+f.why)
 				found[f] = time.Now().Add(controller.EventLifetime / 2)
 			}
 		}

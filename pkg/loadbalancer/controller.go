@@ -15,6 +15,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
@@ -49,7 +50,7 @@ type Controller struct {
 	// newcomers holds a token for each sync of a balancer that serves nobody yet, so that some workers stay free.
 	newcomers chan struct{}
 	// missingActions are the actions that the EIM policy was found to lack.
-	missingActions controller.Reported[outscale.Action]
+	missingActions kube.Reported[outscale.Action]
 }
 
 // New returns a controller. Call it before the informers start.

@@ -16,10 +16,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
@@ -41,8 +40,8 @@ func Survey(ctx context.Context, inv *inventory.Inventory, options Options, serv
 
 // DryRun plans as a controller that had just started would, and changes nothing. It reads the settings of each LBU,
 // two calls apiece, and its health if a Node has come back.
-func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, kube Cluster) (report Report, err error) {
-	inv.Track(nodes.ProviderVMs(kube.Nodes)...)
+func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, client Cluster) (report Report, err error) {
+	inv.Track(kube.ProviderVMs(client.Nodes)...)
 	// The first read of the VMs may show another Net, which voids the others.
 	if err := cmp.Or(inv.VMs.Refresh(ctx, time.Time{}), inv.Refresh(ctx, inventory.Core, time.Time{})); err != nil {
 		return Report{}, err
@@ -50,16 +49,16 @@ func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, kube
 	if inv.ReadQuotas(outscale.WithoutRetries(ctx)) == nil {
 		report.Warnings = quotaWarnings(inv.Snapshot().Quotas)
 	}
-	run := dryRun{inv: inv, options: options, kube: kube, all: neighboursAmong(kube.Services, options, requestOf)}
+	run := dryRun{inv: inv, options: options, kube: client, all: neighboursAmong(client.Services, options, requestOf)}
 	run.view.returns = map[types.UID]nodeReturn{}
-	for _, node := range kube.Nodes {
+	for _, node := range client.Nodes {
 		if back, ok := earlierReturn(node); ok {
 			run.view.returns[node.UID] = back
 		}
 	}
-	run.view.setNodes(inv.Snapshot(), kube.Nodes)
+	run.view.setNodes(inv.Snapshot(), client.Nodes)
 	inv.Track(slices.Collect(maps.Keys(run.view.nodes))...)
-	for _, service := range kube.Services {
+	for _, service := range client.Services {
 		run.nodePorts = withNodePorts(run.nodePorts, service)
 	}
 	report.Services = run.all.reportByBalancer(options, inv.Snapshot(), func(owner planner.Owner, staying, leaving []*request) []ServiceReport {
@@ -154,7 +153,7 @@ func (d *dryRun) planServices(ctx context.Context, owner planner.Owner, requests
 }
 
 func (d *dryRun) secret(ctx context.Context, namespace, name string) (*tlsSecret, error) {
-	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	secret, err := d.kube.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
@@ -172,7 +171,7 @@ func (d *dryRun) endpoints(ctx context.Context, service *v1.Service) endpoints {
 	if d.kube.Client == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	ofService := metav1.ListOptions{LabelSelector: discovery.LabelServiceName + "=" + service.Name}
 	list, err := d.kube.Client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, ofService)

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -22,7 +22,7 @@ func (s *balancerSync) ensure(ctx context.Context) {
 	}
 	if err != nil {
 		s.closeBlindly(ctx)
-		s.classifyFailures(s.stillWaitingFor(owned), plan.Result{ReadErr: err})
+		s.classifyFailures(s.stillWaitingFor(owned), change.Result{ReadErr: err})
 		forEach(s.staying, func(m *memberSync) {
 			m.noteFailures()
 			m.report(ctx, m.service.Status.LoadBalancer.Ingress)
@@ -62,7 +62,7 @@ func (s *balancerSync) ensure(ctx context.Context) {
 }
 
 // plan plans against the current snapshot, and keeps the history for the next plan.
-func (s *balancerSync) plan() plan.Plan {
+func (s *balancerSync) plan() change.Plan {
 	cloud, requests := s.inv.Snapshot(), requestsOf(s.staying)
 	s.view = s.c.nodes.current(cloud)
 	d := s.designNow(cloud)
@@ -104,13 +104,13 @@ func (s *balancerSync) designNow(cloud inventory.Snapshot) design {
 	return d
 }
 
-func createsLBU(step plan.Step) bool {
-	_, creates := step.Change.(plan.CreateLBU)
+func createsLBU(step change.Step) bool {
+	_, creates := step.Change.(change.CreateLBU)
 	return creates
 }
 
-func (s *balancerSync) refusals() map[plan.Key]planner.Refusal {
-	refusals := map[plan.Key]planner.Refusal{}
+func (s *balancerSync) refusals() map[change.Key]planner.Refusal {
+	refusals := map[change.Key]planner.Refusal{}
 	for key, backoff := range s.retries.Steps {
 		if class := outscale.ClassOf(backoff.Err); backoff.IsLasting() && class != outscale.Busy {
 			refusals[key] = planner.Refusal{Due: !time.Now().Before(backoff.RetryAt), Final: !outscale.IsRetryable(backoff.Err), Quota: class == outscale.Quota}
@@ -119,13 +119,13 @@ func (s *balancerSync) refusals() map[plan.Key]planner.Refusal {
 	return refusals
 }
 
-func (s *balancerSync) work() plan.Work {
-	return plan.Work{Plan: s.plan, Refresh: s.refresh, Before: s.beforeCall, Done: s.afterCall}
+func (s *balancerSync) work() change.Work {
+	return change.Work{Plan: s.plan, Refresh: s.refresh, Before: s.beforeCall, Done: s.afterCall}
 }
 
-func (s *balancerSync) applyIfNeeded(ctx context.Context) plan.Result {
+func (s *balancerSync) applyIfNeeded(ctx context.Context) change.Result {
 	if s.result.Plan.Empty() {
-		return plan.Result{}
+		return change.Result{}
 	}
 	applied := s.retries.Converge(ctx, s.c.env.Applier, s.inv.Timing, s.work())
 	for _, refusal := range slices.Concat(applied.Refused, lists.Select(applied.Failed, s.isAbandonedAdoption)) {
@@ -134,8 +134,8 @@ func (s *balancerSync) applyIfNeeded(ctx context.Context) plan.Result {
 	return applied
 }
 
-func (s *balancerSync) isAbandonedAdoption(failure plan.Failure) bool {
-	_, adopts := failure.Change.(plan.AdoptLBU)
+func (s *balancerSync) isAbandonedAdoption(failure change.Failure) bool {
+	_, adopts := failure.Change.(change.AdoptLBU)
 	return adopts && !s.result.Plan.Contains(failure.Change)
 }
 
@@ -145,10 +145,10 @@ func (s *balancerSync) closeBlindly(ctx context.Context) {
 	if cloud.VMs == nil || cloud.LBUs == nil || cloud.Groups == nil {
 		return
 	}
-	if slices.ContainsFunc(s.plan().Steps, func(step plan.Step) bool { return step.Closes }) {
+	if slices.ContainsFunc(s.plan().Steps, func(step change.Step) bool { return step.Closes }) {
 		work := s.work()
-		work.Hold = func(step plan.Step) bool {
-			_, grants := step.Change.(plan.Grant)
+		work.Hold = func(step change.Step) bool {
+			_, grants := step.Change.(change.Grant)
 			return !step.Closes && !grants
 		}
 		s.retries.Converge(ctx, s.c.env.Applier, s.inv.Timing, work)

@@ -5,12 +5,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -27,18 +27,18 @@ func (s *balancerSync) retryBy(at time.Time) {
 
 // failures are those of one sync. A passing one is about to be tried again, and the operator hears of a lasting one.
 type failures struct {
-	passing, lasting []plan.Failure
+	passing, lasting []change.Failure
 	read             error
 }
 
 // classifyFailures sorts the failures of a sync into waits and faults, and decides when to come back. waiting names an
 // LBU that is starting or going, if there is one.
-func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Result) {
+func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result change.Result) {
 	s.failures = failures{read: result.ReadErr}
 	lbus := s.inv.LBUs.Current()
 	for _, failure := range result.Failed {
 		backoff, stillPlanned := s.retries.Steps[failure.Key()]
-		_, deletesGroup := failure.Change.(plan.DeleteGroup)
+		_, deletesGroup := failure.Change.(change.DeleteGroup)
 		switch lbu := lbus[cluster.LBUName(failure.Resource())]; {
 		case !stillPlanned:
 		case lbu != nil && isBusy(lbu, failure.Err):
@@ -79,9 +79,9 @@ func (s *balancerSync) classifyFailures(waiting cluster.LBUName, result plan.Res
 // noteFailures tells a Service of the failures that concern it, and reports whether something is about to be tried again.
 func (m *memberSync) noteFailures() (retrying bool) {
 	s := m.sync
-	errorsOf := func(all []plan.Failure) []error {
-		own := lists.Select(all, func(f plan.Failure) bool { return m.phase == deleting || m.concerns(s.owner, f.Step) })
-		return lists.Map(plan.Summarize(own), func(err error) error { return withQuota(err, s.inv.Snapshot().Quotas) })
+	errorsOf := func(all []change.Failure) []error {
+		own := lists.Select(all, func(f change.Failure) bool { return m.phase == deleting || m.concerns(s.owner, f.Step) })
+		return lists.Map(change.Summarize(own), func(err error) error { return withQuota(err, s.inv.Snapshot().Quotas) })
 	}
 	passing, lasting := errorsOf(s.failures.passing), errorsOf(s.failures.lasting)
 	if s.reads.IsLasting() {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // Upstream's reasons, which operators and their tools already know.
@@ -51,7 +51,7 @@ func (m *memberSync) beginLeaving() {
 // finalize lets a Service go that has nothing left in the cloud.
 func (m *memberSync) finalize(ctx context.Context) {
 	m.warn()
-	if !m.setStatus(ctx, controller.Status{Ingress: m.service.Status.LoadBalancer.Ingress}) {
+	if !m.setStatus(ctx, kube.Status{Ingress: m.service.Status.LoadBalancer.Ingress}) {
 		return
 	}
 	if m.sync.finalizes {
@@ -71,7 +71,7 @@ func (m *memberSync) finalize(ctx context.Context) {
 
 // patchMetadata goes through the status, as upstream does, so that the same RBAC rules are enough.
 func (m *memberSync) patchMetadata(ctx context.Context, fields string) error {
-	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,%s}}`, m.service.UID, fields)
 	patched, err := m.sync.c.env.Kube.CoreV1().Services(m.service.Namespace).Patch(ctx, m.service.Name,

@@ -9,7 +9,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
-	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/spec"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 )
 
 // format1Spec is the value whose JSON form went into the record of stored format 1. It must never change.
@@ -29,7 +29,7 @@ type format1Spec struct {
 	DefaultRanges bool
 	TargetRole    string
 	TargetLabels  map[string]string
-	Address       spec.AddressKind
+	Address       annotations.AddressKind
 	IPMode        v1.LoadBalancerIPMode
 }
 

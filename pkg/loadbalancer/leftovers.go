@@ -12,12 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -51,21 +52,21 @@ func (n neighbours) leftovers(cloud inventory.Snapshot, options Options) planner
 
 // Leftovers plans the deletion of every LBU and group of the cluster that has no Service among the given ones.
 // A group can go only once its LBU has, so its steps fail until then. The snapshot needs VMs, LBUs and groups.
-func Leftovers(cloud inventory.Snapshot, services []*v1.Service) plan.Plan {
+func Leftovers(cloud inventory.Snapshot, services []*v1.Service) change.Plan {
 	return neighboursAmong(services, Options{}, requestOf).leftovers(cloud, Options{}).PlanCleanup(cloud)
 }
 
 // PlanCleanup is Leftovers for a controller with options. Of the retained LBUs, it deletes those that are named.
-func PlanCleanup(cloud inventory.Snapshot, options Options, kube Cluster, retained []cluster.LBUName) (plan.Plan, error) {
-	found, err := neighboursAmong(kube.Services, options, requestOf).leftovers(cloud, options).WithRetained(cloud, retained)
+func PlanCleanup(cloud inventory.Snapshot, options Options, client Cluster, retained []cluster.LBUName) (change.Plan, error) {
+	found, err := neighboursAmong(client.Services, options, requestOf).leftovers(cloud, options).WithRetained(cloud, retained)
 	if err != nil {
-		return plan.Plan{}, err
+		return change.Plan{}, err
 	}
 	return found.PlanCleanup(cloud), nil
 }
 
 // planCollection closes the orphans' node ports, and unless repairs are only reported, removes the groups that go by themselves.
-func (n neighbours) planCollection(found planner.Leftovers, cloud inventory.Snapshot, options Options, nodePorts planner.PortRange) plan.Plan {
+func (n neighbours) planCollection(found planner.Leftovers, cloud inventory.Snapshot, options Options, nodePorts planner.PortRange) change.Plan {
 	if options.ReportOnly {
 		found.Groups = nil
 	}
@@ -75,7 +76,7 @@ func (n neighbours) planCollection(found planner.Leftovers, cloud inventory.Snap
 // collector is what collectAfterSweeps remembers.
 type collector struct {
 	*Controller
-	reported controller.Reported[cluster.LBUName]
+	reported kube.Reported[cluster.LBUName]
 	retries  controller.Retries
 }
 
@@ -118,8 +119,8 @@ func (c *collector) collect(ctx context.Context) {
 	c.mu.Lock()
 	nodePorts := c.nodePorts
 	c.mu.Unlock()
-	result := c.retries.Converge(ctx, c.env.Applier, inv.Timing, plan.Work{
-		Plan: func() plan.Plan {
+	result := c.retries.Converge(ctx, c.env.Applier, inv.Timing, change.Work{
+		Plan: func() change.Plan {
 			// Only what was seen before the Services were read qualifies: anything newer may belong to a newer Service.
 			now := inv.Snapshot()
 			left := all.leftovers(now, c.options)

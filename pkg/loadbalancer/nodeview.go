@@ -13,8 +13,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
@@ -26,15 +26,15 @@ func eligible(node *v1.Node) bool {
 	exclude, labelled := node.Labels[v1.LabelNodeExcludeBalancers]
 	excluded, err := strconv.ParseBool(exclude)
 	return node.DeletionTimestamp == nil && !isJoiningControlPlane(node) && (!labelled || err == nil && !excluded) &&
-		!nodes.HasTaint(node, autoscalerTaint)
+		!kube.HasTaint(node, autoscalerTaint)
 }
 
 // isJoiningControlPlane spots the moment in which kubeadm has tainted a new Node, and has yet to label it as excluded.
 func isJoiningControlPlane(node *v1.Node) bool {
 	const role = "node-role.kubernetes.io/control-plane"
 	_, labelled := node.Labels[role]
-	return !labelled && !nodes.IsReady(node) && nodes.ReadyCondition(node).LastTransitionTime.Sub(node.CreationTimestamp.Time) < controller.FirstBoot &&
-		nodes.HasTaint(node, role)
+	return !labelled && !kube.IsReady(node) && kube.ReadyCondition(node).LastTransitionTime.Sub(node.CreationTimestamp.Time) < controller.FirstBoot &&
+		kube.HasTaint(node, role)
 }
 
 // nodeView is the Nodes that belong behind load balancers, whatever their health, at one moment.
@@ -65,8 +65,8 @@ type nodeReturn struct {
 
 // earlierReturn finds the last return of a Node that nobody was watching.
 func earlierReturn(node *v1.Node) (nodeReturn, bool) {
-	since := nodes.ReadyCondition(node).LastTransitionTime.Time
-	return nodeReturn{at: since}, nodes.IsReady(node) && since.Sub(node.CreationTimestamp.Time) > controller.FirstBoot
+	since := kube.ReadyCondition(node).LastTransitionTime.Time
+	return nodeReturn{at: since}, kube.IsReady(node) && since.Sub(node.CreationTimestamp.Time) > controller.FirstBoot
 }
 
 // setNodes leaves out a Node with no VM here, and one whose VM is proven gone.
@@ -75,7 +75,7 @@ func (v *nodeView) setNodes(cloud inventory.Snapshot, all []*v1.Node) {
 	before := v.cordons
 	v.empty, v.cordons = len(all) == 0, map[types.UID]time.Time{}
 	for _, node := range lists.Select(all, eligible) {
-		id, err := nodes.VMID(cloud, node)
+		id, err := kube.VMID(cloud, node)
 		if err != nil || cloud.Gone.Has(id) {
 			continue
 		}
@@ -83,10 +83,10 @@ func (v *nodeView) setNodes(cloud inventory.Snapshot, all []*v1.Node) {
 			v.cordons[node.UID] = cmp.Or(before[node.UID], time.Now())
 		}
 		// A VM that changed its name has two Nodes for a while, and the newer one counts.
-		if other := v.nodes[id]; other == nil || nodes.NewestFirst(node, other) < 0 {
+		if other := v.nodes[id]; other == nil || kube.NewestFirst(node, other) < 0 {
 			v.nodes[id] = node
 		}
-		if vm := cloud.VMs[id]; vm == nil || vm.State != outscale.VMRunning && nodes.IsReady(node) {
+		if vm := cloud.VMs[id]; vm == nil || vm.State != outscale.VMRunning && kube.IsReady(node) {
 			v.outdated = true
 		}
 	}
@@ -100,8 +100,8 @@ func (v *nodeView) backends(cloud inventory.Snapshot, match func(cluster.VMID, *
 		}
 		back, returned := v.returns[node.UID]
 		one := planner.Node{Name: node.Name, CordonedAt: v.cordons[node.UID], Returned: returned}
-		if nodes.IsReady(node) {
-			one.ReadySince = cmp.Or(back.at, inventory.Later(nodes.ReadyCondition(node).LastTransitionTime.Time, time.Unix(0, 0)))
+		if kube.IsReady(node) {
+			one.ReadySince = cmp.Or(back.at, inventory.Later(kube.ReadyCondition(node).LastTransitionTime.Time, time.Unix(0, 0)))
 		}
 		chosen[id] = one
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // nodeWatch follows the Nodes, and works out the backends once for all Services.
@@ -43,8 +43,8 @@ func (w *nodeWatch) current(cloud inventory.Snapshot) nodeView {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.stale || w.vmsVersion != cloud.VMsVersion {
-		all := nodes.All(w.lister)
-		w.inventory.Track(nodes.ProviderVMs(all)...)
+		all := kube.All(w.lister)
+		w.inventory.Track(kube.ProviderVMs(all)...)
 		w.stale, w.vmsVersion = false, cloud.VMsVersion
 		w.view.setNodes(cloud, all)
 		w.inventory.Track(slices.Collect(maps.Keys(w.view.nodes))...)
@@ -57,7 +57,7 @@ func (w *nodeWatch) catchUp() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stale = true
-	if slices.ContainsFunc(nodes.All(w.lister), func(node *v1.Node) bool { return !w.heardOf.Has(node.UID) }) {
+	if slices.ContainsFunc(kube.All(w.lister), func(node *v1.Node) bool { return !w.heardOf.Has(node.UID) }) {
 		w.view.changedAt = time.Now()
 	}
 }
@@ -85,7 +85,7 @@ func (w *nodeWatch) OnAdd(object any, atStart bool) {
 		w.heardOf.Insert(node.UID)
 		if back, ok := earlierReturn(node); ok && atStart {
 			w.noteReturn(node.UID, back)
-		} else if !nodes.IsReady(node) && !atStart {
+		} else if !kube.IsReady(node) && !atStart {
 			w.neverReady.Insert(node.UID)
 		}
 	})
@@ -102,14 +102,14 @@ func (w *nodeWatch) OnUpdate(oldObject, object any) {
 		w.OnAdd(node, false)
 		return
 	}
-	ready := nodes.IsReady(node)
+	ready := kube.IsReady(node)
 	rebooted := old.Status.NodeInfo.BootID != node.Status.NodeInfo.BootID
-	if ready == nodes.IsReady(old) && !rebooted && eligible(old) == eligible(node) && old.Spec.Unschedulable == node.Spec.Unschedulable &&
+	if ready == kube.IsReady(old) && !rebooted && eligible(old) == eligible(node) && old.Spec.Unschedulable == node.Spec.Unschedulable &&
 		old.Spec.ProviderID == node.Spec.ProviderID && maps.Equal(old.Labels, node.Labels) {
 		return
 	}
 	w.update(func() {
-		if ready && (rebooted || !nodes.IsReady(old)) && !w.neverReady.Has(node.UID) {
+		if ready && (rebooted || !kube.IsReady(old)) && !w.neverReady.Has(node.UID) {
 			w.view.lastReturn, w.view.returnedAt = w.view.lastReturn+1, time.Now()
 			w.noteReturn(node.UID, nodeReturn{w.view.returnedAt, w.view.lastReturn})
 		}

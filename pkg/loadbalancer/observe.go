@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -142,7 +142,7 @@ func (s *balancerSync) stillWaitingFor(lbus []*outscale.LBU) cluster.LBUName {
 // refresh reads afresh what a creation or a removal rests on.
 func (s *balancerSync) refresh(ctx context.Context) error {
 	for _, step := range s.result.Plan.Steps {
-		if relink, ok := step.Change.(plan.Relink); ok && s.inv.Details(relink.LBU).HealthAt.Before(s.start) {
+		if relink, ok := step.Change.(change.Relink); ok && s.inv.Details(relink.LBU).HealthAt.Before(s.start) {
 			if err := s.inv.ReadHealth(outscale.WithoutRetries(ctx), relink.LBU); err != nil {
 				return err
 			}
@@ -168,9 +168,9 @@ func (s *balancerSync) isPlainAndNew() bool {
 	})
 }
 
-func takesSomething(step plan.Step) bool {
+func takesSomething(step change.Step) bool {
 	switch step.Change.(type) {
-	case plan.AdoptLBU, plan.DeleteGroup, plan.Revoke:
+	case change.AdoptLBU, change.DeleteGroup, change.Revoke:
 		return true
 	default:
 		return false

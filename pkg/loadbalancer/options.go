@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/spec"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 )
 
 // Options are the settings that apply to every Service.
@@ -70,9 +70,11 @@ func (o Options) Validate() error {
 
 type defaultsFlag struct{ values *map[string]string }
 
-func (f defaultsFlag) Set(text string) error { return (*spec.Defaults)(f.values).Set(text) }
-func (f defaultsFlag) String() string        { return strings.Join(spec.Defaults(*f.values).Pairs(), ",") }
-func (defaultsFlag) Type() string            { return "mapStringString" }
+func (f defaultsFlag) Set(text string) error { return (*annotations.Defaults)(f.values).Set(text) }
+func (f defaultsFlag) String() string {
+	return strings.Join(annotations.Defaults(*f.values).Pairs(), ",")
+}
+func (defaultsFlag) Type() string { return "mapStringString" }
 
 // negatedFlag is a flag that is true by default, for a field whose zero value must be that default.
 type negatedFlag struct{ opposite *bool }
@@ -91,7 +93,7 @@ func ParseTags(flag map[string]string) (cluster.Tags, error) {
 	tags := cluster.Tags{}
 	for key, value := range flag {
 		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
-		if err := spec.CheckTag(key, value); err != nil {
+		if err := annotations.CheckTag(key, value); err != nil {
 			return nil, fmt.Errorf("--extra-loadbalancer-tags has %q, %w", key+"="+value, err)
 		}
 		tags[key] = value

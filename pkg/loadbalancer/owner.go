@@ -5,12 +5,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -73,7 +73,7 @@ func deletionFor(owner planner.Owner, leaving []*request) planner.Desired {
 }
 
 // concerns reports whether a step is about the whole balancer, or about one of the ports that a Service has or had on it.
-func (r *request) concerns(owner planner.Owner, step plan.Step) bool {
+func (r *request) concerns(owner planner.Owner, step change.Step) bool {
 	if owner.Share == "" {
 		return true
 	}
@@ -89,28 +89,28 @@ func (r *request) notesAmong(owner planner.Owner, notes planner.Notes) planner.N
 }
 
 // hasPortOf reports whether a step is about a port of the Service, and whether it is about any port.
-func (r *request) hasPortOf(step plan.Step) (mine, particular bool) {
+func (r *request) hasPortOf(step change.Step) (mine, particular bool) {
 	within := func(first, last outscale.Port) bool {
 		in := func(port outscale.Port) bool { return first <= port && port <= last }
 		return slices.ContainsFunc(r.record.ports, in) || slices.ContainsFunc(r.ports, func(p planner.Port) bool { return in(p.Port) || in(p.BackendPort) })
 	}
-	switch change := step.Change.(type) {
-	case plan.CreateListener:
-		return within(change.Listener.BackendPort, change.Listener.BackendPort), true
-	case plan.DeleteListener:
-		return within(change.Listener.Port, change.Listener.Port), true
-	case plan.SetCertificate:
-		return within(change.Port, change.Port), true
-	case plan.SetSticky:
-		return within(change.Port, change.Port), true
-	case plan.SetProxy:
-		return within(change.BackendPort, change.BackendPort), true
-	case plan.Grant:
-		return within(change.Rule.From, change.Rule.To), change.Rule.From != network.KubeProxyPort
-	case plan.Revoke:
-		return within(change.Rule.From, change.Rule.To), true
-	case plan.UploadCertificate:
-		return slices.ContainsFunc(r.ports, func(p planner.Port) bool { return p.Pair != nil && *p.Pair == change.Pair }), true
+	switch edit := step.Change.(type) {
+	case change.CreateListener:
+		return within(edit.Listener.BackendPort, edit.Listener.BackendPort), true
+	case change.DeleteListener:
+		return within(edit.Listener.Port, edit.Listener.Port), true
+	case change.SetCertificate:
+		return within(edit.Port, edit.Port), true
+	case change.SetSticky:
+		return within(edit.Port, edit.Port), true
+	case change.SetProxy:
+		return within(edit.BackendPort, edit.BackendPort), true
+	case change.Grant:
+		return within(edit.Rule.From, edit.Rule.To), edit.Rule.From != network.KubeProxyPort
+	case change.Revoke:
+		return within(edit.Rule.From, edit.Rule.To), true
+	case change.UploadCertificate:
+		return slices.ContainsFunc(r.ports, func(p planner.Port) bool { return p.Pair != nil && *p.Pair == edit.Pair }), true
 	default:
 		return false, false
 	}

@@ -15,7 +15,7 @@ import (
 	servicecontroller "k8s.io/cloud-provider/controllers/service"
 
 	"github.com/osc-ccm/osc-ccm/internal/planner"
-	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/spec"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 )
 
 var _ cloudprovider.LoadBalancer = (*Controller)(nil)
@@ -75,7 +75,7 @@ func (c *Controller) EnsureLoadBalancerDeleted(ctx context.Context, _ string, se
 
 // GetLoadBalancerName returns the name of the first LBU that a creation would make.
 func (c *Controller) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
-	if names := spec.Parse(service).Instances[0].Names; len(names) > 0 {
+	if names := annotations.Parse(service).Instances[0].Names; len(names) > 0 {
 		return string(names[0])
 	}
 	return ""

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -24,7 +24,7 @@ type rebootWatch struct {
 	// A node may have rebooted before this process started, so the first health read of each LBU checks every backend.
 	checkedAll bool
 	// relinks count as repairs once their backend is up.
-	relinks map[cluster.VMID]plan.Batch
+	relinks map[cluster.VMID]change.Batch
 }
 
 // watchReboots reads health when a backend that came back has had its time. It leaves the decision to the planner.
@@ -38,7 +38,7 @@ func (s *balancerSync) watchReboots(ctx context.Context, lbus []*outscale.LBU) {
 	}
 	for _, lbu := range lbus {
 		if s.reboots[lbu.Name] == nil {
-			s.reboots[lbu.Name] = &rebootWatch{relinks: map[cluster.VMID]plan.Batch{}}
+			s.reboots[lbu.Name] = &rebootWatch{relinks: map[cluster.VMID]change.Batch{}}
 		}
 		w := s.reboots[lbu.Name]
 		w.noteReturns(s.view, lbu, s.inv.Details(lbu.Name), s.c.started)
@@ -95,9 +95,9 @@ func (w *rebootWatch) review(view nodeView, cloud inventory.Snapshot, lbu *outsc
 	for _, id := range w.Suspects() {
 		node, vm := view.nodes[id], cloud.VMs[id]
 		switch deadline := w.Deadline(lbu, id); {
-		case node == nil, details.Health[id] == outscale.HealthUp && isLateEnough(lbu, details.HealthAt, view.returns[node.UID].at) && nodes.IsReady(node):
+		case node == nil, details.Health[id] == outscale.HealthUp && isLateEnough(lbu, details.HealthAt, view.returns[node.UID].at) && kube.IsReady(node):
 			w.Forget(id)
-		case !nodes.IsReady(node), vm == nil, !lbu.HasBackend(id):
+		case !kube.IsReady(node), vm == nil, !lbu.HasBackend(id):
 			w.Excuse(id)
 		case details.HealthAt.Before(deadline), details.Health[id] != outscale.HealthDown:
 		case hasEndpoint(node.Name):
@@ -124,20 +124,20 @@ func (s *balancerSync) stuckBackends(cloud inventory.Snapshot) map[cluster.LBUNa
 }
 
 // noteHealthChanges gives the suspects their time anew after a write that can bring them up.
-func (s *balancerSync) noteHealthChanges(batch plan.Batch) {
+func (s *balancerSync) noteHealthChanges(batch change.Batch) {
 	switch batch[0].Change.(type) {
-	case plan.CreateLBU, plan.Link, plan.Grant, plan.SetLBUGroup, plan.SetHealthCheck, plan.Relink:
+	case change.CreateLBU, change.Link, change.Grant, change.SetLBUGroup, change.SetHealthCheck, change.Relink:
 		s.c.mu.Lock()
 		s.changedAt = time.Now()
 		s.c.mu.Unlock()
 	}
 	for _, w := range s.reboots {
 		for _, step := range batch {
-			switch change := step.Change.(type) {
-			case plan.Grant, plan.SetLBUGroup, plan.SetHealthCheck, plan.Relink:
+			switch edit := step.Change.(type) {
+			case change.Grant, change.SetLBUGroup, change.SetHealthCheck, change.Relink:
 				w.Changed()
-			case plan.Link:
-				w.Excuse(change.VM)
+			case change.Link:
+				w.Excuse(edit.VM)
 			}
 		}
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
-	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/spec"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 )
 
 // inputs are digests of all that a balancer's desired state is made from. They are stored, so each is taken from
@@ -32,13 +32,13 @@ type inputs struct {
 
 // annotationsDigest is also stored in a tag.
 func annotationsDigest(service *v1.Service) string {
-	annotations := maps.Clone(service.Annotations)
-	delete(annotations, spec.PauseKey)
-	delete(annotations, v1.LastAppliedConfigAnnotation)
-	if len(annotations) == 0 {
-		annotations = nil
+	values := maps.Clone(service.Annotations)
+	delete(values, annotations.PauseKey)
+	delete(values, v1.LastAppliedConfigAnnotation)
+	if len(values) == 0 {
+		values = nil
 	}
-	return cluster.Digest(annotations)
+	return cluster.Digest(values)
 }
 
 func (r *request) specDigest(options Options) string {
@@ -50,7 +50,7 @@ func (r *request) specDigest(options Options) string {
 	for _, port := range s.Ports {
 		fields = append(fields, fmt.Sprintf("%s %s %d %d", port.Name, port.Protocol, port.Port, port.NodePort))
 	}
-	fields = append(fields, spec.Defaults(options.Defaults).Pairs()...)
+	fields = append(fields, annotations.Defaults(options.Defaults).Pairs()...)
 	return r.desired.Annotations + "-" + cluster.Digest(fields)
 }
 
@@ -184,9 +184,9 @@ func (r record) next(now inputs, history planner.History, addressDue bool) recor
 
 // history rebuilds what an earlier process knew. Where an input has changed since, all that follows from it counts as edited.
 func (r record) history(now inputs, inSync bool) planner.History {
-	annotations, _, _ := strings.Cut(now.spec, "-")
+	values, _, _ := strings.Cut(now.spec, "-")
 	h := planner.History{Held: lists.Set(r.held), Takeover: planner.Takeover{
-		Edited: r.spec != "" && !strings.HasPrefix(r.spec, annotations), Matched: r.wasApplied() && inSync,
+		Edited: r.spec != "" && !strings.HasPrefix(r.spec, values), Matched: r.wasApplied() && inSync,
 	}}
 	for _, s := range sections {
 		if *s.digest(&r.inputs) != *s.digest(&now) || slices.Contains(r.applying, s.name) {

@@ -7,9 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -29,11 +29,11 @@ func (s *balancerSync) remove(ctx context.Context) {
 }
 
 // leaveShared lets a Service go once the balancer that others still use has nothing left of its ports.
-func (m *memberSync) leaveShared(ctx context.Context, applied plan.Result) {
+func (m *memberSync) leaveShared(ctx context.Context, applied change.Result) {
 	isOpen := slices.ContainsFunc(m.sync.result.LBUs, func(lbu *outscale.LBU) bool {
 		return slices.ContainsFunc(m.desired.Ports, func(port planner.Port) bool { return listensOn([]*outscale.LBU{lbu}, port) })
 	})
-	isLeft := slices.ContainsFunc(m.sync.result.Plan.Steps, func(step plan.Step) bool {
+	isLeft := slices.ContainsFunc(m.sync.result.Plan.Steps, func(step change.Step) bool {
 		mine, _ := m.hasPortOf(step)
 		return mine && step.Closes
 	})
@@ -60,11 +60,11 @@ func (s *balancerSync) removeResources(ctx context.Context, want planner.Desired
 	refresh := func(ctx context.Context) error {
 		return cmp.Or(s.inv.Refresh(ctx, inventory.LBUs, s.readsOf(timing.Spacing())), s.inv.Refresh(ctx, inventory.Groups, s.readsOf(timing.Period)))
 	}
-	planDeletion := func() plan.Plan {
+	planDeletion := func() change.Plan {
 		s.result = new(planner.PlanDeletion(want, planner.Observed{Cloud: s.inv.Snapshot(), Failed: s.refusals()}))
 		return s.result.Plan
 	}
-	applied := plan.Result{ReadErr: refresh(ctx)}
+	applied := change.Result{ReadErr: refresh(ctx)}
 	// A policy that does not allow this read has allowed no upload either.
 	certificatesErr := s.readCertificates(ctx)
 	if !outscale.IsRetryable(certificatesErr) {
@@ -77,13 +77,13 @@ func (s *balancerSync) removeResources(ctx context.Context, want planner.Desired
 		s.classifyFailures("", applied)
 		return false
 	}
-	applied = s.retries.Converge(ctx, s.c.env.Applier, timing, plan.Work{Plan: planDeletion, Refresh: refresh, Done: func(batch plan.Batch) {
-		switch change := batch[0].Change.(type) {
-		case plan.DeleteGroup:
+	applied = s.retries.Converge(ctx, s.c.env.Applier, timing, change.Work{Plan: planDeletion, Refresh: refresh, Done: func(batch change.Batch) {
+		switch edit := batch[0].Change.(type) {
+		case change.DeleteGroup:
 			// Lagging reads may have shown a group that has had a successor since.
 			s.proven.group = !batch[0].WasGone
-		case plan.DeleteLBU:
-			s.proven.lbus = append(s.proven.lbus, change.LBU)
+		case change.DeleteLBU:
+			s.proven.lbus = append(s.proven.lbus, edit.LBU)
 		}
 	}})
 	applied.ReadErr = cmp.Or(applied.ReadErr, certificatesErr)

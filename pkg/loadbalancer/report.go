@@ -6,11 +6,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -18,7 +18,7 @@ import (
 type Report struct {
 	Services []ServiceReport
 	// Collection is what the controller would delete of Services that are gone.
-	Collection plan.Plan
+	Collection change.Plan
 	// Orphans describes the LBUs and groups whose Service is gone.
 	Orphans []string
 	// OrphanLBUs are those LBUs, and Retained the ones that were meant to outlive their Service.
@@ -40,7 +40,7 @@ type ServiceReport struct {
 	SourceRanges []netip.Prefix
 	Backends     []cluster.VMID
 	// Plan leaves out the repairs that are held back. They are among the Problems.
-	Plan plan.Plan
+	Plan change.Plan
 	// Problems keep the Service from being in sync, and Warnings do not.
 	Problems, Warnings []string
 }

@@ -16,13 +16,13 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
-	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/spec"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 )
 
 // request is what one Service asks for, and what it is granted of the balancer that serves it.
 type request struct {
 	service *v1.Service
-	parsed  spec.Result
+	parsed  annotations.Result
 	record  record
 	// digests lack that of the nodes.
 	digests inputs
@@ -39,17 +39,17 @@ type request struct {
 
 func requestOf(service *v1.Service, options Options) request {
 	r, published := request{service: service, record: recordOf(service)}, addressesOf(service)
-	policy := spec.Policy{Defaults: options.Defaults, Trusted: options.TrustedNamespaces}
+	policy := annotations.Policy{Defaults: options.Defaults, Trusted: options.TrustedNamespaces}
 	// Without a recorded type, a Service that has been served has never had one by default.
 	if r.record.keptType != "" || len(published) > 0 && policy.Defaults.DecidesType() {
 		policy.Internal = new(r.record.keptType == internalType)
 	}
 	parsed := policy.Parse(service)
 	parsed.Tags = options.Tags.With(parsed.Tags)
-	if len(parsed.Tags) > spec.MaxTags {
+	if len(parsed.Tags) > annotations.MaxTags {
 		parsed.Frozen |= planner.Tags
 		parsed.Errors = append(parsed.Errors,
-			fmt.Sprintf("the tags of the annotation and of --extra-loadbalancer-tags add up to %d, use at most %d", len(parsed.Tags), spec.MaxTags))
+			fmt.Sprintf("the tags of the annotation and of --extra-loadbalancer-tags add up to %d, use at most %d", len(parsed.Tags), annotations.MaxTags))
 	}
 	if parsed.Secret != "" && !slices.Contains(options.SecretNamespaces, service.Namespace) {
 		parsed.Errors = append(parsed.Errors, fmt.Sprintf("Secret %s is not read, as namespace %s is not in --tls-secret-namespaces; add it there",
@@ -78,7 +78,7 @@ func requestOf(service *v1.Service, options Options) request {
 	}
 	r.digests = inputs{spec: r.specDigest(options), tags: cluster.Digest(options.Tags.With(nil))}
 	if !parsed.Frozen.Has(planner.Addresses) {
-		r.form = planner.AddressForm{Hostname: parsed.Address != spec.IP, IP: parsed.Address != spec.Hostname, VIP: parsed.IPMode == v1.LoadBalancerIPModeVIP}
+		r.form = planner.AddressForm{Hostname: parsed.Address != annotations.IP, IP: parsed.Address != annotations.Hostname, VIP: parsed.IPMode == v1.LoadBalancerIPModeVIP}
 	}
 	proxied := lists.Set(parsed.ProxyPorts)
 	for _, listener := range parsed.Listeners {

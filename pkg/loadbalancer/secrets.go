@@ -19,6 +19,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/certs"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
@@ -38,10 +39,10 @@ type tlsSecret struct {
 	pair atomic.Pointer[certs.Pair]
 }
 
-func newSecretWatch(kube kubernetes.Interface, namespaces []string, changed func()) *secretWatch {
+func newSecretWatch(client kubernetes.Interface, namespaces []string, changed func()) *secretWatch {
 	w := &secretWatch{informers: map[string]cache.SharedIndexInformer{}}
 	for _, namespace := range namespaces {
-		informer := coreinformers.NewFilteredSecretInformer(kube, namespace, 0, nil, func(options *metav1.ListOptions) {
+		informer := coreinformers.NewFilteredSecretInformer(client, namespace, 0, nil, func(options *metav1.ListOptions) {
 			options.FieldSelector = "type=" + string(v1.SecretTypeTLS)
 		})
 		utilruntime.Must(informer.SetTransform(func(object any) (any, error) {
@@ -74,7 +75,7 @@ func (w *secretWatch) start(ctx context.Context) {
 			go informer.RunWithContext(ctx)
 			synced = append(synced, informer.HasSynced)
 		}
-		brief, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+		brief, cancel := context.WithTimeout(ctx, kube.Timeout)
 		defer cancel()
 		cache.WaitForCacheSync(brief.Done(), synced...)
 	})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
@@ -90,7 +91,7 @@ type serviceReport struct {
 	published []planner.Address
 	// addressDue is set while its addresses are expected to change.
 	addressDue bool
-	warned     controller.Reported[planner.Note]
+	warned     kube.Reported[planner.Note]
 	gauges     gauges
 }
 

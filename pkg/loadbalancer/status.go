@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
@@ -91,14 +91,14 @@ func (m *memberSync) writeStatus(ctx context.Context, ingress []v1.LoadBalancerI
 			conditions = append(conditions, c)
 		}
 	}
-	return m.setStatus(ctx, controller.Status{Ingress: ingress, Conditions: conditions})
+	return m.setStatus(ctx, kube.Status{Ingress: ingress, Conditions: conditions})
 }
 
-func (m *memberSync) setStatus(ctx context.Context, status controller.Status) bool {
+func (m *memberSync) setStatus(ctx context.Context, status kube.Status) bool {
 	if m.gone {
 		return true
 	}
-	switch written, err := controller.WriteStatus(ctx, m.sync.c.env.Kube, m.service, status, ownConditions...); {
+	switch written, err := kube.WriteStatus(ctx, m.sync.c.env.Kube, m.service, status, ownConditions...); {
 	case err == nil && written != m.service:
 		m.wrote(written)
 	case err != nil && !apierrors.IsNotFound(err):
@@ -137,7 +137,7 @@ func (m *memberSync) warn() {
 		tell = m.told.warned.Add
 	}
 	for _, note := range tell(current...) {
-		s.c.env.Events.Event(m.service, v1.EventTypeWarning, string(note.Reason), controller.Shorten(note.Message))
+		s.c.env.Events.Event(m.service, v1.EventTypeWarning, string(note.Reason), kube.Shorten(note.Message))
 	}
 }
 

@@ -10,9 +10,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -157,9 +157,9 @@ func (s *balancerSync) reseat(cloud inventory.Snapshot) {
 }
 
 // concerned returns the Services that a call is for.
-func (s *balancerSync) concerned(batch plan.Batch) []*memberSync {
+func (s *balancerSync) concerned(batch change.Batch) []*memberSync {
 	return lists.Select(s.staying, func(m *memberSync) bool {
-		return slices.ContainsFunc(batch, func(step plan.Step) bool { return m.concerns(s.owner, step) })
+		return slices.ContainsFunc(batch, func(step change.Step) bool { return m.concerns(s.owner, step) })
 	})
 }
 

@@ -13,8 +13,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
-	"github.com/osc-ccm/osc-ccm/internal/controller"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // The reasons of the NetworkUnavailable condition are the upstream controller's.
@@ -59,7 +58,7 @@ func (r *Routes) setCondition(ctx context.Context, node *v1.Node, problem error)
 	if hasCondition(node, status, reason) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, controller.KubeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	condition := applycore.NodeCondition().WithType(v1.NodeNetworkUnavailable).WithStatus(status).WithReason(reason).WithMessage(message).
 		WithLastHeartbeatTime(metav1.Now()).WithLastTransitionTime(metav1.Now())
@@ -73,7 +72,7 @@ func (r *Routes) setCondition(ctx context.Context, node *v1.Node, problem error)
 	case err != nil:
 		logger.Error(err, "Cannot set the NetworkUnavailable condition; it will be tried again")
 	case problem != nil:
-		r.env.Events.Event(nodes.Reference(node), v1.EventTypeWarning, reasonWaiting, "The Node gets no pods until it is routed: "+problem.Error())
+		r.env.Events.Event(kube.Reference(node), v1.EventTypeWarning, reasonWaiting, "The Node gets no pods until it is routed: "+problem.Error())
 	default:
 		logger.Info("The pods of the node are routed")
 	}

@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Routes implements cloudprovider.Routes. One loop makes every write, from one plan for all Nodes, so that
@@ -29,8 +29,8 @@ type Routes struct {
 
 	// Only the loop uses these.
 	retries  controller.Retries
-	reported controller.Reported[nodeProblem]
-	keeping  controller.Reported[bool]
+	reported kube.Reported[nodeProblem]
+	keeping  kube.Reported[bool]
 	// wrote is set if the latest pass changed the cloud.
 	wrote bool
 
@@ -110,7 +110,7 @@ func (r *Routes) run(ctx context.Context) {
 	}
 }
 
-func (r *Routes) nodes() []*v1.Node { return nodes.All(r.lister) }
+func (r *Routes) nodes() []*v1.Node { return kube.All(r.lister) }
 
 // pass returns a trouble that is worth an early retry, if there is one.
 func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error) {
@@ -135,8 +135,8 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error)
 		r.retries.Written.Repeat(ctx, r.env.Applier)
 	}
 	var current routing
-	result := r.retries.Converge(ctx, r.env.Applier, r.env.Inventory.Timing, plan.Work{
-		Plan: func() plan.Plan {
+	result := r.retries.Converge(ctx, r.env.Applier, r.env.Inventory.Timing, change.Work{
+		Plan: func() change.Plan {
 			current = planRouting(r.observer.view(all))
 			return current.Plan
 		},
@@ -149,9 +149,9 @@ func (r *Routes) pass(ctx context.Context, maxAge time.Duration) (trouble error)
 			return nil
 		},
 		Hold: r.env.Repair.Holds,
-		Done: func(batch plan.Batch) {
+		Done: func(batch change.Batch) {
 			if batch[0].Repair {
-				r.env.Journal.Repaired(nodes.Reference(current.waiting[batch[0].Key()][0]), batch)
+				r.env.Journal.Repaired(kube.Reference(current.waiting[batch[0].Key()][0]), batch)
 			}
 		},
 	})

@@ -14,8 +14,8 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -57,7 +57,7 @@ func newObserver(inv *inventory.Inventory, clusterCIDR netip.Prefix) *observer {
 // look reads the route tables afresh, and then VMs and groups unless the last read is at most maxAge old.
 // In that order, the target of a route is never too new to be seen.
 func (o *observer) look(ctx context.Context, all []*v1.Node, maxAge time.Duration) error {
-	o.inv.Track(nodes.ProviderVMs(all)...)
+	o.inv.Track(kube.ProviderVMs(all)...)
 	if err := o.inv.Refresh(ctx, inventory.RouteTables, time.Now()); err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (o *observer) look(ctx context.Context, all []*v1.Node, maxAge time.Duratio
 
 func (o *observer) askForMissingVMs(ctx context.Context, all []*v1.Node) error {
 	s := o.inv.Snapshot()
-	missing := sets.New(nodes.ProviderVMs(all)...)
+	missing := sets.New(kube.ProviderVMs(all)...)
 	for _, route := range routesIn(s, o.clusterCIDR) {
 		missing.Insert(route.VM, o.holders[route.NIC])
 	}

@@ -7,18 +7,18 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // routing is the plan for all Nodes, and what it means for each.
 type routing struct {
-	plan.Plan
+	change.Plan
 	// waiting lists, for each step, the Nodes that are not routed without it.
-	waiting map[plan.Key][]*v1.Node
+	waiting map[change.Key][]*v1.Node
 	// users lists the Nodes that each route table serves.
 	users map[cluster.RouteTableID][]*v1.Node
 	// problems are what no step can cure, by the name of the Node.
@@ -27,14 +27,14 @@ type routing struct {
 	kept []cluster.VMID
 }
 
-func (r *routing) add(change plan.Change, why string, waiting []*v1.Node, needs ...plan.StepID) []plan.StepID {
-	r.waiting[plan.KeyOf(change)] = waiting
-	return r.Add(change, why, needs...)
+func (r *routing) add(edit change.Change, why string, waiting []*v1.Node, needs ...change.StepID) []change.StepID {
+	r.waiting[change.KeyOf(edit)] = waiting
+	return r.Add(edit, why, needs...)
 }
 
 // planRouting is pure. Deletions come first, because they make room in a full table.
 func planRouting(v view) routing {
-	r := routing{waiting: map[plan.Key][]*v1.Node{}, users: map[cluster.RouteTableID][]*v1.Node{}, problems: map[string]error{}}
+	r := routing{waiting: map[change.Key][]*v1.Node{}, users: map[cluster.RouteTableID][]*v1.Node{}, problems: map[string]error{}}
 	var routed []*claim
 	for _, c := range slices.Backward(v.claims) {
 		if c.vm != nil {
@@ -56,11 +56,11 @@ func planRouting(v view) routing {
 	r.planGroup(v, routed)
 	for _, c := range routed {
 		if c.vm.SourceDestChecked {
-			r.add(plan.DisableSourceDestCheck{VM: c.vm.ID}, fmt.Sprintf("%s drops the packets of the pods of node %s", c.vm.ID, c.node.Name), []*v1.Node{c.node})
+			r.add(change.DisableSourceDestCheck{VM: c.vm.ID}, fmt.Sprintf("%s drops the packets of the pods of node %s", c.vm.ID, c.node.Name), []*v1.Node{c.node})
 		}
 		for _, table := range slices.Sorted(maps.Keys(r.users)) {
 			if _, ok := v.RouteTables[table].Route(c.pods); !ok {
-				r.add(plan.CreateRoute{Table: table, Route: c.route()}, fmt.Sprintf("%s has no route to the pods of node %s", table, c.node.Name), []*v1.Node{c.node})
+				r.add(change.CreateRoute{Table: table, Route: c.route()}, fmt.Sprintf("%s has no route to the pods of node %s", table, c.node.Name), []*v1.Node{c.node})
 			}
 		}
 	}
@@ -71,8 +71,8 @@ func planRouting(v view) routing {
 }
 
 // isRepair tells a step that undoes damage from one that follows the arrival or departure of a Node.
-func (r *routing) isRepair(v view, step plan.Step) bool {
-	if create, ok := step.Change.(plan.CreateRoute); ok && !slices.ContainsFunc(r.users[create.Table], v.wasRouted) {
+func (r *routing) isRepair(v view, step change.Step) bool {
+	if create, ok := step.Change.(change.CreateRoute); ok && !slices.ContainsFunc(r.users[create.Table], v.wasRouted) {
 		return false
 	}
 	waiting := r.waiting[step.Key()]
@@ -87,7 +87,7 @@ func (c *claim) route() outscale.Route {
 // review plans for a route that exists.
 func (r *routing) review(v view, route placedRoute) {
 	owner, whose := v.owners[route.Destination], v.ownerOf(route)
-	remove := plan.DeleteRoute{Table: route.table, Destination: route.Destination}
+	remove := change.DeleteRoute{Table: route.table, Destination: route.Destination}
 	switch {
 	case owner == nil && whose == dead:
 		r.add(remove, "its target is gone", nil)
@@ -102,7 +102,7 @@ func (r *routing) review(v view, route placedRoute) {
 	case owner == nil || !owner.routable() || network.LeadsTo(route.Route, owner.vm):
 	// A live Node need not wait for the proof that a VM of ours, which the API no longer lists, is gone.
 	case whose == ours || whose == dead || whose == unproven && v.wereOurs.Has(v.vmOf(route.Route)):
-		r.add(plan.UpdateRoute{Table: route.table, Route: owner.route()},
+		r.add(change.UpdateRoute{Table: route.table, Route: owner.route()},
 			fmt.Sprintf("%s does not send %s to node %s", route.table, route.Destination, owner.node.Name), []*v1.Node{owner.node})
 	case r.users[route.table] == nil:
 	case whose == foreign:
@@ -129,7 +129,7 @@ func (r *routing) planGroup(v view, routed []*claim) {
 		all = append(all, c.node)
 	}
 	closed := fmt.Sprintf("the nodes' security groups are closed to the pod range %s", v.clusterCIDR)
-	create := plan.CreateGroup{Net: v.Net, Name: v.Cluster.GroupName(cluster.PodGroup), Description: v.Cluster.GroupDescription()}
+	create := change.CreateGroup{Net: v.Net, Name: v.Cluster.GroupName(cluster.PodGroup), Description: v.Cluster.GroupDescription()}
 	group, created := r.AddGroup(v.podGroup, create, closed)
 	everything := outscale.Rule{Protocol: outscale.AnyProtocol, From: outscale.AnyPort, To: outscale.AnyPort}
 	fromPods, fromNodes, toPods := everything, everything, everything
@@ -148,7 +148,7 @@ func (r *routing) planGroup(v view, routed []*claim) {
 	}
 	for _, c := range routed {
 		if !slices.Contains(c.vm.Groups, group.ID) {
-			r.add(plan.JoinGroup{VM: c.vm.ID, Group: group.ID}, fmt.Sprintf("node %s lacks the group that admits pods", c.node.Name), []*v1.Node{c.node}, ready...)
+			r.add(change.JoinGroup{VM: c.vm.ID, Group: group.ID}, fmt.Sprintf("node %s lacks the group that admits pods", c.node.Name), []*v1.Node{c.node}, ready...)
 		}
 	}
 }

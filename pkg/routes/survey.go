@@ -10,16 +10,16 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Report is the state of the pod routes.
 type Report struct {
 	// Plan is what the controller would apply now.
-	Plan plan.Plan
+	Plan change.Plan
 	// Problems are what the plan does not cure.
 	Problems []string
 	// Paths has one path for each node with a pod CIDR.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -37,8 +37,8 @@ func (w *world) cleanUp() {
 	inv := w.Inventory()
 	leftovers, err := routes.Leftovers(w.Context(), inv, w.clusterCIDR(), nil)
 	require.NoError(w, err)
-	require.NoError(w, plan.NewApplier(inv).Converge(w.Context(), plan.Work{
-		Plan: func() plan.Plan { return leftovers }, Refresh: func(context.Context) error { return nil },
+	require.NoError(w, change.NewApplier(inv).Converge(w.Context(), change.Work{
+		Plan: func() change.Plan { return leftovers }, Refresh: func(context.Context) error { return nil },
 	}).Err())
 }
 

@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 )
 
 // Event reasons.
@@ -55,14 +55,14 @@ func (r *Routes) warnOfKept(kept []cluster.VMID) {
 }
 
 // problemsOf returns, by name, the first thing that each Node still lacks.
-func problemsOf(left routing, result plan.Result) map[string]error {
-	causes := map[plan.Key]error{}
+func problemsOf(left routing, result change.Result) map[string]error {
+	causes := map[change.Key]error{}
 	for _, step := range result.Held {
 		causes[step.Key()] = fmt.Errorf("%s; would %s, but --drift-repair is report", step.Why, step)
 	}
 	for _, failure := range result.Failed {
 		causes[failure.Key()] = failure
-		if create, ok := failure.Change.(plan.CreateRoute); ok && outscale.ClassOf(failure.Err) == outscale.Quota {
+		if create, ok := failure.Change.(change.CreateRoute); ok && outscale.ClassOf(failure.Err) == outscale.Quota {
 			causes[failure.Key()] = tableFullError{create, failure.Err}
 		}
 	}
@@ -81,7 +81,7 @@ func problemsOf(left routing, result plan.Result) map[string]error {
 }
 
 type tableFullError struct {
-	plan.CreateRoute
+	change.CreateRoute
 	cause error
 }
 
@@ -106,7 +106,7 @@ func (r *Routes) conclude(v view, all []*v1.Node, problems map[string]error) {
 				reason = reasonTableFull
 			}
 			if !r.reported.Has(current[len(current)-1]) {
-				r.env.Events.Event(nodes.Reference(node), v1.EventTypeWarning, reason, problem.Error())
+				r.env.Events.Event(kube.Reference(node), v1.EventTypeWarning, reason, problem.Error())
 			}
 		}
 		if problem == nil || v.wasRouted(node) {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/nodes"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -71,7 +71,7 @@ func newView(s inventory.Snapshot, clusterCIDR netip.Prefix, all []*v1.Node) vie
 		}
 	}
 	// A replacement can get a pod CIDR while the old Node is still listed.
-	for _, node := range slices.SortedFunc(slices.Values(all), nodes.NewestFirst) {
+	for _, node := range slices.SortedFunc(slices.Values(all), kube.NewestFirst) {
 		v.addClaim(node)
 	}
 	return v
@@ -79,8 +79,8 @@ func newView(s inventory.Snapshot, clusterCIDR netip.Prefix, all []*v1.Node) vie
 
 func (v *view) addClaim(node *v1.Node) {
 	c := &claim{node: node, pods: podCIDR(node)}
-	id, err := nodes.VMID(v.Snapshot, node)
-	if errors.Is(err, nodes.ErrOtherProvider) {
+	id, err := kube.VMID(v.Snapshot, node)
+	if errors.Is(err, kube.ErrOtherProvider) {
 		return
 	}
 	v.claims = append(v.claims, c)

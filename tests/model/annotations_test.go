@@ -121,7 +121,7 @@ func TestASelectorThatMatchesNoNodeLinksNoVM(t *testing.T) {
 }
 
 func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) {
-	for says, spoil := range map[string]change{
+	for says, spoil := range map[string]serviceEdit{
 		`"many" is not a whole`:   annotated("instances", "many"),
 		`"sg_1" is not a`:         annotated("security-group", "sg_1"),
 		"names too few LBUs":      annotated("instances", "2"),

@@ -14,7 +14,7 @@ import (
 )
 
 // keyed sets an annotation by all that follows the domain.
-func keyed(key, value string) change {
+func keyed(key, value string) serviceEdit {
 	return func(service *v1.Service) {
 		metav1.SetMetaDataAnnotation(&service.ObjectMeta, "service.beta.kubernetes.io/"+key, value)
 	}
@@ -75,7 +75,7 @@ func TestAMisspeltInternalGivesNoLBUUntilItIsFixed(t *testing.T) {
 func TestIPv6RangesAreSkippedAndAloneAdmitNobody(t *testing.T) {
 	run(t, realistic(1), func(w *world) {
 		allowed := w.rangesOf(3, 3)
-		sources := func(ranges ...string) change {
+		sources := func(ranges ...string) serviceEdit {
 			return func(s *v1.Service) { s.Spec.LoadBalancerSourceRanges = ranges }
 		}
 		w.create("both", sources(allowed[0].String(), "2001:db8::/32"))

@@ -26,7 +26,7 @@ func TestACanaryServesOnlyItsClassAndLeavesTheRestAlone(t *testing.T) {
 		w.requireQuiet(3 * period)
 		require.Empty(w.T, w.service("classless").Finalizers)
 
-		for _, end := range []change{
+		for _, end := range []serviceEdit{
 			func(s *v1.Service) { s.DeletionTimestamp = new(metav1.Now()) },
 			func(s *v1.Service) { s.Spec.Type, s.Spec.LoadBalancerClass = v1.ServiceTypeClusterIP, nil },
 		} {

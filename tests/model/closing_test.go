@@ -84,14 +84,14 @@ func TestAListThatCannotFitAdmitsPartOfItselfAndSaysWhichOnce(t *testing.T) {
 }
 
 func TestAWithdrawnClientIsShutOutWhateverElseFails(t *testing.T) {
-	fail := func(action string) func(*world) change {
-		return func(w *world) change {
+	fail := func(action string) func(*world) serviceEdit {
+		return func(w *world) serviceEdit {
 			w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: action})
 			return ports(80, 443, 8080)
 		}
 	}
-	with := func(c change) func(*world) change { return func(*world) change { return c } }
-	for name, trouble := range map[string]func(*world) change{
+	with := func(c serviceEdit) func(*world) serviceEdit { return func(*world) serviceEdit { return c } }
+	for name, trouble := range map[string]func(*world) serviceEdit{
 		"grants fail":           fail("CreateSecurityGroupRule"),
 		"listeners fail":        fail("CreateLoadBalancerListeners"),
 		"groups cannot be read": fail("ReadSecurityGroups"),
@@ -114,7 +114,7 @@ func TestAWithdrawnClientIsShutOutWhateverElseFails(t *testing.T) {
 }
 
 func TestNoListenerKeepsANodePortThatIsNoLongerItsServices(t *testing.T) {
-	for name, state := range map[string]change{"invalid": annotated("backend-protocol", "grpc"), "paused": annotated("paused", "true")} {
+	for name, state := range map[string]serviceEdit{"invalid": annotated("backend-protocol", "grpc"), "paused": annotated("paused", "true")} {
 		t.Run(name, func(t *testing.T) {
 			run(t, realistic(2), func(w *world) {
 				w.serveWeb()

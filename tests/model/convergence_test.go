@@ -13,10 +13,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -159,8 +159,8 @@ func (m *machine) nothingPlanned() error {
 }
 
 // isPossible is false for the unlinking of terminated VMs in a cloud that refuses it. A new planner cannot know that.
-func (m *machine) isPossible(step plan.Step) bool {
-	unlink, ok := step.Change.(plan.Unlink)
+func (m *machine) isPossible(step change.Step) bool {
+	unlink, ok := step.Change.(change.Unlink)
 	return !ok || m.behavior.TerminatedBackend != simulator.BackendUnremovable || slices.Contains(m.nodes, string(unlink.VM))
 }
 

@@ -68,9 +68,9 @@ func (w *world) describe(lbuName string) string {
 		w.service("web").Status.LoadBalancer.Ingress, w.footprint())
 }
 
-func (w *world) serveWeb(changes ...change) (lbuName string, isIntact func() error) {
+func (w *world) serveWeb(changes ...serviceEdit) (lbuName string, isIntact func() error) {
 	w.start()
-	w.create("web", append([]change{ports(80, 443)}, changes...)...)
+	w.create("web", append([]serviceEdit{ports(80, 443)}, changes...)...)
 	w.awaitServing("web")
 	w.Pass(period)
 	lbuName = w.lbu("web").Name

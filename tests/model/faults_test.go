@@ -65,7 +65,7 @@ func (w *world) lifecycle(await func(check func() error)) {
 			return nil
 		}
 	}
-	settings := func(idle int) change {
+	settings := func(idle int) serviceEdit {
 		return func(s *v1.Service) {
 			annotated("proxy-protocol", "*")(s)
 			annotated("connection-idle-timeout", fmt.Sprint(idle))(s)

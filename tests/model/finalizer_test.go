@@ -19,7 +19,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-func withFinalizers(finalizers ...string) change {
+func withFinalizers(finalizers ...string) serviceEdit {
 	return func(s *v1.Service) { s.Finalizers = finalizers }
 }
 

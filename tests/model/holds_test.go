@@ -16,7 +16,7 @@ import (
 )
 
 // underEachHold runs a test with repairs held back by the flag, and by the annotation that pause sets.
-func underEachHold(t *testing.T, test func(w *world, pause change)) {
+func underEachHold(t *testing.T, test func(w *world, pause serviceEdit)) {
 	t.Helper()
 	t.Run("paused", func(t *testing.T) { run(t, realistic(3), func(w *world) { test(w, annotated("paused", "true")) }) })
 	t.Run("report mode", func(t *testing.T) {
@@ -45,7 +45,7 @@ func TestNoHeldRepairRidesAlongWithAnEditAJoinOrARestart(t *testing.T) {
 				continue // An edit may move the address, so the status is written with it.
 			}
 			t.Run(fmt.Sprintf("%s/edited while down %t", name, whileDown), func(t *testing.T) {
-				underEachHold(t, func(w *world, pause change) {
+				underEachHold(t, func(w *world, pause serviceEdit) {
 					lbuName, _ := w.serveWeb(pause)
 					damage(w)
 					w.Pass(2 * period)
@@ -78,7 +78,7 @@ func TestNoHeldRepairRidesAlongWithAnEditAJoinOrARestart(t *testing.T) {
 }
 
 func TestNewFlagTagsAreAppliedWhileDamageFromTheSameDowntimeIsHeld(t *testing.T) {
-	underEachHold(t, func(w *world, pause change) {
+	underEachHold(t, func(w *world, pause serviceEdit) {
 		w.serveWeb(pause)
 		w.Kill()
 		damages["a dropped backend"](w)
@@ -92,7 +92,7 @@ func TestNewFlagTagsAreAppliedWhileDamageFromTheSameDowntimeIsHeld(t *testing.T)
 }
 
 func TestAnEditThatIsUndoneHalfwayIsUndoneInTheCloud(t *testing.T) {
-	underEachHold(t, func(w *world, pause change) {
+	underEachHold(t, func(w *world, pause serviceEdit) {
 		_, isIntact := w.serveWeb(pause, from(w.Cloud.Ranges().ClientRange(0)))
 		died := w.dieAtWrite(0, true)
 		w.edit("web", from(w.Cloud.Ranges().ClientRange(0), w.Cloud.Ranges().ClientRange(1)))
@@ -105,7 +105,7 @@ func TestAnEditThatIsUndoneHalfwayIsUndoneInTheCloud(t *testing.T) {
 }
 
 func TestTheTrialListenerGoesAsPartOfTheEdit(t *testing.T) {
-	test := func(w *world, pause change) {
+	test := func(w *world, pause serviceEdit) {
 		w.serveWeb(pause)
 		w.edit("web", annotated("ssl-cert", certificateORN+"web"))
 		w.Pass(period)
@@ -122,7 +122,7 @@ func (w *world) deny(action string) {
 }
 
 func TestAnEditThatWasDeniedIsAppliedOnceItIsAllowed(t *testing.T) {
-	underEachHold(t, func(w *world, pause change) {
+	underEachHold(t, func(w *world, pause serviceEdit) {
 		w.serveWeb(pause)
 		w.deny("CreateLoadBalancerListeners")
 		w.edit("web", ports(80, 443, 8080))

@@ -26,7 +26,7 @@ var mistypable = []string{"healthcheck-interval", "internal", "instances", "prox
 
 func annotation(s *v1.Service, suffix string) string { return s.Annotations[annotationPrefix+suffix] }
 
-func both(first, second change) change { return func(s *v1.Service) { first(s); second(s) } }
+func both(first, second serviceEdit) serviceEdit { return func(s *v1.Service) { first(s); second(s) } }
 
 // holders returns the Service that has each node port.
 func (m *machine) holders() map[int32]*v1.Service {
@@ -41,7 +41,7 @@ func (m *machine) holders() map[int32]*v1.Service {
 	return holders
 }
 
-func (m *machine) drawRanges(t *rapid.T) change {
+func (m *machine) drawRanges(t *rapid.T) serviceEdit {
 	return from(lists.Map(rapid.SliceOfNDistinct(rapid.IntRange(0, clientRanges-1), 0, 3, rapid.ID).Draw(t, "ranges"), m.Cloud.Ranges().ClientRange)...)
 }
 
@@ -51,8 +51,8 @@ func (m *machine) existing() []string {
 	})
 }
 
-func (m *machine) drawChange(t *rapid.T) change {
-	choose := func(suffix string, values ...string) change {
+func (m *machine) drawChange(t *rapid.T) serviceEdit {
+	choose := func(suffix string, values ...string) serviceEdit {
 		return annotated(suffix, rapid.SampledFrom(append(values, "")).Draw(t, suffix))
 	}
 	switch rapid.IntRange(0, 15).Draw(t, "change") {

@@ -47,9 +47,9 @@ func (w *world) reboot(vm string, downtime time.Duration) {
 }
 
 // A change edits a Service.
-type change func(*v1.Service)
+type serviceEdit func(*v1.Service)
 
-func ports(numbers ...int32) change {
+func ports(numbers ...int32) serviceEdit {
 	return func(service *v1.Service) {
 		old := service.Spec.Ports
 		service.Spec.Ports = nil
@@ -63,7 +63,7 @@ func ports(numbers ...int32) change {
 	}
 }
 
-func from(ranges ...netip.Prefix) change {
+func from(ranges ...netip.Prefix) serviceEdit {
 	return func(service *v1.Service) {
 		service.Spec.LoadBalancerSourceRanges = nil
 		for _, r := range ranges {
@@ -75,7 +75,7 @@ func from(ranges ...netip.Prefix) change {
 const annotationPrefix = "service.beta.kubernetes.io/osc-load-balancer-"
 
 // annotated sets an annotation by its suffix. An empty value removes it.
-func annotated(suffix, value string) change {
+func annotated(suffix, value string) serviceEdit {
 	return func(service *v1.Service) {
 		if metav1.SetMetaDataAnnotation(&service.ObjectMeta, annotationPrefix+suffix, value); value == "" {
 			delete(service.Annotations, annotationPrefix+suffix)
@@ -83,7 +83,7 @@ func annotated(suffix, value string) change {
 	}
 }
 
-func policy(p v1.ServiceExternalTrafficPolicy) change {
+func policy(p v1.ServiceExternalTrafficPolicy) serviceEdit {
 	return func(service *v1.Service) { service.Spec.ExternalTrafficPolicy = p }
 }
 
@@ -96,20 +96,20 @@ func splitName(name string) types.NamespacedName {
 }
 
 // create creates a LoadBalancer Service, by default on port 80.
-func (w *world) create(name string, changes ...change) *v1.Service {
+func (w *world) create(name string, changes ...serviceEdit) *v1.Service {
 	id := splitName(name)
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: id.Namespace, Name: id.Name, UID: w.Kube.NewUID()},
 		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer},
 	}
-	for _, apply := range append([]change{ports(80)}, changes...) {
+	for _, apply := range append([]serviceEdit{ports(80)}, changes...) {
 		apply(service)
 	}
 	w.Kube.CreateService(service)
 	return service
 }
 
-func (w *world) edit(name string, changes ...change) {
+func (w *world) edit(name string, changes ...serviceEdit) {
 	id := splitName(name)
 	_, err := w.Kube.UpdateService(id.Namespace, id.Name, func(service *v1.Service) error {
 		for _, apply := range changes {

@@ -28,23 +28,23 @@ func TestSubnetChoice(t *testing.T) {
 	// The subnets are a0, b0 and c0, which are public, and a1 to c2, which are not. The one node is in b.
 	for name, c := range map[string]struct {
 		tags    map[string]string
-		changes []change
+		changes []serviceEdit
 		want    []string
 		warns   string
 	}{
 		"a public one where the nodes are": {want: []string{"b0"}},
-		"the wanted subregion":             {changes: []change{annotated("subregions", "eu-west-2c")}, want: []string{"c0"}},
-		"one subregion each":               {changes: []change{annotated("instances", "3")}, want: []string{"b0", "a0", "c0"}},
-		"subregions by position":           {changes: []change{annotated("instances", "2"), annotated("subregions", "eu-west-2c,eu-west-2a")}, want: []string{"c0", "a0"}},
-		"a private one by its Name":        {changes: []change{internal}, want: []string{"b2"}},
+		"the wanted subregion":             {changes: []serviceEdit{annotated("subregions", "eu-west-2c")}, want: []string{"c0"}},
+		"one subregion each":               {changes: []serviceEdit{annotated("instances", "3")}, want: []string{"b0", "a0", "c0"}},
+		"subregions by position":           {changes: []serviceEdit{annotated("instances", "2"), annotated("subregions", "eu-west-2c,eu-west-2a")}, want: []string{"c0", "a0"}},
+		"a private one by its Name":        {changes: []serviceEdit{internal}, want: []string{"b2"}},
 		"elb before service":               {tags: map[string]string{"c0": elb, "b0": role + "service"}, want: []string{"c0"}},
 		"service before loadbalancer":      {tags: map[string]string{"c0": role + "service", "b0": role + "loadbalancer"}, want: []string{"c0"}},
-		"internal-elb first":               {tags: map[string]string{"c1": internalELB, "b1": role + "service.internal"}, changes: []change{internal}, want: []string{"c1"}},
-		"service.internal before service":  {tags: map[string]string{"c1": role + "service.internal", "b1": role + "service", "b0": elb}, changes: []change{internal}, want: []string{"c1"}},
-		"internal beside the kube-api's":   {tags: map[string]string{"a0": role + "loadbalancer"}, changes: []change{internal}, want: []string{"a0"}},
-		"another subregion, with a warning": {tags: map[string]string{"a0": elb}, changes: []change{annotated("subregions", "eu-west-2c")},
+		"internal-elb first":               {tags: map[string]string{"c1": internalELB, "b1": role + "service.internal"}, changes: []serviceEdit{internal}, want: []string{"c1"}},
+		"service.internal before service":  {tags: map[string]string{"c1": role + "service.internal", "b1": role + "service", "b0": elb}, changes: []serviceEdit{internal}, want: []string{"c1"}},
+		"internal beside the kube-api's":   {tags: map[string]string{"a0": role + "loadbalancer"}, changes: []serviceEdit{internal}, want: []string{"a0"}},
+		"another subregion, with a warning": {tags: map[string]string{"a0": elb}, changes: []serviceEdit{annotated("subregions", "eu-west-2c")},
 			want: []string{"a0"}, warns: "prefers subregion eu-west-2c"},
-		"a shared subregion, with a warning": {tags: map[string]string{"a0": elb}, changes: []change{annotated("instances", "2")},
+		"a shared subregion, with a warning": {tags: map[string]string{"a0": elb}, changes: []serviceEdit{annotated("instances", "2")},
 			want: []string{"a0", "a0"}, warns: "fail together"},
 		"a tagged private one, with a warning": {tags: map[string]string{"a1": elb}, want: []string{"a1"}, warns: "no route to an internet service"},
 	} {

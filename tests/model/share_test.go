@@ -41,7 +41,7 @@ func TestNoMemberOfASharedLBUDisturbsAnother(t *testing.T) {
 		for _, listener := range lbu.Listeners {
 			require.Equal(w.T, listener.Port == 25, lbu.ProxyProtocol(listener.BackendPort))
 		}
-		for says, c := range map[string]change{
+		for says, c := range map[string]serviceEdit{
 			"taken by Service default/web": ports(443, 444), "Local": policy("Local"), "internet-facing": annotated("internal", "true"),
 			"time-outs": annotated("connection-idle-timeout", "90"), "deletion policy": retained,
 		} {

@@ -71,19 +71,19 @@ func underEachPolicy(t *testing.T, s setup, test func(*world)) {
 func TestTakeoverKeepsTheLBUServingAndOwnsItToTheEnd(t *testing.T) {
 	for name, c := range map[string]struct {
 		legacy.Deployment
-		changes []change
+		changes []serviceEdit
 		longID  bool
 	}{
 		"v0":                {Deployment: legacy.Deployment{Version: legacy.V0}},
 		"v1":                {Deployment: legacy.Deployment{Version: legacy.V1}},
 		"v0, the long id":   {Deployment: legacy.Deployment{Version: legacy.V0}, longID: true},
 		"v1, the long id":   {Deployment: legacy.Deployment{Version: legacy.V1}, longID: true},
-		"v0, Local":         {Deployment: legacy.Deployment{Version: legacy.V0}, changes: []change{policy("Local")}},
-		"v1, named":         {Deployment: legacy.Deployment{Version: legacy.V1, Name: "shop"}, changes: []change{annotated("name", "shop")}},
-		"v0, name cut":      {Deployment: legacy.Deployment{Version: legacy.V0, Name: "shop"}, changes: []change{annotated("name", "shop-front"), annotated("name-length", "5")}},
-		"v1, name not cut":  {Deployment: legacy.Deployment{Version: legacy.V1, Name: "shop-front"}, changes: []change{annotated("name", "shop-front"), annotated("name-length", "5")}},
-		"v0, invalid name":  {Deployment: legacy.Deployment{Version: legacy.V0}, changes: []change{annotated("name", "my_shop")}},
-		"v1, PROXY headers": {Deployment: legacy.Deployment{Version: legacy.V1, Edit: legacy.TurnProxyOn}, changes: []change{annotated("proxy-protocol", "*")}},
+		"v0, Local":         {Deployment: legacy.Deployment{Version: legacy.V0}, changes: []serviceEdit{policy("Local")}},
+		"v1, named":         {Deployment: legacy.Deployment{Version: legacy.V1, Name: "shop"}, changes: []serviceEdit{annotated("name", "shop")}},
+		"v0, name cut":      {Deployment: legacy.Deployment{Version: legacy.V0, Name: "shop"}, changes: []serviceEdit{annotated("name", "shop-front"), annotated("name-length", "5")}},
+		"v1, name not cut":  {Deployment: legacy.Deployment{Version: legacy.V1, Name: "shop-front"}, changes: []serviceEdit{annotated("name", "shop-front"), annotated("name-length", "5")}},
+		"v0, invalid name":  {Deployment: legacy.Deployment{Version: legacy.V0}, changes: []serviceEdit{annotated("name", "my_shop")}},
+		"v1, PROXY headers": {Deployment: legacy.Deployment{Version: legacy.V1, Edit: legacy.TurnProxyOn}, changes: []serviceEdit{annotated("proxy-protocol", "*")}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			underEachPolicy(t, realistic(2), func(w *world) {

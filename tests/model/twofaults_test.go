@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
@@ -34,7 +34,7 @@ func TestPlanShowsTheRelinkOfAStuckBackend(t *testing.T) {
 		w.reboot(w.nodes[0], time.Minute)
 		require.Empty(w.T, w.dryRun().Services[0].Plan.Steps, "its checks need their time")
 		w.Pass(time.Minute)
-		require.True(w.T, w.dryRun().Services[0].Plan.Contains(plan.Relink{LBU: cluster.LBUName(name), VM: cluster.VMID(w.nodes[0])}))
+		require.True(w.T, w.dryRun().Services[0].Plan.Contains(change.Relink{LBU: cluster.LBUName(name), VM: cluster.VMID(w.nodes[0])}))
 		w.setEndpoints("web")
 		require.Empty(w.T, w.dryRun().Services[0].Plan.Steps, "without endpoints it is down by design")
 	})
@@ -65,7 +65,7 @@ func TestARecreatedLBUServesOnlyWithItsPROXYHeader(t *testing.T) {
 
 func TestARefusedReplacementPutsTheOldListenerBackIfThatIsSafe(t *testing.T) {
 	for name, c := range map[string]struct {
-		edit    change
+		edit    serviceEdit
 		refused string
 		putBack bool
 	}{
@@ -125,7 +125,7 @@ func TestARepairSurvivesACrashAtEveryWrite(t *testing.T) {
 }
 
 func TestADeadBackendThatTheCloudKeepsIsNoDamageAfterARestart(t *testing.T) {
-	for name, changes := range map[string][]change{"running": nil, "paused": {annotated("paused", "true")}} {
+	for name, changes := range map[string][]serviceEdit{"running": nil, "paused": {annotated("paused", "true")}} {
 		t.Run(name, func(t *testing.T) {
 			s := realistic(3)
 			s.cloud.Behavior.TerminatedBackend, s.cloud.Behavior.TerminatedVanishes = simulator.BackendUnremovable, false

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/plan"
 	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
@@ -44,21 +44,21 @@ func (s *session) describeService(sources netip.Prefix) {
 type reconciler struct {
 	*session
 	inv     *inventory.Inventory
-	applier *plan.Applier
+	applier *change.Applier
 	// plan updates result from the inventory's snapshot.
-	plan   func() plan.Plan
+	plan   func() change.Plan
 	result planner.Result
 }
 
 // newReconciler starts with no memory of earlier writes, as a restarted controller does.
 func (s *session) newReconciler(ctx context.Context, planFor func(planner.Desired, planner.Observed) planner.Result) *reconciler {
 	r := &reconciler{session: s, inv: inventory.New(ctx, s.Client, s.identity, s.net, inventory.Timing{Period: 30 * time.Second})}
-	r.applier, r.result.History.Unknown = plan.NewApplier(r.inv), planner.AllSettings
+	r.applier, r.result.History.Unknown = change.NewApplier(r.inv), planner.AllSettings
 	nodes := map[cluster.VMID]planner.Node{}
 	if s.lacking[theVMs] == "" {
 		nodes[s.frontVM.ID], nodes[s.backVM.ID] = planner.Node{Name: "front"}, planner.Node{Name: "back"}
 	}
-	r.plan = func() plan.Plan {
+	r.plan = func() change.Plan {
 		cloud, want := r.inv.Snapshot(), s.service
 		want.Backends = planner.NewBackends(cloud, nodes)
 		r.result = planFor(want, planner.Observed{Cloud: cloud, History: r.result.History, Now: time.Now()})
@@ -98,7 +98,7 @@ func (r *reconciler) converge(ctx context.Context) error {
 			if r.result.Plan.Empty() {
 				return r.result.Waiting == "", nil
 			}
-			failure = r.applier.Converge(ctx, plan.Work{Plan: r.plan, Refresh: r.refresh}).Err()
+			failure = r.applier.Converge(ctx, change.Work{Plan: r.plan, Refresh: r.refresh}).Err()
 		}
 		if failure != nil && !outscale.IsRetryable(failure) {
 			return false, failure
@@ -116,7 +116,7 @@ func (r *reconciler) stillPlanned() error {
 	if r.result.Plan.Empty() {
 		return obstacle("an LBU neither started nor went")
 	}
-	kinds := lists.Map(r.result.Plan.Steps, func(step plan.Step) string { return string(step.Kind()) })
+	kinds := lists.Map(r.result.Plan.Steps, func(step change.Step) string { return string(step.Kind()) })
 	return obstacle("the planner still asks for " + strings.Join(lists.Without(kinds, nil), ", "))
 }
 

@@ -1,0 +1,139 @@
+// Package change holds changes to the cloud as values, so that they can be printed, compared and applied in order.
+package change
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/osc-ccm/osc-ccm/internal/display"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+)
+
+// Kind names a kind of change. It is a label in metrics and a field in JSON output.
+type Kind string
+
+// Change is a write of one item, such as a VM, a rule or a listener.
+type Change interface {
+	// String says what the change does, in the imperative.
+	fmt.Stringer
+	Kind() Kind
+	// Resource is the name or id of what is changed.
+	Resource() string
+
+	// item tells the change from the others of its kind on its resource.
+	item() string
+	effect() effect
+	// apply makes the write and records it in the inventory. The batch holds this change and all that share its call.
+	apply(ctx context.Context, a *Applier, batch Batch) error
+}
+
+// Key identifies a change from one plan to the next.
+type Key struct {
+	Kind           Kind
+	Resource, Item string
+}
+
+// KeyOf returns the key of a change.
+func KeyOf(change Change) Key { return Key{change.Kind(), change.Resource(), change.item()} }
+
+type effect int
+
+const (
+	// adds is safe on an old snapshot: at worst, the cloud answers that it is done already.
+	adds effect = iota
+	// creates makes a resource whose id later steps need, so the plan is made again after it.
+	creates
+	// removes takes something away, or overwrites it, and so needs a fresh read.
+	removes
+)
+
+// StepID is the position of a step in its plan.
+type StepID int
+
+// Step is a change, its reason and its place in the order.
+type Step struct {
+	Change
+	// Why says what is wrong without the change.
+	Why string
+	// Needs are earlier steps that must succeed first, such as the grant before a revoke.
+	Needs []StepID
+	// Optional marks a step whose refusal by the EIM policy is no failure.
+	Optional bool
+	// Repair marks a step that undoes damage. The others follow an edit, or a Node that came or went.
+	Repair bool
+	// Closes marks a step that withdraws access. It goes ahead of other work and waits for no fresh read,
+	// since what is desired justifies it, not what was read.
+	Closes bool
+	// WasGone is set, once a group's deletion has succeeded, if the cloud no longer had that group.
+	WasGone bool
+}
+
+func (s Step) needsFreshRead() bool { return s.effect() != adds && !s.Closes }
+
+// Creates reports whether the step makes a resource.
+func (s Step) Creates() bool { return s.effect() == creates }
+
+// Key returns the key of the step's change.
+func (s Step) Key() Key { return KeyOf(s.Change) }
+
+// Plan is an ordered list of steps. The zero plan is empty.
+type Plan struct {
+	Steps []Step
+}
+
+// Add appends a step. It returns a list, ready to be a later step's needs.
+func (p *Plan) Add(change Change, why string, needs ...StepID) []StepID {
+	p.Steps = append(p.Steps, Step{Change: change, Why: why, Needs: slices.Clip(needs)})
+	return []StepID{StepID(len(p.Steps) - 1)}
+}
+
+// AddOptional is Add for a step that a narrow EIM policy may refuse.
+func (p *Plan) AddOptional(change Change, why string, needs ...StepID) []StepID {
+	id := p.Add(change, why, needs...)
+	p.Steps[id[0]].Optional = true
+	return id
+}
+
+// Append adds the steps of another plan.
+func (p *Plan) Append(other Plan) {
+	offset := StepID(len(p.Steps))
+	for _, step := range other.Steps {
+		step.Needs = slices.Clone(step.Needs)
+		for i := range step.Needs {
+			step.Needs[i] += offset
+		}
+		p.Steps = append(p.Steps, step)
+	}
+}
+
+// Empty reports whether there is nothing to do.
+func (p Plan) Empty() bool { return len(p.Steps) == 0 }
+
+// Contains reports whether the plan makes an equal change.
+func (p Plan) Contains(change Change) bool {
+	key := KeyOf(change)
+	return slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Key() == key })
+}
+
+// Entry is one call as the plan and cleanup commands print it.
+type Entry struct {
+	Kind     Kind   `json:"kind"`
+	Resource string `json:"resource"`
+	Change   string `json:"change"`
+	Reason   string `json:"reason"`
+}
+
+// Entries describes the calls that the steps take.
+func (p Plan) Entries() []Entry { return lists.Map(p.Batches(), Batch.Entry) }
+
+// Entry describes a call.
+func (b Batch) Entry() Entry { return Entry{b[0].Kind(), b[0].Resource(), b.String(), b.Why()} }
+
+func (e Entry) String() string { return e.Change + "\n      because " + e.Reason }
+
+// Print adds the entry to a list of changes.
+func (e Entry) Print(page *display.Page) {
+	page.Linef("  - %s", e.Change)
+	page.Linef("      because %s", e.Reason)
+}

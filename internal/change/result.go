@@ -1,0 +1,70 @@
+package change
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// Failure is a step that failed.
+type Failure struct {
+	Step
+	Err error
+}
+
+func (f Failure) Error() string { return stepsError{Batch{f.Step}, f.Err}.Error() }
+func (f Failure) Unwrap() error { return f.Err }
+
+// LooksRepeated reports whether the cloud refused the step as it refuses one that has been made already.
+func (f Failure) LooksRepeated() bool {
+	if f.effect() == removes {
+		return outscale.ClassOf(f.Err) == outscale.NotFound
+	}
+	return outscale.ClassOf(f.Err) == outscale.Conflict
+}
+
+type stepsError struct {
+	steps Batch
+	err   error
+}
+
+func (e stepsError) Unwrap() error { return e.err }
+
+func (e stepsError) Error() string {
+	return cluster.Printable(fmt.Sprintf("cannot %s: %v", e.steps, e.err))
+}
+
+// Result is what became of the steps. Those that needed a failed or held step are in no list.
+type Result struct {
+	Done   []Step
+	Held   []Step
+	Failed []Failure
+	// Refused are optional steps that the EIM policy forbids.
+	Refused []Failure
+	// ReadErr is the failure of Work.Refresh.
+	ReadErr error
+}
+
+// Err joins all failures.
+func (r Result) Err() error { return errors.Join(append(Summarize(r.Failed), r.ReadErr)...) }
+
+// Summarize returns one error for all the items of a kind that failed on one resource for one cause.
+func Summarize(failures []Failure) []error {
+	type cause struct {
+		call callKey
+		text string
+	}
+	var order []cause
+	steps, errs := map[cause]Batch{}, map[cause]error{}
+	for _, failure := range failures {
+		key := cause{failure.callKey(), failure.Err.Error()}
+		if steps[key] == nil {
+			order, errs[key] = append(order, key), failure.Err
+		}
+		steps[key] = append(steps[key], failure.Step)
+	}
+	return lists.Map(order, func(key cause) error { return stepsError{steps[key], errs[key]} })
+}

@@ -1,0 +1,77 @@
+package annotations
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+)
+
+const (
+	domain    = "service.beta.kubernetes.io/"
+	oscPrefix = "osc-load-balancer-"
+	awsPrefix = "aws-load-balancer-"
+
+	// PauseKey is the annotation that holds repairs back.
+	PauseKey = domain + oscPrefix + keyPaused
+)
+
+// spellings returns an annotation's keys, without the domain, in order of precedence.
+func (a annotation) spellings() []string {
+	keys := []string{oscPrefix + a.suffix, awsPrefix + a.suffix}
+	switch {
+	case a.alias == "":
+		return keys
+	case strings.HasPrefix(a.alias, awsPrefix):
+		// v1 lets this one spelling beat its own.
+		return append([]string{a.alias}, keys...)
+	default:
+		return []string{keys[0], oscPrefix + a.alias, keys[1], awsPrefix + a.alias}
+	}
+}
+
+// entry is an annotation as it stands on the Service.
+type entry struct {
+	key, text string
+	// isDefault marks one that comes from the operator.
+	isDefault bool
+}
+
+// short is the key as messages show it.
+func (e entry) short() string { return strings.TrimPrefix(e.key, domain) }
+
+// entries are a Service's load balancer annotations that have a value, by lower-case key without the domain.
+type entries map[string][]entry
+
+// indexEntries puts the standard form of a key ahead of those in another letter case or without the domain, which v1 also took.
+func indexEntries(all map[string]string) entries {
+	found := entries{}
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		name := strings.TrimPrefix(strings.ToLower(key), domain)
+		if text := clean(all[key]); text != "" && (strings.HasPrefix(name, oscPrefix) || strings.HasPrefix(name, awsPrefix)) {
+			if key == domain+name {
+				found[name] = slices.Insert(found[name], 0, entry{key: key, text: text})
+			} else {
+				found[name] = append(found[name], entry{key: key, text: text})
+			}
+		}
+	}
+	return found
+}
+
+// take removes and returns the entries of one annotation, the winner first.
+func (e entries) take(a annotation) []entry {
+	if len(e) == 0 {
+		return nil
+	}
+	var found []entry
+	for _, key := range a.spellings() {
+		found = append(found, e[key]...)
+		delete(e, key)
+	}
+	slices.SortStableFunc(found, func(a, b entry) int { return lists.TrueFirst(a.hasDomain(), b.hasDomain()) })
+	return found
+}
+
+func (e entry) hasDomain() bool { return strings.HasPrefix(strings.ToLower(e.key), domain) }

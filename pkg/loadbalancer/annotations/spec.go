@@ -1,0 +1,93 @@
+// Package annotations reads a Service, annotations included, into what its load balancer should be. It makes no call.
+package annotations
+
+import (
+	"net/netip"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
+)
+
+// Spec is what a Service asks for.
+type Spec struct {
+	Instances []planner.Instance
+	Internal  bool
+	IPPool    string
+	// Groups are the user's, attached beside ours.
+	Groups []cluster.GroupID
+	Tags   cluster.Tags
+
+	// Listeners are in the order of the Service's ports.
+	Listeners []outscale.Listener
+	// ProxyPorts are the node ports that get the PROXY header.
+	ProxyPorts  []outscale.Port
+	HealthCheck outscale.HealthCheck
+	// CustomCheck is true if annotations chose the check's port, where nothing is known to answer.
+	CustomCheck  bool
+	AccessLog    outscale.AccessLog
+	Attributes   outscale.Attributes
+	SourceRanges []netip.Prefix
+	// DefaultRanges is true if SourceRanges is everyone only because none were set.
+	DefaultRanges bool
+
+	TargetRole   string
+	TargetLabels map[string]string
+
+	Address AddressKind
+	IPMode  v1.LoadBalancerIPMode
+
+	Retain bool
+	Adopt  []cluster.LBUName
+	Share  string
+	// Secret names the TLS Secret. Its listeners then have the certificate planner.FromSecret.
+	Secret string
+	Cookie planner.Cookie
+}
+
+type deletionPolicy string
+
+const (
+	deleteLBU deletionPolicy = "delete"
+	retainLBU deletionPolicy = "retain"
+)
+
+// scheme is AWS's name for the type of an LBU.
+type scheme string
+
+const (
+	schemeInternal scheme = "internal"
+	schemePublic   scheme = "internet-facing"
+)
+
+// AddressKind is what the Service's status shows.
+type AddressKind string
+
+// The values of the ingress-address annotation.
+const (
+	Hostname AddressKind = "hostname"
+	IP       AddressKind = "ip"
+	Both     AddressKind = "both"
+)
+
+// Result is a Spec and everything that was wrong with the Service. Each message has the key, the value and the remedy.
+type Result struct {
+	Spec
+	// Paused holds repairs back.
+	Paused bool
+	// Errors are about values that cannot be used, and Frozen has the settings that follow from those.
+	Errors []string
+	Frozen planner.Settings
+	// Named and TypeSet are true if the Service itself chose the names or the type of its LBUs.
+	Named, TypeSet bool
+	// DrainingSet and PolicySet are true if the Service or a default chose the draining or the deletion policy.
+	DrainingSet, PolicySet bool
+	// Unserved are the ports that get no listener.
+	Unserved []v1.PortStatus
+	// NameErrors forbid creating an LBU. One that exists already, as v0 named it, is not affected.
+	NameErrors []string
+	// Warnings are about settings that have no effect.
+	Warnings []string
+}

@@ -1,0 +1,103 @@
+package annotations
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
+)
+
+// awsEquivalents says what does the job of the keys that charts set for AWS.
+var awsEquivalents = map[string]string{
+	"subnets":                     oscPrefix + keySubnets,
+	"eip-allocations":             oscPrefix + keyIPs,
+	"target-group-attributes":     oscPrefix + keyProxy + " or " + oscPrefix + keyDraining,
+	"attributes":                  oscPrefix + keyLog + " or " + oscPrefix + keyDeletion,
+	"source-ranges":               "spec.loadBalancerSourceRanges",
+	"security-group-prefix-lists": "spec.loadBalancerSourceRanges",
+}
+
+// A typo is at most this many letters away.
+const maxTypo = 2
+
+// checkUnknownKeys names every key that looks like ours and has no effect. If it was meant to narrow the exposure,
+// that setting is in doubt.
+func (p *parser) checkUnknownKeys(remaining entries) {
+	for _, key := range slices.Sorted(maps.Keys(p.service.Annotations)) {
+		e := entry{key: key, text: clean(p.service.Annotations[key])}
+		name := strings.TrimPrefix(strings.ToLower(key), domain)
+		wellFormed := strings.HasPrefix(name, oscPrefix) || strings.HasPrefix(name, awsPrefix)
+		suffix, looksOurs := splitPrefix(name)
+		if e.text == "" || key == v1.AnnotationLoadBalancerSourceRangesKey || !looksOurs || wellFormed && remaining[name] == nil {
+			continue
+		}
+		near, isNear := p.typoOf(suffix)
+		switch {
+		case isTypo(suffix, "source-ranges") && !p.hasRanges():
+			p.failField(planner.Sources, "%s", e.message("has no effect, so who may connect is in doubt; use spec.loadBalancerSourceRanges"))
+		case isNear && near.guards && !p.hasOwn(near.suffix):
+			p.failField(near.freezes, "%s", e.message("has a misspelt key, so the LBU's exposure is in doubt; use "+domain+oscPrefix+near.suffix))
+		case !wellFormed && isNear:
+			p.Warnings = append(p.Warnings, e.message("is ignored, as the key is misspelt; use "+domain+oscPrefix+near.suffix))
+		case awsEquivalents[suffix] != "":
+			p.Warnings = append(p.Warnings, e.message("has no effect on Outscale; use "+awsEquivalents[suffix]))
+		case strings.HasPrefix(name, awsPrefix):
+			p.Warnings = append(p.Warnings, e.message("has no effect on Outscale"+suggest(p.table, suffix)))
+		default:
+			p.Warnings = append(p.Warnings, e.message("is ignored, as the key is unknown"+suggest(p.table, suffix)))
+		}
+	}
+}
+
+// prefixForm takes a key apart: any domain, the cloud's name, something like "load-balancer", and the rest.
+var prefixForm = regexp.MustCompile(`^(?:[^/]*/)?(?:(osc|ocs|os|aws|outscale)[-_.]?)?(lbu?|l[a-z]{2,4}[-_.]?b[a-z]{5,8}?)[-_.](.+)$`)
+
+// splitPrefix returns the suffix of a key whose prefix is ours, or nearly. Other clouds' prefixes are not.
+func splitPrefix(name string) (suffix string, ok bool) {
+	match := prefixForm.FindStringSubmatch(name)
+	if match == nil {
+		return "", false
+	}
+	suffix = strings.ReplaceAll(match[3], "_", "-")
+	// Without a cloud's name, only Kubernetes' own key for source ranges is ours.
+	return suffix, match[1] != "" || isTypo(suffix, "source-ranges") || !strings.Contains(name, "/")
+}
+
+func isTypo(typed, meant string) bool {
+	return len(typed) <= len(meant)+maxTypo && levenshtein.ComputeDistance(typed, meant) <= min(maxTypo, len(meant)/4)
+}
+
+func (p *parser) typoOf(suffix string) (annotation, bool) {
+	for _, match := range []func(annotation) bool{
+		func(a annotation) bool { return a.suffix == suffix },
+		func(a annotation) bool { return isTypo(suffix, a.suffix) },
+	} {
+		if i := slices.IndexFunc(p.table, match); i >= 0 {
+			return p.table[i], true
+		}
+	}
+	return annotation{}, false
+}
+
+// suggest completes a message with the suffix that was probably meant. No suggestion is better than a far one.
+func suggest(table []annotation, unknown string) string {
+	firstWord := func(suffix string) string { return strings.Split(suffix, "-")[0] }
+	for _, match := range []func(annotation) bool{
+		func(a annotation) bool { return isTypo(unknown, a.suffix) },
+		func(a annotation) bool {
+			return strings.Contains(a.suffix, "-") && strings.Contains("-"+unknown+"-", "-"+a.suffix+"-")
+		},
+		func(a annotation) bool { return firstWord(a.suffix) == firstWord(unknown) },
+	} {
+		if found := lists.Select(table, match); len(found) == 1 {
+			return "; did you mean " + oscPrefix + found[0].suffix + "?"
+		}
+	}
+	return ""
+}

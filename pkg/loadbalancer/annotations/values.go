@@ -1,0 +1,276 @@
+package annotations
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/planner"
+)
+
+// Limits on what one annotation may hold. With osc-ccm's own tags, MaxTags stays under the 50 that an LBU is assumed to take.
+const (
+	maxValueBytes = 16 << 10
+	maxListItems  = 200
+	MaxTags       = 40
+	maxTagLength  = 255
+	// maxTagKey is the longest key that the API lets us delete again.
+	maxTagKey = 128
+	// MaxPorts bounds the work that one Service can ask for.
+	MaxPorts = 200
+)
+
+// value reads an annotation's text into its setting. An error completes the sentence `"text" ...` with the remedy.
+type value struct {
+	kind string
+	read func(text string) error
+	// numeric marks a value in which a leading 0 means octal.
+	numeric bool
+}
+
+// scalar is the type of a single value or of a list's items.
+type scalar[T any] struct {
+	kind  string
+	parse func(text string) (T, error)
+}
+
+// clean drops the blanks, newlines, stray commas and invisible characters that come with typing and pasting.
+func clean(text string) string {
+	return strings.TrimFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
+}
+
+func single[T any](into *T, s scalar[T]) value {
+	return value{kind: s.kind, read: func(text string) error {
+		parsed, err := s.parse(text)
+		if err == nil {
+			*into = parsed
+		}
+		return err
+	}}
+}
+
+func split(text string, most int) ([]string, error) {
+	var items []string
+	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {
+		if item = clean(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	if len(items) > most {
+		return nil, fmt.Errorf("has %d items, use at most %d", len(items), most)
+	}
+	return items, nil
+}
+
+func list[T any](into *[]T, s scalar[T]) value {
+	return value{kind: "list of " + s.kind, read: func(text string) error {
+		items, err := split(text, maxListItems)
+		if err != nil {
+			return err
+		}
+		parsed := make([]T, len(items))
+		for i, item := range items {
+			if parsed[i], err = s.parse(item); err != nil && len(items) > 1 {
+				return fmt.Errorf("has %q, which %w", clip(item), err)
+			} else if err != nil {
+				return err
+			}
+		}
+		*into = parsed
+		return nil
+	}}
+}
+
+func pairs[M ~map[string]string](into *M, check func(key, value string) error) value {
+	return value{kind: "list of key=value", read: func(text string) error {
+		items, err := split(text, MaxTags)
+		if err != nil {
+			return err
+		}
+		parsed := M{}
+		for _, item := range items {
+			key, val, _ := strings.Cut(item, "=")
+			key, val = clean(key), clean(val)
+			if err := check(key, val); err != nil {
+				return fmt.Errorf("has %q, %w", clip(item), err)
+			}
+			if earlier, ok := parsed[key]; ok && earlier != val {
+				return fmt.Errorf("gives %q two values, keep one", clip(key))
+			}
+			parsed[key] = val
+		}
+		*into = parsed
+		return nil
+	}}
+}
+
+// CheckTag returns what is wrong with a tag for an LBU.
+func CheckTag(key, value string) error {
+	if key == "" || utf8.RuneCountInString(key) > maxTagKey || utf8.RuneCountInString(value) > maxTagLength {
+		return fmt.Errorf("but a tag needs a key of 1 to %d characters and a value of at most %d", maxTagKey, maxTagLength)
+	}
+	return nil
+}
+
+func checkLabel(key, value string) error {
+	if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
+		return errors.New("which no Node can have as a label, use key=value")
+	}
+	return nil
+}
+
+func anyText(kind string) scalar[string] {
+	return scalar[string]{kind, func(text string) (string, error) { return text, nil }}
+}
+
+var boolean = scalar[bool]{"true or false", func(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "t", "yes", "y", "on", "1":
+		return true, nil
+	case "false", "f", "no", "n", "off", "0":
+		return false, nil
+	default:
+		return false, errors.New("is not a boolean, use true or false")
+	}
+}}
+
+// booleanOrRange also takes a range such as 0.0.0.0/0 for true, as v0's users write it.
+func booleanOrRange(into *bool) value {
+	return single(into, scalar[bool]{boolean.kind, func(text string) (bool, error) {
+		if _, err := netip.ParsePrefix(text); err == nil {
+			return true, nil
+		}
+		return boolean.parse(text)
+	}})
+}
+
+// errUsePreset is how an integer says "0", which means the default.
+var errUsePreset = errors.New("use the default")
+
+// parseInt takes base prefixes, as v1 does.
+func parseInt(text string) (int32, error) {
+	n, err := strconv.ParseInt(text, 0, 32)
+	if err != nil {
+		n, err = strconv.ParseInt(text, 10, 32)
+	}
+	if err == nil && n == 0 {
+		err = errUsePreset
+	}
+	return int32(n), err
+}
+
+func integer(into *int32, least, most int32, unit string) value {
+	kind := strings.TrimSpace(fmt.Sprintf("%d to %d %s", least, most, unit))
+	v := single(into, scalar[int32]{kind, func(text string) (int32, error) {
+		switch n, err := parseInt(text); {
+		case errors.Is(err, errUsePreset):
+			return 0, err
+		case errors.Is(err, strconv.ErrSyntax):
+			return 0, errors.New("is not a whole number, use " + kind)
+		case err != nil || n < least || n > most:
+			return 0, errors.New("is out of range, use " + kind)
+		default:
+			return n, nil
+		}
+	}})
+	v.numeric = true
+	return v
+}
+
+func nameLength(into *int32) value {
+	strict := integer(into, 1, maxName, "")
+	return value{kind: strict.kind, read: func(text string) error {
+		if strict.read(text) != nil {
+			return errUsePreset
+		}
+		return nil
+	}}
+}
+
+var logInterval = scalar[int32]{"5 or 60 minutes", func(text string) (int32, error) {
+	n, err := parseInt(text)
+	if !errors.Is(err, errUsePreset) && (err != nil || n != 5 && n != 60) {
+		err = errors.New("is not allowed, use 5 or 60 minutes")
+	}
+	return n, err
+}}
+
+func oneOf[T ~string](choices ...T) scalar[T] {
+	kind := strings.ToLower(cluster.Join(choices[:len(choices)-1]) + " or " + string(choices[len(choices)-1]))
+	return scalar[T]{kind, func(text string) (T, error) {
+		i := slices.IndexFunc(choices, func(choice T) bool { return strings.EqualFold(string(choice), text) })
+		if i < 0 {
+			return "", errors.New("is not known, use " + kind)
+		}
+		return choices[i], nil
+	}}
+}
+
+// matching is a value of a fixed form, in either letter case if fold is set.
+func matching[T ~string](kind, form string, fold bool, remedy string) scalar[T] {
+	pattern := regexp.MustCompile(form)
+	return scalar[T]{kind, func(text string) (T, error) {
+		if fold {
+			text = strings.ToLower(text)
+		}
+		if !pattern.MatchString(text) {
+			return "", errors.New(remedy)
+		}
+		return T(text), nil
+	}}
+}
+
+var (
+	lbuName     = matching[cluster.LBUName]("LBU names", `^[a-zA-Z0-9-]{1,32}$`, false, "is not an LBU name, use up to 32 letters, digits and dashes")
+	shareKey    = matching[string]("name", `^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$`, true, "is not a name, use up to 63 letters, digits, dots and dashes")
+	objectName  = matching[string]("name", `^[a-z0-9][a-z0-9.-]{0,252}$`, false, "is not the name of a Secret, use one without its namespace")
+	cookieName  = matching[string]("name", `^[\w!#$%&'*+.^|~-]{1,255}$`, false, "is not the name of a cookie, use one such as SESSIONID")
+	checkPort   = matching[string]("port", `^[a-z0-9_-]+$`, true, "is not a port, use a number from 1 to 65535 or the name of a port")
+	zoneForm    = matching[cluster.Zone]("subregions", `^[a-z][a-z0-9-]*[0-9]-?[a-z]$`, true, "is not a subregion, use one such as eu-west-2a")
+	subnetID    = matching[cluster.SubnetID]("subnet ids", `^subnet-[0-9a-f]+$`, true, "is not a subnet id, use one such as subnet-0a1b2c3d")
+	groupID     = matching[cluster.GroupID]("group ids", `^sg-[0-9a-f]+$`, true, "is not a security group id, use one such as sg-0a1b2c3d")
+	urlPath     = matching[string]("path", `^/\S*$`, false, "is not a path, use one such as /healthz")
+	certificate = matching[string]("ORN", `^[oa]rn:\S+$`, false, "is not an ORN, use one such as orn:ows:idauth::012345678910:server-certificate/name")
+	nodePorts   = matching[string]("node ports, port names or `*`", portForm, true, portRemedy)
+	frontPorts  = matching[string]("Service ports, port names or `*`", portForm, true, portRemedy)
+
+	publicIPIDForm = regexp.MustCompile(`^e?(ipalloc-[0-9a-f]+)$`)
+)
+
+const (
+	portForm   = `^(\*|[a-z0-9-]+)$`
+	portRemedy = "is not a port, use numbers or port names separated by commas, or *"
+)
+
+// zone also takes a dash before the letter, as Outscale's own examples have.
+var zone = scalar[cluster.Zone]{zoneForm.kind, func(text string) (cluster.Zone, error) {
+	z, err := zoneForm.parse(text)
+	return cluster.Zone(strings.TrimSuffix(z.Region(), "-")) + z[len(z.Region()):], err
+}}
+
+var publicIP = scalar[planner.PublicIP]{"public IP ids or addresses", func(text string) (planner.PublicIP, error) {
+	if match := publicIPIDForm.FindStringSubmatch(strings.ToLower(text)); match != nil {
+		return planner.PublicIP{ID: cluster.PublicIPID("e" + match[1])}, nil
+	}
+	if address, err := netip.ParseAddr(text); err == nil && address.Is4() {
+		return planner.PublicIP{Address: address}, nil
+	}
+	return planner.PublicIP{}, errors.New("is not a public IP, use an IPv4 address or an id such as eipalloc-0a1b2c3d")
+}}
+
+var sourceRange = scalar[netip.Prefix]{"IPv4 ranges", func(text string) (netip.Prefix, error) {
+	ipRange, err := netip.ParsePrefix(text)
+	if err != nil {
+		return ipRange, errors.New("is not a range, use one such as 192.0.2.0/24")
+	}
+	return ipRange.Masked(), nil
+}}
