@@ -49,6 +49,7 @@ linters:
           files: ["**/cmd/**", "**/pkg/**", "**/internal/**", "!$test"]
           deny:
             - {pkg: github.com/osc-ccm/osc-ccm/tests, desc: the product never imports test code}
+            - {pkg: github.com/osc-ccm/osc-ccm/tools, desc: the product never imports a tool}
             - {pkg: sigs.k8s.io/controller-runtime, desc: it is there for envtest alone}
         simulator:
           files: ["**/tests/simulator/**"]

@@ -34,7 +34,7 @@ bench:
 # These two call the real cloud, with your keys. ARGS=--help lists the flags.
 # The shell gives way to the program, so that Ctrl-C lets it clean up.
 selftest selftest-sweep:
-	go build -o bin/ ./tests/selftest
+	go build -o bin/ ./tools/selftest
 	exec bin/selftest $(if $(filter selftest-sweep,$@),sweep) $(ARGS)
 
 generate:

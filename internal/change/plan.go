@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/osc-ccm/osc-ccm/internal/display"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
@@ -131,9 +130,3 @@ func (p Plan) Entries() []Entry { return lists.Map(p.Batches(), Batch.Entry) }
 func (b Batch) Entry() Entry { return Entry{b[0].Kind(), b[0].Resource(), b.String(), b.Why()} }
 
 func (e Entry) String() string { return e.Change + "\n      because " + e.Reason }
-
-// Print adds the entry to a list of changes.
-func (e Entry) Print(page *display.Page) {
-	page.Linef("  - %s", e.Change)
-	page.Linef("      because %s", e.Reason)
-}

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/internal/cli/target"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 

@@ -16,12 +16,12 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/osc-ccm/osc-ccm/internal/doctor"
+	"github.com/osc-ccm/osc-ccm/internal/cli/doctor"
+	"github.com/osc-ccm/osc-ccm/internal/cli/preview"
+	"github.com/osc-ccm/osc-ccm/internal/cli/target"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/manifests"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/preview"
-	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )

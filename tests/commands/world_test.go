@@ -14,14 +14,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/osc-ccm/osc-ccm/internal/cleanup"
+	"github.com/osc-ccm/osc-ccm/internal/cli"
+	"github.com/osc-ccm/osc-ccm/internal/cli/doctor"
+	"github.com/osc-ccm/osc-ccm/internal/cli/preview"
+	"github.com/osc-ccm/osc-ccm/internal/cli/status"
+	"github.com/osc-ccm/osc-ccm/internal/cli/target"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
-	"github.com/osc-ccm/osc-ccm/internal/doctor"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/preview"
-	"github.com/osc-ccm/osc-ccm/internal/status"
-	"github.com/osc-ccm/osc-ccm/internal/target"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 	"github.com/osc-ccm/osc-ccm/tests/inproc"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
@@ -169,6 +169,6 @@ func (w *world) table() string {
 	return strings.Join(lines, "\n")
 }
 
-func (w *world) cleaner(retained ...cluster.LBUName) cleanup.Cleaner {
-	return cleanup.Cleaner{Inventory: w.Inventory(), ReadCluster: w.Objects, Retained: retained}
+func (w *world) cleaner(retained ...cluster.LBUName) cli.Cleaner {
+	return cli.Cleaner{Inventory: w.Inventory(), ReadCluster: w.Objects, Retained: retained}
 }

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/osc-ccm/osc-ccm/internal/cleanup"
+	"github.com/osc-ccm/osc-ccm/internal/cli"
 	"github.com/osc-ccm/osc-ccm/tests/legacy"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -20,8 +20,8 @@ func (w *world) abandon(name string) {
 	w.edit(name, func(s *v1.Service) { s.Finalizers, s.DeletionTimestamp = nil, new(metav1.Now()) })
 }
 
-func (w *world) cleaner(read func(context.Context) ([]*v1.Service, []*v1.Node, error)) (context.Context, cleanup.Cleaner) {
-	return w.Life, cleanup.Cleaner{Inventory: w.Inventory(), ReadCluster: read}
+func (w *world) cleaner(read func(context.Context) ([]*v1.Service, []*v1.Node, error)) (context.Context, cli.Cleaner) {
+	return w.Life, cli.Cleaner{Inventory: w.Inventory(), ReadCluster: read}
 }
 
 func noKubeconfig(context.Context) ([]*v1.Service, []*v1.Node, error) { return nil, nil, nil }

@@ -1,0 +1,93 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cli/display"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+)
+
+// mostListed keeps a line or a list short. The JSON form has everything.
+const mostListed = 3
+
+var marks = map[network.State]string{network.Open: "ok", network.Broken: "BROKEN", network.Unknown: "unknown"}
+
+// String draws the report as a tree.
+func (r Report) String() string {
+	var page display.Page
+	for _, subject := range r.Subjects {
+		subject.draw(&page)
+	}
+	page.List("warning: ", r.Warnings)
+	page.List("note: ", r.Notes)
+	if len(r.Warnings)+len(r.Notes) > 0 {
+		page.Linef("")
+	}
+	broken, unknown, caveat := r.count(network.Broken), r.count(network.Unknown), ""
+	switch {
+	case r.Verdict == Incomplete:
+		caveat = " The check is incomplete; see the warnings."
+	case broken+unknown == 0:
+		caveat = " If traffic still fails, the cause is one that the API does not show."
+	}
+	page.Linef("Paths: %d open, %d broken, %d unknown.%s", r.count(network.Open), broken, unknown, caveat)
+	return page.String()
+}
+
+func (s Subject) draw(page *display.Page) {
+	branches := lists.Map(s.Findings, Finding.lines)
+	if slices.ContainsFunc(s.Findings, func(f Finding) bool { return f.State == network.Broken }) {
+		for _, edit := range shorten(lists.Map(s.Changes, func(e change.Entry) string { return e.Change })) {
+			branches = append(branches, []string{line("plan", edit)})
+		}
+	}
+	fixes := lists.Map(s.Findings, func(f Finding) string { return f.Hop.Fix })
+	for _, problem := range shorten(lists.Without(s.Problems, fixes)) {
+		branches = append(branches, []string{line("problem", problem)})
+	}
+	if s.Share == "" {
+		page.Linef("%s", s.Name)
+	} else {
+		page.Linef("%s, on the LBU that is shared as %s", s.Name, s.Share)
+	}
+	for i, lines := range branches {
+		first, rest := "├─ ", "│  "
+		if i == len(branches)-1 {
+			first, rest = "└─ ", "   "
+		}
+		page.List(first, lines[:1])
+		page.List(rest+"   ", lines[1:])
+	}
+	page.Linef("")
+}
+
+func (f Finding) lines() []string {
+	if f.State == network.Open {
+		return []string{line(marks[f.State], fmt.Sprintf("%s (%d)", f.Purpose, f.Paths))}
+	}
+	heading := fmt.Sprintf("%s: %s → %s", f.Purpose, strings.Join(shorten(f.From), ", "), strings.Join(shorten(f.To), ", "))
+	lines := []string{line(marks[f.State], heading)}
+	for _, hop := range f.Passed {
+		lines = append(lines, line(marks[hop.State], hop.String()))
+	}
+	hop := f.Hop
+	hop.Fix = ""
+	lines = append(lines, line(marks[hop.State], hop.String()))
+	if f.Hop.Fix != "" {
+		lines = append(lines, line("fix", f.Hop.Fix))
+	}
+	return lines
+}
+
+func line(mark, text string) string { return fmt.Sprintf("%-8s%s", mark, text) }
+
+func shorten(items []string) []string {
+	if len(items) <= mostListed+1 {
+		return items
+	}
+	return append(items[:mostListed:mostListed], fmt.Sprintf("and %d more", len(items)-mostListed))
+}

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/klog/v2"
+
+	"github.com/osc-ccm/osc-ccm/internal/cli/target"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/connect"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
+)
+
+// targetFlags are the flags of the commands that look at a cluster once and print what they find.
+type targetFlags struct {
+	target.Options
+	profile, region string
+	services        serviceFlags
+	output          outputFormat
+}
+
+func (f *targetFlags) addFlags(cmd *cobra.Command) {
+	fs := cmd.Flags()
+	addConnectFlags(fs, &f.Connect)
+	f.services.addFlags(fs)
+	f.output.addFlag(cmd)
+	fs.StringVar(&f.Kubeconfig.Path, "kubeconfig", "",
+		"Path of the cluster's kubeconfig. The default is $KUBECONFIG, else ~/.kube/config. Without any, only the cloud is read.")
+	fs.StringVar(&f.Kubeconfig.Context, "context", "", "Context of the kubeconfig. The default is the current one, if it is this cluster's.")
+	fs.StringVar(&f.profile, "profile", "", "Profile in ~/.osc/config.json. Its keys and region replace those of the environment.")
+	fs.StringVar(&f.region, "region", "", "Outscale region. The default is OSC_REGION, else the profile's, else this VM's, else the Nodes'.")
+	utilruntime.Must(cmd.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		names, _ := f.Kubeconfig.Contexts() // A kubeconfig that cannot be read has nothing to offer.
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}))
+}
+
+func addConnectFlags(fs *pflag.FlagSet, o *connect.Options) {
+	o.AddFlags(fs)
+	fs.StringVar(&o.CloudConfig, "cloud-config", "", "Path of the cloud-config file, if the controller has one.")
+}
+
+// open finds the cluster and says which it is. The returned context keeps log lines out of a command's output.
+func (f *targetFlags) open(cmd *cobra.Command) (context.Context, *target.Target, error) {
+	if err := errors.Join(f.services.complete(), f.overrideEnvironment()); err != nil {
+		return nil, nil, err
+	}
+	ctx := klog.NewContext(cmd.Context(), logr.Discard())
+	t, err := target.Open(ctx, f.Options)
+	for _, note := range t.Notes() {
+		tell(cmd, "note: %s", note)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	f.services.SharedGroup, f.services.NoNodeRules = t.CloudConfig.SharedGroup, t.CloudConfig.NoNodeRules
+	if f.output == outputText {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s\n\n", cluster.Printable(t.String()))
+	} else {
+		tell(cmd, "%s", t)
+	}
+	return ctx, t, nil
+}
+
+// overrideEnvironment applies --profile and --region, which are the flag forms of two variables.
+func (f *targetFlags) overrideEnvironment() (err error) {
+	if f.profile != "" {
+		// These would win over the profile, and the command would look at another account than the one that was named.
+		err = errors.Join(os.Unsetenv("OSC_ACCESS_KEY"), os.Unsetenv("OSC_SECRET_KEY"), os.Unsetenv("OSC_REGION"),
+			os.Setenv("OSC_PROFILE", f.profile))
+	}
+	if f.region != "" {
+		err = errors.Join(err, os.Setenv("OSC_REGION", f.region))
+	}
+	return err
+}
+
+// serviceFlags are the controller's flags that decide what a Service gets.
+type serviceFlags struct {
+	loadbalancer.Options
+	tags map[string]string
+}
+
+func (f *serviceFlags) addFlags(fs *pflag.FlagSet) {
+	f.AddFlags(fs)
+	fs.Var(cliflag.NewMapStringString(&f.tags), "extra-loadbalancer-tags", "Tags for the LBU of every Service, as key=value pairs.")
+}
+
+// complete checks the flags, and finishes the Options.
+func (f *serviceFlags) complete() (err error) {
+	f.Tags, err = loadbalancer.ParseTags(f.tags)
+	return errors.Join(err, f.Validate())
+}
