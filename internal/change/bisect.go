@@ -4,66 +4,75 @@ import (
 	"context"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// After this many items were refused alone and none was accepted, the resource itself is taken to be at fault.
+// maxLoneRefusals ends a search. Once this many items were refused alone and none was accepted, the resource itself
+// is taken to be at fault.
 const maxLoneRefusals = 3
 
 // send makes a call. One bad item fails a whole call, so after a refusal it looks for the items that do get through.
-func (c *convergence) send(ctx context.Context, call []StepID) {
-	err := c.try(ctx, call)
-	switch {
-	case err == nil:
-	case len(call) == 1 || !mayBlameItem(err) || c.full[c.plan.Steps[call[0]].quotaKey()] != nil || !c.readTarget(ctx, call[0]):
-		c.fail(call, err)
-	default:
-		cloud := c.inv.Snapshot()
-		left := slices.DeleteFunc(call, func(id StepID) bool {
-			done := c.plan.Steps[id].Change.(batchable).isDone(cloud)
-			if done {
-				c.succeeded[c.keys[id]] = true
-			}
-			return done
-		})
-		(&bisection{convergence: c}).start(ctx, left, err)
+func (r *Run) send(ctx context.Context, call []StepID) {
+	err := r.try(ctx, call)
+	if err == nil {
+		return
 	}
+	first := r.plan.Steps[call[0]]
+	worthSearching := len(call) > 1 && mayBlameItem(err) && r.full[first.quotaKey()] == nil
+	if !worthSearching || !r.rereadResource(ctx, first) {
+		r.fail(call, err)
+		return
+	}
+
+	cloud := r.inv.Snapshot()
+	var left []StepID
+	for _, id := range call {
+		if r.plan.Steps[id].Change.(batchable).isDone(cloud) {
+			r.succeed(id)
+		} else {
+			left = append(left, id)
+		}
+	}
+	search := bisection{Run: r}
+	search.start(ctx, left, err)
 }
 
 func mayBlameItem(err error) bool {
 	return outscale.IsRefusal(err) || outscale.IsRequestDenied(err) || outscale.ClassOf(err) == outscale.Quota
 }
 
-// readTarget reads a step's resource afresh, since part of a call may have been done before. It reports whether the
-// resource takes changes.
-func (c *convergence) readTarget(ctx context.Context, id StepID) bool {
-	step := c.plan.Steps[id]
+// rereadResource reads a step's resource again, because part of the call may have been done before. It reports
+// whether the resource takes changes.
+func (r *Run) rereadResource(ctx context.Context, step Step) bool {
 	switch step.Change.(type) {
 	case Grant, Revoke:
-		return (c.inv.Groups.Refresh(ctx, time.Now()) == nil || step.Closes) && c.inv.Groups.Current()[cluster.GroupID(step.Resource())] != nil
+		err := r.inv.Read(ctx, inventory.Groups, inventory.Fresh)
+		if err != nil && !step.Closes {
+			return false
+		}
+		return r.inv.Groups.Current()[cluster.GroupID(step.Resource())] != nil
 	default:
-		lbu, err := c.freshLBU(ctx, cluster.LBUName(step.Resource()))
+		lbu, err := r.freshLBU(ctx, cluster.LBUName(step.Resource()))
 		return err == nil && lbu.State == outscale.LBUActive
 	}
 }
 
 // bisection halves a refused call until the bad items stand alone.
 type bisection struct {
-	*convergence
+	*Run
 	accepted     bool
 	loneRefusals int
 }
 
-// start spares the search for items that have all failed before. It tries one of them, another each time, and goes on
-// only if that one is accepted.
+// start spares the search if all the items have failed before. It then tries one of them, another each time, and
+// goes on only if the cloud accepts that one.
 func (b *bisection) start(ctx context.Context, call []StepID, refusal error) {
 	attempts := math.MaxInt
 	for _, id := range call {
-		n, _ := b.recall(b.plan.Steps[id])
-		attempts = min(attempts, n)
+		attempts = min(attempts, b.attemptsOf(id))
 	}
 	if attempts > 0 && len(call) > 1 {
 		i := attempts % len(call)
@@ -79,6 +88,15 @@ func (b *bisection) start(ctx context.Context, call []StepID, refusal error) {
 	b.sendHalves(ctx, call)
 }
 
+// attemptsOf returns how often a step has failed. Failures for lack of room do not count once there is new room.
+func (b *bisection) attemptsOf(id StepID) int {
+	failure, failed := b.retries.failures[b.keys[id]]
+	if !failed || failure.State == LBUBusy || failure.isForLackOfRoom() && b.freed.Has(failure.Resource()) {
+		return 0
+	}
+	return failure.Attempts
+}
+
 func (b *bisection) sendHalves(ctx context.Context, call []StepID) {
 	for half := range slices.Chunk(call, max((len(call)+1)/2, 1)) {
 		var ready []StepID
@@ -90,7 +108,8 @@ func (b *bisection) sendHalves(ctx context.Context, call []StepID) {
 		if len(ready) == 0 {
 			continue
 		}
-		switch err := b.try(ctx, ready); {
+		err := b.try(ctx, ready)
+		switch {
 		case err == nil:
 			b.accepted = true
 		case !mayBlameItem(err):

@@ -66,6 +66,9 @@ func (c DeleteLBU) effect() effect   { return removes }
 
 func (c DeleteLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := ignoreNotFound(a.inv.Client.DeleteLBU(ctx, c.LBU))
+	if err == nil {
+		a.inv.Deleted(c.LBU)
+	}
 	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) { l.State = outscale.LBUDeleting })
 }
 

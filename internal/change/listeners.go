@@ -15,6 +15,8 @@ import (
 type CreateListener struct {
 	LBU      cluster.LBUName
 	Listener outscale.Listener
+	// Replaces is the listener that was deleted to make way for this one, if there was one.
+	Replaces outscale.Listener
 }
 
 func (c CreateListener) Kind() Kind       { return "add-listeners" }
@@ -33,6 +35,7 @@ func (c CreateListener) isDone(s inventory.Snapshot) bool {
 
 func (c CreateListener) apply(ctx context.Context, a *Applier, b Batch) error {
 	listeners := itemsOf(b, CreateListener.listener)
+	a.inv.ListenersChanged(c.LBU)
 	err := a.inv.Client.CreateListeners(ctx, c.LBU, listeners)
 	if err == nil || mayHaveApplied(err) {
 		// A PROXY binding may or may not have outlived an earlier listener on the same backend port.
@@ -60,7 +63,7 @@ type DeleteListener struct {
 func (c DeleteListener) Kind() Kind       { return "remove-listeners" }
 func (c DeleteListener) Resource() string { return string(c.LBU) }
 func (c DeleteListener) String() string   { return c.describe(Batch{{Change: c}}) }
-func (c DeleteListener) item() string     { return CreateListener(c).item() }
+func (c DeleteListener) item() string     { return CreateListener{LBU: c.LBU, Listener: c.Listener}.item() }
 func (c DeleteListener) effect() effect   { return removes }
 
 func (c DeleteListener) describe(b Batch) string {
@@ -68,11 +71,12 @@ func (c DeleteListener) describe(b Batch) string {
 }
 
 func (c DeleteListener) isDone(s inventory.Snapshot) bool {
-	return !CreateListener(c).isDone(s)
+	return !CreateListener{LBU: c.LBU, Listener: c.Listener}.isDone(s)
 }
 
 func (c DeleteListener) apply(ctx context.Context, a *Applier, b Batch) error {
 	listeners := itemsOf(b, DeleteListener.listener)
+	a.inv.ListenersChanged(c.LBU)
 	return a.changedLBU(c.LBU, ignoreLoneNotFound(b, a.inv.Client.DeleteListeners(ctx, c.LBU, portsOf(listeners))), func(l *outscale.LBU) {
 		for _, listener := range listeners {
 			if slices.Contains(l.Listeners, listener) {
@@ -101,6 +105,7 @@ func (c SetCertificate) String() string {
 }
 
 func (c SetCertificate) apply(ctx context.Context, a *Applier, _ Batch) error {
+	a.inv.ListenersChanged(c.LBU)
 	return a.changedLBU(c.LBU, a.inv.Client.SetCertificate(ctx, c.LBU, c.Port, c.Certificate), func(l *outscale.LBU) {
 		l.Listeners = slices.Clone(l.Listeners)
 		for i := range l.Listeners {

@@ -2,7 +2,6 @@ package change
 
 import (
 	"context"
-	"time"
 
 	"k8s.io/klog/v2"
 
@@ -15,52 +14,39 @@ type verifiable interface {
 	isDone(inventory.Snapshot) bool
 }
 
-// Written is the writes of one loop that no read has shown yet. The zero value is empty.
-//
-// A read that lacks a write either lags, or shows damage that came right after it. Snapshots assume the first, so
-// that nothing is removed by mistake. Repeating the write covers the second.
-type Written struct{ steps []writtenStep }
+// repeatable is a step that is harmless to repeat, in the form that the inventory's ledger keeps.
+type repeatable struct{ Step }
 
-type writtenStep struct {
-	Step
-	// at is the first write, and repeatedAt the latest.
-	at, repeatedAt time.Time
+func (r repeatable) ShowsIn(cloud inventory.Snapshot) bool {
+	return r.Change.(verifiable).isDone(cloud)
 }
+func (r repeatable) ShownBy() inventory.Kinds { return r.shownBy() }
 
-// Add remembers the steps that are harmless to repeat.
-func (w *Written) Add(batch Batch) {
+func (r *Run) noteRepeatable(batch Batch) {
 	switch batch[0].Change.(type) {
 	case Link, Unlink, Grant, Revoke, CreateListener, SetHealthCheck, CreateRoute:
 		for _, step := range batch {
 			step.Needs = nil
-			w.steps = append(w.steps, writtenStep{step, time.Now(), time.Now()})
+			r.inv.Wrote(r.owner, repeatable{step})
 		}
 	}
 }
 
-// Repeat makes the writes again that a later read still lacks, unless one of ours has undone them.
-// Its failures mean that the read lagged, or come back as steps of a later plan.
-func (w *Written) Repeat(ctx context.Context, a *Applier) {
-	if len(w.steps) == 0 || a.running.isStopping() {
-		return
-	}
-	current := a.inv.Snapshot()
-	asRead, readAt := a.inv.AsRead()
+// RepeatUnseen makes the owner's writes again that reads still do not show.
+//
+// A read that lacks a write either lags, or shows drift that came right after the write. The inventory assumes lag,
+// so that nothing is removed by mistake. Repeating the write covers the drift. A failure here needs no handling:
+// either the read lagged, or the step comes back in a later plan.
+func (r *Run) RepeatUnseen(ctx context.Context) {
 	var again Plan
-	var unseen []writtenStep
-	for _, step := range w.steps {
-		change, read := step.Change.(verifiable), readAt[step.shownBy()]
-		if read.Sub(step.at) > inventory.MaxLag || !change.isDone(current) || read.After(step.at) && change.isDone(asRead) {
-			continue
-		}
-		if read.Sub(step.repeatedAt) > a.inv.Timing.Lag() {
-			step.repeatedAt, again.Steps = time.Now().Add(a.inv.Timing.Period/2), append(again.Steps, step.Step)
-		}
-		unseen = append(unseen, step)
+	for _, write := range r.inv.TakeUnseen(r.owner) {
+		again.Steps = append(again.Steps, write.(repeatable).Step)
 	}
-	w.steps = unseen
 	for _, batch := range again.Batches() {
-		err := batch[0].apply(ctx, a, batch)
+		if r.running.isStopping() || !r.beginWriting() {
+			return
+		}
+		err := batch[0].apply(ctx, r.Applier, batch)
 		klog.FromContext(ctx).V(2).Info("Repeated a write that reads do not show", "change", batch.String(), "err", err)
 	}
 }

@@ -42,8 +42,10 @@ func (c Grant) apply(ctx context.Context, a *Applier, b Batch) error {
 		}
 		if group := a.inv.Groups.Current()[c.Group]; group != nil && err == nil {
 			a.inv.QuotaAllowed(outscale.QuotaRulesPerGroup, len(group.Rules))
+			a.inv.GroupAccepted(c.Group, len(group.Rules))
 		} else if group != nil && len(rules) == 1 && outscale.ClassOf(err) == outscale.Quota {
 			a.inv.QuotaMet(outscale.QuotaRulesPerGroup, len(group.Rules))
+			a.inv.GroupIsFull(c.Group, len(group.Rules))
 		}
 		return err
 	})

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -24,6 +25,10 @@ type Details struct {
 	HealthAt time.Time
 	// HealthErr is why the latest read of Health failed.
 	HealthErr error
+	// SettingsErr is why the latest read of Attributes or ProxyPorts failed.
+	SettingsErr error
+	// ListenersChangedAt is our last change to a listener. The LBU may use the old certificate for a while after it.
+	ListenersChangedAt time.Time
 	// ProxyUnsure are the backend ports whose listener was just made. Their binding may have gone with the last one.
 	ProxyUnsure sets.Set[outscale.Port]
 	// Unremovable are dead VMs that the LBU still lists and refuses to unlink. Snapshots leave them out.
@@ -111,24 +116,29 @@ func (inv *Inventory) ReadHealth(ctx context.Context, name cluster.LBUName) erro
 	return err
 }
 
-// ConfirmGone asks by name for an LBU that the list lacks. It fails unless the cloud answers that there is none,
-// or the policy allows no such question.
-func (inv *Inventory) ConfirmGone(ctx context.Context, name cluster.LBUName) error {
-	ctx = outscale.WithoutRetries(ctx)
-	_, err := inv.Client.ReadHealth(ctx, name)
-	if err != nil && outscale.ClassOf(err) != outscale.NotFound {
-		if _, second := inv.Client.ReadAttributes(ctx, name); second == nil || outscale.ClassOf(second) == outscale.NotFound || !outscale.IsRetryable(err) {
-			err = second
-		}
+// ReadSettings reads those of an LBU's settings that are unknown.
+func (inv *Inventory) ReadSettings(ctx context.Context, name cluster.LBUName) error {
+	var err error
+	details := inv.Details(name)
+	if details.ProxyPorts == nil {
+		err = inv.ReadProxyPorts(ctx, name)
 	}
-	switch {
-	case err == nil:
-		return fmt.Errorf("LBU %s exists, but the API leaves it out of its list; nothing is changed until it is listed again", name)
-	case outscale.ClassOf(err) == outscale.NotFound || !outscale.IsRetryable(err):
-		return nil
-	default:
-		return fmt.Errorf("cannot confirm that LBU %s is gone: %w", name, err)
+	if details.Attributes == nil {
+		err = cmp.Or(err, inv.ReadAttributes(ctx, name))
 	}
+	if err != nil {
+		err = fmt.Errorf("cannot read the settings of LBU %s: %w", name, err)
+	}
+	inv.details.update(name, func(d *Details) { d.SettingsErr = err })
+	return err
+}
+
+// HasSettings reports whether the settings are known that only the ELB-compatible API shows.
+func (d Details) HasSettings() bool { return d.ProxyPorts != nil && d.Attributes != nil }
+
+// ListenersChanged records that we are changing a listener of an LBU.
+func (inv *Inventory) ListenersChanged(name cluster.LBUName) {
+	inv.details.update(name, func(d *Details) { d.ListenersChangedAt = time.Now() })
 }
 
 // readLBUs lists LBUs without their unremovable backends, and forgets the details of those that are gone.

@@ -31,6 +31,8 @@ const (
 
 	// Core are the kinds that nearly every plan needs, and that every sweep reads.
 	Core = VMs | LBUs | Groups
+	// All are all kinds.
+	All = Certificates<<1 - 1
 )
 
 // Inventory reads the cloud for everyone. Writers record their changes in its sources.
@@ -52,6 +54,7 @@ type Inventory struct {
 	tracker *vmTracker
 	details lbuDetails
 	notes   writeNotes
+	ledger  ledger
 
 	// The indexes are guarded by notes.mu.
 	lbuIndex   *lazyIndex[byOwner[cluster.LBUName]]
@@ -128,6 +131,8 @@ func (inv *Inventory) readGroups(ctx context.Context, net cluster.NetID) ([]*out
 type anySource interface {
 	readSince(since time.Time) *read
 	lastRead() time.Time
+	invalidate()
+	invalidatedAt() time.Time
 }
 
 // sources returns those of some kinds.

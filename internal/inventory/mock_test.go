@@ -5,12 +5,13 @@
 package inventory
 
 import (
-	context "context"
-	reflect "reflect"
+	"context"
+	"reflect"
 
-	gomock "github.com/golang/mock/gomock"
-	cluster "github.com/osc-ccm/osc-ccm/internal/cluster"
-	outscale "github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/golang/mock/gomock"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // MockvmReader is a mock of vmReader interface.

@@ -18,6 +18,42 @@ type Quotas struct {
 	Usage []outscale.QuotaUsage
 	// refusedAt has, for each quota, the count at which the cloud last refused one more.
 	refusedAt map[outscale.QuotaName]int
+	// fullGroups has, for each group that has refused a rule, how many rules it had then.
+	fullGroups map[cluster.GroupID]int
+}
+
+// RuleLimit returns how many rules fit a security group. It is false if that is not known. A refusal counts only for
+// the group that refused, since the cloud does not say which quota was met.
+func (q Quotas) RuleLimit(group cluster.GroupID) (int, bool) {
+	if count, full := q.fullGroups[group]; full {
+		return count, true
+	}
+	return q.ReadLimit(outscale.QuotaRulesPerGroup)
+}
+
+// GroupIsFull records that a group with some number of rules has refused one more.
+func (inv *Inventory) GroupIsFull(group cluster.GroupID, rules int) {
+	inv.notes.mu.Lock()
+	defer inv.notes.mu.Unlock()
+	full := map[cluster.GroupID]int{}
+	for id, count := range inv.notes.quotas.fullGroups {
+		if inv.Groups.Current()[id] != nil {
+			full[id] = count
+		}
+	}
+	full[group] = rules
+	inv.notes.quotas.fullGroups = full
+}
+
+// GroupAccepted records that a group has taken some number of rules, which disproves any lower limit.
+func (inv *Inventory) GroupAccepted(group cluster.GroupID, rules int) {
+	inv.notes.mu.Lock()
+	defer inv.notes.mu.Unlock()
+	quotas := &inv.notes.quotas
+	if count, full := quotas.fullGroups[group]; full && rules > count {
+		quotas.fullGroups = maps.Clone(quotas.fullGroups)
+		delete(quotas.fullGroups, group)
+	}
 }
 
 // Limit returns a quota's value, as found by a refusal since the last read, or else as read. It is false if none is known.
@@ -71,10 +107,14 @@ func (inv *Inventory) ReadQuotas(ctx context.Context) error {
 		inv.notes.mu.Lock()
 		defer inv.notes.mu.Unlock()
 		refusedAt := maps.Clone(inv.notes.quotas.refusedAt)
+		fullGroups := inv.notes.quotas.fullGroups
 		for _, known := range usage {
+			if known.Name == outscale.QuotaRulesPerGroup {
+				fullGroups = nil
+			}
 			delete(refusedAt, known.Name)
 		}
-		inv.notes.quotas = Quotas{slices.DeleteFunc(usage, func(u outscale.QuotaUsage) bool { return u.Max <= 0 }), refusedAt}
+		inv.notes.quotas = Quotas{slices.DeleteFunc(usage, func(u outscale.QuotaUsage) bool { return u.Max <= 0 }), refusedAt, fullGroups}
 	}
 	return err
 }

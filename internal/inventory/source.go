@@ -56,10 +56,12 @@ type Source[ID ~string, T any] struct {
 	mu    sync.Mutex
 	items Set[ID, T]
 	// asRead is the latest read without our writes.
-	asRead  Set[ID, T]
-	readAt  time.Time
-	version uint64
-	edits   []edit[ID, T]
+	asRead Set[ID, T]
+	readAt time.Time
+	// invalidAt is the last sign that older reads are wrong.
+	invalidAt time.Time
+	version   uint64
+	edits     []edit[ID, T]
 	// queued is the read that has yet to start, and running the one in flight.
 	queued, running *read
 }
@@ -103,6 +105,18 @@ func (s *Source[ID, T]) AsRead() (Set[ID, T], time.Time) {
 func (s *Source[ID, T]) lastRead() time.Time {
 	_, at := s.AsRead()
 	return at
+}
+
+func (s *Source[ID, T]) invalidate() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.invalidAt = time.Now()
+}
+
+func (s *Source[ID, T]) invalidatedAt() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.invalidAt
 }
 
 // Refresh returns once Current comes from a complete read that began at or after since.

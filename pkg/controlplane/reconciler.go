@@ -221,7 +221,7 @@ func (r *reconciler) failures(p change.Plan) error {
 	var failed []change.Failure
 	for _, step := range p.Steps {
 		if err := r.retries.Steps[step.Key()].Err; err != nil {
-			failed = append(failed, change.Failure{Step: step, Err: err})
+			failed = append(failed, change.Failure{Step: step, Backoff: change.Backoff{Err: err}})
 		}
 	}
 	return errors.Join(change.Summarize(failed)...)
