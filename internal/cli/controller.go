@@ -63,7 +63,6 @@ func newControllerCommand(ctx context.Context) *cobra.Command {
 			return fmt.Errorf("--cloud-provider is %q, but the only provider here is %q", name, cloud.ProviderName)
 		}
 		upstream.KubeCloudShared.CloudProvider.Name = cloud.ProviderName
-		go leader.PaceCollector(ctx)
 		// A signal cuts start-up short. After that the provider outlives it, to finish the writes that it began.
 		lifetime, abort := context.WithCancel(context.WithoutCancel(ctx))
 		defer context.AfterFunc(ctx, abort)()

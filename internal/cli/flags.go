@@ -15,7 +15,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cli/target"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/connect"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
 
@@ -43,7 +43,7 @@ func (f *targetFlags) addFlags(cmd *cobra.Command) {
 	}))
 }
 
-func addConnectFlags(fs *pflag.FlagSet, o *connect.Options) {
+func addConnectFlags(fs *pflag.FlagSet, o *outscale.Options) {
 	o.AddFlags(fs)
 	fs.StringVar(&o.CloudConfig, "cloud-config", "", "Path of the cloud-config file, if the controller has one.")
 }

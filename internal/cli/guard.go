@@ -13,14 +13,14 @@ import (
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 )
 
 type guardFlags struct {
-	connect      connect.Options
+	connect      outscale.Options
 	endpoint     controlplane.Options
 	newLBU       controlplane.NewLBU
 	repair       controller.RepairMode
@@ -76,7 +76,7 @@ func (f *guardFlags) validate(fs *pflag.FlagSet) error {
 }
 
 func (f *guardFlags) run(ctx context.Context) error {
-	connection, err := connect.Load(ctx, f.connect)
+	connection, err := outscale.NewConnection(ctx, f.connect)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (f *guardFlags) run(ctx context.Context) error {
 			klog.FromContext(ctx).Info("Guarding from outside the cluster, so no backend will be linked afresh", "reason", err)
 		}
 	}
-	inv, err := connection.Await(ctx, func(error) {})
+	inv, err := inventory.Await(ctx, connection, func(error) {})
 	if err == nil {
 		controlplane.NewGuard(inv, f.endpoint, f.repair, connection.Self).Run(ctx)
 	}
@@ -96,12 +96,12 @@ func (f *guardFlags) run(ctx context.Context) error {
 }
 
 func (f *guardFlags) runOnce(ctx context.Context, out io.Writer) error {
-	connection, err := connect.Load(ctx, f.connect)
+	connection, err := outscale.NewConnection(ctx, f.connect)
 	if err != nil {
 		return err
 	}
 	ctx = klog.NewContext(ctx, logr.Discard())
-	inv, err := connection.Open(ctx)
+	inv, err := inventory.Open(ctx, connection)
 	if err != nil {
 		return err
 	}

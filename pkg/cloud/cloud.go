@@ -18,10 +18,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/leader"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/internal/version"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/instances"
@@ -39,7 +39,7 @@ const startupPatience = 5 * time.Second
 type Cloud struct {
 	lifetime   context.Context
 	options    Options
-	connection *connect.Connection
+	connection *outscale.Connection
 	contact    *leader.Contact
 	labels     instances.Labels
 	balancing  loadbalancer.Options
@@ -80,7 +80,7 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 	}
 	options.connect.CloudConfig = cloudConfigPath
 	// The framework has yet to apply --logging-format, so warnings wait for Configure.
-	connection, err := connect.Load(klog.NewContext(ctx, logr.Discard()), options.connect)
+	connection, err := outscale.NewConnection(klog.NewContext(ctx, logr.Discard()), options.connect)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 	balancing.SharedGroup, balancing.NoNodeRules = connection.CloudConfig.SharedGroup, connection.CloudConfig.NoNodeRules
 	return &Cloud{
 		lifetime: ctx, options: options, connection: connection, labels: labels, opened: make(chan *inventory.Inventory, 1),
-		contact:   leader.NewContact(connection.Client, connection.Timing),
+		contact:   leader.NewContact(connection.Client, inventory.Timing{Period: connection.DriftPeriod}),
 		balancing: balancing,
 	}, nil
 }
@@ -107,7 +107,7 @@ func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) clo
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		inv, err := c.connection.Await(c.lifetime, c.contact.Failed)
+		inv, err := inventory.Await(c.lifetime, c.connection, c.contact.Failed)
 		if errors.Is(err, cluster.ErrUntagged) && config.ComponentConfig.KubeCloudShared.AllowUntaggedCloud {
 			inv, err = c.openUntagged(config.Client)
 		}
@@ -133,10 +133,10 @@ func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) clo
 func (c *Cloud) openUntagged(kube kubernetes.Interface) (*inventory.Inventory, error) {
 	namespace, err := kube.CoreV1().Namespaces().Get(c.lifetime, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("%w (--allow-untagged-cloud takes the UID of kube-system instead: %w)", connect.ErrNoClusterID, err)
+		return nil, fmt.Errorf("%w (--allow-untagged-cloud takes the UID of kube-system instead: %w)", outscale.ErrNoClusterID, err)
 	}
 	c.connection.ClusterIDs = []string{string(namespace.UID)}
-	return c.connection.Open(c.lifetime)
+	return inventory.Open(c.lifetime, c.connection)
 }
 
 // Initialize runs on the leader, before any controller. In a leader migration, the framework calls it for each of its two Leases.

@@ -4,15 +4,15 @@ import (
 	"github.com/spf13/pflag"
 	cliflag "k8s.io/component-base/cli/flag"
 
-	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
 
 // Options are the provider's own flags. Declare them with AddFlags, which also sets their defaults.
 type Options struct {
-	connect    connect.Options
+	connect    outscale.Options
 	endpoint   controlplane.Options
 	balancing  loadbalancer.Options
 	repair     controller.RepairMode

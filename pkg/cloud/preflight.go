@@ -11,8 +11,9 @@ import (
 	"k8s.io/cloud-provider/options"
 	"k8s.io/klog/v2"
 
-	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // Preflight fails on what would stop a replica or keep it from being ready: a flag of the framework's, the credentials
@@ -32,10 +33,10 @@ func (c *Cloud) Preflight(ctx context.Context, upstream *options.CloudController
 	}
 	ctx, cancel := context.WithTimeout(klog.NewContext(ctx, logr.Discard()), controller.PreflightTimeout)
 	defer cancel()
-	return controller.Until(ctx, c.connection.Timing, func(ctx context.Context) (bool, error) {
+	return controller.Until(ctx, inventory.Timing{Period: c.connection.DriftPeriod}, func(ctx context.Context) (bool, error) {
 		// This may run on another VM than the controller will, so a missing tag says nothing.
-		inv, err := c.connection.Open(ctx)
-		if err == nil || errors.Is(err, connect.ErrNoClusterID) {
+		inv, err := inventory.Open(ctx, c.connection)
+		if err == nil || errors.Is(err, outscale.ErrNoClusterID) {
 			err = c.contact.Check(ctx)
 		}
 		if err != nil || inv == nil {

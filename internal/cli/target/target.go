@@ -12,7 +12,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/connect"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -24,7 +23,7 @@ const metadataPatience = 2 * time.Second
 
 // Options say where to look.
 type Options struct {
-	Connect    connect.Options
+	Connect    outscale.Options
 	Kubeconfig Kubeconfig
 	// Destructive keeps an implicit context from deciding anything.
 	Destructive bool
@@ -33,7 +32,7 @@ type Options struct {
 // Target is one cluster, as a command sees it.
 type Target struct {
 	Inventory   *inventory.Inventory
-	CloudConfig connect.CloudConfig
+	CloudConfig outscale.CloudConfig
 	Region      string
 
 	// Kube, Services and Nodes are zero if only the cloud is read.
@@ -93,7 +92,7 @@ func (t *Target) readCluster(ctx context.Context, o Options) (err error) {
 	return err
 }
 
-func (t *Target) readCloud(ctx context.Context, o connect.Options) error {
+func (t *Target) readCloud(ctx context.Context, o outscale.Options) error {
 	if err := t.connect(ctx, o); err != nil {
 		return err
 	}
@@ -121,7 +120,7 @@ func (t *Target) setAside(o Options, why error) {
 }
 
 // connect takes the region and the cluster id from the settings, else from the VM that it runs on, else from a Node.
-func (t *Target) connect(ctx context.Context, o connect.Options) error {
+func (t *Target) connect(ctx context.Context, o outscale.Options) error {
 	node, ok := oldestMember(t.Nodes)
 	if !ok {
 		return t.dial(ctx, ctx, o)
@@ -143,13 +142,13 @@ func (t *Target) connect(ctx context.Context, o connect.Options) error {
 }
 
 // dial opens an inventory that lives as long as ctx. loading bounds the calls to the metadata service.
-func (t *Target) dial(ctx, loading context.Context, o connect.Options) error {
-	connection, err := connect.Load(loading, o)
+func (t *Target) dial(ctx, loading context.Context, o outscale.Options) error {
+	connection, err := outscale.NewConnection(loading, o)
 	if err != nil {
 		return err
 	}
 	t.CloudConfig, t.Region = connection.CloudConfig, connection.Region
-	t.Inventory, err = connection.Open(ctx)
+	t.Inventory, err = inventory.Open(ctx, connection)
 	return err
 }
 
