@@ -58,15 +58,21 @@ type Env struct {
 	Watchdog  *Watchdog
 }
 
-// NewEnv returns an environment that records events until ctx ends.
-func NewEnv(ctx context.Context, inv *inventory.Inventory, repair RepairMode, client kubernetes.Interface, factory informers.SharedInformerFactory) Env {
+// NewRecorder returns the recorder of the controllers' events. It sends them until ctx ends.
+func NewRecorder(ctx context.Context, client kubernetes.Interface) record.EventRecorder {
 	// Our loops are silent unless something changed, so the default filter would only drop or merge real repairs.
 	filter := record.CorrelatorOptions{BurstSize: 200, QPS: 0.1, MaxEvents: 100}
-	return Wire(inv, repair, client, factory, kube.NewRecorder(ctx, client, eventSource, filter))
+	return kube.NewRecorder(ctx, client, eventSource, filter)
 }
 
-// Wire returns an environment that hands its events to a recorder.
-func Wire(inv *inventory.Inventory, repair RepairMode, client kubernetes.Interface, factory informers.SharedInformerFactory, events record.EventRecorder) Env {
+// NewEnv returns the environment that the controllers of one process share.
+func NewEnv(
+	inv *inventory.Inventory,
+	repair RepairMode,
+	client kubernetes.Interface,
+	factory informers.SharedInformerFactory,
+	events record.EventRecorder,
+) Env {
 	return Env{
 		Inventory: inv, Applier: change.NewApplier(inv), Journal: change.NewJournal(events),
 		Repair: repair, Kube: client, Informers: factory, Events: events, Watchdog: &Watchdog{},

@@ -147,7 +147,8 @@ func (c *Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{
 
 func (c *Cloud) wire() {
 	trimInformers(c.config.SharedInformers)
-	c.env = controller.NewEnv(c.lifetime, <-c.opened, c.options.repair, c.config.Client, c.config.SharedInformers)
+	events := controller.NewRecorder(c.lifetime, c.config.Client)
+	c.env = controller.NewEnv(<-c.opened, c.options.repair, c.config.Client, c.config.SharedInformers, events)
 	c.onShutdown(c.env.Applier.Shutdown)
 	c.instances = instances.New(c.env.Inventory, c.labels, func(ctx context.Context) (netip.Addr, error) {
 		return c.options.endpoint.FloatingIP(ctx, c.env.Inventory)

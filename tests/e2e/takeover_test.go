@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/osc-ccm/osc-ccm/tests/legacy"
+	"github.com/osc-ccm/osc-ccm/tests/outscaleccm"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
 )
@@ -16,38 +16,38 @@ import (
 func TestNoRequestFailsThroughATakeoverFromV0(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testbed.Options{Cluster: simulator.ClusterSpec{Layout: simulator.ClusterAPIv0}})
-	s.takeOver(legacy.V0, "aws-load-balancer-")
+	s.takeOver(outscaleccm.V0, "aws-load-balancer-")
 }
 
 func TestNoRequestFailsThroughATakeoverFromV1WithOnlyItsActions(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testbed.Options{Cluster: simulator.ClusterSpec{NodePortsClosed: true}})
-	s.Cloud.AllowOnly(legacy.V1Policy...)
-	s.takeOver(legacy.V1, "osc-load-balancer-")
+	s.Cloud.AllowOnly(outscaleccm.V1Policy...)
+	s.takeOver(outscaleccm.V1, "osc-load-balancer-")
 	require.NotEmpty(t, s.Cloud.Calls().Of("RegisterVmsInLoadBalancer"))
 }
 
 // takeOver follows docs/migration.md with a client on each Service: the plan, the swap, a restart, a new node, an edit.
-func (s *scene) takeOver(version legacy.Version, prefix string) {
+func (s *scene) takeOver(version outscaleccm.Version, prefix string) {
 	nodes, groups := s.joinWorkers(2), len(s.Cloud.Snapshot().Groups)
 	longID := s.Cluster.Name + "-" + s.Cluster.UID
 	planted, traffic := map[string]simulator.LoadBalancer{}, map[string]*testbed.Traffic{}
 	for name, c := range map[string]struct {
 		keys keys
-		legacy.Deployment
+		outscaleccm.Deployment
 	}{
-		"plain": {nil, legacy.Deployment{ClusterID: longID}},
-		"named": {keys{"name": "shop"}, legacy.Deployment{ClusterID: s.Cluster.UID, Name: "shop"}},
-		"secure": {keys{prefix + "ssl-cert": certificateORN + "web", prefix + "proxy-protocol": "*"}, legacy.Deployment{Edit: func(l *simulator.LoadBalancer) {
+		"plain": {nil, outscaleccm.Deployment{ClusterID: longID}},
+		"named": {keys{"name": "shop"}, outscaleccm.Deployment{ClusterID: s.Cluster.UID, Name: "shop"}},
+		"secure": {keys{prefix + "ssl-cert": certificateORN + "web", prefix + "proxy-protocol": "*"}, outscaleccm.Deployment{Edit: func(l *simulator.LoadBalancer) {
 			l.Listeners[0].Protocol, l.Listeners[0].CertificateID = "SSL", certificateORN+"web"
-			legacy.TurnProxyOn(l)
+			outscaleccm.TurnProxyOn(l)
 		}}},
-		"ignored": {keys{"osc-load-balancer-proxy-protocol": "p80"}, legacy.Deployment{}},
+		"ignored": {keys{"osc-load-balancer-proxy-protocol": "p80"}, outscaleccm.Deployment{}},
 	} {
-		service := s.createService(name, c.keys.set, func(service *corev1.Service) { service.Finalizers = []string{legacy.Finalizer} })
+		service := s.createService(name, c.keys.set, func(service *corev1.Service) { service.Finalizers = []string{outscaleccm.Finalizer} })
 		c.Version, c.Service, c.Backends = version, service, []string{nodes[0].VM.ID, nodes[1].VM.ID}
-		planted[name] = legacy.Plant(s.Cloud, s.Cluster, c.Deployment)
-		legacy.Publish(service, planted[name])
+		planted[name] = outscaleccm.Plant(s.Cloud, s.Cluster, c.Deployment)
+		outscaleccm.Publish(service, planted[name])
 		_, err := s.Client.CoreV1().Services(service.Namespace).UpdateStatus(s.ctx, service, metav1.UpdateOptions{})
 		s.must(err)
 		request := testbed.Request{Host: planted[name].DNSName, Port: 80, TLS: name == "secure"}

@@ -262,7 +262,7 @@ func (a *APIServer) Events() []v1.Event {
 
 // Event implements record.EventRecorder, without merging repeats.
 func (a *APIServer) Event(object runtime.Object, kind, reason, message string) {
-	event := v1.Event{Type: kind, Reason: reason, Message: message}
+	event := v1.Event{Type: kind, Reason: reason, Message: message, FirstTimestamp: metav1.Now()}
 	switch subject := object.(type) {
 	case metav1.Object:
 		event.InvolvedObject = v1.ObjectReference{Namespace: subject.GetNamespace(), Name: subject.GetName()}

@@ -161,7 +161,7 @@ func (w *World) Launch(wire func(context.Context, controller.Env) (run func())) 
 	ctx, cancel := context.WithCancel(w.Life)
 	kube := w.Kube.Client(func() bool { return ctx.Err() == nil })
 	factory := informers.NewSharedInformerFactory(kube, 0)
-	run := wire(ctx, controller.Wire(w.openInventory(ctx), w.Repair, kube, factory, w.Kube))
+	run := wire(ctx, controller.NewEnv(w.openInventory(ctx), w.Repair, kube, factory, w.Kube))
 	factory.Start(ctx.Done())
 
 	stopped := make(chan struct{})

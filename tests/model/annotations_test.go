@@ -7,116 +7,116 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/tests/inproc"
-	"github.com/osc-ccm/osc-ccm/tests/legacy"
+	"github.com/osc-ccm/osc-ccm/tests/outscaleccm"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
 // The tags are read by later versions, so a change to any value here needs a way to read the old one.
 func TestTheTagsStoredOnAnLBUKeepTheirFormat(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		w.options.Tags = cluster.Tags{"team": "platform", "site": "paris"}
-		ip := w.Cloud.AddPublicIP(nil)
-		web := w.create("shop/web", annotated("ip-id", ip.ID), annotated("additional-resource-tags", "team=web,OscK8sService=other,OscK8sClusterID/other=owned"))
-		old := w.create("old", annotated("connection-idle-timeout", "90"))
-		w.inherit("old", legacy.Deployment{Version: legacy.V0})
-		w.start()
-		w.awaitServing("shop/web", "old")
-		require.Equal(w.T, w.Cluster.Tags(
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.options.Tags = cluster.Tags{"team": "platform", "site": "paris"}
+		ip := tc.Cloud.AddPublicIP(nil)
+		web := tc.create("shop/web", annotated("ip-id", ip.ID), annotated("additional-resource-tags", "team=web,OscK8sService=other,OscK8sClusterID/other=owned"))
+		old := tc.create("old", annotated("connection-idle-timeout", "90"))
+		tc.inherit("old", outscaleccm.Deployment{Version: outscaleccm.V0})
+		tc.start()
+		tc.awaitServing("shop/web", "old")
+		require.Equal(tc.T, tc.Cluster.Tags(
 			"OscK8sService", "web", "OscK8sNamespace", "shop", "OscK8sServiceID", string(web.UID),
 			"team", "web", "site", "paris", "OscK8sManagedTags", "a1b52 eef08", "OscK8sPinnedIP", ip.Address.String(),
-		), w.lbu("shop/web").Tags)
-		require.Equal(w.T, w.Cluster.Tags(
+		), tc.lbu("shop/web").Tags)
+		require.Equal(tc.T, tc.Cluster.Tags(
 			"OscK8sService", "old", "OscK8sNamespace", "default", "OscK8sServiceID", string(old.UID), "kubernetes.io/service-name", "default/old",
 			"team", "platform", "site", "paris", "OscK8sManagedTags", "a1b52 eef08", "OscK8sAdoptedWith", "8d99e57fb7bb",
-		), w.lbu("old").Tags)
-		require.Equal(w.T, w.Cluster.Tags("OscK8sServiceID", string(old.UID)), w.ownGroup("old").Tags)
+		), tc.lbu("old").Tags)
+		require.Equal(tc.T, tc.Cluster.Tags("OscK8sServiceID", string(old.UID)), tc.ownGroup("old").Tags)
 	})
 }
 
 func TestOnlyTagsThatTheServiceSetAreRemoved(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		w.create("web")
-		w.start()
-		w.awaitServing("web")
-		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(l *simulator.LoadBalancer) { l.Tags["billing"] = "by hand" })
-		before := w.lbu("web").Tags
-		w.edit("web", annotated("additional-resource-tags", "team=web,tier=front"))
-		w.Pass(period)
-		require.Subset(w.T, w.lbu("web").Tags, simulator.Tags{"team": "web", "tier": "front", "billing": "by hand"})
-		w.Kill()
-		w.edit("web", annotated("additional-resource-tags", ""))
-		w.start()
-		w.Pass(period)
-		require.Equal(w.T, before, w.lbu("web").Tags)
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.create("web")
+		tc.start()
+		tc.awaitServing("web")
+		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, func(l *simulator.LoadBalancer) { l.Tags["billing"] = "by hand" })
+		before := tc.lbu("web").Tags
+		tc.edit("web", annotated("additional-resource-tags", "team=web,tier=front"))
+		tc.Pass(period)
+		require.Subset(tc.T, tc.lbu("web").Tags, simulator.Tags{"team": "web", "tier": "front", "billing": "by hand"})
+		tc.Kill()
+		tc.edit("web", annotated("additional-resource-tags", ""))
+		tc.start()
+		tc.Pass(period)
+		require.Equal(tc.T, before, tc.lbu("web").Tags)
 	})
 }
 
 func TestSettingsAreWrittenOnceWhateverIsLeftUnset(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		w.create("web", annotated("healthcheck-port", "9000"), annotated("healthcheck-path", "/up"), annotated("connection-draining-enabled", "true"),
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.create("web", annotated("healthcheck-port", "9000"), annotated("healthcheck-path", "/up"), annotated("connection-draining-enabled", "true"),
 			annotated("access-log-enabled", "true"), annotated("access-log-oos-bucket-name", "logs"))
-		w.create("off", annotated("connection-draining-timeout", "30"), annotated("access-log-emit-interval", "5"))
-		w.start()
-		w.awaitServing("web", "off")
-		w.start()
-		w.requireQuiet(20 * period)
+		tc.create("off", annotated("connection-draining-timeout", "30"), annotated("access-log-emit-interval", "5"))
+		tc.start()
+		tc.awaitServing("web", "off")
+		tc.start()
+		tc.requireQuiet(20 * period)
 	})
 }
 
 func TestAnEditThatTheCloudCannotApplyKeepsTheLBUServing(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		empty := w.footprint()
-		w.create("web", annotated("name", "shop"))
-		w.start()
-		w.awaitServing("web")
-		w.keepsServing(w.lbu("web"))
-		for suffix, value := range map[string]string{"name": "store", "internal": "true", "subnet-id": w.Cluster.Zones[0].Workers.ID} {
-			w.edit("web", annotated(suffix, value))
-			w.awaitRefusal("web", "EditNotApplied", map[bool]string{true: "internal", false: value}[suffix == "internal"])
+	run(t, realistic(1), func(tc *testCluster) {
+		empty := tc.footprint()
+		tc.create("web", annotated("name", "shop"))
+		tc.start()
+		tc.awaitServing("web")
+		tc.keepsServing(tc.lbu("web"))
+		for suffix, value := range map[string]string{"name": "store", "internal": "true", "subnet-id": tc.Cluster.Zones[0].Workers.ID} {
+			tc.edit("web", annotated(suffix, value))
+			tc.awaitRefusal("web", "EditNotApplied", map[bool]string{true: "internal", false: value}[suffix == "internal"])
 		}
-		w.start()
-		w.edit("web", ports(80, 443))
-		w.Within(ample, func() error { return w.reaches("web", w.nodes...) })
-		require.Equal(w.T, []string{"shop eu-west-2a"}, w.placements("web"))
-		w.Cloud.SetHooks(simulator.Hooks{})
-		w.delete("web")
-		w.awaitGone("web")
-		require.Equal(w.T, empty, w.footprint())
+		tc.start()
+		tc.edit("web", ports(80, 443))
+		tc.Within(ample, func() error { return tc.reaches("web", tc.nodes...) })
+		require.Equal(tc.T, []string{"shop eu-west-2a"}, tc.placements("web"))
+		tc.Cloud.SetHooks(simulator.Hooks{})
+		tc.delete("web")
+		tc.awaitGone("web")
+		require.Equal(tc.T, empty, tc.footprint())
 	})
 }
 
 func TestAMistypedCertificateClosesNoPort(t *testing.T) {
 	for name, first := range map[string]string{"on a plain listener": "", "on a TLS listener": certificateORN + "old"} {
 		t.Run(name, func(t *testing.T) {
-			run(t, realistic(1), func(w *world) {
-				w.create("web", ports(443), annotated("ssl-cert", first), annotated("proxy-protocol", "*"))
-				w.start()
-				w.awaitServing("web")
-				before := w.lbu("web")
-				w.keepsServing(before)
-				w.edit("web", annotated("ssl-cert", "orn:ows:idauth::012345678910:sever-certificate/new"))
-				w.awaitRefusal("web", "SyncLoadBalancerFailed", "sever-certificate/new")
-				require.Equal(w.T, before.Listeners, w.lbu("web").Listeners)
+			run(t, realistic(1), func(tc *testCluster) {
+				tc.create("web", ports(443), annotated("ssl-cert", first), annotated("proxy-protocol", "*"))
+				tc.start()
+				tc.awaitServing("web")
+				before := tc.lbu("web")
+				tc.keepsServing(before)
+				tc.edit("web", annotated("ssl-cert", "orn:ows:idauth::012345678910:sever-certificate/new"))
+				tc.awaitRefusal("web", "SyncLoadBalancerFailed", "sever-certificate/new")
+				require.Equal(tc.T, before.Listeners, tc.lbu("web").Listeners)
 
-				w.Cloud.SetHooks(simulator.Hooks{})
-				w.edit("web", annotated("ssl-cert", certificateORN+"new"))
-				w.Pass(period)
-				w.awaitServing("web")
+				tc.Cloud.SetHooks(simulator.Hooks{})
+				tc.edit("web", annotated("ssl-cert", certificateORN+"new"))
+				tc.Pass(period)
+				tc.awaitServing("web")
 				port := before.Listeners[0].BackendPort
-				require.Equal(w.T, []simulator.Listener{{Port: 443, Protocol: "SSL", BackendPort: port, BackendProtocol: "TCP", CertificateID: certificateORN + "new"}}, w.lbu("web").Listeners)
-				require.True(w.T, w.lbu("web").ProxyProtocol(port))
+				require.Equal(tc.T, []simulator.Listener{{Port: 443, Protocol: "SSL", BackendPort: port, BackendProtocol: "TCP", CertificateID: certificateORN + "new"}}, tc.lbu("web").Listeners)
+				require.True(tc.T, tc.lbu("web").ProxyProtocol(port))
 			})
 		})
 	}
 }
 
 func TestASelectorThatMatchesNoNodeLinksNoVM(t *testing.T) {
-	run(t, realistic(2), func(w *world) {
-		w.Cloud.AddVM(w.Cluster.Worker(0))
-		w.create("web", annotated("target-node-labels", "pool=edge"))
-		w.start()
-		w.Pass(3 * period)
-		require.Empty(w.T, w.lbu("web").Backends)
+	run(t, realistic(2), func(tc *testCluster) {
+		tc.Cloud.AddVM(tc.Cluster.Worker(0))
+		tc.create("web", annotated("target-node-labels", "pool=edge"))
+		tc.start()
+		tc.Pass(3 * period)
+		require.Empty(tc.T, tc.lbu("web").Backends)
 	})
 }
 
@@ -128,56 +128,56 @@ func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) 
 		`"ture" is not a boolean`: annotated("internal", "ture"),
 	} {
 		t.Run(says, func(t *testing.T) {
-			underEachPolicy(t, realistic(1), func(w *world) {
-				empty := w.footprint()
-				w.create("ours", annotated("name", "ours"))
-				w.start()
-				w.awaitServing("ours")
-				w.Kill()
-				w.create("inherited", annotated("name", "inherited"))
-				w.inherit("inherited", legacy.Deployment{Version: legacy.V1, Name: "inherited"})
-				w.create("never", annotated("name", "never"))
+			underEachPolicy(t, realistic(1), func(tc *testCluster) {
+				empty := tc.footprint()
+				tc.create("ours", annotated("name", "ours"))
+				tc.start()
+				tc.awaitServing("ours")
+				tc.Kill()
+				tc.create("inherited", annotated("name", "inherited"))
+				tc.inherit("inherited", outscaleccm.Deployment{Version: outscaleccm.V1, Name: "inherited"})
+				tc.create("never", annotated("name", "never"))
 				names := []string{"ours", "inherited", "never"}
 				for _, name := range names {
-					w.edit(name, spoil, annotated("connection-idle-timeout", "90"))
+					tc.edit(name, spoil, annotated("connection-idle-timeout", "90"))
 				}
-				w.Cloud.ResetCalls()
-				w.start()
+				tc.Cloud.ResetCalls()
+				tc.start()
 				for _, name := range names {
-					w.awaitRefusal(name, "InvalidService", says)
+					tc.awaitRefusal(name, "InvalidService", says)
 				}
-				require.Empty(w.T, w.Cloud.Calls().Of("CreateLoadBalancer", "DeleteLoadBalancer", "DeleteLoadBalancerListeners"))
-				require.Equal(w.T, 90, w.lbu("ours").IdleTimeout, "a bad value freezes only its own setting")
+				require.Empty(tc.T, tc.Cloud.Calls().Of("CreateLoadBalancer", "DeleteLoadBalancer", "DeleteLoadBalancerListeners"))
+				require.Equal(tc.T, 90, tc.lbu("ours").IdleTimeout, "a bad value freezes only its own setting")
 
-				vm := w.Cluster.Worker(0)
-				vm.GroupIDs = []string{w.Cluster.Groups.ControlPlane}
-				w.join(vm)
-				w.leave(w.nodes[0])
-				w.Pass(2 * period)
+				vm := tc.Cluster.Worker(0)
+				vm.GroupIDs = []string{tc.Cluster.Groups.ControlPlane}
+				tc.join(vm)
+				tc.leave(tc.nodes[0])
+				tc.Pass(2 * period)
 				for _, name := range names[:2] {
-					require.Equal(w.T, w.nodes, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), name, 80).VMs)
+					require.Equal(tc.T, tc.nodes, tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(0), name, 80).VMs)
 				}
 				for _, name := range names {
-					w.delete(name)
-					w.awaitGone(name)
+					tc.delete(name)
+					tc.awaitGone(name)
 				}
-				require.Equal(w.T, empty, w.footprint())
+				require.Equal(tc.T, empty, tc.footprint())
 			})
 		})
 	}
 }
 
 func TestAnUnreadableSelectorLetsNoOtherNodeIn(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		edge := w.join(w.Cluster.Worker(0), inproc.Labelled("pool", "edge"))
-		w.create("web", annotated("target-node-labels", "pool=edge"))
-		w.start()
-		w.Within(ample, func() error { return w.reaches("web", edge) })
-		w.edit("web", annotated("target-node-labels", "pool in (edge)"))
-		w.awaitRefusal("web", "InvalidService", "target-node-labels")
-		require.NoError(w.T, w.reaches("web", edge))
-		w.start()
-		w.Pass(3 * period)
-		require.NoError(w.T, w.reaches("web", edge))
+	run(t, realistic(1), func(tc *testCluster) {
+		edge := tc.join(tc.Cluster.Worker(0), inproc.Labelled("pool", "edge"))
+		tc.create("web", annotated("target-node-labels", "pool=edge"))
+		tc.start()
+		tc.Within(ample, func() error { return tc.reaches("web", edge) })
+		tc.edit("web", annotated("target-node-labels", "pool in (edge)"))
+		tc.awaitRefusal("web", "InvalidService", "target-node-labels")
+		require.NoError(tc.T, tc.reaches("web", edge))
+		tc.start()
+		tc.Pass(3 * period)
+		require.NoError(tc.T, tc.reaches("web", edge))
 	})
 }

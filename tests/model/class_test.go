@@ -11,33 +11,33 @@ import (
 )
 
 func TestACanaryServesOnlyItsClassAndLeavesTheRestAlone(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		w.serveWeb()
-		w.create("lost")
-		w.awaitServing("lost")
-		w.Kill()
-		w.abandon("lost")
-		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(l *simulator.LoadBalancer) { l.Backends = nil })
-		theirs := w.footprint()
-		w.options.Class, w.options.ClassOnly = "example.com/canary", true
-		w.start()
-		w.create("classless")
-		w.create("foreign", func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/other") })
-		w.requireQuiet(3 * period)
-		require.Empty(w.T, w.service("classless").Finalizers)
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.serveWeb()
+		tc.create("lost")
+		tc.awaitServing("lost")
+		tc.Kill()
+		tc.abandon("lost")
+		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, func(l *simulator.LoadBalancer) { l.Backends = nil })
+		theirs := tc.footprint()
+		tc.options.Class, tc.options.ClassOnly = "example.com/canary", true
+		tc.start()
+		tc.create("classless")
+		tc.create("foreign", func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/other") })
+		tc.requireQuiet(3 * period)
+		require.Empty(tc.T, tc.service("classless").Finalizers)
 
 		for _, end := range []serviceEdit{
 			func(s *v1.Service) { s.DeletionTimestamp = new(metav1.Now()) },
 			func(s *v1.Service) { s.Spec.Type, s.Spec.LoadBalancerClass = v1.ServiceTypeClusterIP, nil },
 		} {
-			w.create("canary", func(s *v1.Service) { s.Spec.LoadBalancerClass = &w.options.Class })
-			w.awaitServing("canary")
-			require.Equal(w.T, []string{"osc-ccm/load-balancer-cleanup"}, w.service("canary").Finalizers)
-			w.edit("canary", end)
-			w.start()
-			w.Pass(2 * period)
-			require.Equal(w.T, theirs, w.footprint())
+			tc.create("canary", func(s *v1.Service) { s.Spec.LoadBalancerClass = &tc.options.Class })
+			tc.awaitServing("canary")
+			require.Equal(tc.T, []string{"osc-ccm/load-balancer-cleanup"}, tc.service("canary").Finalizers)
+			tc.edit("canary", end)
+			tc.start()
+			tc.Pass(2 * period)
+			require.Equal(tc.T, theirs, tc.footprint())
 		}
-		require.Empty(w.T, w.service("canary").Finalizers)
+		require.Empty(tc.T, tc.service("canary").Finalizers)
 	})
 }

@@ -17,18 +17,18 @@ import (
 )
 
 // rangesOf returns the ranges of the clients from first to last.
-func (w *world) rangesOf(first, last int) (ranges []netip.Prefix) {
+func (tc *testCluster) rangesOf(first, last int) (ranges []netip.Prefix) {
 	for i := first; i <= last; i++ {
-		ranges = append(ranges, w.Cloud.Ranges().ClientRange(i))
+		ranges = append(ranges, tc.Cloud.Ranges().ClientRange(i))
 	}
 	return ranges
 }
 
 // admitted returns those of the first 60 clients that get into a port of a Service.
-func (w *world) admitted(name string, port int) (ranges []netip.Prefix) {
-	for i, lbu := 0, w.lbu(name).Name; i < 60; i++ {
-		if w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(i), lbu, port).Admitted {
-			ranges = append(ranges, w.Cloud.Ranges().ClientRange(i))
+func (tc *testCluster) admitted(name string, port int) (ranges []netip.Prefix) {
+	for i, lbu := 0, tc.lbu(name).Name; i < 60; i++ {
+		if tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(i), lbu, port).Admitted {
+			ranges = append(ranges, tc.Cloud.Ranges().ClientRange(i))
 		}
 	}
 	return ranges
@@ -38,19 +38,19 @@ func TestAnyTwoListsThatFitTheRuleQuotaLeadToOneAnother(t *testing.T) {
 	s := realistic(2)
 	s.cloud.Quotas.RulesPerGroup = 50
 	for _, readsQuotas := range []bool{true, false} {
-		run(t, s, func(w *world) {
+		run(t, s, func(tc *testCluster) {
 			if !readsQuotas {
-				w.deny("ReadQuotas")
+				tc.deny("ReadQuotas")
 			}
 			five := []int32{80, 443, 8080, 8443, 9000}
-			w.serveWeb(ports(five...))
+			tc.serveWeb(ports(five...))
 			for _, list := range [][2]int{{0, 44}, {1, 45}, {10, 58}, {3, 4}, {20, 28}, {21, 29}, {0, 48}} {
-				want := w.rangesOf(list[0], list[1])
-				w.edit("web", from(want...))
-				w.Pass(2 * period)
-				require.NoError(w.T, w.isInSync("web"), list)
+				want := tc.rangesOf(list[0], list[1])
+				tc.edit("web", from(want...))
+				tc.Pass(2 * period)
+				require.NoError(tc.T, tc.isInSync("web"), list)
 				for _, port := range five {
-					require.Equal(w.T, want, w.admitted("web", int(port)), list)
+					require.Equal(tc.T, want, tc.admitted("web", int(port)), list)
 				}
 			}
 		})
@@ -60,38 +60,38 @@ func TestAnyTwoListsThatFitTheRuleQuotaLeadToOneAnother(t *testing.T) {
 func TestAListThatCannotFitAdmitsPartOfItselfAndSaysWhichOnce(t *testing.T) {
 	s := realistic(2)
 	s.cloud.Quotas.RulesPerGroup = 10
-	run(t, s, func(w *world) {
-		w.serveWeb()
-		want := w.rangesOf(1, 12)
-		w.edit("web", from(want...))
-		w.Pass(10 * period)
-		got := w.admitted("web", 80)
-		require.Subset(w.T, want, got)
-		require.Len(w.T, got, 9)
-		message := w.condition("web", inSync).Message
-		require.Regexp(w.T, "^the quota of .*rules", message)
+	run(t, s, func(tc *testCluster) {
+		tc.serveWeb()
+		want := tc.rangesOf(1, 12)
+		tc.edit("web", from(want...))
+		tc.Pass(10 * period)
+		got := tc.admitted("web", 80)
+		require.Subset(tc.T, want, got)
+		require.Len(tc.T, got, 9)
+		message := tc.condition("web", inSync).Message
+		require.Regexp(tc.T, "^the quota of .*rules", message)
 		for _, left := range lists.Without(want, got) {
-			require.Contains(w.T, message, left.String())
+			require.Contains(tc.T, message, left.String())
 		}
-		told := w.warnings()
-		w.Pass(10 * period)
-		require.Equal(w.T, told, w.warnings())
+		told := tc.warnings()
+		tc.Pass(10 * period)
+		require.Equal(tc.T, told, tc.warnings())
 
-		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 0 })
-		w.Within(6*period, func() error { return w.isInSync("web") })
-		require.Equal(w.T, want, w.admitted("web", 443))
+		tc.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 0 })
+		tc.Within(6*period, func() error { return tc.isInSync("web") })
+		require.Equal(tc.T, want, tc.admitted("web", 443))
 	})
 }
 
 func TestAWithdrawnClientIsShutOutWhateverElseFails(t *testing.T) {
-	fail := func(action string) func(*world) serviceEdit {
-		return func(w *world) serviceEdit {
-			w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: action})
+	fail := func(action string) func(*testCluster) serviceEdit {
+		return func(tc *testCluster) serviceEdit {
+			tc.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: action})
 			return ports(80, 443, 8080)
 		}
 	}
-	with := func(c serviceEdit) func(*world) serviceEdit { return func(*world) serviceEdit { return c } }
-	for name, trouble := range map[string]func(*world) serviceEdit{
+	with := func(c serviceEdit) func(*testCluster) serviceEdit { return func(*testCluster) serviceEdit { return c } }
+	for name, trouble := range map[string]func(*testCluster) serviceEdit{
 		"grants fail":           fail("CreateSecurityGroupRule"),
 		"listeners fail":        fail("CreateLoadBalancerListeners"),
 		"groups cannot be read": fail("ReadSecurityGroups"),
@@ -103,11 +103,11 @@ func TestAWithdrawnClientIsShutOutWhateverElseFails(t *testing.T) {
 		"a pause":               with(annotated("paused", "true")),
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, realistic(2), func(w *world) {
-				w.serveWeb(from(w.rangesOf(0, 1)...))
-				w.edit("web", trouble(w), from(w.rangesOf(1, 2)...))
-				w.Pass(period)
-				require.Equal(w.T, []bool{false, true}, []bool{w.admits("web", 0), w.admits("web", 1)})
+			run(t, realistic(2), func(tc *testCluster) {
+				tc.serveWeb(from(tc.rangesOf(0, 1)...))
+				tc.edit("web", trouble(tc), from(tc.rangesOf(1, 2)...))
+				tc.Pass(period)
+				require.Equal(tc.T, []bool{false, true}, []bool{tc.admits("web", 0), tc.admits("web", 1)})
 			})
 		})
 	}
@@ -116,172 +116,172 @@ func TestAWithdrawnClientIsShutOutWhateverElseFails(t *testing.T) {
 func TestNoListenerKeepsANodePortThatIsNoLongerItsServices(t *testing.T) {
 	for name, state := range map[string]serviceEdit{"invalid": annotated("backend-protocol", "grpc"), "paused": annotated("paused", "true")} {
 		t.Run(name, func(t *testing.T) {
-			run(t, realistic(2), func(w *world) {
-				w.serveWeb()
-				w.edit("web", state)
-				w.Pass(period)
-				w.edit("web", ports(80))
-				w.Pass(5 * time.Second)
-				_, listens := w.lbu("web").Listener(443)
-				require.False(w.T, listens)
-				require.NoError(w.T, w.reaches("web", w.nodes...))
+			run(t, realistic(2), func(tc *testCluster) {
+				tc.serveWeb()
+				tc.edit("web", state)
+				tc.Pass(period)
+				tc.edit("web", ports(80))
+				tc.Pass(5 * time.Second)
+				_, listens := tc.lbu("web").Listener(443)
+				require.False(tc.T, listens)
+				require.NoError(tc.T, tc.reaches("web", tc.nodes...))
 			})
 		})
 	}
 }
 
 func TestTCPIsServedBesideUDPAndTheStatusSaysSo(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		w.start()
-		w.create("web", func(s *v1.Service) {
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.start()
+		tc.create("web", func(s *v1.Service) {
 			s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "quic", Port: 80, Protocol: v1.ProtocolUDP})
 		})
-		w.Within(ample, func() error { return w.isInSync("web") })
-		require.True(w.T, w.admits("web", 0))
-		statuses := w.service("web").Status.LoadBalancer.Ingress[0].Ports
-		require.Len(w.T, statuses, 2)
-		require.Nil(w.T, statuses[0].Error)
-		require.NotNil(w.T, statuses[1].Error)
-		require.Len(w.T, w.events("web", "SettingIgnored"), 1)
-		w.requireQuiet(3 * period)
+		tc.Within(ample, func() error { return tc.isInSync("web") })
+		require.True(tc.T, tc.admits("web", 0))
+		statuses := tc.service("web").Status.LoadBalancer.Ingress[0].Ports
+		require.Len(tc.T, statuses, 2)
+		require.Nil(tc.T, statuses[0].Error)
+		require.NotNil(tc.T, statuses[1].Error)
+		require.Len(tc.T, tc.events("web", "SettingIgnored"), 1)
+		tc.requireQuiet(3 * period)
 	})
 }
 
 func TestADefaultTypeNeverChangesAnLBUEvenWhenItIsMadeAgain(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		public, _ := w.serveWeb()
-		w.options.Defaults = map[string]string{"internal": "true"}
-		w.start()
-		w.create("new")
-		w.Pass(2 * period)
-		internal := w.lbu("new").Name
-		require.Empty(w.T, w.warnings())
+	run(t, realistic(1), func(tc *testCluster) {
+		public, _ := tc.serveWeb()
+		tc.options.Defaults = map[string]string{"internal": "true"}
+		tc.start()
+		tc.create("new")
+		tc.Pass(2 * period)
+		internal := tc.lbu("new").Name
+		require.Empty(tc.T, tc.warnings())
 
-		for _, defaults := range []map[string]string{w.options.Defaults, nil} {
-			w.Kill()
-			w.Cloud.DeleteLoadBalancer(public)
-			w.Cloud.DeleteLoadBalancer(internal)
-			w.options.Defaults = defaults
-			w.start()
-			w.Pass(3 * period)
-			require.NoError(w.T, errors.Join(w.isInSync("web"), w.isInSync("new")))
-			require.Equal(w.T, []bool{false, true}, []bool{w.lbu("web").Internal, w.lbu("new").Internal})
+		for _, defaults := range []map[string]string{tc.options.Defaults, nil} {
+			tc.Kill()
+			tc.Cloud.DeleteLoadBalancer(public)
+			tc.Cloud.DeleteLoadBalancer(internal)
+			tc.options.Defaults = defaults
+			tc.start()
+			tc.Pass(3 * period)
+			require.NoError(tc.T, errors.Join(tc.isInSync("web"), tc.isInSync("new")))
+			require.Equal(tc.T, []bool{false, true}, []bool{tc.lbu("web").Internal, tc.lbu("new").Internal})
 		}
 	})
 }
 
 func TestAServiceTakesNoAddressThatIsSomeoneElses(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		floating, pinned := w.Cloud.AddPublicIP(nil), w.Cloud.AddPublicIP(nil)
-		w.options.ReservedIP = floating.ID
-		w.create("older")
-		name, _ := w.serveWeb(annotated("ip-id", pinned.ID))
-		w.create("thief", annotated("ip-id", floating.Address.String()))
-		w.awaitRefusal("thief", "CannotProvision", "kube-api")
-		w.edit("older", annotated("ip-id", pinned.ID))
-		w.awaitRefusal("older", "CannotProvision", "default/web")
+	run(t, realistic(1), func(tc *testCluster) {
+		floating, pinned := tc.Cloud.AddPublicIP(nil), tc.Cloud.AddPublicIP(nil)
+		tc.options.ReservedIP = floating.ID
+		tc.create("older")
+		name, _ := tc.serveWeb(annotated("ip-id", pinned.ID))
+		tc.create("thief", annotated("ip-id", floating.Address.String()))
+		tc.awaitRefusal("thief", "CannotProvision", "kube-api")
+		tc.edit("older", annotated("ip-id", pinned.ID))
+		tc.awaitRefusal("older", "CannotProvision", "default/web")
 
-		w.Kill()
-		w.Cloud.DeleteLoadBalancer(name)
-		w.start()
-		w.Pass(3 * period)
-		require.Equal(w.T, pinned.Address, w.lbu("web").PublicIP, "the last holder keeps it")
+		tc.Kill()
+		tc.Cloud.DeleteLoadBalancer(name)
+		tc.start()
+		tc.Pass(3 * period)
+		require.Equal(tc.T, pinned.Address, tc.lbu("web").PublicIP, "the last holder keeps it")
 
-		w.delete("web")
-		w.awaitGone("web")
-		w.Within(5*time.Second, func() error { return w.isInSync("older") })
-		require.Equal(w.T, pinned.Address, w.lbu("older").PublicIP)
+		tc.delete("web")
+		tc.awaitGone("web")
+		tc.Within(5*time.Second, func() error { return tc.isInSync("older") })
+		require.Equal(tc.T, pinned.Address, tc.lbu("older").PublicIP)
 	})
 }
 
 func TestARefusedAnnotationFreezesWhatExists(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		office, _ := w.userGroup("office", simulator.Allow(simulator.TCP, 80, 80, w.Cloud.Ranges().ClientRange(1))...)
-		ip := w.Cloud.AddPublicIP(nil)
-		_, isIntact := w.serveWeb(annotated("ip-id", ip.ID), annotated("security-group", office), from(w.rangesOf(0, 1)...))
-		w.options.TrustedNamespaces = []string{"kube-system"}
-		w.start()
-		w.create("new", annotated("security-group", office))
-		w.awaitRefusal("web", "InvalidService", "--trusted-namespaces")
-		require.NoError(w.T, isIntact())
-		require.Equal(w.T, ip.Address, w.lbu("web").PublicIP)
-		require.Empty(w.T, w.service("new").Status.LoadBalancer.Ingress)
+	run(t, realistic(1), func(tc *testCluster) {
+		office, _ := tc.userGroup("office", simulator.Allow(simulator.TCP, 80, 80, tc.Cloud.Ranges().ClientRange(1))...)
+		ip := tc.Cloud.AddPublicIP(nil)
+		_, isIntact := tc.serveWeb(annotated("ip-id", ip.ID), annotated("security-group", office), from(tc.rangesOf(0, 1)...))
+		tc.options.TrustedNamespaces = []string{"kube-system"}
+		tc.start()
+		tc.create("new", annotated("security-group", office))
+		tc.awaitRefusal("web", "InvalidService", "--trusted-namespaces")
+		require.NoError(tc.T, isIntact())
+		require.Equal(tc.T, ip.Address, tc.lbu("web").PublicIP)
+		require.Empty(tc.T, tc.service("new").Status.LoadBalancer.Ingress)
 	})
 }
 
 func TestAClonesLBUIsNeverClosedOrTaken(t *testing.T) {
-	run(t, realistic(2), func(w *world) {
-		name, _ := w.serveWeb(annotated("deletion-policy", "retain"))
-		twin, _ := w.Cloud.LoadBalancer(name)
+	run(t, realistic(2), func(tc *testCluster) {
+		name, _ := tc.serveWeb(annotated("deletion-policy", "retain"))
+		twin, _ := tc.Cloud.LoadBalancer(name)
 		// The clone has the same cluster id and Net, and its own Nodes and UIDs.
-		w.Kill()
-		w.abandon("web")
-		for _, vm := range w.nodes {
-			w.DeleteNode(vm)
+		tc.Kill()
+		tc.abandon("web")
+		for _, vm := range tc.nodes {
+			tc.DeleteNode(vm)
 		}
-		w.nodes = nil
-		w.join(w.Cluster.Worker(0))
-		w.start()
-		w.Pass(3 * period)
-		w.create("web")
-		w.awaitServing("web")
-		now, _ := w.Cloud.LoadBalancer(name)
-		require.Equal(w.T, fmt.Sprint(twin.Listeners, twin.Tags, twin.BackendIDs()), fmt.Sprint(now.Listeners, now.Tags, now.BackendIDs()))
-		require.Empty(w.T, w.events("web", "OrphanLoadBalancer"))
+		tc.nodes = nil
+		tc.join(tc.Cluster.Worker(0))
+		tc.start()
+		tc.Pass(3 * period)
+		tc.create("web")
+		tc.awaitServing("web")
+		now, _ := tc.Cloud.LoadBalancer(name)
+		require.Equal(tc.T, fmt.Sprint(twin.Listeners, twin.Tags, twin.BackendIDs()), fmt.Sprint(now.Listeners, now.Tags, now.BackendIDs()))
+		require.Empty(tc.T, tc.events("web", "OrphanLoadBalancer"))
 	})
 }
 
 func TestAnLBUThatLostItsClusterTagGetsItBack(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		name, _ := w.serveWeb()
-		tags := w.lbu("web").Tags
-		w.Cloud.EditLoadBalancer(name, func(l *simulator.LoadBalancer) {
+	run(t, realistic(1), func(tc *testCluster) {
+		name, _ := tc.serveWeb()
+		tags := tc.lbu("web").Tags
+		tc.Cloud.EditLoadBalancer(name, func(l *simulator.LoadBalancer) {
 			maps.DeleteFunc(l.Tags, func(key, _ string) bool { return strings.HasPrefix(key, "OscK8sClusterID/") })
 		})
-		w.Pass(4 * period)
-		require.Equal(w.T, tags, w.lbu("web").Tags)
+		tc.Pass(4 * period)
+		require.Equal(tc.T, tags, tc.lbu("web").Tags)
 	})
 }
 
 func TestBackendsStayWhileNoNodeIsLeftAndTheirVMsRun(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		w.serveWeb()
-		w.DeleteNode(w.nodes[0])
-		w.Pass(3 * period)
-		require.NoError(w.T, w.reaches("web", w.nodes...))
-		require.Len(w.T, w.events("web", "UnAvailableLoadBalancer"), 1)
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.serveWeb()
+		tc.DeleteNode(tc.nodes[0])
+		tc.Pass(3 * period)
+		require.NoError(tc.T, tc.reaches("web", tc.nodes...))
+		require.Len(tc.T, tc.events("web", "UnAvailableLoadBalancer"), 1)
 	})
 }
 
 func TestAPauseHoldsBackNoRuleOfAnEditThatAQuotaReshaped(t *testing.T) {
 	s := realistic(2)
 	s.cloud.Quotas.RulesPerGroup = 20
-	run(t, s, func(w *world) {
-		w.serveWeb(annotated("paused", "true"))
-		want := w.rangesOf(1, 12)
-		lift := w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "CreateSecurityGroupRule"})
-		w.edit("web", from(want...))
-		w.Pass(period)
-		w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 100 })
-		w.Pass(30 * period)
+	run(t, s, func(tc *testCluster) {
+		tc.serveWeb(annotated("paused", "true"))
+		want := tc.rangesOf(1, 12)
+		lift := tc.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "CreateSecurityGroupRule"})
+		tc.edit("web", from(want...))
+		tc.Pass(period)
+		tc.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 100 })
+		tc.Pass(30 * period)
 		lift()
-		w.Pass(20 * period)
-		require.Empty(w.T, w.events("web", "RepairHeld"))
-		require.Equal(w.T, want, w.admitted("web", 443))
+		tc.Pass(20 * period)
+		require.Empty(tc.T, tc.events("web", "RepairHeld"))
+		require.Equal(tc.T, want, tc.admitted("web", 443))
 	})
 }
 
 func TestAWithdrawalThatRefusedKeysStoppedIsMadeByTheFirstSyncWithNewOnes(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		w.serveWeb(from(w.rangesOf(0, 1)...))
-		w.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden})
-		w.edit("web", from(w.rangesOf(0, 0)...))
-		w.Pass(atOnce)
-		require.Equal(w.T, w.rangesOf(0, 1), w.admitted("web", 80))
-		w.Cloud.ClearFaults()
-		w.UseKeys(w.Cloud.RotateKey())
-		w.join(w.Cluster.Worker(0))
-		w.Within(atOnce, w.hasBackends("web", w.nodes...))
-		require.Equal(w.T, w.rangesOf(0, 0), w.admitted("web", 80))
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.serveWeb(from(tc.rangesOf(0, 1)...))
+		tc.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden})
+		tc.edit("web", from(tc.rangesOf(0, 0)...))
+		tc.Pass(atOnce)
+		require.Equal(tc.T, tc.rangesOf(0, 1), tc.admitted("web", 80))
+		tc.Cloud.ClearFaults()
+		tc.UseKeys(tc.Cloud.RotateKey())
+		tc.join(tc.Cluster.Worker(0))
+		tc.Within(atOnce, tc.hasBackends("web", tc.nodes...))
+		require.Equal(tc.T, tc.rangesOf(0, 0), tc.admitted("web", 80))
 	})
 }

@@ -146,7 +146,7 @@ func (m *machine) nothingPlanned() error {
 	ctx := m.Life
 	services, nodes, err := m.Objects(ctx)
 	require.NoError(m.T, err)
-	report, err := loadbalancer.Survey(ctx, m.Inventory(), m.options, services, nodes)
+	report, err := loadbalancer.DryRun(ctx, m.Inventory(), m.options, loadbalancer.Cluster{Services: services, Nodes: nodes})
 	for _, service := range report.Services {
 		if slices.ContainsFunc(service.Plan.Steps, m.isPossible) {
 			return fmt.Errorf("still planned: %v", service.Plan.Entries())

@@ -12,70 +12,70 @@ import (
 func cordoned(is bool) func(*v1.Node) { return func(node *v1.Node) { node.Spec.Unschedulable = is } }
 
 func TestACordonedNodeLeavesWithDrainingAndComesBack(t *testing.T) {
-	run(t, realistic(3), func(w *world) {
-		w.serveWeb()
-		w.create("abrupt", annotated("connection-draining-enabled", "false"))
-		w.awaitServing("abrupt")
-		w.Pass(period)
-		w.EditNode(w.nodes[0], cordoned(true))
-		w.Pass(5 * time.Second)
-		require.NoError(w.T, errors.Join(w.hasBackends("web", w.nodes[1:]...)(), w.hasBackends("abrupt", w.nodes[1:]...)()))
-		require.Equal(w.T, []bool{true, false}, []bool{w.lbu("web").Draining, w.lbu("abrupt").Draining})
+	run(t, realistic(3), func(tc *testCluster) {
+		tc.serveWeb()
+		tc.create("abrupt", annotated("connection-draining-enabled", "false"))
+		tc.awaitServing("abrupt")
+		tc.Pass(period)
+		tc.EditNode(tc.nodes[0], cordoned(true))
+		tc.Pass(5 * time.Second)
+		require.NoError(tc.T, errors.Join(tc.hasBackends("web", tc.nodes[1:]...)(), tc.hasBackends("abrupt", tc.nodes[1:]...)()))
+		require.Equal(tc.T, []bool{true, false}, []bool{tc.lbu("web").Draining, tc.lbu("abrupt").Draining})
 
-		w.EditNode(w.nodes[1], cordoned(true))
-		w.Within(5*time.Second, w.hasBackends("web", w.nodes...))
-		w.EditNode(w.nodes[0], cordoned(false))
-		w.EditNode(w.nodes[1], cordoned(false))
-		w.awaitServing("web", "abrupt")
-		w.start()
-		w.Pass(10 * period)
-		require.True(w.T, w.lbu("web").Draining)
-		require.Empty(w.T, w.events("web", "Repaired"))
-		require.Empty(w.T, w.warnings())
+		tc.EditNode(tc.nodes[1], cordoned(true))
+		tc.Within(5*time.Second, tc.hasBackends("web", tc.nodes...))
+		tc.EditNode(tc.nodes[0], cordoned(false))
+		tc.EditNode(tc.nodes[1], cordoned(false))
+		tc.awaitServing("web", "abrupt")
+		tc.start()
+		tc.Pass(10 * period)
+		require.True(tc.T, tc.lbu("web").Draining)
+		require.Empty(tc.T, tc.events("web", "Repaired"))
+		require.Empty(tc.T, tc.warnings())
 	})
 }
 
 func TestARollingRebootNeverLeavesAServiceWithoutABackend(t *testing.T) {
 	for _, readsHealth := range []bool{true, false} {
-		run(t, realistic(2), func(w *world) {
+		run(t, realistic(2), func(tc *testCluster) {
 			if !readsHealth {
-				w.deny("ReadVmsHealth")
+				tc.deny("ReadVmsHealth")
 			}
-			name, _ := w.serveWeb()
+			name, _ := tc.serveWeb()
 			servedUntil := func(check func() error) {
-				w.Within(ample, func() error {
-					require.NotEmpty(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), name, 80).VMs)
+				tc.Within(ample, func() error {
+					require.NotEmpty(tc.T, tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(0), name, 80).VMs)
 					return check()
 				})
 			}
-			for i, vm := range w.nodes {
-				w.EditNode(vm, cordoned(true))
-				servedUntil(w.hasBackends("web", w.nodes[1-i]))
-				w.reboot(vm, period)
-				w.EditNode(vm, cordoned(false))
+			for i, vm := range tc.nodes {
+				tc.EditNode(vm, cordoned(true))
+				servedUntil(tc.hasBackends("web", tc.nodes[1-i]))
+				tc.reboot(vm, period)
+				tc.EditNode(vm, cordoned(false))
 			}
-			w.awaitServing("web")
+			tc.awaitServing("web")
 		})
 	}
 }
 
 func TestUnderTheLocalPolicyACordonedNodeStaysWhileItHoldsMostEndpoints(t *testing.T) {
-	run(t, realistic(3), func(w *world) {
-		w.setEndpoints("web", w.nodes[0], w.nodes[0], w.nodes[1])
-		w.serveWeb(policy("Local"))
-		w.EditNode(w.nodes[0], cordoned(true))
-		w.Pass(2 * period)
-		require.NoError(w.T, w.hasBackends("web", w.nodes...)())
-		w.setEndpoints("web", w.nodes[0], w.nodes[1])
-		w.Within(5*time.Second, w.hasBackends("web", w.nodes[1:]...))
+	run(t, realistic(3), func(tc *testCluster) {
+		tc.setEndpoints("web", tc.nodes[0], tc.nodes[0], tc.nodes[1])
+		tc.serveWeb(policy("Local"))
+		tc.EditNode(tc.nodes[0], cordoned(true))
+		tc.Pass(2 * period)
+		require.NoError(tc.T, tc.hasBackends("web", tc.nodes...)())
+		tc.setEndpoints("web", tc.nodes[0], tc.nodes[1])
+		tc.Within(5*time.Second, tc.hasBackends("web", tc.nodes[1:]...))
 	})
 }
 
 func TestCordonsCanBeIgnored(t *testing.T) {
-	run(t, realistic(3), func(w *world) {
-		w.options.KeepCordoned = true
-		w.serveWeb()
-		w.EditNode(w.nodes[0], cordoned(true))
-		w.requireQuiet(3 * period)
+	run(t, realistic(3), func(tc *testCluster) {
+		tc.options.KeepCordoned = true
+		tc.serveWeb()
+		tc.EditNode(tc.nodes[0], cordoned(true))
+		tc.requireQuiet(3 * period)
 	})
 }

@@ -13,21 +13,21 @@ import (
 )
 
 // dieAtWrite ends the process at its nth write: before the cloud carries that out, or after but before the reply.
-func (w *world) dieAtWrite(n int, applied bool) (died *atomic.Bool) {
+func (tc *testCluster) dieAtWrite(n int, applied bool) (died *atomic.Bool) {
 	var seen atomic.Int32
 	died = &atomic.Bool{}
 	hook := func(call simulator.Call) error {
 		if call.Write && int(seen.Add(1)) == n+1 {
-			w.Cut()
+			tc.Cut()
 			died.Store(true)
 			return errors.New("killed")
 		}
 		return nil
 	}
 	if applied {
-		w.Cloud.SetHooks(simulator.Hooks{After: hook})
+		tc.Cloud.SetHooks(simulator.Hooks{After: hook})
 	} else {
-		w.Cloud.SetHooks(simulator.Hooks{Before: hook})
+		tc.Cloud.SetHooks(simulator.Hooks{Before: hook})
 	}
 	return died
 }
@@ -45,17 +45,17 @@ func TestCreateEditAndDeleteSurviveACrashAtEveryWrite(t *testing.T) {
 				t.Parallel()
 				crashes := 0
 				for crashed := true; crashed; crashes++ {
-					run(t, s, func(w *world) {
-						w.T.Logf("crash at write %d", crashes)
-						w.Pass(period)
-						died := w.dieAtWrite(crashes, applied)
+					run(t, s, func(tc *testCluster) {
+						tc.T.Logf("crash at write %d", crashes)
+						tc.Pass(period)
+						died := tc.dieAtWrite(crashes, applied)
 						crashed = false
-						w.start()
-						w.lifecycle(func(check func() error) {
-							w.Within(2*ample, func() error {
+						tc.start()
+						tc.lifecycle(func(check func() error) {
+							tc.Within(2*ample, func() error {
 								if died.Swap(false) {
 									crashed = true
-									w.start()
+									tc.start()
 								}
 								return check()
 							})
@@ -74,26 +74,26 @@ func TestServiceDeletedWhileTheProcessIsDeadLeaksNothing(t *testing.T) {
 			t.Parallel()
 			crashes := 0
 			for crashed := true; crashed; crashes++ {
-				run(t, s, func(w *world) {
-					w.T.Logf("crash at write %d", crashes)
-					w.Pass(period)
-					empty := w.footprint()
-					died := w.dieAtWrite(crashes, true)
-					w.start()
-					w.create("web", annotated("name", "web"), annotated("proxy-protocol", "*"))
-					w.Within(ample, func() error {
+				run(t, s, func(tc *testCluster) {
+					tc.T.Logf("crash at write %d", crashes)
+					tc.Pass(period)
+					empty := tc.footprint()
+					died := tc.dieAtWrite(crashes, true)
+					tc.start()
+					tc.create("web", annotated("name", "web"), annotated("proxy-protocol", "*"))
+					tc.Within(ample, func() error {
 						if crashed = died.Load(); crashed {
 							return nil
 						}
-						return w.isInSync("web")
+						return tc.isInSync("web")
 					})
-					w.Kill()
-					w.Cloud.SetHooks(simulator.Hooks{})
-					w.edit("web", annotated("name", ""))
-					w.delete("web")
-					w.start()
-					w.awaitGone("web")
-					require.Equal(w.T, empty, w.footprint())
+					tc.Kill()
+					tc.Cloud.SetHooks(simulator.Hooks{})
+					tc.edit("web", annotated("name", ""))
+					tc.delete("web")
+					tc.start()
+					tc.awaitGone("web")
+					require.Equal(tc.T, empty, tc.footprint())
 				})
 			}
 			require.Greater(t, crashes, 8)

@@ -13,37 +13,37 @@ import (
 )
 
 func TestOutageRemovesNothingAndWorkResumesWithinOnePeriod(t *testing.T) {
-	outages := map[string]func(*world) (end func()){
-		"a wrong account's keys": func(w *world) func() {
-			w.UseKeys(simulator.StrangerCredentials())
-			return func() { w.UseKeys(w.Cloud.Credentials()) }
+	outages := map[string]func(*testCluster) (end func()){
+		"a wrong account's keys": func(tc *testCluster) func() {
+			tc.UseKeys(simulator.StrangerCredentials())
+			return func() { tc.UseKeys(tc.Cloud.Credentials()) }
 		},
-		"revoked keys": func(w *world) func() {
-			fresh := w.Cloud.RotateKey()
-			return func() { w.UseKeys(fresh) }
+		"revoked keys": func(tc *testCluster) func() {
+			fresh := tc.Cloud.RotateKey()
+			return func() { tc.UseKeys(fresh) }
 		},
 	}
 	for _, kind := range simulator.FaultKinds() {
 		// Keys that are refused everything are retried slowly on purpose.
 		if kind != simulator.Forbidden {
-			outages[kind.String()] = func(w *world) func() { return w.Cloud.Inject(simulator.Fault{Kind: kind}) }
+			outages[kind.String()] = func(tc *testCluster) func() { return tc.Cloud.Inject(simulator.Fault{Kind: kind}) }
 		}
 	}
 	for name, begin := range outages {
 		t.Run(name, func(t *testing.T) {
-			run(t, realistic(3), func(w *world) {
-				_, isIntact := w.serveWeb()
-				old := append([]string{}, w.nodes...)
-				end := begin(w)
-				w.join(w.Cluster.Worker(0))
-				w.create("late")
-				w.Pass(20 * time.Minute)
-				require.NoError(w.T, isIntact())
-				require.NoError(w.T, w.reaches("web", old...))
+			run(t, realistic(3), func(tc *testCluster) {
+				_, isIntact := tc.serveWeb()
+				old := append([]string{}, tc.nodes...)
+				end := begin(tc)
+				tc.join(tc.Cluster.Worker(0))
+				tc.create("late")
+				tc.Pass(20 * time.Minute)
+				require.NoError(tc.T, isIntact())
+				require.NoError(tc.T, tc.reaches("web", old...))
 
 				end()
-				w.Within(period, w.hasBackends("web", w.nodes...))
-				w.awaitServing("web", "late")
+				tc.Within(period, tc.hasBackends("web", tc.nodes...))
+				tc.awaitServing("web", "late")
 			})
 		})
 	}
@@ -51,14 +51,14 @@ func TestOutageRemovesNothingAndWorkResumesWithinOnePeriod(t *testing.T) {
 
 // lifecycle takes a Service through a creation, an edit of everything that can change, and a deletion.
 // Between the stages it calls await, which must return once the check passes.
-func (w *world) lifecycle(await func(check func() error)) {
-	empty := w.footprint()
+func (tc *testCluster) lifecycle(await func(check func() error)) {
+	empty := tc.footprint()
 	serving := func(idle int) func() error {
 		return func() error {
-			if err := errors.Join(w.reaches("web", w.nodes...), w.isInSync("web")); err != nil {
+			if err := errors.Join(tc.reaches("web", tc.nodes...), tc.isInSync("web")); err != nil {
 				return err
 			}
-			lbu, port := w.lbu("web"), int(w.service("web").Spec.Ports[0].NodePort)
+			lbu, port := tc.lbu("web"), int(tc.service("web").Spec.Ports[0].NodePort)
 			if lbu.IdleTimeout != idle || !lbu.ProxyProtocol(port) || lbu.Tags["idle"] != fmt.Sprint(idle) {
 				return fmt.Errorf("the settings lag: %+v", lbu)
 			}
@@ -72,32 +72,32 @@ func (w *world) lifecycle(await func(check func() error)) {
 			annotated("additional-resource-tags", fmt.Sprintf("idle=%d,only-%[1]d", idle))(s)
 		}
 	}
-	w.create("web", ports(80, 443), from(w.Cloud.Ranges().ClientRange(1)), annotated("name", "web"), settings(100))
+	tc.create("web", ports(80, 443), from(tc.Cloud.Ranges().ClientRange(1)), annotated("name", "web"), settings(100))
 	await(serving(100))
 
-	w.edit("web", ports(8080, 443), from(w.Cloud.Ranges().ClientRange(2)), policy(v1.ServiceExternalTrafficPolicyLocal),
+	tc.edit("web", ports(8080, 443), from(tc.Cloud.Ranges().ClientRange(2)), policy(v1.ServiceExternalTrafficPolicyLocal),
 		annotated("ssl-cert", "orn:ows:idauth::012345678910:server-certificate/web"), annotated("ssl-ports", "443"), settings(200))
 	await(func() error {
 		if err := serving(200)(); err != nil {
 			return err
 		}
 		// One LBU, one group with its outbound rule, two ports and ICMP from one range, and three node rules.
-		if lbu, all := w.lbu("web"), w.footprint(); len(lbu.Listeners) != 2 || len(all) != len(empty)+9 {
+		if lbu, all := tc.lbu("web"), tc.footprint(); len(lbu.Listeners) != 2 || len(all) != len(empty)+9 {
 			return fmt.Errorf("something old is left: %+v, %q", lbu, all)
 		}
 		return nil
 	})
-	require.NotContains(w.T, w.lbu("web").Tags, "only-100")
-	require.False(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(1), "web", 443).Admitted)
+	require.NotContains(tc.T, tc.lbu("web").Tags, "only-100")
+	require.False(tc.T, tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(1), "web", 443).Admitted)
 
-	w.delete("web")
+	tc.delete("web")
 	await(func() error {
-		if w.service("web") != nil {
+		if tc.service("web") != nil {
 			return errors.New("the Service still exists")
 		}
 		return nil
 	})
-	require.Equal(w.T, empty, w.footprint())
+	require.Equal(tc.T, empty, tc.footprint())
 }
 
 func TestEveryFaultAtEveryWriteIsSurvived(t *testing.T) {
@@ -106,11 +106,11 @@ func TestEveryFaultAtEveryWriteIsSurvived(t *testing.T) {
 		t.Run(kind.String(), func(t *testing.T) {
 			t.Parallel()
 			for n := range writes {
-				run(t, realistic(2), func(w *world) {
-					w.T.Logf("fault at write %d", n)
-					w.Cloud.Inject(simulator.Fault{Kind: kind, WritesOnly: true, Skip: n, Times: 1})
-					w.start()
-					w.lifecycle(func(check func() error) { w.Within(ample, check) })
+				run(t, realistic(2), func(tc *testCluster) {
+					tc.T.Logf("fault at write %d", n)
+					tc.Cloud.Inject(simulator.Fault{Kind: kind, WritesOnly: true, Skip: n, Times: 1})
+					tc.start()
+					tc.lifecycle(func(check func() error) { tc.Within(ample, check) })
 				})
 			}
 		})
@@ -119,10 +119,10 @@ func TestEveryFaultAtEveryWriteIsSurvived(t *testing.T) {
 
 func countWrites(t *testing.T, s setup) (writes int) {
 	t.Helper()
-	run(t, s, func(w *world) {
-		w.start()
-		w.lifecycle(func(check func() error) { w.Within(ample, check) })
-		writes = len(w.Cloud.Calls().Writes())
+	run(t, s, func(tc *testCluster) {
+		tc.start()
+		tc.lifecycle(func(check func() error) { tc.Within(ample, check) })
+		writes = len(tc.Cloud.Calls().Writes())
 	})
 	require.Greater(t, writes, 20)
 	return writes
@@ -131,28 +131,28 @@ func countWrites(t *testing.T, s setup) (writes int) {
 func TestReadsThatLagCauseNoFalseAlarm(t *testing.T) {
 	s := realistic(2)
 	s.cloud.Timing.ReadLag = 4 * time.Second
-	run(t, s, func(w *world) {
-		w.Pass(period)
-		w.start()
-		w.lifecycle(func(check func() error) { w.Within(ample, check) })
-		require.Empty(w.T, w.events("web", "Repaired"))
-		require.Empty(w.T, w.warnings())
+	run(t, s, func(tc *testCluster) {
+		tc.Pass(period)
+		tc.start()
+		tc.lifecycle(func(check func() error) { tc.Within(ample, check) })
+		require.Empty(tc.T, tc.events("web", "Repaired"))
+		require.Empty(tc.T, tc.warnings())
 	})
 }
 
 func TestFailingServicesDelayNoOther(t *testing.T) {
 	timeToServe := func(fault *simulator.Fault) (took time.Duration) {
-		run(t, realistic(2), func(w *world) {
-			w.start()
+		run(t, realistic(2), func(tc *testCluster) {
+			tc.start()
 			if fault != nil {
-				w.Cloud.Inject(*fault)
+				tc.Cloud.Inject(*fault)
 				for i := range 5 {
-					w.create(fmt.Sprint("bad", i), annotated("name", fmt.Sprint("doomed", i)))
+					tc.create(fmt.Sprint("bad", i), annotated("name", fmt.Sprint("doomed", i)))
 				}
 			}
-			w.Pass(2 * period)
-			w.create("web")
-			took = w.Within(ample, func() error { return w.reaches("web", w.nodes...) })
+			tc.Pass(2 * period)
+			tc.create("web")
+			took = tc.Within(ample, func() error { return tc.reaches("web", tc.nodes...) })
 		})
 		return took
 	}
@@ -164,35 +164,35 @@ func TestFailingServicesDelayNoOther(t *testing.T) {
 }
 
 func TestMissingPermissionIsNamedOnceAndPickedUpWhenGranted(t *testing.T) {
-	run(t, realistic(2), func(w *world) {
-		w.deny("ModifyLoadBalancerAttributes")
-		w.start()
-		w.create("web", annotated("connection-idle-timeout", "120"))
-		w.Pass(time.Hour)
-		require.NoError(w.T, w.reaches("web", w.nodes...))
-		require.Len(w.T, w.warnings(), 1)
-		require.Contains(w.T, w.warnings()[0], "elasticloadbalancing:ModifyLoadBalancerAttributes")
-		require.Zero(w.T, w.Cloud.Lockouts())
+	run(t, realistic(2), func(tc *testCluster) {
+		tc.deny("ModifyLoadBalancerAttributes")
+		tc.start()
+		tc.create("web", annotated("connection-idle-timeout", "120"))
+		tc.Pass(time.Hour)
+		require.NoError(tc.T, tc.reaches("web", tc.nodes...))
+		require.Len(tc.T, tc.warnings(), 1)
+		require.Contains(tc.T, tc.warnings()[0], "elasticloadbalancing:ModifyLoadBalancerAttributes")
+		require.Zero(tc.T, tc.Cloud.Lockouts())
 
-		w.Cloud.AllowAll()
-		w.Within(10*time.Minute+period, func() error { return w.isInSync("web") })
-		require.Equal(w.T, 120, w.lbu("web").IdleTimeout)
+		tc.Cloud.AllowAll()
+		tc.Within(10*time.Minute+period, func() error { return tc.isInSync("web") })
+		require.Equal(tc.T, 120, tc.lbu("web").IdleTimeout)
 	})
 }
 
 func TestProcessThatStartsWithAnotherAccountsKeysKeepsTheFinalizer(t *testing.T) {
-	run(t, realistic(2), func(w *world) {
-		empty := w.footprint()
-		w.serveWeb()
-		w.UseKeys(simulator.StrangerCredentials())
-		w.start()
-		w.delete("web")
-		w.Pass(10 * period)
-		require.NotNil(w.T, w.service("web"))
-		require.Contains(w.T, w.condition("web", inSync).Message, "account")
+	run(t, realistic(2), func(tc *testCluster) {
+		empty := tc.footprint()
+		tc.serveWeb()
+		tc.UseKeys(simulator.StrangerCredentials())
+		tc.start()
+		tc.delete("web")
+		tc.Pass(10 * period)
+		require.NotNil(tc.T, tc.service("web"))
+		require.Contains(tc.T, tc.condition("web", inSync).Message, "account")
 
-		w.UseKeys(w.Cloud.Credentials())
-		w.awaitGone("web")
-		require.Equal(w.T, empty, w.footprint())
+		tc.UseKeys(tc.Cloud.Credentials())
+		tc.awaitGone("web")
+		require.Equal(tc.T, empty, tc.footprint())
 	})
 }

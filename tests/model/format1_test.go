@@ -17,74 +17,74 @@ import (
 
 // loadFormat1 plants what the release that wrote stored format 1 left behind, under --extra-loadbalancer-tags=site=paris:
 // plain, TLS, inherited, invalid and two-instance Services, and a paused one that has lost a backend, a listener and a rule.
-// The file was written by that release's own code, in a world like this one, and must never be changed.
-func (w *world) loadFormat1() (names []string) {
+// The file was written by that release's own code, in a cluster like this one, and must never be changed.
+func (tc *testCluster) loadFormat1() (names []string) {
 	data, err := os.ReadFile("testdata/format1.json")
-	require.NoError(w.T, err)
+	require.NoError(tc.T, err)
 	var stored struct {
 		simulator.State
 		Services []*v1.Service
 	}
-	require.NoError(w.T, json.Unmarshal(data, &stored))
-	w.Cloud.Edit(func(s *simulator.State) {
+	require.NoError(tc.T, json.Unmarshal(data, &stored))
+	tc.Cloud.Edit(func(s *simulator.State) {
 		s.LoadBalancers, s.Groups, s.PublicIPs = stored.LoadBalancers, stored.Groups, stored.PublicIPs
 	})
 	for _, service := range stored.Services {
-		w.Kube.CreateService(service)
+		tc.Kube.CreateService(service)
 		names = append(names, service.Namespace+"/"+service.Name)
 	}
 	return names
 }
 
-func inFormat1(t *testing.T, test func(w *world, names []string)) {
+func inFormat1(t *testing.T, test func(tc *testCluster, names []string)) {
 	t.Helper()
 	s := realistic(3)
 	s.cluster.Subregions = 2
-	run(t, s, func(w *world) {
-		w.options.Tags = cluster.Tags{"site": "paris"}
-		test(w, w.loadFormat1())
+	run(t, s, func(tc *testCluster) {
+		tc.options.Tags = cluster.Tags{"site": "paris"}
+		test(tc, tc.loadFormat1())
 	})
 }
 
 func TestAnUpgradeFromFormat1WritesNothingButTags(t *testing.T) {
 	for _, site := range []string{"paris", "lyon"} {
-		inFormat1(t, func(w *world, names []string) {
-			w.options.Tags["site"] = site
+		inFormat1(t, func(tc *testCluster, names []string) {
+			tc.options.Tags["site"] = site
 			states := func() []string {
 				return lists.Map(names, func(name string) string {
-					return fmt.Sprint(name, w.condition(name, inSync).Reason, w.service(name).Status.LoadBalancer.String(), w.service(name).Finalizers)
+					return fmt.Sprint(name, tc.condition(name, inSync).Reason, tc.service(name).Status.LoadBalancer.String(), tc.service(name).Finalizers)
 				})
 			}
 			before := states()
 			for range 2 {
-				w.start()
-				w.Pass(10 * time.Minute)
+				tc.start()
+				tc.Pass(10 * time.Minute)
 			}
-			writes := w.Cloud.Calls().Writes()
-			require.Equal(w.T, writes.Of("CreateLoadBalancerTags").Actions(), writes.Actions())
-			require.Equal(w.T, site == "paris", len(writes) == 0)
-			require.Equal(w.T, site, w.lbu("paused").Tags["site"])
-			require.Equal(w.T, "RepairHeld", w.condition("paused", inSync).Reason)
-			require.Equal(w.T, before, states())
+			writes := tc.Cloud.Calls().Writes()
+			require.Equal(tc.T, writes.Of("CreateLoadBalancerTags").Actions(), writes.Actions())
+			require.Equal(tc.T, site == "paris", len(writes) == 0)
+			require.Equal(tc.T, site, tc.lbu("paused").Tags["site"])
+			require.Equal(tc.T, "RepairHeld", tc.condition("paused", inSync).Reason)
+			require.Equal(tc.T, before, states())
 		})
 	}
 }
 
 func TestAnEditMadeDuringAnUpgradeFromFormat1IsApplied(t *testing.T) {
-	inFormat1(t, func(w *world, _ []string) {
-		w.edit("paused", from(w.Cloud.Ranges().ClientRange(1)))
-		w.start()
-		w.Pass(period)
-		require.Equal(w.T, []bool{false, true}, []bool{w.admits("paused", 0), w.admits("paused", 1)})
+	inFormat1(t, func(tc *testCluster, _ []string) {
+		tc.edit("paused", from(tc.Cloud.Ranges().ClientRange(1)))
+		tc.start()
+		tc.Pass(period)
+		require.Equal(tc.T, []bool{false, true}, []bool{tc.admits("paused", 0), tc.admits("paused", 1)})
 	})
 }
 
 // Later releases read this message, so a change to any value here needs a way to read the old one.
 func TestTheRecordInTheConditionKeepsItsFormat(t *testing.T) {
-	inFormat1(t, func(w *world, _ []string) {
-		w.start()
-		w.Pass(period)
-		require.Equal(w.T, "Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 8e6604bc e2993885; lbus "+w.lbu("paused").Name,
-			w.condition("paused", "LoadBalancerApplied").Message)
+	inFormat1(t, func(tc *testCluster, _ []string) {
+		tc.start()
+		tc.Pass(period)
+		require.Equal(tc.T, "Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 8e6604bc e2993885; lbus "+tc.lbu("paused").Name,
+			tc.condition("paused", "LoadBalancerApplied").Message)
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/tests/legacy"
+	"github.com/osc-ccm/osc-ccm/tests/outscaleccm"
 	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
 
@@ -220,12 +220,12 @@ func (m *machine) deleteService(t *rapid.T) {
 
 // inheritService adds a Service as Outscale's CCM would have left it.
 func (m *machine) inheritService(t *rapid.T) {
-	name, version := rapid.SampledFrom(serviceNames).Draw(t, "service"), rapid.SampledFrom([]legacy.Version{legacy.V0, legacy.V1}).Draw(t, "version")
+	name, version := rapid.SampledFrom(serviceNames).Draw(t, "service"), rapid.SampledFrom([]outscaleccm.Version{outscaleccm.V0, outscaleccm.V1}).Draw(t, "version")
 	if m.service(name) == nil && !m.mayStay.Has(splitName(name).Name) {
 		m.Kill()
 		m.happened.Insert(inherited)
 		m.create(name, m.noteAllowed)
-		m.inherit(name, legacy.Deployment{Version: version})
+		m.inherit(name, outscaleccm.Deployment{Version: version})
 		m.Pass(m.timing.ReadLag)
 		m.start()
 	}

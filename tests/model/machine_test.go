@@ -83,7 +83,7 @@ const (
 )
 
 type machine struct {
-	*world
+	*testCluster
 	behavior simulator.Behavior
 	timing   simulator.Timing
 	pools    [][]string
@@ -118,7 +118,7 @@ func newMachine(t *rapid.T) *machine {
 		NodePortsClosed: rapid.Bool().Draw(t, "closed"),
 	}
 	m := &machine{
-		world: newWorld(t, s), behavior: s.cloud.Behavior, timing: s.cloud.Timing, allLoops: rapid.Bool().Draw(t, "all loops"),
+		testCluster: newTestCluster(t, s), behavior: s.cloud.Behavior, timing: s.cloud.Timing, allLoops: rapid.Bool().Draw(t, "all loops"),
 		allowed: map[types.UID]sets.Set[int]{}, held: map[string]string{},
 		nodePorts: sets.New[int32](), mayStay: sets.New[string](), happened: sets.New[incident](),
 	}

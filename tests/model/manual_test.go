@@ -47,9 +47,9 @@ func readGuide(t *testing.T, path string) (g guide) {
 }
 
 // applyManifest creates a Service with the defaults that an API server gives it, and returns its name.
-func (w *world) applyManifest(manifest *v1.Service) string {
+func (tc *testCluster) applyManifest(manifest *v1.Service) string {
 	name := strings.TrimPrefix(manifest.Namespace+"/"+manifest.Name, "/")
-	w.create(name, func(service *v1.Service) {
+	tc.create(name, func(service *v1.Service) {
 		service.Annotations, service.Spec = manifest.DeepCopy().Annotations, *manifest.Spec.DeepCopy()
 		for i, port := range service.Spec.Ports {
 			service.Spec.Ports[i].Protocol = cmp.Or(port.Protocol, v1.ProtocolTCP)
@@ -59,16 +59,16 @@ func (w *world) applyManifest(manifest *v1.Service) string {
 }
 
 // follow starts the controller, applies the manifests, and waits until they serve without a warning.
-func (w *world) follow(manifests ...*v1.Service) {
-	w.start()
+func (tc *testCluster) follow(manifests ...*v1.Service) {
+	tc.start()
 	for _, manifest := range manifests {
-		w.awaitServing(w.applyManifest(manifest))
+		tc.awaitServing(tc.applyManifest(manifest))
 	}
-	require.Empty(w.T, w.warnings())
+	require.Empty(tc.T, tc.warnings())
 }
 
 // guideChecks hold each page that has a manifest to what its text says.
-var guideChecks = map[string]func(*world, guide){
+var guideChecks = map[string]func(*testCluster, guide){
 	"first-day.md":       followCanaryGuide,
 	"ingress.md":         followIngressGuide,
 	"keep-address.md":    followAddressGuide,
@@ -93,97 +93,97 @@ func TestTheManifestsOfEachGuideDoWhatItSays(t *testing.T) {
 			require.Contains(t, guideChecks, page)
 			s := realistic(2)
 			s.cluster.Subregions = 3
-			run(t, s, func(w *world) { guideChecks[page](w, g) })
+			run(t, s, func(tc *testCluster) { guideChecks[page](tc, g) })
 		})
 	}
 	require.Equal(t, slices.Sorted(maps.Keys(guideChecks)), pages)
 }
 
-func followCanaryGuide(w *world, g guide) {
-	w.options.Class, w.options.ClassOnly = "osc-ccm", true
-	w.create("classless")
-	w.follow(g.services...)
-	require.Empty(w.T, w.service("classless").Status.LoadBalancer.Ingress)
-	before := w.lbu("canary").DNSName
+func followCanaryGuide(tc *testCluster, g guide) {
+	tc.options.Class, tc.options.ClassOnly = "osc-ccm", true
+	tc.create("classless")
+	tc.follow(g.services...)
+	require.Empty(tc.T, tc.service("classless").Status.LoadBalancer.Ingress)
+	before := tc.lbu("canary").DNSName
 
-	w.options.ClassOnly = false
-	w.start()
-	w.awaitServing("canary", "classless")
-	require.Equal(w.T, before, w.lbu("canary").DNSName)
+	tc.options.ClassOnly = false
+	tc.start()
+	tc.awaitServing("canary", "classless")
+	require.Equal(tc.T, before, tc.lbu("canary").DNSName)
 }
 
-func followIngressGuide(w *world, g guide) {
-	w.follow(g.services...)
-	lbu, service := w.lbu("ingress"), w.service("ingress")
-	require.EqualValues(w.T, service.Spec.HealthCheckNodePort, lbu.Check.Port)
+func followIngressGuide(tc *testCluster, g guide) {
+	tc.follow(g.services...)
+	lbu, service := tc.lbu("ingress"), tc.service("ingress")
+	require.EqualValues(tc.T, service.Spec.HealthCheckNodePort, lbu.Check.Port)
 	for _, port := range service.Spec.Ports {
-		require.True(w.T, slices.ContainsFunc(lbu.BackendPolicies[int(port.NodePort)], func(name string) bool { return lbu.Policies[name] }))
+		require.True(tc.T, slices.ContainsFunc(lbu.BackendPolicies[int(port.NodePort)], func(name string) bool { return lbu.Policies[name] }))
 	}
 }
 
-func followAddressGuide(w *world, g guide) {
-	w.follow(g.services[0])
-	before := w.lbu("web")
+func followAddressGuide(tc *testCluster, g guide) {
+	tc.follow(g.services[0])
+	before := tc.lbu("web")
 	requireSameAddress := func(name string) {
-		w.awaitServing(name)
-		require.Equal(w.T, before.DNSName, w.lbu(name).DNSName)
-		require.Equal(w.T, before.PublicIP, w.lbu(name).PublicIP)
+		tc.awaitServing(name)
+		require.Equal(tc.T, before.DNSName, tc.lbu(name).DNSName)
+		require.Equal(tc.T, before.PublicIP, tc.lbu(name).PublicIP)
 	}
-	w.delete("web")
-	w.awaitGone("web")
-	require.False(w.T, w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), "shop", 80).Admitted)
-	requireSameAddress(w.applyManifest(g.services[0]))
+	tc.delete("web")
+	tc.awaitGone("web")
+	require.False(tc.T, tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(0), "shop", 80).Admitted)
+	requireSameAddress(tc.applyManifest(g.services[0]))
 
-	heir := w.applyManifest(g.services[1])
-	w.Pass(period)
-	require.Contains(w.T, w.condition(heir, inSync).Message, "in use")
-	w.delete("web")
+	heir := tc.applyManifest(g.services[1])
+	tc.Pass(period)
+	require.Contains(tc.T, tc.condition(heir, inSync).Message, "in use")
+	tc.delete("web")
 	requireSameAddress(heir)
 
 	// An LBU from Terraform has no tag but the two that offer it.
-	w.Kill()
-	w.Kube.LoseService(metav1.NamespaceDefault, heir)
-	w.Cloud.EditLoadBalancer("shop", func(l *simulator.LoadBalancer) {
+	tc.Kill()
+	tc.Kube.LoseService(metav1.NamespaceDefault, heir)
+	tc.Cloud.EditLoadBalancer("shop", func(l *simulator.LoadBalancer) {
 		l.Tags = simulator.Tags{"OscK8sDeletionPolicy": "retain", "OscK8sNamespace": metav1.NamespaceDefault}
-		l.GroupIDs = []string{w.Cluster.Groups.Worker}
+		l.GroupIDs = []string{tc.Cluster.Groups.Worker}
 	})
-	w.start()
-	requireSameAddress(w.applyManifest(g.services[1]))
+	tc.start()
+	requireSameAddress(tc.applyManifest(g.services[1]))
 }
 
-func followShareGuide(w *world, g guide) {
-	w.follow(g.services...)
-	name, stranger := w.lbu("web").Name, w.Cloud.Ranges().Client(0)
-	require.Equal(w.T, name, w.lbu("mqtt").Name)
-	require.True(w.T, w.Cloud.ClientToLoadBalancer(stranger, name, 80).Admitted)
-	require.False(w.T, w.Cloud.ClientToLoadBalancer(stranger, name, 1883).Admitted)
+func followShareGuide(tc *testCluster, g guide) {
+	tc.follow(g.services...)
+	name, stranger := tc.lbu("web").Name, tc.Cloud.Ranges().Client(0)
+	require.Equal(tc.T, name, tc.lbu("mqtt").Name)
+	require.True(tc.T, tc.Cloud.ClientToLoadBalancer(stranger, name, 80).Admitted)
+	require.False(tc.T, tc.Cloud.ClientToLoadBalancer(stranger, name, 1883).Admitted)
 }
 
-func followStickyGuide(w *world, g guide) {
-	w.follow(g.services...)
-	lbu := w.lbu("web")
-	require.Contains(w.T, lbu.CookiePolicies, lbu.Sticky[80])
+func followStickyGuide(tc *testCluster, g guide) {
+	tc.follow(g.services...)
+	lbu := tc.lbu("web")
+	require.Contains(tc.T, lbu.CookiePolicies, lbu.Sticky[80])
 }
 
-func followTenantsGuide(w *world, g guide) {
+func followTenantsGuide(tc *testCluster, g guide) {
 	var values struct {
 		TrustedNamespaces  []string          `json:"trustedNamespaces"`
 		DefaultAnnotations map[string]string `json:"defaultAnnotations"`
 	}
-	require.NoError(w.T, yaml.UnmarshalStrict([]byte(g.others[0]), &values))
-	w.options.TrustedNamespaces, w.options.Defaults = values.TrustedNamespaces, values.DefaultAnnotations
-	w.start()
-	name := w.applyManifest(g.services[0])
-	w.Within(ample, func() error { return w.isInSync(name) })
-	require.True(w.T, w.lbu(name).Internal)
+	require.NoError(tc.T, yaml.UnmarshalStrict([]byte(g.others[0]), &values))
+	tc.options.TrustedNamespaces, tc.options.Defaults = values.TrustedNamespaces, values.DefaultAnnotations
+	tc.start()
+	name := tc.applyManifest(g.services[0])
+	tc.Within(ample, func() error { return tc.isInSync(name) })
+	require.True(tc.T, tc.lbu(name).Internal)
 
-	w.edit(name, annotated("share", "edge"))
-	w.Pass(period)
-	require.Equal(w.T, "InvalidService", w.condition(name, inSync).Reason)
-	require.True(w.T, w.lbu(name).Internal)
+	tc.edit(name, annotated("share", "edge"))
+	tc.Pass(period)
+	require.Equal(tc.T, "InvalidService", tc.condition(name, inSync).Reason)
+	require.True(tc.T, tc.lbu(name).Internal)
 }
 
-func followTLSGuide(w *world, g guide) {
+func followTLSGuide(tc *testCluster, g guide) {
 	secret := func() *v1.Secret {
 		crt, key := testcerts.New(testcerts.Options{NotBefore: time.Now(), NotAfter: time.Now().AddDate(0, 3, 0)})
 		return &v1.Secret{
@@ -191,39 +191,39 @@ func followTLSGuide(w *world, g guide) {
 			Data: map[string][]byte{v1.TLSCertKey: crt, v1.TLSPrivateKeyKey: key},
 		}
 	}
-	secrets := w.Client().CoreV1().Secrets(metav1.NamespaceDefault)
-	_, err := secrets.Create(w.Life, secret(), metav1.CreateOptions{})
-	require.NoError(w.T, err)
-	w.options.SecretNamespaces = []string{metav1.NamespaceDefault}
-	w.follow(g.services...)
-	plain, _ := w.lbu("web").Listener(80)
-	first, _ := w.lbu("web").Listener(443)
-	require.Equal(w.T, []string{"HTTP", "HTTPS"}, []string{plain.Protocol, first.Protocol})
+	secrets := tc.Client().CoreV1().Secrets(metav1.NamespaceDefault)
+	_, err := secrets.Create(tc.Life, secret(), metav1.CreateOptions{})
+	require.NoError(tc.T, err)
+	tc.options.SecretNamespaces = []string{metav1.NamespaceDefault}
+	tc.follow(g.services...)
+	plain, _ := tc.lbu("web").Listener(80)
+	first, _ := tc.lbu("web").Listener(443)
+	require.Equal(tc.T, []string{"HTTP", "HTTPS"}, []string{plain.Protocol, first.Protocol})
 
-	_, err = secrets.Update(w.Life, secret(), metav1.UpdateOptions{})
-	require.NoError(w.T, err)
-	w.Pass(period)
-	w.awaitServing("web")
-	renewed, _ := w.lbu("web").Listener(443)
-	require.NotEqual(w.T, first.CertificateID, renewed.CertificateID)
+	_, err = secrets.Update(tc.Life, secret(), metav1.UpdateOptions{})
+	require.NoError(tc.T, err)
+	tc.Pass(period)
+	tc.awaitServing("web")
+	renewed, _ := tc.lbu("web").Listener(443)
+	require.NotEqual(tc.T, first.CertificateID, renewed.CertificateID)
 }
 
-func followZonesGuide(w *world, g guide) {
-	w.follow(g.services...)
-	lbus, err := w.lbus("web")
-	require.NoError(w.T, err)
-	require.Len(w.T, lbus, 2)
-	subnets := w.Cloud.Snapshot().Subnets
-	require.NotEqual(w.T, subnets[lbus[0].SubnetID].Subregion, subnets[lbus[1].SubnetID].Subregion)
-	for _, entry := range w.service("web").Status.LoadBalancer.Ingress {
-		require.Empty(w.T, entry.Hostname)
+func followZonesGuide(tc *testCluster, g guide) {
+	tc.follow(g.services...)
+	lbus, err := tc.lbus("web")
+	require.NoError(tc.T, err)
+	require.Len(tc.T, lbus, 2)
+	subnets := tc.Cloud.Snapshot().Subnets
+	require.NotEqual(tc.T, subnets[lbus[0].SubnetID].Subregion, subnets[lbus[1].SubnetID].Subregion)
+	for _, entry := range tc.service("web").Status.LoadBalancer.Ingress {
+		require.Empty(tc.T, entry.Hostname)
 	}
 
-	w.edit("web", annotated("subnet-id", lbus[0].SubnetID+","+lbus[1].SubnetID))
-	w.Pass(period)
-	w.edit("web", annotated("instances", "1"), annotated("subnet-id", lbus[1].SubnetID))
-	w.Pass(period)
-	w.awaitServing("web")
-	require.Len(w.T, w.service("web").Status.LoadBalancer.Ingress, 1)
-	require.Equal(w.T, lbus[1].PublicIP, w.lbu("web").PublicIP)
+	tc.edit("web", annotated("subnet-id", lbus[0].SubnetID+","+lbus[1].SubnetID))
+	tc.Pass(period)
+	tc.edit("web", annotated("instances", "1"), annotated("subnet-id", lbus[1].SubnetID))
+	tc.Pass(period)
+	tc.awaitServing("web")
+	require.Len(tc.T, tc.service("web").Status.LoadBalancer.Ingress, 1)
+	require.Equal(tc.T, lbus[1].PublicIP, tc.lbu("web").PublicIP)
 }

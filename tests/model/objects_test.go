@@ -17,10 +17,10 @@ import (
 )
 
 // join adds a VM that answers on every port, and its Node. It returns the VM's id, which is also the Node's name.
-func (w *world) join(spec simulator.VMSpec, changes ...func(*v1.Node)) string {
+func (tc *testCluster) join(spec simulator.VMSpec, changes ...func(*v1.Node)) string {
 	spec.OtherPorts = simulator.Answers200
-	w.nodes = append(w.nodes, w.Join(spec, changes...).ID)
-	return w.nodes[len(w.nodes)-1]
+	tc.nodes = append(tc.nodes, tc.Join(spec, changes...).ID)
+	return tc.nodes[len(tc.nodes)-1]
 }
 
 func ready(is bool) func(*v1.Node) {
@@ -31,19 +31,19 @@ func ready(is bool) func(*v1.Node) {
 }
 
 // leave terminates a VM and deletes its Node.
-func (w *world) leave(vm string) {
-	w.Cloud.TerminateVM(vm)
-	w.DeleteNode(vm)
-	w.nodes = slices.DeleteFunc(w.nodes, func(id string) bool { return id == vm })
+func (tc *testCluster) leave(vm string) {
+	tc.Cloud.TerminateVM(vm)
+	tc.DeleteNode(vm)
+	tc.nodes = slices.DeleteFunc(tc.nodes, func(id string) bool { return id == vm })
 }
 
 // reboot stops a VM for a while and starts it again, and its Node follows.
-func (w *world) reboot(vm string, downtime time.Duration) {
-	w.Cloud.StopVM(vm)
-	w.EditNode(vm, ready(false))
-	w.Pass(downtime)
-	w.Cloud.StartVM(vm)
-	w.EditNode(vm, ready(true))
+func (tc *testCluster) reboot(vm string, downtime time.Duration) {
+	tc.Cloud.StopVM(vm)
+	tc.EditNode(vm, ready(false))
+	tc.Pass(downtime)
+	tc.Cloud.StartVM(vm)
+	tc.EditNode(vm, ready(true))
 }
 
 // A change edits a Service.
@@ -96,38 +96,38 @@ func splitName(name string) types.NamespacedName {
 }
 
 // create creates a LoadBalancer Service, by default on port 80.
-func (w *world) create(name string, changes ...serviceEdit) *v1.Service {
+func (tc *testCluster) create(name string, changes ...serviceEdit) *v1.Service {
 	id := splitName(name)
 	service := &v1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: id.Namespace, Name: id.Name, UID: w.Kube.NewUID()},
+		ObjectMeta: metav1.ObjectMeta{Namespace: id.Namespace, Name: id.Name, UID: tc.Kube.NewUID()},
 		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer},
 	}
 	for _, apply := range append([]serviceEdit{ports(80)}, changes...) {
 		apply(service)
 	}
-	w.Kube.CreateService(service)
+	tc.Kube.CreateService(service)
 	return service
 }
 
-func (w *world) edit(name string, changes ...serviceEdit) {
+func (tc *testCluster) edit(name string, changes ...serviceEdit) {
 	id := splitName(name)
-	_, err := w.Kube.UpdateService(id.Namespace, id.Name, func(service *v1.Service) error {
+	_, err := tc.Kube.UpdateService(id.Namespace, id.Name, func(service *v1.Service) error {
 		for _, apply := range changes {
 			apply(service)
 		}
 		return nil
 	})
-	require.NoError(w.T, err)
+	require.NoError(tc.T, err)
 }
 
-func (w *world) delete(name string) {
-	w.edit(name, func(service *v1.Service) { service.DeletionTimestamp = new(metav1.Now()) })
+func (tc *testCluster) delete(name string) {
+	tc.edit(name, func(service *v1.Service) { service.DeletionTimestamp = new(metav1.Now()) })
 }
 
 // service returns nil once a Service is gone.
-func (w *world) service(name string) *v1.Service {
+func (tc *testCluster) service(name string) *v1.Service {
 	id := splitName(name)
-	return w.Kube.Service(id.Namespace, id.Name)
+	return tc.Kube.Service(id.Namespace, id.Name)
 }
 
 // The conditions of a Service.
@@ -136,17 +136,17 @@ const (
 	healthy = "LoadBalancerBackendsHealthy"
 )
 
-func (w *world) condition(name, kind string) metav1.Condition {
-	if c := meta.FindStatusCondition(w.service(name).Status.Conditions, kind); c != nil {
+func (tc *testCluster) condition(name, kind string) metav1.Condition {
+	if c := meta.FindStatusCondition(tc.service(name).Status.Conditions, kind); c != nil {
 		return *c
 	}
 	return metav1.Condition{}
 }
 
 // events returns the messages of osc-ccm's events on a Service that have a reason.
-func (w *world) events(name, reason string) []string {
+func (tc *testCluster) events(name, reason string) []string {
 	var messages []string
-	for _, event := range w.Kube.Events() {
+	for _, event := range tc.Kube.Events() {
 		if (types.NamespacedName{Namespace: event.InvolvedObject.Namespace, Name: event.InvolvedObject.Name}) == splitName(name) && event.Reason == reason {
 			messages = append(messages, event.Message)
 		}
@@ -155,9 +155,9 @@ func (w *world) events(name, reason string) []string {
 }
 
 // warnings returns all of osc-ccm's Warning events as "reason: message".
-func (w *world) warnings() []string {
+func (tc *testCluster) warnings() []string {
 	var messages []string
-	for _, event := range w.Kube.Events() {
+	for _, event := range tc.Kube.Events() {
 		if event.Type == v1.EventTypeWarning {
 			messages = append(messages, event.Reason+": "+event.Message)
 		}

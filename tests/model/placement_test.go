@@ -12,12 +12,12 @@ import (
 )
 
 // placements returns the name and the subregion of each LBU in a Service's status.
-func (w *world) placements(name string) []string {
-	lbus, err := w.lbus(name)
-	require.NoError(w.T, err)
+func (tc *testCluster) placements(name string) []string {
+	lbus, err := tc.lbus(name)
+	require.NoError(tc.T, err)
 	var places []string
 	for _, lbu := range lbus {
-		places = append(places, lbu.Name+" "+w.Cloud.Snapshot().Subnets[lbu.SubnetID].Subregion)
+		places = append(places, lbu.Name+" "+tc.Cloud.Snapshot().Subnets[lbu.SubnetID].Subregion)
 	}
 	return places
 }
@@ -49,36 +49,36 @@ func TestSubnetChoice(t *testing.T) {
 		"a tagged private one, with a warning": {tags: map[string]string{"a1": elb}, want: []string{"a1"}, warns: "no route to an internet service"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, setup{cluster: simulator.ClusterSpec{Subregions: 3}}, func(w *world) {
+			run(t, setup{cluster: simulator.ClusterSpec{Subregions: 3}}, func(tc *testCluster) {
 				labels := map[string]string{}
-				w.Cloud.Edit(func(state *simulator.State) {
-					for z, zone := range w.Cluster.Zones {
+				tc.Cloud.Edit(func(state *simulator.State) {
+					for z, zone := range tc.Cluster.Zones {
 						for i, subnet := range []simulator.Subnet{zone.Public, zone.Workers, zone.ControlPlane} {
 							labels[subnet.ID] = fmt.Sprintf("%c%d", 'a'+z, i)
-							state.Subnets[subnet.ID].Tags = w.Cluster.Tags("Name", fmt.Sprint(9-i))
+							state.Subnets[subnet.ID].Tags = tc.Cluster.Tags("Name", fmt.Sprint(9-i))
 							if key := c.tags[labels[subnet.ID]]; key != "" {
 								state.Subnets[subnet.ID].Tags[key] = ""
 							}
 						}
 					}
 				})
-				w.Cloud.AddSubnet(simulator.Subnet{NetID: w.Cluster.NetID, Subregion: "eu-west-2b", Tags: simulator.Tags{elb: "", internalELB: ""}})
-				w.join(w.Cluster.Worker(1))
-				w.create("web", c.changes...)
-				w.start()
-				w.Pass(period)
-				lbus, err := w.lbus("web")
-				require.NoError(w.T, err)
+				tc.Cloud.AddSubnet(simulator.Subnet{NetID: tc.Cluster.NetID, Subregion: "eu-west-2b", Tags: simulator.Tags{elb: "", internalELB: ""}})
+				tc.join(tc.Cluster.Worker(1))
+				tc.create("web", c.changes...)
+				tc.start()
+				tc.Pass(period)
+				lbus, err := tc.lbus("web")
+				require.NoError(tc.T, err)
 				var got []string
 				for _, lbu := range lbus {
 					got = append(got, labels[lbu.SubnetID])
 				}
-				require.Equal(w.T, c.want, got)
+				require.Equal(tc.T, c.want, got)
 				if c.warns == "" {
-					require.Empty(w.T, w.warnings())
+					require.Empty(tc.T, tc.warnings())
 				} else {
-					require.Len(w.T, w.warnings(), 1)
-					require.Contains(w.T, w.events("web", "PoorPlacement")[0], c.warns)
+					require.Len(tc.T, tc.warnings(), 1)
+					require.Contains(tc.T, tc.events("web", "PoorPlacement")[0], c.warns)
 				}
 			})
 		})
@@ -86,23 +86,23 @@ func TestSubnetChoice(t *testing.T) {
 }
 
 func TestWithoutAFittingSubnetNothingIsCreatedUntilTheMainTableMakesOnePublic(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		w.Cloud.Edit(func(state *simulator.State) {
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.Cloud.Edit(func(state *simulator.State) {
 			for _, subnet := range state.Subnets {
 				subnet.Tags = nil
 			}
-			state.Subnets[w.Cluster.Zones[0].Public.ID].RouteTableID = ""
+			state.Subnets[tc.Cluster.Zones[0].Public.ID].RouteTableID = ""
 		})
-		w.create("web")
-		w.create("elsewhere", annotated("subnet-id", "subnet-0badc0de"))
-		w.start()
-		w.awaitRefusal("web", "CannotProvision", "no public subnet")
-		w.awaitRefusal("elsewhere", "CannotProvision", "subnet-0badc0de")
-		require.Empty(w.T, w.Cloud.Calls().Writes())
-		w.Cloud.EditRouteTable(w.Cluster.MainRouteTableID, func(table *simulator.RouteTable) {
-			table.Routes = []simulator.Route{{Destination: simulator.Anywhere, GatewayID: w.Cluster.InternetServiceID}}
+		tc.create("web")
+		tc.create("elsewhere", annotated("subnet-id", "subnet-0badc0de"))
+		tc.start()
+		tc.awaitRefusal("web", "CannotProvision", "no public subnet")
+		tc.awaitRefusal("elsewhere", "CannotProvision", "subnet-0badc0de")
+		require.Empty(tc.T, tc.Cloud.Calls().Writes())
+		tc.Cloud.EditRouteTable(tc.Cluster.MainRouteTableID, func(table *simulator.RouteTable) {
+			table.Routes = []simulator.Route{{Destination: simulator.Anywhere, GatewayID: tc.Cluster.InternetServiceID}}
 		})
-		w.awaitServing("web")
+		tc.awaitServing("web")
 	})
 }
 
@@ -110,77 +110,77 @@ func TestServicesThatDrawFromAPoolAtOnceEachGetTheirOwnAddress(t *testing.T) {
 	for _, looksFree := range []bool{false, true} {
 		s := realistic(1)
 		s.cloud.Behavior.HeldIPLooksFree = looksFree
-		run(t, s, func(w *world) {
+		run(t, s, func(tc *testCluster) {
 			front := simulator.Tags{"OscK8sIPPool": "front"}
-			w.Cloud.AddPublicIP(simulator.Tags{"OscK8sIPPool": "back", "team": "front"})
-			w.Cloud.LinkPublicIP(w.Cloud.AddPublicIP(front).ID, w.nodes[0])
+			tc.Cloud.AddPublicIP(simulator.Tags{"OscK8sIPPool": "back", "team": "front"})
+			tc.Cloud.LinkPublicIP(tc.Cloud.AddPublicIP(front).ID, tc.nodes[0])
 			pool, got := sets.New[netip.Addr](), sets.New[netip.Addr]()
 			var names []string
 			for i := range 8 {
-				pool.Insert(w.Cloud.AddPublicIP(front).Address)
+				pool.Insert(tc.Cloud.AddPublicIP(front).Address)
 				names = append(names, fmt.Sprint("web", i))
-				w.create(names[i], annotated("ip-pool", "front"))
+				tc.create(names[i], annotated("ip-pool", "front"))
 			}
-			w.start()
-			w.awaitServing(names...)
+			tc.start()
+			tc.awaitServing(names...)
 			for _, name := range names {
-				got.Insert(w.lbu(name).PublicIP)
+				got.Insert(tc.lbu(name).PublicIP)
 			}
-			require.Equal(w.T, pool, got)
+			require.Equal(tc.T, pool, got)
 
-			w.create("late", annotated("ip-pool", "front"))
-			w.awaitRefusal("late", "CannotProvision", `IP pool "front" has no free address`)
-			freed := w.lbu(names[0]).PublicIP
-			w.delete(names[0])
-			w.awaitServing("late")
-			require.Equal(w.T, freed, w.lbu("late").PublicIP)
-			require.Empty(w.T, w.Cloud.Calls().Of("CreatePublicIp", "DeletePublicIp"))
+			tc.create("late", annotated("ip-pool", "front"))
+			tc.awaitRefusal("late", "CannotProvision", `IP pool "front" has no free address`)
+			freed := tc.lbu(names[0]).PublicIP
+			tc.delete(names[0])
+			tc.awaitServing("late")
+			require.Equal(tc.T, freed, tc.lbu("late").PublicIP)
+			require.Empty(tc.T, tc.Cloud.Calls().Of("CreatePublicIp", "DeletePublicIp"))
 		})
 	}
 }
 
 func TestAMistypedPublicIPAndItsUndoingLeaveTheAddressAlone(t *testing.T) {
-	run(t, realistic(1), func(w *world) {
-		taken, own := w.Cloud.AddPublicIP(nil), w.Cloud.AddPublicIP(nil)
-		w.Cloud.LinkPublicIP(taken.ID, w.nodes[0])
-		w.create("web")
-		w.create("pinned", annotated("ip-id", own.ID))
-		w.start()
-		w.awaitServing("web", "pinned")
-		address := w.lbu("web").PublicIP
+	run(t, realistic(1), func(tc *testCluster) {
+		taken, own := tc.Cloud.AddPublicIP(nil), tc.Cloud.AddPublicIP(nil)
+		tc.Cloud.LinkPublicIP(taken.ID, tc.nodes[0])
+		tc.create("web")
+		tc.create("pinned", annotated("ip-id", own.ID))
+		tc.start()
+		tc.awaitServing("web", "pinned")
+		address := tc.lbu("web").PublicIP
 		for value, says := range map[string]string{"eipalloc-0badc0de": "not allocated", taken.ID: "in use elsewhere"} {
 			for name, kept := range map[string]netip.Addr{"web": address, "pinned": own.Address} {
-				w.edit(name, annotated("ip-id", value))
-				w.awaitRefusal(name, "CannotProvision", says)
-				require.Equal(w.T, kept, w.lbu(name).PublicIP)
+				tc.edit(name, annotated("ip-id", value))
+				tc.awaitRefusal(name, "CannotProvision", says)
+				require.Equal(tc.T, kept, tc.lbu(name).PublicIP)
 			}
 		}
-		w.edit("web", annotated("ip-id", ""))
-		w.edit("pinned", annotated("ip-id", ""))
-		w.Pass(period)
-		w.awaitServing("web", "pinned")
-		require.Equal(w.T, address, w.lbu("web").PublicIP)
-		require.NotEqual(w.T, own.Address, w.lbu("pinned").PublicIP)
+		tc.edit("web", annotated("ip-id", ""))
+		tc.edit("pinned", annotated("ip-id", ""))
+		tc.Pass(period)
+		tc.awaitServing("web", "pinned")
+		require.Equal(tc.T, address, tc.lbu("web").PublicIP)
+		require.NotEqual(tc.T, own.Address, tc.lbu("pinned").PublicIP)
 	})
 }
 
 func TestInstancesGrowAndShrinkAroundTheFirstLBU(t *testing.T) {
 	s := realistic(1)
 	s.cluster.Subregions = 3
-	run(t, s, func(w *world) {
-		w.create("web")
-		w.start()
-		w.awaitServing("web")
-		one, first := w.footprint(), w.lbu("web")
-		w.keepsServing(first)
+	run(t, s, func(tc *testCluster) {
+		tc.create("web")
+		tc.start()
+		tc.awaitServing("web")
+		one, first := tc.footprint(), tc.lbu("web")
+		tc.keepsServing(first)
 		for _, count := range []int{3, 2, 3, 1} {
-			w.edit("web", annotated("instances", fmt.Sprint(count)))
-			w.Pass(2 * period)
-			w.awaitServing("web")
+			tc.edit("web", annotated("instances", fmt.Sprint(count)))
+			tc.Pass(2 * period)
+			tc.awaitServing("web")
 			stem := first.Name[:30]
-			require.Equal(w.T, []string{first.Name + " eu-west-2a", stem + "-b eu-west-2b", stem + "-c eu-west-2c"}[:count], w.placements("web"))
+			require.Equal(tc.T, []string{first.Name + " eu-west-2a", stem + "-b eu-west-2b", stem + "-c eu-west-2c"}[:count], tc.placements("web"))
 		}
-		require.Equal(w.T, one, w.footprint())
-		require.Empty(w.T, w.warnings())
+		require.Equal(tc.T, one, tc.footprint())
+		require.Empty(tc.T, tc.warnings())
 	})
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-func (w *world) served(names []string) []string {
-	return lists.Select(names, func(name string) bool { return w.isInSync(name) == nil })
+func (tc *testCluster) served(names []string) []string {
+	return lists.Select(names, func(name string) bool { return tc.isInSync(name) == nil })
 }
 
 func TestAFullAccountCostsFewCallsAndALostLBUGoesFirst(t *testing.T) {
@@ -20,48 +20,48 @@ func TestAFullAccountCostsFewCallsAndALostLBUGoesFirst(t *testing.T) {
 		t.Run(fmt.Sprint("ReadQuotas ", readsQuotas), func(t *testing.T) {
 			s := measured(2)
 			s.cloud.Quotas = simulator.Quotas{LoadBalancers: 20, RulesPerGroup: 50}
-			run(t, s, func(w *world) {
+			run(t, s, func(tc *testCluster) {
 				if !readsQuotas {
-					w.deny("ReadQuotas")
+					tc.deny("ReadQuotas")
 				}
-				groups := len(w.Cloud.Snapshot().Groups)
+				groups := len(tc.Cloud.Snapshot().Groups)
 				var names []string
 				for i := range 101 {
 					names = append(names, fmt.Sprint("web", i))
-					w.create(names[i])
+					tc.create(names[i])
 				}
-				w.start()
-				w.Pass(10 * period)
-				served := w.served(names)
-				require.Len(w.T, served, 20)
-				w.awaitServing(served...)
-				require.LessOrEqual(w.T, len(w.Cloud.Snapshot().Groups), groups+20+1, "a Service that waits holds nothing")
+				tc.start()
+				tc.Pass(10 * period)
+				served := tc.served(names)
+				require.Len(tc.T, served, 20)
+				tc.awaitServing(served...)
+				require.LessOrEqual(tc.T, len(tc.Cloud.Snapshot().Groups), groups+20+1, "a Service that waits holds nothing")
 				waiting := lists.Without(names, served)
-				require.Regexp(w.T, "^the quota of LBUs.* 20", w.condition(waiting[0], inSync).Message)
-				require.Len(w.T, w.events(waiting[0], "SyncLoadBalancerFailed"), 1)
+				require.Regexp(tc.T, "^the quota of LBUs.* 20", tc.condition(waiting[0], inSync).Message)
+				require.Len(tc.T, tc.events(waiting[0], "SyncLoadBalancerFailed"), 1)
 
-				w.Cloud.ResetCalls()
-				w.Pass(4 * time.Minute)
-				require.Less(w.T, len(w.Cloud.Calls()), 4*45, w.Cloud.Calls().Counts())
+				tc.Cloud.ResetCalls()
+				tc.Pass(4 * time.Minute)
+				require.Less(tc.T, len(tc.Cloud.Calls()), 4*45, tc.Cloud.Calls().Counts())
 
-				w.join(w.Cluster.Worker(0))
-				w.Pass(6 * time.Second)
+				tc.join(tc.Cluster.Worker(0))
+				tc.Pass(6 * time.Second)
 				for _, name := range served {
-					require.NoError(w.T, w.hasBackends(name, w.nodes...)())
+					require.NoError(tc.T, tc.hasBackends(name, tc.nodes...)())
 				}
 
-				w.Cloud.DeleteLoadBalancer(w.lbu(served[0]).Name)
-				w.Pass(3 * period)
-				require.Equal(w.T, served, w.served(names))
+				tc.Cloud.DeleteLoadBalancer(tc.lbu(served[0]).Name)
+				tc.Pass(3 * period)
+				require.Equal(tc.T, served, tc.served(names))
 
-				w.delete(served[0])
-				w.awaitGone(served[0])
-				w.Pass(20 * time.Second)
-				require.Len(w.T, w.served(waiting), 1)
+				tc.delete(served[0])
+				tc.awaitGone(served[0])
+				tc.Pass(20 * time.Second)
+				require.Len(tc.T, tc.served(waiting), 1)
 
-				w.Cloud.Configure(func(o *simulator.Options) { o.Quotas.LoadBalancers = 22 })
-				w.Pass(10 * period)
-				require.Len(w.T, w.served(waiting), 3)
+				tc.Cloud.Configure(func(o *simulator.Options) { o.Quotas.LoadBalancers = 22 })
+				tc.Pass(10 * period)
+				require.Len(tc.T, tc.served(waiting), 3)
 			})
 		})
 	}
@@ -69,13 +69,13 @@ func TestAFullAccountCostsFewCallsAndALostLBUGoesFirst(t *testing.T) {
 
 func TestOneServicesRefusalStaysItsOwn(t *testing.T) {
 	for _, kind := range []simulator.FaultKind{simulator.Forbidden, simulator.QuotaExceeded} {
-		run(t, realistic(1), func(w *world) {
-			w.Cloud.Inject(simulator.Fault{Kind: kind, Action: "CreateLoadBalancer", BodyContains: "doomed"})
-			w.start()
-			w.create("doomed", annotated("name", "doomed"))
-			w.Pass(period + 5*time.Second)
-			w.create("web")
-			w.Within(20*time.Second, func() error { return w.isInSync("web") })
+		run(t, realistic(1), func(tc *testCluster) {
+			tc.Cloud.Inject(simulator.Fault{Kind: kind, Action: "CreateLoadBalancer", BodyContains: "doomed"})
+			tc.start()
+			tc.create("doomed", annotated("name", "doomed"))
+			tc.Pass(period + 5*time.Second)
+			tc.create("web")
+			tc.Within(20*time.Second, func() error { return tc.isInSync("web") })
 		})
 	}
 }

@@ -13,30 +13,30 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/tests/inproc"
-	"github.com/osc-ccm/osc-ccm/tests/legacy"
+	"github.com/osc-ccm/osc-ccm/tests/outscaleccm"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
 const certificateORN = "orn:ows:idauth::012345678910:server-certificate/"
 
 // inherit gives a Service the LBU, the status and the finalizer that Outscale's CCM would have left.
-func (w *world) inherit(name string, d legacy.Deployment) simulator.LoadBalancer {
-	d.Service, d.Backends = w.service(name), w.nodes
-	lbu := legacy.Plant(w.Cloud, w.Cluster, d)
-	w.edit(name, func(s *v1.Service) {
-		s.Finalizers = []string{legacy.Finalizer}
-		legacy.Publish(s, lbu)
+func (tc *testCluster) inherit(name string, d outscaleccm.Deployment) simulator.LoadBalancer {
+	d.Service, d.Backends = tc.service(name), tc.nodes
+	lbu := outscaleccm.Plant(tc.Cloud, tc.Cluster, d)
+	tc.edit(name, func(s *v1.Service) {
+		s.Finalizers = []string{outscaleccm.Finalizer}
+		outscaleccm.Publish(s, lbu)
 	})
 	return lbu
 }
 
 // keepsServing fails the test if, after any write from now on, the LBU does not reach every node on every port.
-func (w *world) keepsServing(lbu simulator.LoadBalancer) {
-	nodes := slices.Clone(w.nodes)
-	w.Cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
+func (tc *testCluster) keepsServing(lbu simulator.LoadBalancer) {
+	nodes := slices.Clone(tc.nodes)
+	tc.Cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
 		for _, listener := range lbu.Listeners {
-			if reach := w.Cloud.ClientToLoadBalancer(w.Cloud.Ranges().Client(0), lbu.Name, listener.Port); call.Write {
-				assert.ElementsMatch(w.T, nodes, reach.VMs, "port %d after %s: %v", listener.Port, call.Action, reach.Verdict)
+			if reach := tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(0), lbu.Name, listener.Port); call.Write {
+				assert.ElementsMatch(tc.T, nodes, reach.VMs, "port %d after %s: %v", listener.Port, call.Action, reach.Verdict)
 			}
 		}
 		return nil
@@ -44,119 +44,119 @@ func (w *world) keepsServing(lbu simulator.LoadBalancer) {
 }
 
 // awaitRefusal waits until a Service is out of sync for a reason, and checks that it was told so once.
-func (w *world) awaitRefusal(name, reason, says string) {
-	w.T.Helper()
-	w.Within(ample, func() error {
-		if c := w.condition(name, inSync); c.Reason != reason || !strings.Contains(c.Message, says) {
+func (tc *testCluster) awaitRefusal(name, reason, says string) {
+	tc.T.Helper()
+	tc.Within(ample, func() error {
+		if c := tc.condition(name, inSync); c.Reason != reason || !strings.Contains(c.Message, says) {
 			return fmt.Errorf("%s is %s (%s), not %s (%s)", name, c.Reason, c.Message, reason, says)
 		}
 		return nil
 	})
-	w.Pass(3 * period)
-	require.Len(w.T, slices.DeleteFunc(w.events(name, reason), func(message string) bool { return !strings.Contains(message, says) }), 1)
+	tc.Pass(3 * period)
+	require.Len(tc.T, slices.DeleteFunc(tc.events(name, reason), func(message string) bool { return !strings.Contains(message, says) }), 1)
 }
 
 // underEachPolicy runs a test with every action allowed, and with v1's only, which cannot tag an LBU.
-func underEachPolicy(t *testing.T, s setup, test func(*world)) {
+func underEachPolicy(t *testing.T, s setup, test func(*testCluster)) {
 	t.Helper()
 	t.Run("any action", func(t *testing.T) { run(t, s, test) })
 	t.Run("v1's actions", func(t *testing.T) {
-		run(t, s, func(w *world) {
-			w.Cloud.AllowOnly(legacy.V1Policy...)
-			test(w)
+		run(t, s, func(tc *testCluster) {
+			tc.Cloud.AllowOnly(outscaleccm.V1Policy...)
+			test(tc)
 		})
 	})
 }
 
 func TestTakeoverKeepsTheLBUServingAndOwnsItToTheEnd(t *testing.T) {
 	for name, c := range map[string]struct {
-		legacy.Deployment
+		outscaleccm.Deployment
 		changes []serviceEdit
 		longID  bool
 	}{
-		"v0":                {Deployment: legacy.Deployment{Version: legacy.V0}},
-		"v1":                {Deployment: legacy.Deployment{Version: legacy.V1}},
-		"v0, the long id":   {Deployment: legacy.Deployment{Version: legacy.V0}, longID: true},
-		"v1, the long id":   {Deployment: legacy.Deployment{Version: legacy.V1}, longID: true},
-		"v0, Local":         {Deployment: legacy.Deployment{Version: legacy.V0}, changes: []serviceEdit{policy("Local")}},
-		"v1, named":         {Deployment: legacy.Deployment{Version: legacy.V1, Name: "shop"}, changes: []serviceEdit{annotated("name", "shop")}},
-		"v0, name cut":      {Deployment: legacy.Deployment{Version: legacy.V0, Name: "shop"}, changes: []serviceEdit{annotated("name", "shop-front"), annotated("name-length", "5")}},
-		"v1, name not cut":  {Deployment: legacy.Deployment{Version: legacy.V1, Name: "shop-front"}, changes: []serviceEdit{annotated("name", "shop-front"), annotated("name-length", "5")}},
-		"v0, invalid name":  {Deployment: legacy.Deployment{Version: legacy.V0}, changes: []serviceEdit{annotated("name", "my_shop")}},
-		"v1, PROXY headers": {Deployment: legacy.Deployment{Version: legacy.V1, Edit: legacy.TurnProxyOn}, changes: []serviceEdit{annotated("proxy-protocol", "*")}},
+		"v0":                {Deployment: outscaleccm.Deployment{Version: outscaleccm.V0}},
+		"v1":                {Deployment: outscaleccm.Deployment{Version: outscaleccm.V1}},
+		"v0, the long id":   {Deployment: outscaleccm.Deployment{Version: outscaleccm.V0}, longID: true},
+		"v1, the long id":   {Deployment: outscaleccm.Deployment{Version: outscaleccm.V1}, longID: true},
+		"v0, Local":         {Deployment: outscaleccm.Deployment{Version: outscaleccm.V0}, changes: []serviceEdit{policy("Local")}},
+		"v1, named":         {Deployment: outscaleccm.Deployment{Version: outscaleccm.V1, Name: "shop"}, changes: []serviceEdit{annotated("name", "shop")}},
+		"v0, name cut":      {Deployment: outscaleccm.Deployment{Version: outscaleccm.V0, Name: "shop"}, changes: []serviceEdit{annotated("name", "shop-front"), annotated("name-length", "5")}},
+		"v1, name not cut":  {Deployment: outscaleccm.Deployment{Version: outscaleccm.V1, Name: "shop-front"}, changes: []serviceEdit{annotated("name", "shop-front"), annotated("name-length", "5")}},
+		"v0, invalid name":  {Deployment: outscaleccm.Deployment{Version: outscaleccm.V0}, changes: []serviceEdit{annotated("name", "my_shop")}},
+		"v1, PROXY headers": {Deployment: outscaleccm.Deployment{Version: outscaleccm.V1, Edit: outscaleccm.TurnProxyOn}, changes: []serviceEdit{annotated("proxy-protocol", "*")}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			underEachPolicy(t, realistic(2), func(w *world) {
-				empty, d := w.footprint(), c.Deployment
+			underEachPolicy(t, realistic(2), func(tc *testCluster) {
+				empty, d := tc.footprint(), c.Deployment
 				if c.longID {
-					d.ClusterID = w.Cluster.Name + "-" + w.Cluster.UID
+					d.ClusterID = tc.Cluster.Name + "-" + tc.Cluster.UID
 				}
-				w.create("web", append(c.changes, ports(80, 443))...)
-				before := w.inherit("web", d)
-				w.keepsServing(before)
-				w.start()
-				w.awaitServing("web")
-				w.start()
-				w.Pass(2 * period)
+				tc.create("web", append(c.changes, ports(80, 443))...)
+				before := tc.inherit("web", d)
+				tc.keepsServing(before)
+				tc.start()
+				tc.awaitServing("web")
+				tc.start()
+				tc.Pass(2 * period)
 				applied := func() simulator.CallLog {
-					return w.Cloud.Calls().Writes().Where(func(c simulator.Call) bool { return c.Applied })
+					return tc.Cloud.Calls().Writes().Where(func(c simulator.Call) bool { return c.Applied })
 				}
 				settled := applied()
-				w.Pass(2 * period)
-				require.Equal(w.T, settled, applied())
+				tc.Pass(2 * period)
+				require.Equal(tc.T, settled, applied())
 
-				after := w.lbu("web")
-				require.Equal(w.T, []any{before.Name, before.PublicIP, before.GroupIDs, before.Listeners}, []any{after.Name, after.PublicIP, after.GroupIDs, after.Listeners})
-				require.Empty(w.T, w.Cloud.Calls().Of("CreateLoadBalancer", "CreateSecurityGroup", "DeleteLoadBalancerListeners", "SetLoadBalancerPoliciesForBackendServer"))
-				require.Contains(w.T, w.ownGroup("web").Inbound, simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)[0])
-				require.Subset(w.T, after.Tags, before.Tags)
+				after := tc.lbu("web")
+				require.Equal(tc.T, []any{before.Name, before.PublicIP, before.GroupIDs, before.Listeners}, []any{after.Name, after.PublicIP, after.GroupIDs, after.Listeners})
+				require.Empty(tc.T, tc.Cloud.Calls().Of("CreateLoadBalancer", "CreateSecurityGroup", "DeleteLoadBalancerListeners", "SetLoadBalancerPoliciesForBackendServer"))
+				require.Contains(tc.T, tc.ownGroup("web").Inbound, simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)[0])
+				require.Subset(tc.T, after.Tags, before.Tags)
 
-				w.edit("web", annotated("healthcheck-interval", "5"))
-				w.Pass(period)
-				w.awaitServing("web")
-				require.Equal(w.T, 5, w.lbu("web").Check.Interval)
-				require.NotContains(w.T, w.footprint(), "rule of "+w.nodeGroupName()+": in -1 -1--1 k8s-elb-"+before.Name, "an edit narrows v0's rule")
+				tc.edit("web", annotated("healthcheck-interval", "5"))
+				tc.Pass(period)
+				tc.awaitServing("web")
+				require.Equal(tc.T, 5, tc.lbu("web").Check.Interval)
+				require.NotContains(tc.T, tc.footprint(), "rule of "+tc.nodeGroupName()+": in -1 -1--1 k8s-elb-"+before.Name, "an edit narrows v0's rule")
 
-				w.Cloud.SetHooks(simulator.Hooks{})
-				w.delete("web")
-				w.awaitGone("web")
-				require.Equal(w.T, empty, w.footprint())
+				tc.Cloud.SetHooks(simulator.Hooks{})
+				tc.delete("web")
+				tc.awaitGone("web")
+				require.Equal(tc.T, empty, tc.footprint())
 			})
 		})
 	}
 }
 
-func (w *world) nodeGroupName() string {
-	group, _ := w.Cloud.Group(w.Cluster.Groups.Node)
+func (tc *testCluster) nodeGroupName() string {
+	group, _ := tc.Cloud.Group(tc.Cluster.Groups.Node)
 	return group.Name
 }
 
 // ignoredEdits are the edits that Outscale's CCM can leave unapplied. Each sets the scene, and returns what says that it has been applied.
-var ignoredEdits = map[string]func(w *world) (applied func(simulator.LoadBalancer) bool){
-	"PROXY on": func(w *world) func(simulator.LoadBalancer) bool {
-		w.edit("web", annotated("proxy-protocol", "*"))
+var ignoredEdits = map[string]func(tc *testCluster) (applied func(simulator.LoadBalancer) bool){
+	"PROXY on": func(tc *testCluster) func(simulator.LoadBalancer) bool {
+		tc.edit("web", annotated("proxy-protocol", "*"))
 		return func(l simulator.LoadBalancer) bool { return l.ProxyProtocol(l.Listeners[0].BackendPort) }
 	},
-	"PROXY off": func(w *world) func(simulator.LoadBalancer) bool {
-		w.Cloud.EditLoadBalancer(w.lbu("web").Name, legacy.TurnProxyOn)
+	"PROXY off": func(tc *testCluster) func(simulator.LoadBalancer) bool {
+		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, outscaleccm.TurnProxyOn)
 		return func(l simulator.LoadBalancer) bool { return !l.ProxyProtocol(l.Listeners[0].BackendPort) }
 	},
-	"TLS by port name": func(w *world) func(simulator.LoadBalancer) bool {
-		w.edit("web", annotated("ssl-cert", certificateORN+"web"), annotated("ssl-ports", "p80"))
+	"TLS by port name": func(tc *testCluster) func(simulator.LoadBalancer) bool {
+		tc.edit("web", annotated("ssl-cert", certificateORN+"web"), annotated("ssl-ports", "p80"))
 		return func(l simulator.LoadBalancer) bool { return len(l.Listeners) == 1 && l.Listeners[0].Protocol == "SSL" }
 	},
-	"a group dropped": func(w *world) func(simulator.LoadBalancer) bool {
-		group := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Name: "office"})
-		w.Cloud.EditLoadBalancer(w.lbu("web").Name, func(l *simulator.LoadBalancer) { l.GroupIDs = append([]string{group.ID}, l.GroupIDs...) })
+	"a group dropped": func(tc *testCluster) func(simulator.LoadBalancer) bool {
+		group := tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "office"})
+		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, func(l *simulator.LoadBalancer) { l.GroupIDs = append([]string{group.ID}, l.GroupIDs...) })
 		return func(l simulator.LoadBalancer) bool { return !slices.Contains(l.GroupIDs, group.ID) }
 	},
-	"another public IP": func(w *world) func(simulator.LoadBalancer) bool {
-		ip := w.Cloud.AddPublicIP(nil)
-		w.edit("web", annotated("ip-id", ip.ID))
+	"another public IP": func(tc *testCluster) func(simulator.LoadBalancer) bool {
+		ip := tc.Cloud.AddPublicIP(nil)
+		tc.edit("web", annotated("ip-id", ip.ID))
 		return func(l simulator.LoadBalancer) bool { return l.PublicIP == ip.Address }
 	},
-	"a health check port": func(w *world) func(simulator.LoadBalancer) bool {
-		w.edit("web", annotated("healthcheck-port", "10254"))
+	"a health check port": func(tc *testCluster) func(simulator.LoadBalancer) bool {
+		tc.edit("web", annotated("healthcheck-port", "10254"))
 		return func(l simulator.LoadBalancer) bool { return l.Check.Port == 10254 }
 	},
 }
@@ -165,34 +165,34 @@ func TestTakeoverKeepsAnIgnoredEditWaitingUntilTheAnnotationsChange(t *testing.T
 	for name, arrange := range ignoredEdits {
 		for _, whileDown := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, edited while down %t", name, whileDown), func(t *testing.T) {
-				underEachPolicy(t, realistic(2), func(w *world) {
-					w.create("web")
-					lbu := w.inherit("web", legacy.Deployment{Version: legacy.V1})
-					applied := arrange(w)
-					w.keepsServing(lbu)
-					w.start()
-					w.awaitRefusal("web", "KeptAtTakeover", "until any annotation of the Service changes")
+				underEachPolicy(t, realistic(2), func(tc *testCluster) {
+					tc.create("web")
+					lbu := tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1})
+					applied := arrange(tc)
+					tc.keepsServing(lbu)
+					tc.start()
+					tc.awaitRefusal("web", "KeptAtTakeover", "until any annotation of the Service changes")
 					for range 2 {
-						w.start()
-						w.Pass(atOnce)
-						require.Equal(w.T, "KeptAtTakeover", w.condition("web", inSync).Reason)
+						tc.start()
+						tc.Pass(atOnce)
+						require.Equal(tc.T, "KeptAtTakeover", tc.condition("web", inSync).Reason)
 					}
-					w.edit("web", from(simulator.Anywhere), annotated("paused", "false"))
-					w.Pass(10 * period)
-					require.False(w.T, applied(w.lbu("web")), "neither a restart nor an edit of the spec ends the wait")
-					require.Equal(w.T, "KeptAtTakeover", w.condition("web", inSync).Reason)
+					tc.edit("web", from(simulator.Anywhere), annotated("paused", "false"))
+					tc.Pass(10 * period)
+					require.False(tc.T, applied(tc.lbu("web")), "neither a restart nor an edit of the spec ends the wait")
+					require.Equal(tc.T, "KeptAtTakeover", tc.condition("web", inSync).Reason)
 
-					w.Cloud.SetHooks(simulator.Hooks{})
+					tc.Cloud.SetHooks(simulator.Hooks{})
 					if whileDown {
-						w.Kill()
+						tc.Kill()
 					}
-					w.edit("web", from(), func(s *v1.Service) { s.Annotations["example.com/reviewed"] = "yes" })
+					tc.edit("web", from(), func(s *v1.Service) { s.Annotations["example.com/reviewed"] = "yes" })
 					if whileDown {
-						w.start()
+						tc.start()
 					}
-					w.Pass(period)
-					w.awaitServing("web")
-					require.True(w.T, applied(w.lbu("web")))
+					tc.Pass(period)
+					tc.awaitServing("web")
+					require.True(tc.T, applied(tc.lbu("web")))
 				})
 			})
 		}
@@ -200,113 +200,113 @@ func TestTakeoverKeepsAnIgnoredEditWaitingUntilTheAnnotationsChange(t *testing.T
 }
 
 func TestASelectorThatNeverMatchedDoesNotEmptyAnInheritedLBU(t *testing.T) {
-	underEachPolicy(t, realistic(2), func(w *world) {
-		w.create("web", annotated("target-node-labels", "pool=edge"))
-		w.keepsServing(w.inherit("web", legacy.Deployment{Version: legacy.V0}))
-		w.start()
-		w.awaitRefusal("web", "KeptAtTakeover", "no Node has the labels")
-		require.NoError(w.T, w.reaches("web", w.nodes...))
-		w.Cloud.SetHooks(simulator.Hooks{})
-		w.EditNode(w.nodes[0], inproc.Labelled("pool", "edge"))
-		w.Within(ample, func() error { return errors.Join(w.reaches("web", w.nodes[0]), w.isInSync("web")) })
+	underEachPolicy(t, realistic(2), func(tc *testCluster) {
+		tc.create("web", annotated("target-node-labels", "pool=edge"))
+		tc.keepsServing(tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V0}))
+		tc.start()
+		tc.awaitRefusal("web", "KeptAtTakeover", "no Node has the labels")
+		require.NoError(tc.T, tc.reaches("web", tc.nodes...))
+		tc.Cloud.SetHooks(simulator.Hooks{})
+		tc.EditNode(tc.nodes[0], inproc.Labelled("pool", "edge"))
+		tc.Within(ample, func() error { return errors.Join(tc.reaches("web", tc.nodes[0]), tc.isInSync("web")) })
 	})
 }
 
 func TestDriftAfterACleanTakeoverIsRepairedEvenAcrossARestart(t *testing.T) {
-	underEachPolicy(t, realistic(2), func(w *world) {
-		w.create("web", annotated("proxy-protocol", "*"))
-		lbu := w.inherit("web", legacy.Deployment{Version: legacy.V1, Edit: legacy.TurnProxyOn})
-		w.start()
-		w.awaitServing("web")
-		w.Kill()
-		w.Cloud.EditLoadBalancer(lbu.Name, func(l *simulator.LoadBalancer) { l.BackendPolicies = map[int][]string{} })
-		w.start()
-		w.Pass(10 * period)
-		require.True(w.T, w.lbu("web").ProxyProtocol(lbu.Listeners[0].BackendPort))
-		require.Empty(w.T, w.events("web", "KeptAtTakeover"))
+	underEachPolicy(t, realistic(2), func(tc *testCluster) {
+		tc.create("web", annotated("proxy-protocol", "*"))
+		lbu := tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1, Edit: outscaleccm.TurnProxyOn})
+		tc.start()
+		tc.awaitServing("web")
+		tc.Kill()
+		tc.Cloud.EditLoadBalancer(lbu.Name, func(l *simulator.LoadBalancer) { l.BackendPolicies = map[int][]string{} })
+		tc.start()
+		tc.Pass(10 * period)
+		require.True(tc.T, tc.lbu("web").ProxyProtocol(lbu.Listeners[0].BackendPort))
+		require.Empty(tc.T, tc.events("web", "KeptAtTakeover"))
 	})
 }
 
 func TestALostListenerComesBackWithItsPROXYHeaderWhileAnEditWaits(t *testing.T) {
 	s := realistic(2)
 	s.cloud.Behavior.PolicyOutlivesListener = false
-	run(t, s, func(w *world) {
-		w.create("web", ports(80, 443), annotated("proxy-protocol", "*"), annotated("backend-protocol", "http"))
-		lbu := w.inherit("web", legacy.Deployment{Version: legacy.V1, Edit: legacy.TurnProxyOn})
-		w.start()
-		w.awaitRefusal("web", "KeptAtTakeover", "forwards TCP 80")
+	run(t, s, func(tc *testCluster) {
+		tc.create("web", ports(80, 443), annotated("proxy-protocol", "*"), annotated("backend-protocol", "http"))
+		lbu := tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1, Edit: outscaleccm.TurnProxyOn})
+		tc.start()
+		tc.awaitRefusal("web", "KeptAtTakeover", "forwards TCP 80")
 		lost := lbu.Listeners[1].BackendPort
-		w.Cloud.EditLoadBalancer(lbu.Name, func(l *simulator.LoadBalancer) {
+		tc.Cloud.EditLoadBalancer(lbu.Name, func(l *simulator.LoadBalancer) {
 			l.Listeners = l.Listeners[:1]
 			delete(l.BackendPolicies, lost)
 		})
-		w.Pass(2 * period)
-		require.NoError(w.T, w.reaches("web", w.nodes...))
-		require.True(w.T, w.lbu("web").ProxyProtocol(lost))
+		tc.Pass(2 * period)
+		require.NoError(tc.T, tc.reaches("web", tc.nodes...))
+		require.True(tc.T, tc.lbu("web").ProxyProtocol(lost))
 	})
 }
 
 func TestTakeoverOpensWhatV1LeftClosed(t *testing.T) {
-	run(t, realistic(2), func(w *world) {
-		w.create("local", policy("Local"))
-		w.inherit("local", legacy.Deployment{Version: legacy.V1})
-		w.create("moved")
-		w.inherit("moved", legacy.Deployment{Version: legacy.V1, Edit: func(l *simulator.LoadBalancer) { l.Check.Port = 29999 }})
-		w.Pass(time.Minute)
-		require.Error(w.T, w.reaches("local", w.nodes...))
-		require.Error(w.T, w.reaches("moved", w.nodes...))
-		w.start()
-		w.awaitServing("local", "moved")
+	run(t, realistic(2), func(tc *testCluster) {
+		tc.create("local", policy("Local"))
+		tc.inherit("local", outscaleccm.Deployment{Version: outscaleccm.V1})
+		tc.create("moved")
+		tc.inherit("moved", outscaleccm.Deployment{Version: outscaleccm.V1, Edit: func(l *simulator.LoadBalancer) { l.Check.Port = 29999 }})
+		tc.Pass(time.Minute)
+		require.Error(tc.T, tc.reaches("local", tc.nodes...))
+		require.Error(tc.T, tc.reaches("moved", tc.nodes...))
+		tc.start()
+		tc.awaitServing("local", "moved")
 	})
 }
 
 func TestTakeoverOfSeveralInstancesKeepsTheirOrderAndReplacesOnlyTheMissingOne(t *testing.T) {
 	s := realistic(2)
 	s.cluster.Subregions = 3
-	underEachPolicy(t, s, func(w *world) {
-		empty := w.footprint()
-		w.create("web", annotated("instances", "3"), annotated("name", "z,y,x"))
-		first := w.inherit("web", legacy.Deployment{Version: legacy.V1, Name: "z"})
-		w.inherit("web", legacy.Deployment{Version: legacy.V1, Name: "x", Group: first.GroupIDs[0],
-			Edit: func(l *simulator.LoadBalancer) { l.SubnetID = w.Cluster.Zones[1].Public.ID }})
-		w.keepsServing(first)
-		w.start()
-		w.awaitServing("web")
-		require.Equal(w.T, []string{"z eu-west-2a", "y eu-west-2c", "x eu-west-2b"}, w.placements("web"))
-		require.Len(w.T, w.Cloud.Calls().Of("CreateLoadBalancer"), 1)
+	underEachPolicy(t, s, func(tc *testCluster) {
+		empty := tc.footprint()
+		tc.create("web", annotated("instances", "3"), annotated("name", "z,y,x"))
+		first := tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1, Name: "z"})
+		tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1, Name: "x", Group: first.GroupIDs[0],
+			Edit: func(l *simulator.LoadBalancer) { l.SubnetID = tc.Cluster.Zones[1].Public.ID }})
+		tc.keepsServing(first)
+		tc.start()
+		tc.awaitServing("web")
+		require.Equal(tc.T, []string{"z eu-west-2a", "y eu-west-2c", "x eu-west-2b"}, tc.placements("web"))
+		require.Len(tc.T, tc.Cloud.Calls().Of("CreateLoadBalancer"), 1)
 
-		w.Cloud.SetHooks(simulator.Hooks{})
-		w.Kill()
-		w.Cloud.DeleteLoadBalancer("z")
-		w.delete("web")
-		w.start()
-		w.awaitGone("web")
-		require.Equal(w.T, empty, w.footprint())
+		tc.Cloud.SetHooks(simulator.Hooks{})
+		tc.Kill()
+		tc.Cloud.DeleteLoadBalancer("z")
+		tc.delete("web")
+		tc.start()
+		tc.awaitGone("web")
+		require.Equal(tc.T, empty, tc.footprint())
 	})
 }
 
 func TestAnLBUThatANameEditAbandonedIsLeftServingAndGoesWithTheService(t *testing.T) {
-	run(t, realistic(2), func(w *world) {
-		empty := w.footprint()
-		service := w.create("web", annotated("name", "shop"))
-		w.keepsServing(legacy.Plant(w.Cloud, w.Cluster, legacy.Deployment{Version: legacy.V1, Service: service, Backends: w.nodes}))
-		w.inherit("web", legacy.Deployment{Version: legacy.V1, Name: "shop"})
-		w.start()
-		w.awaitServing("web")
-		w.edit("web", annotated("healthcheck-interval", "5"))
-		w.Pass(3 * period)
-		require.Equal(w.T, []string{"shop eu-west-2a"}, w.placements("web"))
-		require.Len(w.T, w.events("web", "LeftBehind"), 1)
+	run(t, realistic(2), func(tc *testCluster) {
+		empty := tc.footprint()
+		service := tc.create("web", annotated("name", "shop"))
+		tc.keepsServing(outscaleccm.Plant(tc.Cloud, tc.Cluster, outscaleccm.Deployment{Version: outscaleccm.V1, Service: service, Backends: tc.nodes}))
+		tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1, Name: "shop"})
+		tc.start()
+		tc.awaitServing("web")
+		tc.edit("web", annotated("healthcheck-interval", "5"))
+		tc.Pass(3 * period)
+		require.Equal(tc.T, []string{"shop eu-west-2a"}, tc.placements("web"))
+		require.Len(tc.T, tc.events("web", "LeftBehind"), 1)
 
 		for _, group := range []string{"sg-deadbeef", ""} {
-			w.edit("web", annotated("security-group", group))
-			w.Pass(period)
-			require.Equal(w.T, []string{"shop eu-west-2a"}, w.placements("web"), "a mistyped group publishes nothing")
+			tc.edit("web", annotated("security-group", group))
+			tc.Pass(period)
+			require.Equal(tc.T, []string{"shop eu-west-2a"}, tc.placements("web"), "a mistyped group publishes nothing")
 		}
 
-		w.Cloud.SetHooks(simulator.Hooks{})
-		w.delete("web")
-		w.awaitGone("web")
-		require.Equal(w.T, empty, w.footprint())
+		tc.Cloud.SetHooks(simulator.Hooks{})
+		tc.delete("web")
+		tc.awaitGone("web")
+		require.Equal(tc.T, empty, tc.footprint())
 	})
 }

@@ -18,7 +18,7 @@ const (
 	workers = 64
 )
 
-// setup describes a world. The zero value is a Cluster API v1 cluster in a kind cloud, with no node.
+// setup describes a testCluster. The zero value is a Cluster API v1 cluster in a kind cloud, with no node.
 type setup struct {
 	cloud   simulator.Options
 	cluster simulator.ClusterSpec
@@ -45,8 +45,8 @@ func measured(workers int) setup {
 	}}
 }
 
-// world runs the Service controller.
-type world struct {
+// testCluster is a simulated cluster in which the Service controller runs.
+type testCluster struct {
 	*inproc.World
 	// nodes are the VMs that have a Node, in the order in which they joined.
 	nodes []string
@@ -55,23 +55,23 @@ type world struct {
 }
 
 // run runs a test in virtual time. The process has not started yet.
-func run(t *testing.T, s setup, test func(*world)) {
+func run(t *testing.T, s setup, test func(*testCluster)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(newWorld(t, s)) })
+	synctest.Test(t, func(t *testing.T) { test(newTestCluster(t, s)) })
 }
 
-func newWorld(t inproc.Tester, s setup) *world {
-	w := &world{World: inproc.New(t, s.cloud, s.cluster)}
+func newTestCluster(t inproc.Tester, s setup) *testCluster {
+	tc := &testCluster{World: inproc.New(t, s.cloud, s.cluster)}
 	for range s.workers {
-		w.join(w.Cluster.Worker(0))
+		tc.join(tc.Cluster.Worker(0))
 	}
-	return w
+	return tc
 }
 
 // start starts a process that remembers nothing, in place of the last.
-func (w *world) start() {
-	w.Launch(func(ctx context.Context, env controller.Env) func() {
-		balancers := loadbalancer.New(env, w.options)
+func (tc *testCluster) start() {
+	tc.Launch(func(ctx context.Context, env controller.Env) func() {
+		balancers := loadbalancer.New(env, tc.options)
 		return func() { balancers.Run(ctx, workers) }
 	})
 }

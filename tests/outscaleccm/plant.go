@@ -1,5 +1,5 @@
-// Package legacy plants in a simulated cloud what Outscale's own CCM leaves there, for tests of a takeover.
-package legacy
+// Package outscaleccm plants in a simulated cloud what Outscale's own CCM leaves there, for tests of a takeover.
+package outscaleccm
 
 import (
 	"cmp"
