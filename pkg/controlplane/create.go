@@ -95,25 +95,32 @@ func (g *Guard) Create(ctx context.Context, want NewLBU) (Endpoint, error) {
 	} else if err != nil {
 		return Endpoint{}, err
 	}
-	r.pass(ctx)
-	a := r.assess()
-	return a.Endpoint, r.failures(a.Plan)
+	err := controller.Until(ctx, r.inv.Timing, func(ctx context.Context) (bool, error) {
+		r.pass(ctx)
+		err := r.failures(r.assess().Plan)
+		return err == nil, err
+	})
+	return r.assess().Endpoint, err
 }
 
 func (g *Guard) tryCreate(ctx context.Context, want NewLBU) (done bool, err error) {
 	r := g.reconciler
-	refresh := func(ctx context.Context) error { return r.inv.Refresh(ctx, network.PathKinds, time.Now()) }
-	if err := refresh(ctx); err != nil {
+	if err := r.inv.Read(ctx, network.PathKinds, inventory.Fresh); err != nil {
 		return false, err
 	}
-	result := r.applier.Converge(ctx, change.Work{Refresh: refresh, Plan: func() (p change.Plan) {
-		p, err = planCreation(r.inv.Snapshot(), r.options, want)
-		return p
-	}})
+	run := r.applier.Start(owner, &change.Retries{})
+	for range change.MaxRounds {
+		var plan change.Plan
+		plan, err = planCreation(r.inv.Snapshot(), r.options, want)
+		if !run.Apply(ctx, plan, true).Tried() {
+			break
+		}
+	}
+	outcome := run.Finish()
 	if err != nil {
 		return true, err
 	}
-	if err := result.Err(); err != nil {
+	if err := outcome.Err(); err != nil {
 		klog.FromContext(ctx).Info("Waiting for the cloud", "err", err)
 		return false, err
 	}

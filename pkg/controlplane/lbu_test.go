@@ -15,6 +15,7 @@ import (
 	"k8s.io/component-base/metrics/testutil"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -304,7 +305,7 @@ func TestAtRestOnlyHealthIsReadBesideTheSweepAndNothingIsWritten(t *testing.T) {
 		w.Cloud.ResetCalls()
 		for range periods {
 			began := time.Now()
-			require.NoError(w, w.inv.Refresh(w.Life, network.PathKinds, began))
+			require.NoError(w, w.inv.Read(w.Life, network.PathKinds, inventory.Fresh))
 			time.Sleep(period - time.Since(began))
 		}
 

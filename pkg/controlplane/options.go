@@ -11,7 +11,6 @@ import (
 	"math"
 	"net/netip"
 	"regexp"
-	"time"
 
 	"github.com/spf13/pflag"
 
@@ -93,7 +92,7 @@ func (o Options) FloatingIP(ctx context.Context, inv *inventory.Inventory) (neti
 		return address, nil
 	}
 	// An id never changes its address, so any read will do. Keys that may not read it must not keep Nodes from starting.
-	if err := inv.Refresh(ctx, inventory.PublicIPs, time.Time{}); err != nil && outscale.ClassOf(err) != outscale.Denied {
+	if err := inv.Read(ctx, inventory.PublicIPs, inventory.Cached); err != nil && outscale.ClassOf(err) != outscale.Denied {
 		return netip.Addr{}, fmt.Errorf("cannot learn the address of --control-plane-ip: %w", err)
 	}
 	if ip := o.findIP(inv.Snapshot()); ip != nil {

@@ -58,7 +58,7 @@ func (r *reader) hasEndpointKinds() bool {
 
 // readShared accepts reads a little over a period old, so that the sweep's come just in time.
 func (r *reader) readShared(ctx context.Context) {
-	now, timing := time.Now(), r.inv.Timing
+	now := time.Now()
 	wait := r.patience
 	if !r.hasEndpointKinds() && r.readErr == nil {
 		wait = controller.LongReadWait
@@ -67,15 +67,15 @@ func (r *reader) readShared(ctx context.Context) {
 	defer cancel()
 	r.options.track(r.inv)
 	often, seldom := r.kinds()
-	err := r.inv.Refresh(ctx, often, inventory.Later(now.Add(-timing.Period-timing.Period/20), r.staleBefore))
-	oldest := timing.Slow()
+	err := r.inv.Read(ctx, often, inventory.Periodic)
+	oldest := inventory.Slow
 	if r.hasUnknownSubnet() {
-		oldest = timing.Period
+		oldest = inventory.Periodic
 	}
-	if slowErr := r.inv.Refresh(ctx, seldom, inventory.Later(now.Add(-oldest), r.staleBefore)); err == nil {
+	if slowErr := r.inv.Read(ctx, seldom, oldest); err == nil {
 		err = slowErr
 	}
-	r.waitingSince = controller.Earlier(r.waitingSince, now)
+	r.waitingSince = change.Earlier(r.waitingSince, now)
 	switch {
 	case err == nil:
 		r.readErr, r.waitingSince = nil, time.Time{}
@@ -101,6 +101,8 @@ func (r *reader) hasUnknownSubnet() bool {
 // readAll reads afresh all that a path rests on.
 func (r *reader) readAll(ctx context.Context) {
 	r.staleBefore = time.Now()
+	often, seldom := r.kinds()
+	r.inv.Invalidate(often | seldom)
 	r.readShared(ctx)
 }
 
@@ -109,7 +111,7 @@ func (r *reader) readEndpoint(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, r.patience)
 	defer cancel()
 	r.endpointStaleBefore = time.Now()
-	_ = r.inv.Refresh(ctx, r.options.endpointKinds(), r.endpointStaleBefore)
+	_ = r.inv.Read(ctx, r.options.endpointKinds(), inventory.Fresh)
 }
 
 // readHealth reads the backends' health once a period, and more often while one that answers is not up.
@@ -165,7 +167,7 @@ func (r *reader) readFor(ctx context.Context, steps []change.Step) (inventory.Ki
 			}
 		}
 	}
-	return kinds, r.inv.Refresh(ctx, kinds, time.Now())
+	return kinds, r.inv.Read(ctx, kinds, inventory.Fresh)
 }
 
 // restsOn returns the kinds, beyond the endpoint's, that must be fresh before a step is made.

@@ -21,6 +21,9 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
+// owner is the name under which the inventory keeps the writes of this controller.
+const owner cluster.OwnerID = ControllerName
+
 // reconciler is the loop that the controller and the guard share: read, probe, converge, report. One goroutine runs it.
 type reconciler struct {
 	applier *change.Applier
@@ -39,7 +42,7 @@ type reconciler struct {
 
 	history
 	reader
-	retries controller.Retries
+	retries change.Retries
 	// reported has the conditions of the last pass, and wasBad the types of those that were not true.
 	reported kube.Reported[metav1.Condition]
 	wasBad   map[string]bool
@@ -67,15 +70,17 @@ func (r *reconciler) pass(ctx context.Context) status {
 	if !r.hasEndpointKinds() {
 		return r.publish(ctx, unknownStatus(r.readErr))
 	}
+	run := r.applier.Start(owner, &r.retries)
 	if r.repair != controller.Report {
-		r.retries.Written.Repeat(ctx, r.applier)
+		run.RepeatUnseen(ctx)
 	}
 	// A probe of what is broken takes its whole time-out, and rules and routes need not wait for that.
-	a, _ := r.converge(ctx, r.assess(), opensPath)
+	a, _ := r.converge(ctx, run, opensPath)
 	r.investigate(ctx, r.probeAll(ctx, a))
 	a = r.assess()
 	r.noteBackends(a)
-	a, err := r.converge(ctx, a, anyStep)
+	a, err := r.converge(ctx, run, anyStep)
+	run.Finish()
 	return r.publish(ctx, r.statusOf(a, err))
 }
 
@@ -160,48 +165,39 @@ func at(address netip.Addr, port outscale.Port) netip.AddrPort {
 
 // converge applies the chosen steps of an assessment. It returns the assessment that follows,
 // and the failure of the read that had to come first if there was one.
-func (r *reconciler) converge(ctx context.Context, a *assessment, chosen func(change.Step) bool) (*assessment, error) {
-	// The fresh read can itself bring up a removal that rests on other kinds. That one waits for a read of its own.
+func (r *reconciler) converge(ctx context.Context, run *change.Run, chosen func(change.Step) bool) (a *assessment, err error) {
 	var fresh inventory.Kinds
-	allowed := func(step change.Step) bool {
-		return !r.repair.Holds(step) && chosen(step) && (fresh == 0 || r.restsOn(step)&^fresh == 0)
-	}
-	if !slices.ContainsFunc(a.Plan.Steps, allowed) {
-		return a, nil
-	}
-	result := r.retries.Converge(ctx, r.applier, r.inv.Timing, change.Work{
-		Plan: func() change.Plan {
-			a = r.assess()
-			return a.Plan
-		},
-		Refresh: func(ctx context.Context) (err error) {
+	for range change.MaxRounds {
+		a = r.assess()
+		plan := a.Plan.Select(func(step change.Step) bool { return !r.repair.Holds(step) && chosen(step) })
+		isFresh := fresh != 0 && !slices.ContainsFunc(plan.Steps, func(s change.Step) bool { return r.restsOn(s)&^fresh != 0 })
+		if !isFresh && err == nil && run.NeedsFreshRead(plan) {
 			started := time.Now()
-			fresh, err = r.readFor(ctx, lists.Select(a.Plan.Steps, allowed))
+			fresh, err = r.readFor(ctx, plan.Steps)
 			if err == nil && time.Since(started) > r.interval()+controller.ProbeTimeout {
 				r.probeAll(ctx, r.assess()) // The cloud was slow, and the probes are too old to act on.
 			}
-			return err
-		},
-		Hold: func(step change.Step) bool { return !allowed(step) },
-		Before: func(_ context.Context, batch change.Batch) error {
-			if relink, ok := batch[0].Change.(change.Relink); ok {
-				r.stuck.Relinking(relink.VM)
-			}
-			return nil
-		},
-		Done: func(batch change.Batch) {
-			switch batch[0].Change.(type) {
+			continue
+		}
+		round := run.Apply(ctx, plan, isFresh && err == nil)
+		for _, batch := range round.Done {
+			switch step := batch[0].Change.(type) {
 			case change.Relink:
-				r.stuck.Changed()
+				r.stuck.Relinking(step.VM)
 			case change.LinkPublicIP:
 				ipMoves.Inc()
 				r.refused.Clear()
 			}
 			r.repaired(batch)
-		},
-		Failed: func(failure change.Failure) { r.noteFailure(ctx, failure) },
-	})
-	return a, result.ReadErr
+		}
+		for _, failure := range round.Failed {
+			r.noteFailure(ctx, failure)
+		}
+		if !round.Tried() {
+			break
+		}
+	}
+	return a, err
 }
 
 // noteFailure has the next pass read afresh, and the floating IP try another control plane.
@@ -209,7 +205,10 @@ func (r *reconciler) noteFailure(ctx context.Context, failure change.Failure) {
 	if move, ok := failure.Change.(change.LinkPublicIP); ok && (outscale.IsRefusal(failure) || !outscale.IsRetryable(failure)) {
 		r.refused.Insert(move.To)
 	}
-	if r.retries.Steps[failure.Key()].Attempts == 1 {
+	if relink, ok := failure.Change.(change.Relink); ok {
+		r.stuck.Relinking(relink.VM)
+	}
+	if failure.Attempts == 1 {
 		klog.FromContext(ctx).Error(failure.Err, "Cannot repair the kube-api endpoint", "change", failure.String())
 		r.staleBefore = time.Now()
 	}
@@ -217,10 +216,9 @@ func (r *reconciler) noteFailure(ctx context.Context, failure change.Failure) {
 
 // failures returns why the steps of a plan were not made.
 func (r *reconciler) failures(p change.Plan) error {
-	r.retries.Prune(p)
 	var failed []change.Failure
 	for _, step := range p.Steps {
-		if err := r.retries.Steps[step.Key()].Err; err != nil {
+		if err := r.retries.Failures()[step.Key()].Err; err != nil {
 			failed = append(failed, change.Failure{Step: step, Backoff: change.Backoff{Err: err}})
 		}
 	}

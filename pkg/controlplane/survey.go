@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -70,17 +69,16 @@ func Survey(ctx context.Context, inv *inventory.Inventory, options Options, node
 	if err := options.Validate(); err != nil {
 		return Report{}, err
 	}
-	since := time.Now().Add(-inv.Timing.Period)
-	if err := inv.Refresh(ctx, options.endpointKinds()|inventory.Groups, since); err != nil {
+	if err := inv.Read(ctx, options.endpointKinds()|inventory.Groups, inventory.Periodic); err != nil {
 		return Report{}, err
 	}
 	if unlisted := options.track(inv); len(unlisted) > 0 {
-		if err := inv.Refresh(ctx, inventory.VMs, time.Now()); err != nil {
+		if err := inv.Read(ctx, inventory.VMs, inventory.Fresh); err != nil {
 			return Report{}, err
 		}
 	}
 	e := evidence{nodes: nodes}
-	failures := []error{inv.Refresh(ctx, network.PathKinds, since)}
+	failures := []error{inv.Read(ctx, network.PathKinds, inventory.Periodic)}
 	if lbu, _ := options.findLBU(inv.Snapshot()); lbu != nil {
 		failures = append(failures, inv.ReadHealth(ctx, lbu.Name))
 		e.health = inv.Details(lbu.Name).Health
