@@ -66,7 +66,6 @@ func (c *Controller) sync(ctx context.Context, b *balancer) *balancerSync {
 		s.gatherMembers()
 		s.run(ctx)
 	})
-	klog.FromContext(ctx).V(4).Info("A sync has ended", "owner", b.owner.ID, "began", s.start)
 	return s
 }
 

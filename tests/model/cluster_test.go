@@ -75,3 +75,11 @@ func (tc *testCluster) start() {
 		return func() { balancers.Run(ctx, workers) }
 	})
 }
+
+// skipIfShort leaves a test that tries very many cases out of go test -short.
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("this test takes too long for -short")
+	}
+}

@@ -39,6 +39,7 @@ func crashSetups() map[string]setup {
 }
 
 func TestCreateEditAndDeleteSurviveACrashAtEveryWrite(t *testing.T) {
+	skipIfShort(t)
 	for name, s := range crashSetups() {
 		for _, applied := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s/applied=%t", name, applied), func(t *testing.T) {
@@ -69,6 +70,7 @@ func TestCreateEditAndDeleteSurviveACrashAtEveryWrite(t *testing.T) {
 }
 
 func TestServiceDeletedWhileTheProcessIsDeadLeaksNothing(t *testing.T) {
+	skipIfShort(t)
 	for name, s := range crashSetups() {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -101,6 +101,7 @@ func (tc *testCluster) lifecycle(await func(check func() error)) {
 }
 
 func TestEveryFaultAtEveryWriteIsSurvived(t *testing.T) {
+	skipIfShort(t)
 	writes := countWrites(t, realistic(2))
 	for _, kind := range []simulator.FaultKind{simulator.ServerError, simulator.Empty200, simulator.Bare404, simulator.Hang, simulator.LostReply, simulator.QuotaExceeded} {
 		t.Run(kind.String(), func(t *testing.T) {

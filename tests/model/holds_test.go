@@ -41,6 +41,7 @@ func (tc *testCluster) dryRun() loadbalancer.Report {
 }
 
 func TestNoHeldRepairRidesAlongWithAnEditAJoinOrARestart(t *testing.T) {
+	skipIfShort(t)
 	for name, damage := range damages {
 		for _, whileDown := range []bool{false, true} {
 			if whileDown && name == "an erased status" {

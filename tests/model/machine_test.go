@@ -8,12 +8,10 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
@@ -30,120 +28,171 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-// TestRandomHistoriesConverge mixes every feature with every kind of trouble, in a cloud whose unknowns are drawn too.
-// It repeats the same histories, so that a change is not blamed for an old fault. Any -rapid flag draws new ones, and a
-// failure prints its seed. For a long run: go test -race ./tests/model -run Random -rapid.checks=2000
-// A failure that depends on the order of goroutines shows its cause only under -rapid.v, so repeat its seed with that.
+// TestRandomHistoriesConverge mixes every feature with every kind of trouble, in a cloud whose unknown behaviours are
+// drawn too. It checks the invariants all the time, and at the end that everything comes right by itself.
+// CONTRIBUTING.md says how to run fresh histories, and how to repeat one that failed.
 func TestRandomHistoriesConverge(t *testing.T) {
-	if !slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "-rapid.") }) {
-		require.NoError(t, flag.Set("rapid.seed", "1"))
-	}
+	useFixedSeed(t)
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			m := newMachine(t)
-			t.Repeat(map[string]func(*rapid.T){
-				"create": m.createService, "edit": m.editService, "narrow": m.narrowService, "delete": m.deleteService,
-				"inherit": m.inheritService, "orphan": m.orphanService, "renew": m.renewSecrets,
-				"join": m.joinNode, "leave": m.removeNode, "reboot": m.rebootNode, "relabel": m.relabelNode, "cordon": m.cordonNode,
-				"drift": m.drift, "cut": m.cutRepair, "hold": m.damageWhilePaused, "fault": m.fault, "quota": m.setQuotas,
-				"crash": m.crash, "wait": m.wait, "settle": m.settle,
-				"": m.checkSafety,
-			})
-			m.checkConvergence()
+			t.Repeat(m.actions())
+			m.checkConvergence(t)
+			m.checkDeletion()
 		})
 	})
 }
 
-const clientRanges = 3
+// fixedSeed gives every run the same histories, so that a change is not blamed for an old fault.
+const fixedSeed = "1"
+
+// useFixedSeed does nothing if the user has chosen a seed. The seed 0 stands for a fresh one.
+func useFixedSeed(t *testing.T) {
+	chosen := os.Getenv("RAPID_SEED") != ""
+	flag.Visit(func(f *flag.Flag) {
+		if f.Name == "rapid.seed" {
+			chosen = true
+		}
+	})
+	if !chosen {
+		require.NoError(t, flag.Set("rapid.seed", fixedSeed))
+	}
+}
 
 var (
 	serviceNames = []string{"a", "b", "other/a"}
 	frontPorts   = []int32{80, 443, 8080}
+	nodePools    = []string{"edge", "core"}
 )
 
-// incident is a kind of trouble.
-type incident string
+// longLag is the longest time for which reads may miss a write.
+const longLag = time.Minute
 
-const (
-	damaged   incident = "damage"
-	faulted   incident = "a fault"
-	forbidden incident = "a refused action"
-	rebooted  incident = "a reboot"
-	mistyped  incident = "a bad value"
-	paused    incident = "a pause"
-	inherited incident = "a takeover"
-	limited   incident = "a quota"
-	orphaned  incident = "an orphan"
-	sharing   incident = "sharing"
-	emptied   incident = "a change of nodes"
-	restarted incident = "a restart"
-	lagged    incident = "reads that lag"
-	sticky    incident = "a cookie"
-)
-
+// machine is the state machine of one random history: a cluster, and what the test knows of its past.
 type machine struct {
 	*testCluster
 	behavior simulator.Behavior
 	timing   simulator.Timing
-	pools    [][]string
-	// allLoops runs the routes and the kube-api endpoint beside the Services.
+	// groupChoices are the lists of security groups that a new node may have.
+	groupChoices [][]string
+	// allLoops runs the route and kube-api controllers beside the Service controller.
 	allLoops bool
 	// controlPlane is the one VM that belongs behind the kube-api's LBU.
 	controlPlane string
+	// foreign and emptyFootprint are the cloud as it was before osc-ccm started.
+	foreign        *simulator.State
+	emptyFootprint []string
+
 	// certified is the name in the Secrets' present certificate.
 	certified string
-	// foreign is everything that was in the cloud before osc-ccm.
-	foreign    *simulator.State
-	emptyPrint []string
-	// allowed holds the clients that each Service has asked for since the last calm, as a fault can delay a withdrawal.
-	allowed map[types.UID]sets.Set[int]
-	// held has a backend of each LBU that was unlinked by hand and must stay so.
-	held map[string]string
-	// nodePorts are all that any Service has had, and mayStay the owners whose LBUs were retained or orphaned.
+	// endpointsPerCordoned is how many endpoints of each Service a cordoned node has at the end.
+	endpointsPerCordoned int
+	// nodePorts are all that any Service has had.
 	nodePorts sets.Set[int32]
-	mayStay   sets.Set[string]
-	// happened is what has been done to the cluster, which decides how long it may take and what it may say.
-	happened sets.Set[incident]
-	syncs    syncWatch
+	// lastOwners has the owner of the last Service that had each name.
+	lastOwners map[types.NamespacedName]owner
+	// inheritedLBUs has the owner of each LBU that Outscale's CCM made, since its tags do not say.
+	inheritedLBUs map[string]owner
+	// takenOver are the inherited Services whose LBUs may still have the settings that the takeover kept.
+	takenOver sets.Set[types.UID]
+	// mayStay are the owners whose LBUs were retained or orphaned.
+	mayStay sets.Set[owner]
+
+	// startedAt is when the present process started.
+	startedAt time.Time
+	// faults have been injected and not yet cleared.
+	faults []simulator.Fault
+	// blockedActions are those that blockAction has chosen. Their failures never excuse a late withdrawal.
+	blockedActions sets.Set[string]
+	hasQuotas      bool
+
+	incidents []*incident
+	// checkedEvents is how many events checkEvents has seen.
+	checkedEvents int
+	clients       map[types.UID]*serviceClients
+	// held has, by the name of a paused Service, the backend that was unlinked by hand and must stay so.
+	held map[string]heldBackend
+}
+
+func (m *machine) actions() map[string]func(*rapid.T) {
+	return map[string]func(*rapid.T){
+		"create":  m.createService,
+		"edit":    m.editService,
+		"narrow":  m.narrowService,
+		"delete":  m.deleteService,
+		"inherit": m.inheritService,
+		"orphan":  m.orphanService,
+		"renew":   m.renewSecrets,
+
+		"join":    m.joinNode,
+		"leave":   m.removeNode,
+		"reboot":  m.rebootNode,
+		"relabel": m.relabelNode,
+		"cordon":  m.cordonNode,
+
+		"drift": m.drift,
+		"cut":   m.crashDuringRepair,
+		"hold":  m.damageWhilePaused,
+		"fault": m.injectFault,
+		"block": m.blockAction,
+		"quota": m.setQuotas,
+		"crash": m.crash,
+
+		"wait":   m.wait,
+		"settle": m.settle,
+		// rapid runs the action with no name after each of the others.
+		"": func(*rapid.T) { m.checkInvariants() },
+	}
+}
+
+func drawSetup(t *rapid.T) setup {
+	const fast, slow = 30 * time.Millisecond, 2500 * time.Millisecond
+	s := realistic(0)
+	s.cloud.Behavior = simulator.DrawBehavior(func(name string, n int) int {
+		return rapid.IntRange(0, n-1).Draw(t, name)
+	})
+	s.cloud.Timing.ReadLag = drawOne(t, "lag", 0, 2*time.Second, longLag)
+	s.cloud.Timing.Latency = drawOne(t, "latency", fast, fast, slow)
+	s.cluster = simulator.ClusterSpec{
+		Layout:          simulator.Layout(rapid.IntRange(0, 1).Draw(t, "layout")),
+		Subregions:      2,
+		KubeAPI:         simulator.PublicKubeAPI,
+		NodePortsClosed: rapid.Bool().Draw(t, "closed"),
+	}
+	return s
 }
 
 func newMachine(t *rapid.T) *machine {
-	s := realistic(0)
-	s.cloud.Behavior = simulator.DrawBehavior(func(name string, n int) int { return rapid.IntRange(0, n-1).Draw(t, name) })
-	s.cloud.Timing.ReadLag = rapid.SampledFrom([]time.Duration{0, 2 * time.Second, time.Minute}).Draw(t, "lag")
-	s.cloud.Timing.Latency = rapid.SampledFrom([]time.Duration{30 * time.Millisecond, 30 * time.Millisecond, 2500 * time.Millisecond}).Draw(t, "latency")
-	s.cluster = simulator.ClusterSpec{
-		Layout: simulator.Layout(rapid.IntRange(0, 1).Draw(t, "layout")), Subregions: 2, KubeAPI: simulator.PublicKubeAPI,
-		NodePortsClosed: rapid.Bool().Draw(t, "closed"),
-	}
+	s := drawSetup(t)
 	m := &machine{
-		testCluster: newTestCluster(t, s), behavior: s.cloud.Behavior, timing: s.cloud.Timing, allLoops: rapid.Bool().Draw(t, "all loops"),
-		allowed: map[types.UID]sets.Set[int]{}, held: map[string]string{},
-		nodePorts: sets.New[int32](), mayStay: sets.New[string](), happened: sets.New[incident](),
+		testCluster:    newTestCluster(t, s),
+		behavior:       s.cloud.Behavior,
+		timing:         s.cloud.Timing,
+		allLoops:       rapid.Bool().Draw(t, "all loops"),
+		nodePorts:      sets.New[int32](),
+		lastOwners:     map[types.NamespacedName]owner{},
+		inheritedLBUs:  map[string]owner{},
+		takenOver:      sets.New[types.UID](),
+		mayStay:        sets.New[owner](),
+		blockedActions: sets.New[string](),
+		clients:        map[types.UID]*serviceClients{},
+		held:           map[string]heldBackend{},
 	}
-	if m.timing.ReadLag == time.Minute {
-		m.happened.Insert(lagged)
-	}
-	m.syncs.machine, m.options.SecretNamespaces = m, []string{"default", "other"}
-	bare := m.Cloud.AddGroup(simulator.Group{NetID: m.Cluster.NetID, Name: "bare", Inbound: []simulator.Rule{simulator.AllowGroup(10250, m.Cluster.Groups.ControlPlane)}})
-	m.pools = [][]string{m.Cluster.Worker(0).GroupIDs, {bare.ID}, {bare.ID, m.Cluster.Groups.Node}}
-
-	// A neighbour in the same Net, whose LBU reaches our nodes' group by a rule that looks like ours.
-	theirs := m.Cloud.AddGroup(simulator.Group{NetID: m.Cluster.NetID, Name: "k8s-elb-neighbour", Tags: simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sToDelete": ""}})
-	m.Cloud.EditGroup(bare.ID, func(g *simulator.Group) { g.Inbound = append(g.Inbound, simulator.AllowGroup(30001, theirs.ID)) })
-	m.Cloud.AddLoadBalancer(simulator.LoadBalancer{
-		Name: "neighbour", SubnetID: m.Cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(80, 30001)},
-		Tags: simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sService": "a"},
+	m.options.SecretNamespaces = []string{"default", "other"}
+	bare := m.Cloud.AddGroup(simulator.Group{
+		NetID:   m.Cluster.NetID,
+		Name:    "bare",
+		Inbound: []simulator.Rule{simulator.AllowGroup(10250, m.Cluster.Groups.ControlPlane)},
 	})
+	m.groupChoices = [][]string{m.Cluster.Worker(0).GroupIDs, {bare.ID}, {bare.ID, m.Cluster.Groups.Node}}
+	m.addNeighbour(bare.ID)
 	if m.allLoops {
-		spec := m.Cluster.ControlPlane(0)
-		spec.OtherPorts = simulator.Answers200
-		m.controlPlane = m.Join(spec, inproc.Labelled("node-role.kubernetes.io/control-plane", ""),
-			inproc.Labelled(v1.LabelNodeExcludeBalancers, "")).ID
-		m.Cloud.EditLoadBalancer(m.Cluster.KubeAPI, func(l *simulator.LoadBalancer) { l.Backends = simulator.UpBackends(m.controlPlane) })
+		m.addControlPlane()
 	}
-	m.foreign, m.emptyPrint = m.Cloud.Snapshot(), m.footprint()
+	m.foreign = m.Cloud.Snapshot()
+	m.emptyFootprint = m.footprint()
+
 	m.addNode(m.Cluster.Worker(0), "edge")
 	m.addNode(m.Cluster.Worker(1), "core")
 	m.renewSecrets(t)
@@ -152,31 +201,63 @@ func newMachine(t *rapid.T) *machine {
 	return m
 }
 
-// start starts a process whose every sync is checked.
+// addNeighbour adds another cluster's LBU to our Net. It reaches a group of our nodes by a rule that looks like ours.
+func (m *machine) addNeighbour(nodeGroupID string) {
+	theirs := m.Cloud.AddGroup(simulator.Group{
+		NetID: m.Cluster.NetID,
+		Name:  "k8s-elb-neighbour",
+		Tags:  simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sToDelete": ""},
+	})
+	m.Cloud.EditGroup(nodeGroupID, func(g *simulator.Group) {
+		g.Inbound = append(g.Inbound, simulator.AllowGroup(30001, theirs.ID))
+	})
+	m.Cloud.AddLoadBalancer(simulator.LoadBalancer{
+		Name:      "neighbour",
+		SubnetID:  m.Cluster.Zones[0].Public.ID,
+		Listeners: []simulator.Listener{simulator.TCPListener(80, 30001)},
+		Tags:      simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sService": "a"},
+	})
+}
+
+func (m *machine) addControlPlane() {
+	spec := m.Cluster.ControlPlane(0)
+	spec.OtherPorts = simulator.Answers200
+	role := inproc.Labelled("node-role.kubernetes.io/control-plane", "")
+	m.controlPlane = m.Join(spec, role, inproc.Labelled(v1.LabelNodeExcludeBalancers, "")).ID
+	m.Cloud.EditLoadBalancer(m.Cluster.KubeAPI, func(l *simulator.LoadBalancer) {
+		l.Backends = simulator.UpBackends(m.controlPlane)
+	})
+}
+
+// start starts a process that remembers nothing, in place of the last.
 func (m *machine) start() {
-	if m.Kill(); len(m.Cloud.Calls().Writes()) > 0 {
-		m.happened.Insert(restarted)
+	m.Kill()
+	if len(m.Cloud.Calls().Writes()) > 0 {
+		m.record(restarted, everyOwner)
+		m.recordUnderLongLag(restartedUnderLag)
 	}
-	m.syncs.processStarted()
+	m.startedAt = time.Now()
 	m.Launch(func(ctx context.Context, env controller.Env) func() {
 		balancers := loadbalancer.New(env, m.options)
 		if m.allLoops {
 			routes.New(env, m.Cloud.Ranges().Pods).Start(ctx)
 			var options controlplane.Options
 			options.AddFlags(pflag.NewFlagSet("", pflag.PanicOnError))
-			controlplane.Start(ctx, env, options.OrAuto(), &rest.Config{Transport: apiServer{m}})
+			controlplane.Start(ctx, env, options.OrAuto(), &rest.Config{Transport: probeTarget{m}})
 		}
-		return func() { balancers.Run(logr.NewContext(ctx, logr.New(&m.syncs)), workers) }
+		return func() { balancers.Run(ctx, workers) }
 	})
 }
 
-// apiServer answers the endpoint's probes, at the control plane's address and at those of the kube-api's LBU.
-type apiServer struct{ *machine }
+// probeTarget answers the kube-api controller's probes, at the control plane's address and at those of its LBU.
+type probeTarget struct{ *machine }
 
-func (a apiServer) RoundTrip(req *http.Request) (*http.Response, error) {
-	vm, _ := a.Cloud.VM(a.controlPlane)
-	lbu, _ := a.Cloud.LoadBalancerAt(req.URL.Hostname())
-	if req.URL.Hostname() != vm.IP().String() && (lbu.Name != a.Cluster.KubeAPI || len(lbu.Backends) == 0) {
+func (p probeTarget) RoundTrip(req *http.Request) (*http.Response, error) {
+	vm, _ := p.Cloud.VM(p.controlPlane)
+	lbu, _ := p.Cloud.LoadBalancerAt(req.URL.Hostname())
+	direct := req.URL.Hostname() == vm.IP().String()
+	throughLBU := lbu.Name == p.Cluster.KubeAPI && len(lbu.Backends) > 0
+	if !direct && !throughLBU {
 		return nil, syscall.ECONNREFUSED
 	}
 	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
@@ -184,19 +265,43 @@ func (a apiServer) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // addNode gives a node the first pod range that is free, which a node that left may have had.
 func (m *machine) addNode(spec simulator.VMSpec, pool string) {
+	taken := sets.New[string]()
+	for _, vm := range m.nodes {
+		taken.Insert(m.Node(vm).Spec.PodCIDRs...)
+	}
 	i := 0
-	for slices.ContainsFunc(m.nodes, func(vm string) bool { return m.pod(vm).IP == m.Cloud.Ranges().PodRange(i).Addr().Next() }) {
+	for taken.Has(m.Cloud.Ranges().PodRange(i).String()) {
 		i++
 	}
-	m.join(spec, inproc.Labelled("pool", pool), func(node *v1.Node) { node.Spec.PodCIDRs = []string{m.Cloud.Ranges().PodRange(i).String()} })
+	m.join(spec, inproc.Labelled("pool", pool), func(node *v1.Node) {
+		node.Spec.PodCIDRs = []string{m.Cloud.Ranges().PodRange(i).String()}
+	})
 }
 
-func (m *machine) pod(vm string) simulator.Pod {
+func (m *machine) podOn(vm string) simulator.Pod {
 	return simulator.Pod{VMID: vm, IP: netip.MustParsePrefix(m.Node(vm).Spec.PodCIDRs[0]).Addr().Next()}
 }
 
-// pick draws a place, not an item, so that the draws do not depend on the order in which goroutines ran.
-func pick[T any](t *rapid.T, items []T, label string) (item T, ok bool) {
+// ourLBUs returns the LBUs that were made for Services and are not being deleted, in the order of their names.
+func (m *machine) ourLBUs() []*simulator.LoadBalancer {
+	all := m.Cloud.Snapshot().LoadBalancers
+	var lbus []*simulator.LoadBalancer
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		lbu := all[name]
+		gone := lbu.State == simulator.Deleting || lbu.State == simulator.Deleted
+		if !gone && m.foreign.LoadBalancers[name] == nil {
+			lbus = append(lbus, lbu)
+		}
+	}
+	return lbus
+}
+
+func drawOne[T any](t *rapid.T, label string, choices ...T) T {
+	return rapid.SampledFrom(choices).Draw(t, label)
+}
+
+// pick draws a position even if there are no items, so that later draws do not depend on how goroutines were scheduled.
+func pick[T any](t *rapid.T, label string, items []T) (item T, ok bool) {
 	i := rapid.IntRange(0, 11).Draw(t, label)
 	if len(items) == 0 {
 		return item, false
@@ -204,18 +309,38 @@ func pick[T any](t *rapid.T, items []T, label string) (item T, ok bool) {
 	return items[i%len(items)], true
 }
 
-func (m *machine) ourLBUs(state *simulator.State) []*simulator.LoadBalancer {
-	var lbus []*simulator.LoadBalancer
-	for _, name := range slices.Sorted(maps.Keys(state.LoadBalancers)) {
-		if lbu := state.LoadBalancers[name]; m.foreign.LoadBalancers[name] == nil && lbu.State != simulator.Deleting && lbu.State != simulator.Deleted {
-			lbus = append(lbus, lbu)
+func drawDuration(t *rapid.T) time.Duration {
+	return drawOne(t, "duration", 300*time.Millisecond, time.Second, 4*time.Second, 15*time.Second, 45*time.Second)
+}
+
+func (m *machine) wait(t *rapid.T) { m.passChecking(drawDuration(t)) }
+
+// passChecking lets time pass, and checks the invariants meanwhile: often while a withdrawn client may still get in.
+func (m *machine) passChecking(d time.Duration) {
+	end := time.Now().Add(d)
+	m.checkInvariants()
+	for time.Now().Before(end) {
+		interval := period
+		if m.hasPendingWithdrawal() {
+			interval = atOnce
 		}
+		m.Pass(min(interval, time.Until(end)))
+		m.checkInvariants()
 	}
-	return lbus
 }
 
-func drawPause(t *rapid.T) time.Duration {
-	return rapid.SampledFrom([]time.Duration{300 * time.Millisecond, time.Second, 4 * time.Second, 15 * time.Second, 45 * time.Second}).Draw(t, "pause")
+// settle ends the faults, but no quota and no bad value, and gives the controller time to catch up.
+func (m *machine) settle(*rapid.T) {
+	m.clearFaults()
+	m.passChecking(m.settleTime())
+	m.checkNodePorts()
 }
 
-func (m *machine) wait(t *rapid.T) { m.Pass(drawPause(t)) }
+// settleTime is how long the controller may take to catch up in a cloud that has no faults any more.
+func (m *machine) settleTime() time.Duration {
+	d := 4*period + 2*m.timing.ReadLag + 40*m.timing.Latency
+	if m.isOngoing(forbidden, everyOwner) {
+		d += refusalBackoff
+	}
+	return d
+}

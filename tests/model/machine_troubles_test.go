@@ -3,126 +3,54 @@ package model
 import (
 	"slices"
 
+	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/osc-ccm/osc-ccm/tests/inproc"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-func (m *machine) joinNode(t *rapid.T) {
-	spec := m.Cluster.Worker(rapid.IntRange(0, 1).Draw(t, "zone"))
-	spec.GroupIDs = rapid.SampledFrom(m.pools).Draw(t, "groups")
-	m.addNode(spec, rapid.SampledFrom([]string{"edge", "core"}).Draw(t, "pool"))
-}
-
-func (m *machine) removeNode(t *rapid.T) {
-	if vm, ok := pick(t, m.nodes, "node"); ok {
-		m.happened.Insert(emptied)
-		m.leave(vm)
-	}
-}
-
-func (m *machine) rebootNode(t *rapid.T) {
-	downtime := drawPause(t)
-	if vm, ok := pick(t, m.nodes, "node"); ok {
-		m.happened.Insert(rebooted)
-		m.reboot(vm, downtime)
-	}
-}
-
-func (m *machine) relabelNode(t *rapid.T) {
-	pool := rapid.SampledFrom([]string{"edge", "core"}).Draw(t, "pool")
-	if vm, ok := pick(t, m.nodes, "node"); ok {
-		clear(m.held)
-		m.EditNode(vm, inproc.Labelled("pool", pool))
-	}
-}
-
-func (m *machine) cordonNode(t *rapid.T) {
-	if vm, ok := pick(t, m.nodes, "node"); ok {
-		clear(m.held)
-		m.EditNode(vm, cordoned(!m.Node(vm).Spec.Unschedulable))
-	}
-}
-
 // setQuotas leaves room for two LBUs of ours, or for a few rules on each group. What exists already stays.
 func (m *machine) setQuotas(t *rapid.T) {
-	lbus := rapid.SampledFrom([]int{0, len(m.foreign.LoadBalancers) + 2}).Draw(t, "LBUs")
-	rules := rapid.SampledFrom([]int{0, 3, 5, 12}).Draw(t, "rules")
-	m.happened.Insert(limited)
-	m.Cloud.Configure(func(o *simulator.Options) { o.Quotas.LoadBalancers, o.Quotas.RulesPerGroup = lbus, rules })
+	lbus := drawOne(t, "LBUs", 0, len(m.foreign.LoadBalancers)+2)
+	rules := drawOne(t, "rules", 0, 3, 5, 12)
+	m.limit(lbus, rules)
 }
 
-// damageOtherLoops unlinks the control plane, and removes the pods' routes.
-func (m *machine) damageOtherLoops() {
-	m.happened.Insert(damaged)
-	m.Cloud.Edit(func(state *simulator.State) {
-		state.LoadBalancers[m.Cluster.KubeAPI].Backends = nil
-		for _, table := range state.RouteTables {
-			table.Routes = slices.DeleteFunc(table.Routes, func(r simulator.Route) bool { return r.VMID != "" })
-		}
+// limit sets the quotas of LBUs and of rules on a group. Zero is no limit.
+func (m *machine) limit(lbus, rules int) {
+	m.hasQuotas = lbus > 0 || rules > 0
+	m.Cloud.Configure(func(o *simulator.Options) {
+		o.Quotas.LoadBalancers = lbus
+		o.Quotas.RulesPerGroup = rules
 	})
 }
 
-func (m *machine) drift(t *rapid.T) {
-	kind := rapid.IntRange(0, 8).Draw(t, "damage")
-	if kind == 8 && m.allLoops {
-		m.damageOtherLoops()
-		return
-	}
-	lbu, ok := pick(t, m.ourLBUs(m.Cloud.Snapshot()), "lbu")
-	if !ok {
-		return
-	}
-	m.happened.Insert(damaged)
-	clear(m.held)
-	if kind == 0 {
-		m.Cloud.DeleteLoadBalancer(lbu.Name)
-		return
-	}
-	m.Cloud.Edit(func(state *simulator.State) {
-		lbu := state.LoadBalancers[lbu.Name]
-		if lbu == nil {
-			return
-		}
-		switch own := state.Groups[lbu.GroupIDs[0]]; kind {
-		case 1:
-			lbu.Backends = lbu.Backends[min(1, len(lbu.Backends)):]
-		case 2:
-			if len(lbu.Listeners) > 0 {
-				delete(lbu.Sticky, lbu.Listeners[0].Port)
-				lbu.Listeners = lbu.Listeners[1:]
-			}
-		case 3:
-			lbu.Check.Port = 9
-		case 4:
-			lbu.GroupIDs = []string{state.Nets[m.Cluster.NetID].DefaultGroupID}
-		case 5:
-			if m.foreign.Groups[own.ID] == nil {
-				own.Inbound, own.Outbound = own.Inbound[min(1, len(own.Inbound)):], nil
-			}
-		case 6:
-			lbu.BackendPolicies = map[int][]string{}
-		default:
-			for _, group := range state.Groups {
-				if m.foreign.Groups[own.ID] == nil {
-					group.Inbound = slices.DeleteFunc(group.Inbound, func(r simulator.Rule) bool { return r.GroupID == own.ID })
-				}
-			}
-		}
+// injectFault fails a few of the next calls, whichever they are.
+func (m *machine) injectFault(t *rapid.T) {
+	m.inject(simulator.Fault{
+		Kind:       drawOne(t, "kind", simulator.FaultKinds()...),
+		WritesOnly: rapid.Bool().Draw(t, "writes"),
+		Skip:       rapid.IntRange(0, 5).Draw(t, "skip"),
+		Times:      rapid.IntRange(1, 8).Draw(t, "times"),
 	})
 }
 
-func (m *machine) fault(t *rapid.T) {
-	kind := rapid.SampledFrom(simulator.FaultKinds()).Draw(t, "kind")
-	if m.happened.Insert(faulted); kind == simulator.Forbidden {
-		m.happened.Insert(forbidden)
-	}
-	m.syncs.faulted()
-	m.Cloud.Inject(simulator.Fault{
-		Kind: kind, WritesOnly: rapid.Bool().Draw(t, "writes"),
-		Skip: rapid.IntRange(0, 5).Draw(t, "skip"), Times: rapid.IntRange(1, 8).Draw(t, "times"),
-	})
+// blockAction fails every call of an action that no withdrawal needs, until the faults are cleared.
+func (m *machine) blockAction(t *rapid.T) {
+	action := drawOne(t, "action",
+		"CreateSecurityGroupRule", "CreateLoadBalancerListeners", "LinkLoadBalancerBackendMachines")
+	m.blockedActions.Insert(action)
+	m.inject(simulator.Fault{Kind: simulator.ServerError, Action: action})
+}
+
+func (m *machine) inject(fault simulator.Fault) {
+	m.faults = append(m.faults, fault)
+	m.Cloud.Inject(fault)
+}
+
+func (m *machine) clearFaults() {
+	m.faults = nil
+	m.Cloud.ClearFaults()
 }
 
 func (m *machine) crash(t *rapid.T) {
@@ -131,32 +59,114 @@ func (m *machine) crash(t *rapid.T) {
 	if rapid.Bool().Draw(t, "renewed meanwhile") {
 		m.renewSecrets(t)
 	}
-	m.Pass(drawPause(t))
+	m.wait(t)
 	m.start()
 }
 
-// cutRepair does damage, and ends the process at one of the next writes.
-func (m *machine) cutRepair(t *rapid.T) {
+// crashDuringRepair does damage, and ends the process at one of the next writes.
+func (m *machine) crashDuringRepair(t *rapid.T) {
 	m.dieAtWrite(rapid.IntRange(0, 3).Draw(t, "write"), rapid.Bool().Draw(t, "applied"))
 	m.drift(t)
-	m.Pass(2 * period)
+	m.passChecking(2 * period)
 	m.Cloud.SetHooks(simulator.Hooks{})
 	m.start()
 }
 
-// damageWhilePaused unlinks a backend of a Service that is paused and in sync. No later edit, join or restart may link it.
+// damageWhilePaused pauses a Service and, once it is in sync, unlinks a backend. checkHeldRepairs then watches it.
 func (m *machine) damageWhilePaused(t *rapid.T) {
-	name, ok := pick(t, m.existing(), "service")
-	// The pause of one member holds nothing back.
-	if !ok || annotation(m.service(name), "share") != "" {
+	name, ok := pick(t, "service", m.liveNames())
+	// The pause of one member of a shared LBU holds nothing back.
+	if !ok || isShared(m.service(name)) {
 		return
 	}
-	m.edit(name, annotated("paused", "true"), m.noteAllowed)
+	m.edit(name, annotated("paused", "true"), m.recordEdit)
 	m.settle(t)
-	if lbus, err := m.lbus(name); err == nil && m.isInSync(name) == nil && len(lbus[0].Backends) > 0 {
-		m.happened.Insert(damaged)
-		m.held[lbus[0].Name] = lbus[0].Backends[0].VMID
-		m.Cloud.EditLoadBalancer(lbus[0].Name, func(l *simulator.LoadBalancer) { l.Unlink(m.held[l.Name]) })
-		m.Pass(m.calm())
+	lbus, err := m.lbus(name)
+	if err != nil || m.isInSync(name) != nil || len(lbus[0].Backends) == 0 {
+		return
 	}
+	held := heldBackend{lbu: lbus[0].Name, vm: lbus[0].Backends[0].VMID}
+	m.record(damaged, ownerOf(m.service(name)))
+	m.Cloud.EditLoadBalancer(held.lbu, func(l *simulator.LoadBalancer) { l.Unlink(held.vm) })
+	m.held[name] = held
+	m.passChecking(m.settleTime())
+	if _, stillHeld := m.held[name]; stillHeld {
+		require.Error(m.T, m.isInSync(name), "Service %s lacks a backend, and says that it is in sync", name)
+	}
+}
+
+type damageKind string
+
+const (
+	deleteLBU       damageKind = "delete the LBU"
+	dropBackend     damageKind = "drop a backend"
+	dropListener    damageKind = "drop a listener"
+	changeCheck     damageKind = "change the health check"
+	swapGroups      damageKind = "swap the groups"
+	dropOwnRules    damageKind = "drop rules of the LBU's group"
+	dropProxy       damageKind = "drop the PROXY setting"
+	dropNodeRules   damageKind = "drop the nodes' rules"
+	breakOtherLoops damageKind = "unlink the control plane and drop the routes"
+)
+
+// drift changes the cloud behind the controllers' backs.
+func (m *machine) drift(t *rapid.T) {
+	kind := drawOne(t, "damage", deleteLBU, dropBackend, dropListener, changeCheck, swapGroups, dropOwnRules,
+		dropProxy, dropNodeRules, breakOtherLoops)
+	if kind == breakOtherLoops {
+		m.damageOtherLoops()
+		return
+	}
+	lbu, ok := pick(t, "lbu", m.ourLBUs())
+	if !ok {
+		return
+	}
+	m.record(damaged, m.ownerOfLBU(lbu))
+	if kind == deleteLBU {
+		m.record(lbuDeleted, m.ownerOfLBU(lbu))
+		m.Cloud.DeleteLoadBalancer(lbu.Name)
+		return
+	}
+	m.Cloud.Edit(func(state *simulator.State) {
+		if current := state.LoadBalancers[lbu.Name]; current != nil {
+			m.damageLBU(state, current, kind)
+		}
+	})
+}
+
+func (m *machine) damageLBU(state *simulator.State, lbu *simulator.LoadBalancer, kind damageKind) {
+	group := state.Groups[lbu.GroupIDs[0]]
+	groupIsOurs := m.foreign.Groups[group.ID] == nil
+	switch {
+	case kind == dropBackend && len(lbu.Backends) > 0:
+		lbu.Backends = lbu.Backends[1:]
+	case kind == dropListener && len(lbu.Listeners) > 0:
+		delete(lbu.Sticky, lbu.Listeners[0].Port)
+		lbu.Listeners = lbu.Listeners[1:]
+	case kind == changeCheck:
+		lbu.Check.Port = 9
+	case kind == swapGroups:
+		lbu.GroupIDs = []string{state.Nets[m.Cluster.NetID].DefaultGroupID}
+	case kind == dropOwnRules && groupIsOurs:
+		group.Inbound = group.Inbound[min(1, len(group.Inbound)):]
+		group.Outbound = nil
+	case kind == dropProxy:
+		lbu.BackendPolicies = map[int][]string{}
+	case kind == dropNodeRules && groupIsOurs:
+		for _, other := range state.Groups {
+			other.Inbound = slices.DeleteFunc(other.Inbound, func(r simulator.Rule) bool { return r.GroupID == group.ID })
+		}
+	}
+}
+
+func (m *machine) damageOtherLoops() {
+	if !m.allLoops {
+		return
+	}
+	m.Cloud.Edit(func(state *simulator.State) {
+		state.LoadBalancers[m.Cluster.KubeAPI].Backends = nil
+		for _, table := range state.RouteTables {
+			table.Routes = slices.DeleteFunc(table.Routes, func(r simulator.Route) bool { return r.VMID != "" })
+		}
+	})
 }

@@ -16,6 +16,7 @@ func (tc *testCluster) served(names []string) []string {
 }
 
 func TestAFullAccountCostsFewCallsAndALostLBUGoesFirst(t *testing.T) {
+	skipIfShort(t)
 	for _, readsQuotas := range []bool{true, false} {
 		t.Run(fmt.Sprint("ReadQuotas ", readsQuotas), func(t *testing.T) {
 			s := measured(2)

@@ -86,6 +86,7 @@ func TestARestoredServiceTakesBackItsOrphan(t *testing.T) {
 
 // TestKeepingSharingAndRenewingSurviveACrashAtEveryWrite compares the end of each cut run with a cloud that is as it began.
 func TestKeepingSharingAndRenewingSurviveACrashAtEveryWrite(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for _, applied := range []bool{false, true} {
 		for write, cut := 0, true; cut; write++ {

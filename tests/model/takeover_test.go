@@ -162,6 +162,7 @@ var ignoredEdits = map[string]func(tc *testCluster) (applied func(simulator.Load
 }
 
 func TestTakeoverKeepsAnIgnoredEditWaitingUntilTheAnnotationsChange(t *testing.T) {
+	skipIfShort(t)
 	for name, arrange := range ignoredEdits {
 		for _, whileDown := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, edited while down %t", name, whileDown), func(t *testing.T) {

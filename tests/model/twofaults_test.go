@@ -99,6 +99,7 @@ func TestARefusedReplacementPutsTheOldListenerBackIfThatIsSafe(t *testing.T) {
 }
 
 func TestARepairSurvivesACrashAtEveryWrite(t *testing.T) {
+	skipIfShort(t)
 	all := maps.Clone(damages)
 	all["a deleted LBU"] = func(tc *testCluster) { tc.Cloud.DeleteLoadBalancer(tc.lbu("web").Name) }
 	for name, damage := range all {
@@ -267,6 +268,7 @@ func TestATypoWithdrawsNoRuleThatTheCheckOfANewLBUStillNeeds(t *testing.T) {
 }
 
 func TestAPauseKeepsNoClientInThatAProcessAdmittedBeforeItsFirstReport(t *testing.T) {
+	skipIfShort(t)
 	// Only some moments let a read show the group, and not yet its rule.
 	for down := time.Duration(0); down < 30*time.Second; down += time.Second {
 		s := realistic(1)
