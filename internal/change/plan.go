@@ -106,6 +106,27 @@ func (p *Plan) Append(other Plan) {
 	}
 }
 
+// Without returns the plan without some steps, and without the steps that need them.
+func (p Plan) Without(drop func(Step) bool) Plan {
+	var kept Plan
+	newIDs := map[StepID]StepID{}
+	for i, step := range p.Steps {
+		var needs []StepID
+		for _, need := range step.Needs {
+			if id, ok := newIDs[need]; ok {
+				needs = append(needs, id)
+			}
+		}
+		if drop(step) || len(needs) < len(step.Needs) {
+			continue
+		}
+		step.Needs = needs
+		newIDs[StepID(i)] = StepID(len(kept.Steps))
+		kept.Steps = append(kept.Steps, step)
+	}
+	return kept
+}
+
 // Empty reports whether there is nothing to do.
 func (p Plan) Empty() bool { return len(p.Steps) == 0 }
 

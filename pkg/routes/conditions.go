@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	applycore "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
@@ -16,7 +17,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
-// The reasons of the NetworkUnavailable condition are the upstream controller's.
+// The reasons of the NetworkUnavailable condition are those of the upstream route controller.
 const (
 	reasonRouted  = "RouteCreated"
 	reasonNoRoute = "NoRouteCreated"
@@ -25,14 +26,46 @@ const (
 // conditionWriters keeps a write that hangs from holding up the other Nodes.
 const conditionWriters = 16
 
-// KeepConditions does the upstream controller's job until ctx ends: it sets NetworkUnavailable on each Node from the
-// latest pass, and again once a period. It never calls the cloud, and is silent unless a condition changes.
+// status is what one reconcile found.
+type status struct {
+	// nodes has, by name, each Node that had pod CIDRs.
+	nodes map[string]nodeStatus
+	// err is why the routes could not be checked.
+	err error
+	// superseded is closed when there is a newer status.
+	superseded chan struct{}
+}
+
+type nodeStatus struct {
+	uid      types.UID
+	podCIDRs []string
+	// err is why the Node should not get pods yet.
+	err error
+}
+
+func (r *Routes) latestStatus() *status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.latest
+}
+
+func (r *Routes) publish(nodes map[string]nodeStatus, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	close(r.latest.superseded)
+	r.latest = &status{nodes: nodes, err: err, superseded: make(chan struct{})}
+}
+
+// KeepConditions sets NetworkUnavailable on each Node after each reconcile, and again once a period, until ctx ends.
+// It never calls the cloud, and writes only the conditions that change.
 func (r *Routes) KeepConditions(ctx context.Context, period time.Duration) {
 	for {
-		latest, all := r.outcome(), r.nodes()
-		workqueue.ParallelizeUntil(ctx, conditionWriters, len(all), func(i int) {
-			if v, ok := latest.verdicts[all[i].Name]; ok && v.uid == all[i].UID {
-				r.setCondition(ctx, all[i], v.err)
+		latest := r.latestStatus()
+		nodes := kube.All(r.lister)
+		workqueue.ParallelizeUntil(ctx, conditionWriters, len(nodes), func(i int) {
+			found, ok := latest.nodes[nodes[i].Name]
+			if ok && found.uid == nodes[i].UID {
+				r.setCondition(ctx, nodes[i], found.err)
 			}
 		})
 		select {
@@ -50,30 +83,54 @@ func hasCondition(node *v1.Node, status v1.ConditionStatus, reason string) bool 
 	})
 }
 
-func (r *Routes) setCondition(ctx context.Context, node *v1.Node, problem error) {
-	status, reason, message := v1.ConditionFalse, reasonRouted, "The Node's pod CIDR is routed"
+func conditionFor(problem error) v1.NodeCondition {
 	if problem != nil {
-		status, reason, message = v1.ConditionTrue, reasonNoRoute, "The Node's pod CIDR is not routed; its events say why"
+		return v1.NodeCondition{
+			Status:  v1.ConditionTrue,
+			Reason:  reasonNoRoute,
+			Message: "The Node's pod CIDR is not routed; its events say why",
+		}
 	}
-	if hasCondition(node, status, reason) {
+	return v1.NodeCondition{Status: v1.ConditionFalse, Reason: reasonRouted, Message: "The Node's pod CIDR is routed"}
+}
+
+func (r *Routes) setCondition(ctx context.Context, node *v1.Node, problem error) {
+	condition := conditionFor(problem)
+	if hasCondition(node, condition.Status, condition.Reason) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
-	defer cancel()
-	condition := applycore.NodeCondition().WithType(v1.NodeNetworkUnavailable).WithStatus(status).WithReason(reason).WithMessage(message).
-		WithLastHeartbeatTime(metav1.Now()).WithLastTransitionTime(metav1.Now())
-	// The UID keeps the verdict off a replacement with the same name.
-	patch, err := json.Marshal(new(applycore.NodeApplyConfiguration).WithUID(node.UID).WithStatus(applycore.NodeStatus().WithConditions(condition)))
-	if err == nil {
-		_, err = r.env.Kube.CoreV1().Nodes().PatchStatus(ctx, node.Name, patch)
-	}
-	switch logger := klog.FromContext(ctx).WithValues("node", node.Name); {
+	err := r.patchCondition(ctx, node, condition)
+	logger := klog.FromContext(ctx).WithValues("node", node.Name)
+	switch {
 	case apierrors.IsNotFound(err):
+		// The Node was deleted meanwhile.
 	case err != nil:
 		logger.Error(err, "Cannot set the NetworkUnavailable condition; it will be tried again")
 	case problem != nil:
-		r.env.Events.Event(kube.Reference(node), v1.EventTypeWarning, reasonWaiting, "The Node gets no pods until it is routed: "+problem.Error())
+		message := "The Node gets no pods until it is routed: " + problem.Error()
+		r.env.Events.Event(kube.Reference(node), v1.EventTypeWarning, reasonWaiting, message)
 	default:
 		logger.Info("The pods of the node are routed")
 	}
+}
+
+func (r *Routes) patchCondition(ctx context.Context, node *v1.Node, condition v1.NodeCondition) error {
+	config := applycore.NodeCondition().
+		WithType(v1.NodeNetworkUnavailable).
+		WithStatus(condition.Status).
+		WithReason(condition.Reason).
+		WithMessage(condition.Message).
+		WithLastHeartbeatTime(metav1.Now()).
+		WithLastTransitionTime(metav1.Now())
+	// The UID keeps the condition off a replacement with the same name.
+	patch, err := json.Marshal(new(applycore.NodeApplyConfiguration).
+		WithUID(node.UID).
+		WithStatus(applycore.NodeStatus().WithConditions(config)))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	_, err = r.env.Kube.CoreV1().Nodes().PatchStatus(ctx, node.Name, patch)
+	return err
 }

@@ -12,50 +12,54 @@ import (
 
 var _ cloudprovider.Routes = (*Routes)(nil)
 
-// ListRoutes lists the pod CIDRs of the Nodes that are routed, without a call. It never lists a route of the cloud
-// as such, because the framework would delete any that touches the cluster CIDR. IPv6 ranges and Nodes of
-// other providers are listed too: they are not ours to route, and must not make a Node unavailable.
+// ListRoutes lists the pod CIDRs of the Nodes that are routed. It makes no call.
+//
+// It never lists the cloud's own routes, because the upstream controller would delete any that touches the cluster
+// CIDR. It does list IPv6 ranges and the Nodes of other providers: they are not ours to route, and must not make a Node
+// unavailable.
 func (r *Routes) ListRoutes(ctx context.Context, _ string) ([]*cloudprovider.Route, error) {
-	found, err := r.await(ctx, func(o *outcome) bool { return o.verdicts != nil })
+	latest, err := r.awaitStatus(ctx, func(s *status) bool { return s.nodes != nil })
 	if err != nil {
 		return nil, err
 	}
 	var routes []*cloudprovider.Route
-	for name, verdict := range found.verdicts {
-		// A replacement can have the name and the pod CIDR of the Node that the verdict is about.
-		if node, err := r.lister.Get(name); err != nil || node.UID != verdict.uid || verdict.err != nil {
+	for name, found := range latest.nodes {
+		// A replacement can have the name and the pod CIDR of the Node that the status is about.
+		node, err := r.lister.Get(name)
+		if err != nil || node.UID != found.uid || found.err != nil {
 			continue
 		}
-		for _, podCIDR := range verdict.podCIDRs {
-			routes = append(routes, &cloudprovider.Route{Name: name, TargetNode: types.NodeName(name), DestinationCIDR: podCIDR})
+		for _, podCIDR := range found.podCIDRs {
+			route := &cloudprovider.Route{Name: name, TargetNode: types.NodeName(name), DestinationCIDR: podCIDR}
+			routes = append(routes, route)
 		}
 	}
 	return routes, nil
 }
 
-// CreateRoute returns the verdict of the pass that the Node's arrival set off.
+// CreateRoute waits for the reconcile that the Node's arrival has started, and returns why the Node is not routed.
 func (r *Routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovider.Route) error {
 	name := string(route.TargetNode)
-	found, err := r.await(ctx, func(o *outcome) bool {
+	latest, err := r.awaitStatus(ctx, func(s *status) bool {
 		node, err := r.lister.Get(name)
-		return err != nil || o.verdicts[name].uid == node.UID
+		return err != nil || s.nodes[name].uid == node.UID
 	})
 	if err != nil {
 		return err
 	}
-	return found.verdicts[name].err
+	return latest.nodes[name].err
 }
 
-// DeleteRoute has nothing to do: a Node's departure sets off a pass, which checks the route's target first.
+// DeleteRoute has nothing to do. The deletion of a Node starts a reconcile, which checks the route's target first.
 func (r *Routes) DeleteRoute(context.Context, string, *cloudprovider.Route) error { return nil }
 
-// await returns the first outcome that is enough, or the error of a pass that could not read the cloud.
-func (r *Routes) await(ctx context.Context, enough func(*outcome) bool) (*outcome, error) {
+// awaitStatus returns the first status that is enough, or the error of a reconcile that could not read the cloud.
+func (r *Routes) awaitStatus(ctx context.Context, isEnough func(*status) bool) (*status, error) {
 	ctx, cancel := context.WithTimeout(ctx, controller.FrameworkTimeout)
 	defer cancel()
 	for {
-		latest := r.outcome()
-		if latest.err != nil || enough(latest) {
+		latest := r.latestStatus()
+		if latest.err != nil || isEnough(latest) {
 			return latest, latest.err
 		}
 		select {

@@ -15,97 +15,97 @@ import (
 )
 
 func TestDeletingEveryNodeKeepsTheRoutesOfRunningVMsUntilANodeClaimsOne(t *testing.T) {
-	inWorld(t, simulator.Options{}, func(w *world) {
-		w.joinThree()
-		w.start(controller.Fix)
-		all := slices.Clone(w.nodes)
-		w.Cloud.ResetCalls()
+	withCluster(t, simulator.Options{}, func(c *testCluster) {
+		c.joinThree()
+		c.start(controller.Fix)
+		all := slices.Clone(c.nodes)
+		c.Cloud.ResetCalls()
 		for _, n := range all {
-			w.DeleteNode(n.name)
+			c.DeleteNode(n.name)
 			time.Sleep(time.Second)
 		}
 		time.Sleep(5 * period)
-		require.Empty(w, w.Cloud.Calls().Writes())
-		events := w.Kube.TakeEvents()
-		require.Len(w, events, 1)
-		require.Contains(w, events[0], "Warning NoNodesLeft")
+		require.Empty(c, c.Cloud.Calls().Writes())
+		events := c.Kube.TakeEvents()
+		require.Len(c, events, 1)
+		require.Contains(c, events[0], "Warning NoNodesLeft")
 
-		w.start(controller.Fix)
-		w.Cloud.TerminateVM(all[2].ID)
-		w.forget(all[2])
+		c.start(controller.Fix)
+		c.Cloud.TerminateVM(all[2].ID)
+		c.forget(all[2])
 		time.Sleep(5 * period)
-		require.Empty(w, w.routesTo(all[2].pods))
-		require.Empty(w, w.blocked())
+		require.Empty(c, c.routesTo(all[2].pods))
+		require.Empty(c, c.blocked())
 
-		w.register(all[1].name, all[1].ProviderID(), all[0].pods.String())
+		c.register(all[1].name, all[1].ProviderID(), all[0].pods.String())
 		time.Sleep(period / 2)
-		require.NotEmpty(w, w.routesTo(all[0].pods))
-		for _, route := range w.routesTo(all[0].pods) {
-			require.Equal(w, all[1].ID, route.VMID)
+		require.NotEmpty(c, c.routesTo(all[0].pods))
+		for _, route := range c.routesTo(all[0].pods) {
+			require.Equal(c, all[1].ID, route.VMID)
 		}
 	})
 }
 
 func TestTheRouteOfOneDeletedNodeGoesWithinSeconds(t *testing.T) {
-	inWorld(t, simulator.Options{}, func(w *world) {
-		w.joinThree()
-		w.start(controller.Fix)
-		drained := w.nodes[1]
-		w.deleteNode(drained)
+	withCluster(t, simulator.Options{}, func(c *testCluster) {
+		c.joinThree()
+		c.start(controller.Fix)
+		drained := c.nodes[1]
+		c.deleteNode(drained)
 		time.Sleep(8 * time.Second)
-		require.Empty(w, w.routesTo(drained.pods))
+		require.Empty(c, c.routesTo(drained.pods))
 	})
 }
 
-func (w *world) networkReason(n node) string {
-	for _, c := range w.Node(n.name).Status.Conditions {
-		if c.Type == v1.NodeNetworkUnavailable {
-			return string(c.Status) + " " + c.Reason
+func (c *testCluster) networkReason(n node) string {
+	for _, condition := range c.Node(n.name).Status.Conditions {
+		if condition.Type == v1.NodeNetworkUnavailable {
+			return string(condition.Status) + " " + condition.Reason
 		}
 	}
 	return ""
 }
 
 func TestANodeIsUnavailableUntilItIsRoutedAndThenCostsNoWrite(t *testing.T) {
-	inWorld(t, simulator.Options{}, func(w *world) {
-		w.joinThree()
-		refusal := w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "CreateRoute"})
-		w.start(controller.Fix)
-		go w.provider.KeepConditions(w.Life, 10*time.Second)
-		w.Pass(time.Second)
-		require.Equal(w, "True NoRouteCreated", w.networkReason(w.nodes[0]))
+	withCluster(t, simulator.Options{}, func(c *testCluster) {
+		c.joinThree()
+		refusal := c.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "CreateRoute"})
+		c.start(controller.Fix)
+		go c.provider.KeepConditions(c.Life, 10*time.Second)
+		c.Pass(time.Second)
+		require.Equal(c, "True NoRouteCreated", c.networkReason(c.nodes[0]))
 
-		w.Kube.Intercept(func(clienttesting.Action) error { return errors.New("the API server does not answer") })
+		c.Kube.Intercept(func(clienttesting.Action) error { return errors.New("the API server does not answer") })
 		refusal()
-		w.Pass(2 * period)
-		require.Empty(w, w.blocked())
+		c.Pass(2 * period)
+		require.Empty(c, c.blocked())
 
-		w.Kube.Intercept(func(clienttesting.Action) error { return nil })
-		w.Pass(10 * time.Second)
-		for _, n := range w.nodes {
-			require.Equal(w, "False RouteCreated", w.networkReason(n))
+		c.Kube.Intercept(func(clienttesting.Action) error { return nil })
+		c.Pass(10 * time.Second)
+		for _, n := range c.nodes {
+			require.Equal(c, "False RouteCreated", c.networkReason(n))
 		}
-		w.Kube.Intercept(func(action clienttesting.Action) error {
-			w.Errorf("the API server got %s %s", action.GetVerb(), action.GetResource())
+		c.Kube.Intercept(func(action clienttesting.Action) error {
+			c.Errorf("the API server got %s %s", action.GetVerb(), action.GetResource())
 			return nil
 		})
-		w.Pass(5 * period)
+		c.Pass(5 * period)
 	})
 }
 
 func TestRoutesConvergeHoweverSlowTheCloud(t *testing.T) {
 	for _, pace := range []time.Duration{2500 * time.Millisecond, 19 * time.Second} {
-		inWorld(t, simulator.Options{}, func(w *world) {
-			w.Cloud.Configure(func(o *simulator.Options) { o.Timing.Latency = pace })
-			w.joinThree()
-			w.start(controller.Fix)
-			took := w.Within(50*pace, func() error {
-				if blocked := w.blocked(); len(blocked) > 0 {
+		withCluster(t, simulator.Options{}, func(c *testCluster) {
+			c.Cloud.Configure(func(o *simulator.Options) { o.Timing.Latency = pace })
+			c.joinThree()
+			c.start(controller.Fix)
+			took := c.Within(50*pace, func() error {
+				if blocked := c.blocked(); len(blocked) > 0 {
 					return errors.New(blocked[0])
 				}
 				return nil
 			})
-			w.Logf("at %s a call, three nodes were routed after %s", pace, took)
+			c.Logf("at %s a call, three nodes were routed after %s", pace, took)
 		})
 	}
 }
@@ -115,62 +115,66 @@ func TestUnderAMinuteOfLagRoutesConvergeAndThenCostNoWrite(t *testing.T) {
 	for _, targets := range []simulator.RouteTargets{simulator.VMAndNIC, simulator.VMOnly, simulator.NICOnly} {
 		options := simulator.Options{Behavior: simulator.HarshBehavior(), Timing: simulator.Timing{ReadLag: lag}}
 		options.Behavior.RouteTargets = targets
-		inWorld(t, options, func(w *world) {
-			w.joinThree()
+		withCluster(t, options, func(c *testCluster) {
+			c.joinThree()
 			time.Sleep(lag)
-			w.start(controller.Fix)
+			c.start(controller.Fix)
 			time.Sleep(3 * lag)
-			require.Empty(w, w.blocked())
-			counts := w.Cloud.ResetCalls().Writes().Counts()
-			require.Equal(w, []int{1, 0, 0}, []int{counts["CreateSecurityGroup"], counts["UpdateRoute"], counts["DeleteRoute"]})
+			require.Empty(c, c.blocked())
+			counts := c.Cloud.ResetCalls().Writes().Counts()
+			require.Equal(
+				c,
+				[]int{1, 0, 0},
+				[]int{counts["CreateSecurityGroup"], counts["UpdateRoute"], counts["DeleteRoute"]},
+			)
 
 			// The replacement's Node comes a whole lag before any read shows its VM.
-			w.Cloud.TerminateVM(w.nodes[1].ID)
-			w.deleteNode(w.nodes[1])
-			w.join(w.Cluster.Worker(0), 1)
+			c.Cloud.TerminateVM(c.nodes[1].ID)
+			c.deleteNode(c.nodes[1])
+			c.join(c.Cluster.Worker(0), 1)
 			// With no sweep beside it, the loop reads VMs every second period.
 			time.Sleep(lag + 3*period)
-			require.Empty(w, w.blocked())
+			require.Empty(c, c.blocked())
 			time.Sleep(2 * lag)
-			w.Cloud.ResetCalls()
+			c.Cloud.ResetCalls()
 			time.Sleep(5 * lag)
-			require.Empty(w, w.blocked())
-			require.Empty(w, w.Cloud.Calls().Writes())
+			require.Empty(c, c.blocked())
+			require.Empty(c, c.Cloud.Calls().Writes())
 		})
 	}
 }
 
 func TestDamageRightAfterARepairIsNotTakenForLag(t *testing.T) {
-	inWorld(t, simulator.Options{}, func(w *world) {
-		w.joinThree()
-		w.start(controller.Fix)
+	withCluster(t, simulator.Options{}, func(c *testCluster) {
+		c.joinThree()
+		c.start(controller.Fix)
 		for range 3 {
-			w.unroute(w.tableOf(w.nodes[0]), w.nodes[1].pods)
+			c.unroute(c.tableOf(c.nodes[0]), c.nodes[1].pods)
 			time.Sleep(period + 5*time.Second)
-			require.Empty(w, w.blocked())
+			require.Empty(c, c.blocked())
 		}
 	})
 }
 
 func TestANodeThatJoinsDuringAPassWhoseFreshReadFailsIsNotTakenForRouted(t *testing.T) {
-	inWorld(t, simulator.Options{}, func(w *world) {
-		w.joinThree()
-		w.start(controller.Fix)
-		w.Kill()
-		w.deleteNode(w.nodes[1]) // The removal of its route needs the fresh read.
-		w.Cloud.Configure(func(o *simulator.Options) { o.Timing.Latency = time.Second })
-		restore := w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadRouteTables", Skip: 1})
-		w.launch()
-		go w.provider.KeepConditions(w.Life, 10*time.Second)
-		w.Pass(time.Second / 2)
-		late := w.join(w.Cluster.Worker(0), 3)
-		w.Pass(2 * period)
-		require.Empty(w, w.routesTo(late.pods))
-		require.NotEqual(w, "False RouteCreated", w.networkReason(late))
+	withCluster(t, simulator.Options{}, func(c *testCluster) {
+		c.joinThree()
+		c.start(controller.Fix)
+		c.Kill()
+		c.deleteNode(c.nodes[1]) // The removal of its route needs the fresh read.
+		c.Cloud.Configure(func(o *simulator.Options) { o.Timing.Latency = time.Second })
+		restore := c.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadRouteTables", Skip: 1})
+		c.launch()
+		go c.provider.KeepConditions(c.Life, 10*time.Second)
+		c.Pass(time.Second / 2)
+		late := c.join(c.Cluster.Worker(0), 3)
+		c.Pass(2 * period)
+		require.Empty(c, c.routesTo(late.pods))
+		require.NotEqual(c, "False RouteCreated", c.networkReason(late))
 
 		restore()
-		w.Pass(3 * period)
-		require.Empty(w, w.blocked())
-		require.Equal(w, "False RouteCreated", w.networkReason(late))
+		c.Pass(3 * period)
+		require.Empty(c, c.blocked())
+		require.Equal(c, "False RouteCreated", c.networkReason(late))
 	})
 }

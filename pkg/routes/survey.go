@@ -12,6 +12,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 )
@@ -26,52 +27,67 @@ type Report struct {
 	Paths []network.Path
 }
 
-// Survey reads the cloud and changes nothing. Without Nodes there is no plan, and the paths are those
-// of the pod CIDRs that some table routes to a VM of the cluster.
+// Survey runs the stages of a reconcile and stops before it would change anything. Without Nodes there is no plan, and
+// the paths are those of the pod CIDRs that some table routes to a VM of the cluster.
 func Survey(ctx context.Context, inv *inventory.Inventory, clusterCIDR netip.Prefix, nodes []*v1.Node) (Report, error) {
-	o := newObserver(inv, clusterCIDR)
-	if err := o.look(ctx, nodes, inv.Timing.Recent()); err != nil {
+	d := build(nodes, clusterCIDR)
+	o := &observer{inv: inv}
+	if err := o.read(ctx, d, inventory.Recent); err != nil {
 		return Report{}, err
 	}
-	if err := routable(inv.Snapshot(), clusterCIDR); err != nil {
+	a := o.actual(d)
+	if err := checkRoutable(a.Snapshot, clusterCIDR); err != nil {
 		return Report{}, err
 	}
-	v := o.view(nodes)
 	if len(nodes) == 0 {
-		v = o.view(impliedNodes(v))
+		t := resolve(build(impliedNodes(a), clusterCIDR), a)
+		return Report{Paths: pathsTo(t.routableNodes(), t, a)}, nil
 	}
-	routing := planRouting(v)
 
-	var report Report
-	tables := slices.Sorted(maps.Keys(routing.users))
-	for _, c := range slices.Backward(v.claims) {
-		if c.routable() {
-			report.Paths = append(report.Paths, network.PodsToVM(v.Snapshot, clusterCIDR, tables, c.vm, c.pods))
-		} else if c.vm != nil && c.pods.IsValid() && len(nodes) > 0 {
-			hop := network.Hop{Kind: network.HopPodCIDR, Resource: c.node.Name, State: network.Broken, Problem: c.err.Error()}
-			report.Paths = append(report.Paths, network.Path{From: clusterCIDR.String(), To: string(c.vm.ID), Hops: []network.Hop{hop}})
-		}
-	}
-	if len(nodes) > 0 {
-		report.Plan = routing.Plan
-		for _, name := range slices.Sorted(maps.Keys(routing.problems)) {
-			report.Problems = append(report.Problems, fmt.Sprintf("node %s: %v", name, routing.problems[name]))
-		}
+	t := resolve(d, a)
+	report := Report{Plan: filter(diff(t, a), t, nil, controller.Fix).plan, Paths: pathsTo(t.nodes, t, a)}
+	for _, name := range slices.Sorted(maps.Keys(t.problems)) {
+		report.Problems = append(report.Problems, fmt.Sprintf("node %s: %v", name, t.problems[name]))
 	}
 	return report, nil
 }
 
-// impliedNodes returns a Node for each pod CIDR and VM of the cluster that a route joins.
-func impliedNodes(v view) []*v1.Node {
-	implied := map[string]*v1.Node{}
-	for _, route := range routesIn(v.Snapshot, v.clusterCIDR) {
-		if v.ownerOf(route) == ours {
-			vm := v.VMs[v.vmOf(route.Route)]
-			name := fmt.Sprint(vm.ID, " ", route.Destination)
-			implied[name] = &v1.Node{
-				ObjectMeta: metav1.ObjectMeta{Name: name},
-				Spec:       v1.NodeSpec{ProviderID: cluster.ProviderID(vm.Zone, vm.ID), PodCIDRs: []string{route.Destination.String()}},
+func pathsTo(nodes []*targetNode, t target, a actual) []network.Path {
+	var paths []network.Path
+	tables := t.sortedTables()
+	for _, node := range nodes {
+		switch {
+		case node.isRoutable():
+			paths = append(paths, network.PodsToVM(a.Snapshot, t.clusterCIDR, tables, node.vm, node.podCIDR))
+		case node.vm != nil && node.podCIDR.IsValid():
+			hop := network.Hop{
+				Kind:     network.HopPodCIDR,
+				Resource: node.Name,
+				State:    network.Broken,
+				Problem:  node.err.Error(),
 			}
+			path := network.Path{From: t.clusterCIDR.String(), To: string(node.vm.ID), Hops: []network.Hop{hop}}
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// impliedNodes makes up a Node for each pod CIDR that a route sends to a VM of the cluster.
+func impliedNodes(a actual) []*v1.Node {
+	implied := map[string]*v1.Node{}
+	for _, route := range a.routes {
+		if a.classOf(route) != ours {
+			continue
+		}
+		vm := a.VMs[a.vmOfRoute(route)]
+		name := fmt.Sprint(vm.ID, " ", route.Destination)
+		implied[name] = &v1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec: v1.NodeSpec{
+				ProviderID: cluster.ProviderID(vm.Zone, vm.ID),
+				PodCIDRs:   []string{route.Destination.String()},
+			},
 		}
 	}
 	return slices.Collect(maps.Values(implied))

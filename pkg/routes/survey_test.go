@@ -1,7 +1,6 @@
 package routes_test
 
 import (
-	"context"
 	"testing"
 	"time"
 
@@ -14,75 +13,75 @@ import (
 )
 
 func TestSurveyShowsTheControllersPlanAndWritesNothing(t *testing.T) {
-	inWorld(t, simulator.Options{}, func(w *world) {
-		w.joinThree()
-		before, err := routes.Survey(w.Context(), w.Inventory(), w.clusterCIDR(), w.Nodes())
-		require.NoError(w, err)
-		require.Empty(w, w.Cloud.Calls().Writes().Actions())
-		w.start(controller.Fix)
-		require.Len(w, before.Plan.Entries(), len(w.Cloud.Calls().Writes()))
+	withCluster(t, simulator.Options{}, func(c *testCluster) {
+		c.joinThree()
+		before, err := routes.Survey(c.Context(), c.Inventory(), c.clusterCIDR(), c.Nodes())
+		require.NoError(c, err)
+		require.Empty(c, c.Cloud.Calls().Writes().Actions())
+		c.start(controller.Fix)
+		require.Len(c, before.Plan.Entries(), len(c.Cloud.Calls().Writes()))
 
-		after, err := routes.Survey(w.Context(), w.Inventory(), w.clusterCIDR(), w.Nodes())
-		require.NoError(w, err)
-		require.Empty(w, after.Plan.Entries())
-		blind, err := routes.Survey(w.Context(), w.Inventory(), w.clusterCIDR(), nil)
-		require.NoError(w, err)
-		require.Empty(w, blind.Plan.Entries())
-		require.Len(w, blind.Paths, 3)
+		after, err := routes.Survey(c.Context(), c.Inventory(), c.clusterCIDR(), c.Nodes())
+		require.NoError(c, err)
+		require.Empty(c, after.Plan.Entries())
+		blind, err := routes.Survey(c.Context(), c.Inventory(), c.clusterCIDR(), nil)
+		require.NoError(c, err)
+		require.Empty(c, blind.Plan.Entries())
+		require.Len(c, blind.Paths, 3)
 	})
 }
 
-func (w *world) cleanUp() {
+func (c *testCluster) cleanUp() {
 	time.Sleep(period)
-	inv := w.Inventory()
-	leftovers, err := routes.Leftovers(w.Context(), inv, w.clusterCIDR(), nil)
-	require.NoError(w, err)
-	require.NoError(w, change.NewApplier(inv).Converge(w.Context(), change.Work{
-		Plan: func() change.Plan { return leftovers }, Refresh: func(context.Context) error { return nil },
-	}).Err())
+	inv := c.Inventory()
+	leftovers, err := routes.Leftovers(c.Context(), inv, c.clusterCIDR(), nil)
+	require.NoError(c, err)
+	run := change.NewApplier(inv).Start("cleanup", &change.Retries{})
+	run.Apply(c.Context(), leftovers, true)
+	require.NoError(c, run.Finish().Err())
 }
 
 func TestLeftoversOfARunningClusterAreOnlyDeadRoutes(t *testing.T) {
-	inWorld(t, simulator.Options{}, func(w *world) {
-		w.joinThree()
-		w.start(controller.Fix)
-		w.Kill()
-		lost, asleep := w.nodes[1], w.nodes[2]
-		w.Cloud.TerminateVM(lost.ID)
-		w.Cloud.StopVM(asleep.ID)
-		w.forget(lost)
-		w.cleanUp()
-		require.Empty(w, w.routesTo(lost.pods))
-		w.Cloud.StartVM(asleep.ID)
-		require.Empty(w, w.blocked())
+	withCluster(t, simulator.Options{}, func(c *testCluster) {
+		c.joinThree()
+		c.start(controller.Fix)
+		c.Kill()
+		lost, asleep := c.nodes[1], c.nodes[2]
+		c.Cloud.TerminateVM(lost.ID)
+		c.Cloud.StopVM(asleep.ID)
+		c.forget(lost)
+		c.cleanUp()
+		require.Empty(c, c.routesTo(lost.pods))
+		c.Cloud.StartVM(asleep.ID)
+		require.Empty(c, c.blocked())
 	})
 }
 
 func TestLeftoversOfADeadClusterAreAllItsRoutesAndItsGroup(t *testing.T) {
 	for _, keepOne := range []bool{false, true} {
-		inEveryWorld(t, func(w *world) {
-			w.joinThree()
-			neighbours := routeTo(w.neighbour(), w.Cloud.Ranges().PodRange(10))
-			w.plant(w.tableOf(w.nodes[0]), neighbours)
-			elsewhere := simulator.Route{Destination: w.Cloud.Ranges().PodRange(11), VMID: "i-0000dead"}
-			w.plant(w.Cloud.AddNet(nil).MainRouteTableID, elsewhere)
-			w.start(controller.Fix)
-			w.Kill()
-			for i, n := range w.nodes {
+		withEveryRouteTarget(t, func(c *testCluster) {
+			c.joinThree()
+			neighbours := routeTo(c.neighbour(), c.Cloud.Ranges().PodRange(10))
+			c.plant(c.tableOf(c.nodes[0]), neighbours)
+			elsewhere := simulator.Route{Destination: c.Cloud.Ranges().PodRange(11), VMID: "i-0000dead"}
+			c.plant(c.Cloud.AddNet(nil).MainRouteTableID, elsewhere)
+			c.start(controller.Fix)
+			c.Kill()
+			for i, n := range c.nodes {
 				if keepOne && i == 0 {
-					w.Cloud.StopVM(n.ID)
+					c.Cloud.StopVM(n.ID)
 				} else {
-					w.Cloud.TerminateVM(n.ID)
+					c.Cloud.TerminateVM(n.ID)
 				}
 			}
-			w.cleanUp()
-			for _, n := range w.nodes {
-				require.Empty(w, w.routesTo(n.pods))
+			c.cleanUp()
+			for _, n := range c.nodes {
+				require.Empty(c, c.routesTo(n.pods))
 			}
-			_, left := w.podGroup()
-			require.False(w, left)
-			require.Len(w, w.routesTo(neighbours.Destination), 1)
-			require.Len(w, w.routesTo(elsewhere.Destination), 1)
+			_, left := c.podGroup()
+			require.False(c, left)
+			require.Len(c, c.routesTo(neighbours.Destination), 1)
+			require.Len(c, c.routesTo(elsewhere.Destination), 1)
 		})
 	}
 }
