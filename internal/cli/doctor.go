@@ -10,18 +10,24 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cli/doctor"
 	"github.com/osc-ccm/osc-ccm/internal/cli/target"
+	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
 )
 
+type doctorCommand struct {
+	targetFlags
+	only        selectionFlags
+	endpoint    controlplane.Options
+	clusterCIDR string
+}
+
 func newDoctorCommand() *cobra.Command {
-	var flags targetFlags
-	var req doctor.Request
-	var only selectionFlags
-	var clusterCIDR string
+	var c doctorCommand
 	cmd := &cobra.Command{
 		Use:   "doctor [NAMESPACE/NAME]...",
 		Short: "Walk the cluster's network paths and name the hop that stops each",
-		Long: "Walk the paths of the kube-api endpoint, of each Service and of the pods, and name the hop that stops each. It changes nothing.\n" +
+		Long: "Walk the paths of the kube-api endpoint, of each Service and of the pods, " +
+			"and name the hop that stops each. It changes nothing.\n" +
 			"The exit code is 0 if no path is broken, 1 if one is, and 2 if it could not check.",
 		Example: `  # Check the whole cluster of the current context
   osc-ccm doctor
@@ -32,44 +38,59 @@ func newDoctorCommand() *cobra.Command {
 
   # Find out why Kubernetes is out of reach, with cloud keys alone
   OSC_CLUSTER_ID=prod osc-ccm doctor --profile prod`,
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			req.ClusterCIDR, err = routes.ParseClusterCIDR(clusterCIDR)
-			if err = errors.Join(err, req.Endpoint.OrAuto().Validate()); err != nil {
-				return err
-			}
-			ctx, t, err := flags.open(cmd)
-			if err != nil {
-				return err
-			}
-			if errors.Is(t.KubeErr, target.ErrOtherCluster) {
-				return t.KubeErr
-			}
-			if req.Only, err = only.selection(args, t); err != nil {
-				return err
-			}
-			req.Cluster, req.KubeErr, req.LoadBalancers, req.Resolve = t.Cluster(), t.KubeErr, flags.services.Options, lookUpIPv4
-			req.LoadBalancers.ReservedIP = req.Endpoint.IP()
-			report, err := doctor.Examine(ctx, t.Inventory, req)
-			if err != nil {
-				return err
-			}
-			switch err := flags.output.write(cmd.OutOrStdout(), report); {
-			case err != nil:
-				return err
-			case report.Verdict == doctor.Broken:
-				return exitError{code: exitProblem}
-			case report.Verdict == doctor.Incomplete:
-				return exitError{code: exitUnchecked}
-			default:
-				return nil
-			}
-		},
+		RunE: c.run,
 	}
-	flags.addFlags(cmd)
-	req.Endpoint.AddFlags(cmd.Flags())
-	only.addFlags(cmd, &flags.Kubeconfig)
-	cmd.Flags().StringVar(&clusterCIDR, "cluster-cidr", "", "The pods' range, if the controller routes it. Without it, the pods' path is not walked.")
-	return asCheck(cmd)
+	c.addFlags(cmd)
+	c.endpoint.AddFlags(cmd.Flags())
+	c.only.addFlags(cmd, &c.Kubeconfig)
+	cmd.Flags().StringVar(&c.clusterCIDR, "cluster-cidr", "",
+		"The pods' range, if the controller routes it. Without it, the pods' path is not walked.")
+	return withCheckExitCodes(cmd)
+}
+
+func (c *doctorCommand) run(cmd *cobra.Command, args []string) error {
+	clusterCIDR, cidrErr := routes.ParseClusterCIDR(c.clusterCIDR)
+	if err := errors.Join(cidrErr, c.endpoint.OrAuto().Validate()); err != nil {
+		return err
+	}
+	ctx, t, err := c.open(cmd)
+	if err != nil {
+		return err
+	}
+	// Any other failure to read Kubernetes is what the user wants to have explained.
+	if errors.Is(t.KubeErr, target.ErrOtherCluster) {
+		return t.KubeErr
+	}
+	only, err := c.only.selection(args, t)
+	if err != nil {
+		return err
+	}
+
+	request := doctor.Request{
+		Endpoint:      c.endpoint,
+		LoadBalancers: c.services.Options,
+		ClusterCIDR:   clusterCIDR,
+		Cluster:       t.Cluster(),
+		KubeErr:       t.KubeErr,
+		Only:          only,
+		Resolve:       lookUpIPv4,
+	}
+	request.LoadBalancers.ReservedIP = c.endpoint.IP()
+	report, err := doctor.Examine(ctx, t.Inventory, request)
+	if err != nil {
+		return err
+	}
+	if err := c.output.write(cmd.OutOrStdout(), report); err != nil {
+		return err
+	}
+	switch report.Verdict {
+	case doctor.Broken:
+		return exitError{code: exitProblem}
+	case doctor.Incomplete:
+		return exitError{code: exitUnchecked}
+	default:
+		return nil
+	}
 }
 
 func lookUpIPv4(ctx context.Context, host string) ([]netip.Addr, error) {

@@ -22,9 +22,10 @@ import (
 // targetFlags are the flags of the commands that look at a cluster once and print what they find.
 type targetFlags struct {
 	target.Options
-	profile, region string
-	services        serviceFlags
-	output          outputFormat
+	profile  string
+	region   string
+	services serviceFlags
+	output   outputFormat
 }
 
 func (f *targetFlags) addFlags(cmd *cobra.Command) {
@@ -33,14 +34,20 @@ func (f *targetFlags) addFlags(cmd *cobra.Command) {
 	f.services.addFlags(fs)
 	f.output.addFlag(cmd)
 	fs.StringVar(&f.Kubeconfig.Path, "kubeconfig", "",
-		"Path of the cluster's kubeconfig. The default is $KUBECONFIG, else ~/.kube/config. Without any, only the cloud is read.")
-	fs.StringVar(&f.Kubeconfig.Context, "context", "", "Context of the kubeconfig. The default is the current one, if it is this cluster's.")
-	fs.StringVar(&f.profile, "profile", "", "Profile in ~/.osc/config.json. Its keys and region replace those of the environment.")
-	fs.StringVar(&f.region, "region", "", "Outscale region. The default is OSC_REGION, else the profile's, else this VM's, else the Nodes'.")
-	utilruntime.Must(cmd.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		names, _ := f.Kubeconfig.Contexts() // A kubeconfig that cannot be read has nothing to offer.
-		return names, cobra.ShellCompDirectiveNoFileComp
-	}))
+		"Path of the cluster's kubeconfig. The default is $KUBECONFIG, else ~/.kube/config. "+
+			"Without any, only the cloud is read.")
+	fs.StringVar(&f.Kubeconfig.Context, "context", "",
+		"Context of the kubeconfig. The default is the current one, if it is this cluster's.")
+	fs.StringVar(&f.profile, "profile", "",
+		"Profile in ~/.osc/config.json. Its keys and region replace those of the environment.")
+	fs.StringVar(&f.region, "region", "",
+		"Outscale region. The default is OSC_REGION, else the profile's, else this VM's, else the Nodes'.")
+	utilruntime.Must(cmd.RegisterFlagCompletionFunc("context", f.completeContexts))
+}
+
+func (f *targetFlags) completeContexts(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	names, _ := f.Kubeconfig.Contexts() // A kubeconfig that cannot be read has nothing to offer.
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func addConnectFlags(fs *pflag.FlagSet, o *outscale.Options) {
@@ -56,31 +63,35 @@ func (f *targetFlags) open(cmd *cobra.Command) (context.Context, *target.Target,
 	ctx := klog.NewContext(cmd.Context(), logr.Discard())
 	t, err := target.Open(ctx, f.Options)
 	for _, note := range t.Notes() {
-		tell(cmd, "note: %s", note)
+		printToStderr(cmd, "note: "+note)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	f.services.SharedGroup, f.services.NoNodeRules = t.CloudConfig.SharedGroup, t.CloudConfig.NoNodeRules
+	f.services.SharedGroup = t.CloudConfig.SharedGroup
+	f.services.NoNodeRules = t.CloudConfig.NoNodeRules
 	if f.output == outputText {
 		fmt.Fprintf(cmd.OutOrStdout(), "%s\n\n", cluster.Printable(t.String()))
 	} else {
-		tell(cmd, "%s", t)
+		printToStderr(cmd, t.String())
 	}
 	return ctx, t, nil
 }
 
 // overrideEnvironment applies --profile and --region, which are the flag forms of two variables.
-func (f *targetFlags) overrideEnvironment() (err error) {
+func (f *targetFlags) overrideEnvironment() error {
+	var errs []error
 	if f.profile != "" {
-		// These would win over the profile, and the command would look at another account than the one that was named.
-		err = errors.Join(os.Unsetenv("OSC_ACCESS_KEY"), os.Unsetenv("OSC_SECRET_KEY"), os.Unsetenv("OSC_REGION"),
-			os.Setenv("OSC_PROFILE", f.profile))
+		// These would win over the profile, so the command would look at another account than the one that was named.
+		for _, name := range []string{"OSC_ACCESS_KEY", "OSC_SECRET_KEY", "OSC_REGION"} {
+			errs = append(errs, os.Unsetenv(name))
+		}
+		errs = append(errs, os.Setenv("OSC_PROFILE", f.profile))
 	}
 	if f.region != "" {
-		err = errors.Join(err, os.Setenv("OSC_REGION", f.region))
+		errs = append(errs, os.Setenv("OSC_REGION", f.region))
 	}
-	return err
+	return errors.Join(errs...)
 }
 
 // serviceFlags are the controller's flags that decide what a Service gets.
@@ -91,11 +102,13 @@ type serviceFlags struct {
 
 func (f *serviceFlags) addFlags(fs *pflag.FlagSet) {
 	f.AddFlags(fs)
-	fs.Var(cliflag.NewMapStringString(&f.tags), "extra-loadbalancer-tags", "Tags for the LBU of every Service, as key=value pairs.")
+	fs.Var(cliflag.NewMapStringString(&f.tags), "extra-loadbalancer-tags",
+		"Tags for the LBU of every Service, as key=value pairs.")
 }
 
 // complete checks the flags, and finishes the Options.
-func (f *serviceFlags) complete() (err error) {
-	f.Tags, err = loadbalancer.ParseTags(f.tags)
+func (f *serviceFlags) complete() error {
+	tags, err := loadbalancer.ParseTags(f.tags)
+	f.Tags = tags
 	return errors.Join(err, f.Validate())
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -19,17 +20,18 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 )
 
-type guardFlags struct {
-	connect      outscale.Options
-	endpoint     controlplane.Options
-	newLBU       controlplane.NewLBU
-	repair       controller.RepairMode
-	once, create bool
+type guardCommand struct {
+	connect  outscale.Options
+	endpoint controlplane.Options
+	newLBU   controlplane.NewLBU
+	repair   controller.RepairMode
+	logs     *logs.Options
+	once     bool
+	create   bool
 }
 
 func newGuardCommand() *cobra.Command {
-	f := guardFlags{repair: controller.Fix}
-	logOptions := logs.NewOptions()
+	c := guardCommand{repair: controller.Fix, logs: logs.NewOptions()}
 	cmd := &cobra.Command{
 		Use:   "guard",
 		Short: "Repair the kube-api endpoint with cloud credentials alone",
@@ -37,81 +39,89 @@ func newGuardCommand() *cobra.Command {
 			"It only adds, so several can run beside the controller.",
 		Example: `  # Repair the LBU that Cluster API made, once, from any machine
   OSC_CLUSTER_ID=prod osc-ccm guard --control-plane-lb auto --once`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := errors.Join(logsapi.ValidateAndApply(logOptions, nil), f.validate(cmd.Flags())); err != nil {
-				return err
-			}
-			if f.once || f.create {
-				return f.runOnce(cmd.Context(), cmd.OutOrStdout())
-			}
-			return f.run(cmd.Context())
-		},
+		RunE: c.run,
 	}
 	fs := cmd.Flags()
-	addConnectFlags(fs, &f.connect)
-	f.endpoint.AddFlags(fs)
-	f.newLBU.AddFlags(fs)
-	fs.Var(&f.repair, "drift-repair", "Whether to repair or only report.")
-	fs.BoolVar(&f.once, "once", false, "Make one pass, print the repairs and exit: with 1 if something is left to repair.")
-	fs.BoolVar(&f.create, "create", false, "Create the LBU named by --control-plane-lb unless it exists, print its address and exit.")
-	logsapi.AddFlags(logOptions, fs)
+	addConnectFlags(fs, &c.connect)
+	c.endpoint.AddFlags(fs)
+	c.newLBU.AddFlags(fs)
+	fs.Var(&c.repair, "drift-repair", "Whether to repair or only report.")
+	fs.BoolVar(&c.once, "once", false,
+		"Make one pass, print the repairs and exit: with 1 if something is left to repair.")
+	fs.BoolVar(&c.create, "create", false,
+		"Create the LBU named by --control-plane-lb unless it exists, print its address and exit.")
+	logsapi.AddFlags(c.logs, fs)
 	return cmd
 }
 
-func (f *guardFlags) validate(fs *pflag.FlagSet) error {
-	switch err := f.endpoint.Validate(); {
-	case err != nil:
+func (c *guardCommand) run(cmd *cobra.Command, _ []string) error {
+	if err := errors.Join(logsapi.ValidateAndApply(c.logs, nil), c.validate(cmd.Flags())); err != nil {
 		return err
-	case f.create && f.repair == controller.Report:
+	}
+	connection, err := outscale.NewConnection(cmd.Context(), c.connect)
+	if err != nil {
+		return err
+	}
+	if c.once || c.create {
+		return c.runOnce(cmd.Context(), connection, cmd.OutOrStdout())
+	}
+	return c.runUntilSignal(cmd.Context(), connection)
+}
+
+func (c *guardCommand) validate(fs *pflag.FlagSet) error {
+	if err := c.endpoint.Validate(); err != nil {
+		return err
+	}
+	describesNewLBU := slices.ContainsFunc([]string{"subnet", "internal", "allow-from", "health-check"}, fs.Changed)
+	switch {
+	case c.create && c.repair == controller.Report:
 		return errors.New("--create changes the cloud, which --drift-repair=report forbids")
-	case f.create:
-		return f.newLBU.Validate(f.endpoint)
-	case !f.endpoint.Enabled():
+	case c.create:
+		return c.newLBU.Validate(c.endpoint)
+	case !c.endpoint.Enabled():
 		return errors.New("there is nothing to guard; set --control-plane-lb or --control-plane-ip")
-	case fs.Changed("subnet") || fs.Changed("internal") || fs.Changed("allow-from") || fs.Changed("health-check"):
+	case describesNewLBU:
 		return errors.New("--subnet, --internal, --allow-from and --health-check need --create")
 	default:
 		return nil
 	}
 }
 
-func (f *guardFlags) run(ctx context.Context) error {
-	connection, err := outscale.NewConnection(ctx, f.connect)
-	if err != nil {
-		return err
-	}
+func (c *guardCommand) runUntilSignal(ctx context.Context, connection *outscale.Connection) error {
 	if connection.Self == "" {
-		if connection.Self, err = outscale.NewMetadata().VM(ctx); err != nil {
-			klog.FromContext(ctx).Info("Guarding from outside the cluster, so no backend will be linked afresh", "reason", err)
+		self, err := outscale.NewMetadata().VM(ctx)
+		if err != nil {
+			klog.FromContext(ctx).Info("Guarding from outside the cluster, so no backend will be linked afresh",
+				"reason", err)
 		}
+		connection.Self = self
 	}
 	inv, err := inventory.Await(ctx, connection, func(error) {})
-	if err == nil {
-		controlplane.NewGuard(inv, f.endpoint, f.repair, connection.Self).Run(ctx)
-	}
 	if ctx.Err() != nil {
 		return nil
 	}
-	return err
-}
-
-func (f *guardFlags) runOnce(ctx context.Context, out io.Writer) error {
-	connection, err := outscale.NewConnection(ctx, f.connect)
 	if err != nil {
 		return err
 	}
+	controlplane.NewGuard(inv, c.endpoint, c.repair, connection.Self).Run(ctx)
+	return nil
+}
+
+// runOnce makes one pass or, with --create, creates the LBU. It prints the result in place of log lines.
+func (c *guardCommand) runOnce(ctx context.Context, connection *outscale.Connection, out io.Writer) error {
 	ctx = klog.NewContext(ctx, logr.Discard())
 	inv, err := inventory.Open(ctx, connection)
 	if err != nil {
 		return err
 	}
-	guard := controlplane.NewGuard(inv, f.endpoint, f.repair, connection.Self)
-	if !f.create {
+	guard := controlplane.NewGuard(inv, c.endpoint, c.repair, connection.Self)
+	if !c.create {
 		return guard.Once(ctx, out)
 	}
-	endpoint, err := guard.Create(ctx, f.newLBU)
-	if err == nil {
-		_, err = fmt.Fprintf(out, "%s:%d\n", endpoint.DNSName, endpoint.Port)
+	endpoint, err := guard.Create(ctx, c.newLBU)
+	if err != nil {
+		return err
 	}
+	_, err = fmt.Fprintf(out, "%s:%d\n", endpoint.DNSName, endpoint.Port)
 	return err
 }

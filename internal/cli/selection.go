@@ -18,9 +18,12 @@ type selectionFlags struct {
 
 func (f *selectionFlags) addFlags(cmd *cobra.Command, kubeconfig *target.Kubeconfig) {
 	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "Only the Services in this namespace.")
-	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "The Services of all namespaces, which is the default. It wins over -n.")
-	cmd.Args, cmd.ValidArgsFunction = cobra.ArbitraryArgs, completeServices(kubeconfig, manifests.Key)
-	utilruntime.Must(cmd.RegisterFlagCompletionFunc("namespace", completeServices(kubeconfig, (*v1.Service).GetNamespace)))
+	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false,
+		"The Services of all namespaces, which is the default. It wins over -n.")
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.ValidArgsFunction = completeServices(kubeconfig, manifests.Key)
+	completeNamespaces := completeServices(kubeconfig, (*v1.Service).GetNamespace)
+	utilruntime.Must(cmd.RegisterFlagCompletionFunc("namespace", completeNamespaces))
 }
 
 func (f *selectionFlags) selection(args []string, t *target.Target) (target.Selection, error) {
@@ -32,9 +35,10 @@ func (f *selectionFlags) selection(args []string, t *target.Target) (target.Sele
 
 // completeServices offers a word for each LoadBalancer Service, or nothing if the cluster cannot be read.
 func completeServices(kubeconfig *target.Kubeconfig, word func(*v1.Service) string) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, _ []string, _ string) (words []string, _ cobra.ShellCompDirective) {
+	return func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		kube, _ := kubeconfig.Open()
 		services, _, _ := kube.Objects(cmd.Context())
+		var words []string
 		for _, service := range services {
 			if service.Spec.Type == v1.ServiceTypeLoadBalancer {
 				words = lists.AppendNew(words, word(service))

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// mostTypos is how far a name may be from the one that is suggested for it.
-const mostTypos = 2
+// maxTypos is how far a mistyped name may be from the one that is suggested for it.
+const maxTypos = 2
 
 const rootExamples = `
 
@@ -22,17 +22,17 @@ Examples:
   osc-ccm status
   osc-ccm doctor shop/web`
 
-// addSubcommands also mends the framework's help, which hides subcommands and answers a wrong flag with all of itself.
-func addSubcommands(root *cobra.Command, commands ...*cobra.Command) {
-	root.AddCommand(commands...)
+// setUpHelp corrects the help of k8s.io/cloud-provider, which hides subcommands and prints every flag after a typo.
+func setUpHelp(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	root.Long += "\n\nCommands:"
+	defaults := &cobra.Command{}
 	for _, command := range root.Commands() {
-		plain := &cobra.Command{}
-		command.SetHelpFunc(plain.HelpFunc())
-		command.SetUsageFunc(plain.UsageFunc())
+		command.SetHelpFunc(defaults.HelpFunc())
+		command.SetUsageFunc(defaults.UsageFunc())
 		if command.Args == nil {
-			command.Args, command.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
+			command.Args = cobra.NoArgs
+			command.ValidArgsFunction = cobra.NoFileCompletions
 		}
 		if command.Name() == "completion" {
 			command.Example = "  source <(osc-ccm completion bash)"
@@ -40,63 +40,53 @@ func addSubcommands(root *cobra.Command, commands ...*cobra.Command) {
 		root.Long += fmt.Sprintf("\n  %-11s %s", command.Name(), command.Short)
 	}
 	root.Long += rootExamples
-	root.SilenceUsage, root.SuggestionsMinimumDistance, root.Args = true, mostTypos, noUnknownCommand
+	root.SilenceUsage = true
+	root.SuggestionsMinimumDistance = maxTypos
+	root.Args = rejectUnknownCommand
 	root.SetFlagErrorFunc(explainFlagError)
 }
 
-// noUnknownCommand lets empty arguments pass, as the framework does: templates leave them behind.
-func noUnknownCommand(root *cobra.Command, args []string) error {
+func rejectUnknownCommand(root *cobra.Command, args []string) error {
 	for _, arg := range args {
+		// Templates of manifests leave empty arguments behind, and k8s.io/cloud-provider accepts them too.
 		if arg == "" {
 			continue
 		}
-		if near := root.SuggestionsFor(arg); len(near) > 0 {
-			return fmt.Errorf("unknown command %q; did you mean %s?", arg, near[0])
+		if similar := root.SuggestionsFor(arg); len(similar) > 0 {
+			return fmt.Errorf("unknown command %q; did you mean %s?", arg, similar[0])
 		}
 		return fmt.Errorf("unknown command %q; see %s --help", arg, root.Name())
 	}
 	return nil
 }
 
-// explainFlagError makes one line of a wrong flag.
-func explainFlagError(cmd *cobra.Command, err error) error {
-	// After a mistyped command, its flags are unknown too.
+// explainFlagError says in one line what is wrong with a flag.
+func explainFlagError(cmd *cobra.Command, flagErr error) error {
+	// The flags of a mistyped command are unknown too, but the command is the mistake to report.
 	if !cmd.HasParent() {
-		if err := noUnknownCommand(cmd, cmd.Flags().Args()); err != nil {
+		if err := rejectUnknownCommand(cmd, cmd.Flags().Args()); err != nil {
 			return err
 		}
 	}
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
-		nearest, least := "", mostTypos+1
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-			if typos := levenshtein.ComputeDistance(unknown.GetSpecifiedName(), flag.Name); typos < least && !flag.Hidden {
-				nearest, least = flag.Name, typos
-			}
-		})
-		if nearest != "" {
-			return fmt.Errorf("%w; did you mean --%s?", err, nearest)
+	unknown, isUnknown := errors.AsType[*pflag.NotExistError](flagErr)
+	if isUnknown && unknown.GetSpecifiedShortnames() == "" {
+		if similar := similarFlag(cmd.Flags(), unknown.GetSpecifiedName()); similar != "" {
+			return fmt.Errorf("%w; did you mean --%s?", flagErr, similar)
 		}
 	}
-	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	return fmt.Errorf("%w; see %s --help", flagErr, cmd.CommandPath())
 }
 
-// Scripts read 1 as "something is wrong with what was checked", so every failure of a check itself is 2.
-const (
-	exitProblem   = 1
-	exitUnchecked = 2
-)
-
-// asCheck gives a command those exit codes.
-func asCheck(cmd *cobra.Command) *cobra.Command {
-	run := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error { return unchecked(run(cmd, args)) }
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return unchecked(explainFlagError(cmd, err)) })
-	return cmd
-}
-
-func unchecked(err error) error {
-	if _, hasCode := errors.AsType[exitError](err); hasCode || err == nil {
-		return err
-	}
-	return exitError{code: exitUnchecked, cause: err}
+// similarFlag returns the name of the flag that is closest to a mistyped one, or "" if none is close.
+func similarFlag(flags *pflag.FlagSet, mistyped string) string {
+	closest := ""
+	fewestTypos := maxTypos + 1
+	flags.VisitAll(func(flag *pflag.Flag) {
+		typos := levenshtein.ComputeDistance(mistyped, flag.Name)
+		if typos < fewestTypos && !flag.Hidden {
+			closest = flag.Name
+			fewestTypos = typos
+		}
+	})
+	return closest
 }

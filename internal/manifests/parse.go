@@ -24,11 +24,12 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-// decoder refuses a misspelt field, as kubectl does: dropping it would check another Service than the one that was meant.
+// decoder refuses a misspelt field, as kubectl does. Without that field, another Service would be checked than the
+// one that was meant.
 var decoder = serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
 
-// unrendered matches an action of a Go template.
-var unrendered = regexp.MustCompile(`\{\{-? `)
+// templateAction matches an action of a Go template.
+var templateAction = regexp.MustCompile(`\{\{-? `)
 
 // content is what one file holds.
 type content struct {
@@ -38,7 +39,8 @@ type content struct {
 }
 
 // parse reads YAML or JSON documents, lists included. It skips objects that are not Services.
-func parse(data []byte) (found content, err error) {
+func parse(data []byte) (content, error) {
+	var found content
 	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
 	for number := 1; ; number++ {
 		document, err := documents.Read()
@@ -48,7 +50,7 @@ func parse(data []byte) (found content, err error) {
 		if err == nil {
 			err = found.addDocument(document)
 		}
-		if err != nil && unrendered.Match(document) {
+		if err != nil && templateAction.Match(document) {
 			err = fmt.Errorf("%w; if it is a chart's template, pipe the output of helm template to -f -", err)
 		}
 		if err != nil {
@@ -69,10 +71,10 @@ func (c *content) addDocument(document []byte) error {
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		if err == nil {
-			err = c.addObject(object)
-		}
 		if err != nil {
+			return err
+		}
+		if err := c.addObject(object); err != nil {
 			return err
 		}
 	}
@@ -90,76 +92,113 @@ func checkNothingIsDropped(document []byte) error {
 	if repeated, ok := errors.AsType[*yamlv3.TypeError](err); ok {
 		return fmt.Errorf("%s; remove one, or put --- between two objects", repeated.Errors[0])
 	}
-	if err == nil && !yaml.IsJSONBuffer(document) && !errors.Is(strict.Decode(new(any)), io.EOF) {
-		return errors.New("more text follows its end; put --- on a line of its own between two objects, and end lines with LF or CRLF")
+	// The decoder reports other faults itself, and it reads a stream of JSON objects to its end.
+	if err != nil || yaml.IsJSONBuffer(document) {
+		return nil
+	}
+	if err := strict.Decode(new(any)); !errors.Is(err, io.EOF) {
+		return errors.New("more text follows its end; put --- on a line of its own between two objects, " +
+			"and end lines with LF or CRLF")
 	}
 	return nil
 }
 
 func (c *content) addObject(data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
 	var header struct {
 		metav1.TypeMeta
 		Spec json.RawMessage `json:"spec"`
 	}
-	if len(data) > 0 && json.Unmarshal(data, &header) != nil {
+	if err := json.Unmarshal(data, &header); err != nil {
 		return errors.New("it is not a Kubernetes object")
 	}
 	if header.Kind != "" {
 		c.objects++
 	}
-	// Only the core group has Services in our sense, and the name of every extension's group has a dot.
+	// The name of an extension's API group has a dot. Its kind Service, as in Knative, is something else.
 	if strings.Contains(header.APIVersion, ".") {
 		return nil
 	}
 	if !slices.Contains([]string{"Service", "ServiceList", "List"}, header.Kind) {
-		var spec struct{ Type v1.ServiceType }
-		if json.Unmarshal(header.Spec, &spec) == nil && spec.Type == v1.ServiceTypeLoadBalancer {
-			return fmt.Errorf("its spec.type is LoadBalancer, but its kind is %+q; use Service", header.Kind)
-		}
-		return nil
+		return checkKindIsNotMistyped(header.Kind, header.Spec)
 	}
+
 	object, _, err := decoder.Decode(data, new(v1.SchemeGroupVersion.WithKind(header.Kind)), nil)
 	if runtime.IsNotRegisteredError(err) {
 		return fmt.Errorf("apiVersion: %+q has no %s; use v1", header.APIVersion, header.Kind)
 	}
-	items := []runtime.Object{object}
-	if err == nil && meta.IsListType(object) {
-		items, err = meta.ExtractList(object)
+	if err != nil {
+		return err
+	}
+	if meta.IsListType(object) {
+		return c.addList(object)
+	}
+	return c.addItem(object)
+}
+
+func (c *content) addList(list runtime.Object) error {
+	items, err := meta.ExtractList(list)
+	if err != nil {
+		return err
 	}
 	for _, item := range items {
-		if err != nil {
+		if err := c.addItem(item); err != nil {
 			return err
 		}
-		switch item := item.(type) {
-		case *v1.Service:
-			err = c.addService(item)
-		case *runtime.Unknown:
-			err = c.addObject(item.Raw)
-		}
 	}
-	return err
+	return nil
+}
+
+// checkKindIsNotMistyped refuses an object of another kind than Service that has the spec of a LoadBalancer.
+func checkKindIsNotMistyped(kind string, rawSpec json.RawMessage) error {
+	var spec struct{ Type v1.ServiceType }
+	if json.Unmarshal(rawSpec, &spec) == nil && spec.Type == v1.ServiceTypeLoadBalancer {
+		return fmt.Errorf("its spec.type is LoadBalancer, but its kind is %+q; use Service", kind)
+	}
+	return nil
+}
+
+// addItem takes a Service, or an item of a List, which is not decoded yet.
+func (c *content) addItem(object runtime.Object) error {
+	switch item := object.(type) {
+	case *v1.Service:
+		return c.addService(item)
+	case *runtime.Unknown:
+		return c.addObject(item.Raw)
+	default:
+		return nil
+	}
 }
 
 func (c *content) addService(service *v1.Service) error {
 	switch service.Spec.Type {
 	case v1.ServiceTypeLoadBalancer:
+		if err := checkNames(service); err != nil {
+			return err
+		}
+		for i, port := range service.Spec.Ports {
+			service.Spec.Ports[i].Protocol = cmp.Or(port.Protocol, v1.ProtocolTCP)
+		}
 	case "", v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeExternalName:
-		c.services = append(c.services, service)
-		return nil
+		// These get no LBU, so they are not checked.
 	default:
 		return fmt.Errorf("spec.type: %+q is not LoadBalancer, NodePort, ClusterIP or ExternalName", service.Spec.Type)
 	}
+	c.services = append(c.services, service)
+	return nil
+}
+
+func checkNames(service *v1.Service) error {
 	if service.Name == "" {
 		return errors.New("the Service has no metadata.name")
 	}
 	for _, name := range []string{service.Name, service.Namespace} {
 		if name != "" && len(validation.IsDNS1123Label(name)) > 0 {
-			return fmt.Errorf("metadata: %+q is not a name that Kubernetes accepts; use up to 63 lower-case letters, digits and inner hyphens", name)
+			return fmt.Errorf("metadata: %+q is not a name that Kubernetes accepts; "+
+				"use up to 63 lower-case letters, digits and inner hyphens", name)
 		}
 	}
-	for i := range service.Spec.Ports {
-		service.Spec.Ports[i].Protocol = cmp.Or(service.Spec.Ports[i].Protocol, v1.ProtocolTCP)
-	}
-	c.services = append(c.services, service)
 	return nil
 }

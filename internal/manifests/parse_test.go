@@ -89,7 +89,11 @@ func TestEveryFileAndFolderIsReadOnceAndABadOneHidesNoOther(t *testing.T) {
 	} {
 		require.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(text), 0o600)))
 	}
-	options := Options{Paths: []string{"app", "app/web.yaml", "empty", "missing.yaml", "-"}, Recursive: true, Namespace: "team"}
+	options := Options{
+		Paths:     []string{"app", "app/web.yaml", "empty", "missing.yaml", "-"},
+		Recursive: true,
+		Namespace: "team",
+	}
 	found, errs := options.Read(strings.NewReader(strings.Replace(apiJSON, "api", "piped", 1)))
 	assert.Equal(t, "shop/api team/web shop/piped", names(found))
 	assert.Equal(t, []string{
@@ -103,7 +107,9 @@ func TestEveryFileAndFolderIsReadOnceAndABadOneHidesNoOther(t *testing.T) {
 }
 
 func TestAManifestKeepsItsLiveNodePortsOrGetsStandInsThatNoServiceHas(t *testing.T) {
-	found, err := read(webYAML + "---\n" + strings.NewReplacer("web", "other", ", nodePort: 30000", "").Replace(webYAML))
+	found, err := read(
+		webYAML + "---\n" + strings.NewReplacer("web", "other", ", nodePort: 30000", "").Replace(webYAML),
+	)
 	require.NoError(t, err)
 	nodePorts := func(s Applied) []int32 {
 		return []int32{s.Spec.Ports[0].NodePort, s.Spec.Ports[1].NodePort, s.Spec.HealthCheckNodePort}
@@ -123,7 +129,12 @@ func TestAManifestKeepsItsLiveNodePortsOrGetsStandInsThatNoServiceHas(t *testing
 }
 
 func TestAnExportedUIDCountsOnlyWhereItMayStillBeTheServicesOwn(t *testing.T) {
-	exported := strings.Replace(webYAML, "name: web", "name: web\n  uid: old", 1) + "status: {loadBalancer: {ingress: [{ip: 192.0.2.7}]}}\n"
+	exported := strings.Replace(
+		webYAML,
+		"name: web",
+		"name: web\n  uid: old",
+		1,
+	) + "status: {loadBalancer: {ingress: [{ip: 192.0.2.7}]}}\n"
 	found, err := read(exported + "---\n" + strings.Replace(exported, "web", "copy", 1))
 	require.NoError(t, err)
 	assertNew := func(a Applied, why string) {

@@ -22,7 +22,7 @@ import (
 const stdinPath = "-"
 
 // extensions are those of the files that are read in a folder.
-var extensions = []string{"yaml", "yml", "json"}
+var extensions = []string{".yaml", ".yml", ".json"}
 
 // Options say which files to read.
 type Options struct {
@@ -36,7 +36,8 @@ type Options struct {
 
 // AddFlags declares the flags, which are kubectl's.
 func (o *Options) AddFlags(fs *pflag.FlagSet) {
-	fs.StringArrayVarP(&o.Paths, "filename", "f", nil, "A YAML or JSON file, a folder of them, or - for standard input. It can be repeated.")
+	fs.StringArrayVarP(&o.Paths, "filename", "f", nil,
+		"A YAML or JSON file, a folder of them, or - for standard input. It can be repeated.")
 	fs.BoolVarP(&o.Recursive, "recursive", "R", true, "Read the folders inside a folder too.")
 	fs.StringVarP(&o.Namespace, "namespace", "n", "", "Namespace of the Services in those files that name none.")
 }
@@ -52,13 +53,14 @@ func (o Options) Read(stdin io.Reader) (found []Manifest, errs []error) {
 	var files []string
 	for _, path := range o.Paths {
 		inside, err := o.filesAt(path)
-		if files = lists.AppendNew(files, inside...); err != nil {
-			errs = append(errs, err)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", path, err))
 		}
+		files = lists.AppendNew(files, inside...)
 	}
 	objects := 0
 	for _, file := range files {
-		name, content, err := readFile(file, stdin)
+		content, err := readFile(file, stdin)
 		if err != nil {
 			errs = append(errs, err)
 		}
@@ -66,7 +68,7 @@ func (o Options) Read(stdin io.Reader) (found []Manifest, errs []error) {
 		for _, service := range content.services {
 			service.Namespace = cmp.Or(service.Namespace, o.Namespace, metav1.NamespaceDefault)
 			if o.AllTypes || service.Spec.Type == v1.ServiceTypeLoadBalancer {
-				found = append(found, Manifest{Service: service, File: name})
+				found = append(found, Manifest{Service: service, File: displayName(file)})
 			}
 		}
 	}
@@ -78,43 +80,59 @@ func (o Options) Read(stdin io.Reader) (found []Manifest, errs []error) {
 }
 
 // filesAt returns a file itself, or the manifests in a folder. Hidden folders, such as .git, are left out.
-func (o Options) filesAt(path string) (files []string, err error) {
-	if info, err := os.Stat(path); path == stdinPath || err != nil || !info.IsDir() {
+func (o Options) filesAt(path string) ([]string, error) {
+	if path == stdinPath || !isFolder(path) {
 		return []string{path}, nil
 	}
-	err = fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
+	var files []string
+	err := fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
 			return err
-		case entry.IsDir() && name != "." && (!o.Recursive || strings.HasPrefix(entry.Name(), ".")):
-			return fs.SkipDir
-		case !entry.IsDir() && slices.Contains(extensions, strings.ToLower(strings.TrimPrefix(filepath.Ext(name), "."))):
+		}
+		if entry.IsDir() {
+			hidden := strings.HasPrefix(entry.Name(), ".")
+			if name != "." && (hidden || !o.Recursive) {
+				return fs.SkipDir
+			}
+			return nil
+		}
+		if slices.Contains(extensions, strings.ToLower(filepath.Ext(name))) {
 			files = append(files, filepath.Join(path, name))
 		}
 		return nil
 	})
 	if err == nil && len(files) == 0 {
-		err = errors.New("the folder has no .yaml, .yml or .json file")
+		return nil, errors.New("the folder has no .yaml, .yml or .json file")
 	}
-	if err != nil {
-		return files, fmt.Errorf("%s: %w", path, err)
-	}
-	return files, nil
+	return files, err
 }
 
-func readFile(path string, stdin io.Reader) (name string, found content, err error) {
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func readFile(path string, stdin io.Reader) (content, error) {
 	var data []byte
-	if name = path; path == stdinPath {
-		name = "standard input"
+	var err error
+	if path == stdinPath {
 		data, err = textfile.ReadAll(stdin)
 	} else {
 		data, err = textfile.Read(path)
 	}
 	if err != nil {
-		return name, content{}, err
+		return content{}, err
 	}
-	if found, err = parse(data); err != nil {
-		return name, content{}, fmt.Errorf("%s: %w", name, err)
+	found, err := parse(data)
+	if err != nil {
+		return content{}, fmt.Errorf("%s: %w", displayName(path), err)
 	}
-	return name, found, nil
+	return found, nil
+}
+
+func displayName(path string) string {
+	if path == stdinPath {
+		return "standard input"
+	}
+	return path
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -74,6 +75,8 @@ type Path struct {
 	Hops []Hop         `json:"hops"`
 	// Sources are the addresses that the far end sees the connection come from. There are none if it does not get that far.
 	Sources []netip.Prefix `json:"sources,omitempty"`
+	// Groups has the security groups that decide each hop of groups.
+	Groups map[HopKind][]cluster.GroupID `json:"-"`
 }
 
 // State returns Broken if any hop is, else Unknown if any hop is, else Open.

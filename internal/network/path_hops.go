@@ -54,6 +54,10 @@ func LBUPeer(s inventory.Snapshot, lbu *outscale.LBU) Peer {
 
 // groups judges whether the carried groups allow the connection with all the peers, which who describes.
 func (w *walk) groups(kind HopKind, carried []cluster.GroupID, flow outscale.Flow, who string, peers ...Peer) {
+	if w.Groups == nil {
+		w.Groups = map[HopKind][]cluster.GroupID{}
+	}
+	w.Groups[kind] = carried
 	resource := cmp.Or(cluster.Join(carried), "(none)")
 	refused := lists.Select(peers, func(p Peer) bool { return !Allows(w.s.Groups, carried, flow, w.Port, p) })
 	switch {

@@ -21,7 +21,7 @@ type roundTripFunc func(*http.Request) (*http.Response, error)
 func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 // answer replies in the cloud's place to the checks' requests that contain a text, in their path or their body.
-func (w *world) answer(text string, status int, reply string) {
+func (w *testAccount) answer(text string, status int, reply string) {
 	next := w.transport
 	w.transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		body, err := io.ReadAll(req.Body)
@@ -35,17 +35,19 @@ func (w *world) answer(text string, status int, reply string) {
 	})
 }
 
-func (w *world) isRemoving() bool { return strings.Contains(w.stderr.String(), "Removing everything") }
+func (w *testAccount) isRemoving() bool {
+	return strings.Contains(w.stderr.String(), "Removing everything")
+}
 
-func (w *world) refuse(text string) {
+func (w *testAccount) refuse(text string) {
 	w.answer(text, http.StatusBadRequest, `{"Errors":[{"Code":"4045"}]}`)
 }
 
 // swallow accepts requests and does nothing.
-func (w *world) swallow(text string) { w.answer(text, http.StatusOK, `{"ResponseContext":{}}`) }
+func (w *testAccount) swallow(text string) { w.answer(text, http.StatusOK, `{"ResponseContext":{}}`) }
 
 // misreport replaces a text in every reply.
-func (w *world) misreport(truth, lie string) {
+func (w *testAccount) misreport(truth, lie string) {
 	next := w.transport
 	w.transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		resp, err := next.RoundTrip(req)
@@ -59,7 +61,7 @@ func (w *world) misreport(truth, lie string) {
 }
 
 // onPath changes what comes of the paths of a length that end at a port.
-func (w *world) onPath(length int, port outscale.Port, change func(*arrival)) {
+func (w *testAccount) onPath(length int, port outscale.Port, change func(*arrival)) {
 	w.send = func(ctx context.Context, secret string, path []hop) arrival {
 		last := w.simulateGuests(ctx, secret, path)
 		if len(path) == length && path[length-1].To.Port() == uint16(port) {
@@ -69,11 +71,11 @@ func (w *world) onPath(length int, port outscale.Port, change func(*arrival)) {
 	}
 }
 
-func (w *world) block(length int, port outscale.Port) {
+func (w *testAccount) block(length int, port outscale.Port) {
 	w.onPath(length, port, func(a *arrival) { a.Reached = length - 1 })
 }
 
-func (w *world) editOwnLBUs(edit func(*sim.LoadBalancer)) {
+func (w *testAccount) editOwnLBUs(edit func(*sim.LoadBalancer)) {
 	w.Edit(func(s *sim.State) {
 		for _, lbu := range s.LoadBalancers {
 			if lbu.Tags[runTag] != "" {
@@ -86,21 +88,21 @@ func (w *world) editOwnLBUs(edit func(*sim.LoadBalancer)) {
 func TestEachAssumptionThatIsReliedOnCanBeContradicted(t *testing.T) {
 	cases := []struct {
 		wrong    *assumption
-		sabotage func(*world)
+		sabotage func(*testAccount)
 	}{
-		{groupDescription, func(w *world) { w.misreport("=selftest/web", "=selftest_web") }},
-		{elbSignature, func(w *world) { w.Configure(func(o *sim.Options) { o.ELBKnowsNoKey = true }) }},
-		{routeToNIC, func(w *world) { w.refuse(`"DestinationIpRange":"127.3.1.128/25","NicId"`) }},
-		{planApplies, func(w *world) { w.misreport("<IdleTimeout>120<", "<IdleTimeout>121<") }},
-		{planDeletes, func(w *world) { w.refuse("/DeleteSecurityGroup{") }},
-		{lbuCarries, func(w *world) { w.block(1, 80) }},
-		{proxyV1, func(w *world) { w.onPath(1, 81, func(a *arrival) { a.Proxied = false }) }},
-		{subnetRule, func(w *world) { w.block(1, 82) }},
-		{sourceRange, func(w *world) { w.onPath(1, 80, func(a *arrival) { a.Reached = 1 }) }},
-		{natHairpin, func(w *world) { w.block(3, 80) }},
-		{tlsCarries, func(w *world) { w.block(1, 443) }},
-		{podForwarding, func(w *world) { w.swallow("IsSourceDestChecked") }},
-		{relinkRestart, func(w *world) {
+		{groupDescription, func(w *testAccount) { w.misreport("=selftest/web", "=selftest_web") }},
+		{elbSignature, func(w *testAccount) { w.Configure(func(o *sim.Options) { o.ELBKnowsNoKey = true }) }},
+		{routeToNIC, func(w *testAccount) { w.refuse(`"DestinationIpRange":"127.3.1.128/25","NicId"`) }},
+		{planApplies, func(w *testAccount) { w.misreport("<IdleTimeout>120<", "<IdleTimeout>121<") }},
+		{planDeletes, func(w *testAccount) { w.refuse("/DeleteSecurityGroup{") }},
+		{lbuCarries, func(w *testAccount) { w.block(1, 80) }},
+		{proxyV1, func(w *testAccount) { w.onPath(1, 81, func(a *arrival) { a.Proxied = false }) }},
+		{subnetRule, func(w *testAccount) { w.block(1, 82) }},
+		{sourceRange, func(w *testAccount) { w.onPath(1, 80, func(a *arrival) { a.Reached = 1 }) }},
+		{natHairpin, func(w *testAccount) { w.block(3, 80) }},
+		{tlsCarries, func(w *testAccount) { w.block(1, 443) }},
+		{podForwarding, func(w *testAccount) { w.swallow("IsSourceDestChecked") }},
+		{relinkRestart, func(w *testAccount) {
 			w.beforeCall = func(call sim.Call) {
 				if call.Action == "ReadVmsHealth" && len(w.Calls().Of("StartVms")) > 0 {
 					w.editOwnLBUs(func(lbu *sim.LoadBalancer) {
@@ -111,31 +113,31 @@ func TestEachAssumptionThatIsReliedOnCanBeContradicted(t *testing.T) {
 				}
 			}
 		}},
-		{relinkPublicIP, func(w *world) { w.swallow(`"AllowRelink":true`) }},
-		{heldIPRefused, func(w *world) {
+		{relinkPublicIP, func(w *testAccount) { w.swallow(`"AllowRelink":true`) }},
+		{heldIPRefused, func(w *testAccount) {
 			w.beforeCall = func(call sim.Call) {
 				if call.Action == "CreateLoadBalancer" && strings.Contains(call.Body, "rival") {
 					w.editOwnLBUs(func(lbu *sim.LoadBalancer) { lbu.PublicIP = w.Ranges().Client(1) })
 				}
 			}
 		}},
-		{unknownCertificate, func(w *world) { w.swallow("-absent") }},
-		{cookieReadBack, func(w *world) { w.misreport(`"CookieExpirationPeriod":600`, `"CookieExpirationPeriod":1`) }},
-		{defaultAttributes, func(w *world) { w.misreport("<IdleTimeout>60<", "<IdleTimeout>50<") }},
-		{accessLogShared, func(w *world) { w.misreport(`"IsEnabled":true`, `"IsEnabled":false`) }},
-		{readLag, func(w *world) {
+		{unknownCertificate, func(w *testAccount) { w.swallow("-absent") }},
+		{cookieReadBack, func(w *testAccount) { w.misreport(`"CookieExpirationPeriod":600`, `"CookieExpirationPeriod":1`) }},
+		{defaultAttributes, func(w *testAccount) { w.misreport("<IdleTimeout>60<", "<IdleTimeout>50<") }},
+		{accessLogShared, func(w *testAccount) { w.misreport(`"IsEnabled":true`, `"IsEnabled":false`) }},
+		{readLag, func(w *testAccount) {
 			w.Configure(func(o *sim.Options) { o.Timing.ReadLag = 70 * time.Second })
 		}},
-		{quotaNames, func(w *world) { w.misreport(`"lb_limit"`, `"lbu_limit"`) }},
-		{manyIDs, func(w *world) { w.refuse("i-00000064") }},
-		{manyRules, func(w *world) { w.refuse(`"FromPortRange":1198`) }},
-		{manyTags, func(w *world) { w.Configure(func(o *sim.Options) { o.Quotas.TagsPerResource = 49 }) }},
+		{quotaNames, func(w *testAccount) { w.misreport(`"lb_limit"`, `"lbu_limit"`) }},
+		{manyIDs, func(w *testAccount) { w.refuse("i-00000064") }},
+		{manyRules, func(w *testAccount) { w.refuse(`"FromPortRange":1198`) }},
+		{manyTags, func(w *testAccount) { w.Configure(func(o *sim.Options) { o.Quotas.TagsPerResource = 49 }) }},
 	}
 	covered := map[*assumption]bool{}
 	for _, c := range cases {
 		covered[c.wrong] = true
 		t.Run(c.wrong.id, func(t *testing.T) {
-			inWorld(t, sim.Options{Timing: realistic}, func(w *world) {
+			inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
 				c.sabotage(w)
 				args := []string{withBucket}
 				if requirement(c.wrong) == "`--image`" {
@@ -154,7 +156,7 @@ func TestEachAssumptionThatIsReliedOnCanBeContradicted(t *testing.T) {
 }
 
 func TestAnOutcomeThatIsNotOnTheListIsAContradiction(t *testing.T) {
-	inWorld(t, sim.Options{Timing: realistic}, func(w *world) {
+	inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
 		w.misreport("<member>k8s-proxyprotocol-enabled</member>", "")
 		found := w.check(exitContradicted)[proxyPlace.id]
 		assert.Equal(t, contradicted, found.Status)

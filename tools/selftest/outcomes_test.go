@@ -100,7 +100,7 @@ func summary(findings map[string]finding) map[string]string {
 
 func assertOutcomes(t *testing.T, b sim.Behavior, timing sim.Timing) {
 	t.Helper()
-	inWorld(t, sim.Options{Behavior: b, Timing: timing}, func(w *world) {
+	inWorld(t, sim.Options{Behavior: b, Timing: timing}, func(w *testAccount) {
 		w.Inject(sim.Fault{Kind: sim.Throttle, Action: "SetLoadBalancerPoliciesForBackendServer", Times: 1})
 		assert.Equal(t, expected(b), summary(w.check(0, withVMs, withBucket)))
 	})

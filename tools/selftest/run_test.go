@@ -21,7 +21,7 @@ import (
 )
 
 func TestWithoutAnExplicitYesNothingIsCalled(t *testing.T) {
-	inWorld(t, sim.Options{}, func(w *world) {
+	inWorld(t, sim.Options{}, func(w *testAccount) {
 		for _, typed := range []string{"", "\n", "y\n", "no\n", "yes please\n", "\nyes\n"} {
 			assert.Equal(t, exitUnfinished, w.run(w.t.Context(), typed, withVMs), "%q", typed)
 			assert.Contains(t, w.stderr.String(), "two tinav6.c1r1p2 VMs")
@@ -33,7 +33,7 @@ func TestWithoutAnExplicitYesNothingIsCalled(t *testing.T) {
 }
 
 func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
-	inWorld(t, sim.Options{}, func(w *world) {
+	inWorld(t, sim.Options{}, func(w *testAccount) {
 		for arg, complaint := range map[string]string{
 			"--image=ubuntu":                   "is not the id of an image",
 			"--range=127.3.0.0/24":             "is not an IPv4 /23",
@@ -51,7 +51,7 @@ func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
 }
 
 func TestThePolicyAllowsExactlyWhatAFullRunCalls(t *testing.T) {
-	inWorld(t, sim.Options{Timing: realistic}, func(w *world) {
+	inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
 		w.check(0, withVMs, withBucket)
 		prefixes := map[sim.API]string{sim.OAPI: "api:", sim.ELB: "elasticloadbalancing:"}
 		calls := w.Calls().Where(func(c sim.Call) bool { return !c.DryRun })
@@ -61,7 +61,7 @@ func TestThePolicyAllowsExactlyWhatAFullRunCalls(t *testing.T) {
 }
 
 func TestTheManualSaysWhichRowsNeedAnImageOrABucket(t *testing.T) {
-	inWorld(t, sim.Options{Timing: realistic}, func(w *world) {
+	inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
 		w.Inject(sim.Fault{Kind: sim.Throttle, Action: "DescribeLoadBalancerAttributes", Times: 1})
 		findings := w.check(0)
 		assert.Empty(t, w.Calls().Of("CreateVms", "CreateNatService"))
@@ -76,7 +76,7 @@ func TestTheManualSaysWhichRowsNeedAnImageOrABucket(t *testing.T) {
 func TestALongWaitShowsProgressAndEnds(t *testing.T) {
 	timing := realistic
 	timing.CertificateDelay = 45 * time.Second
-	inWorld(t, sim.Options{Timing: timing}, func(w *world) {
+	inWorld(t, sim.Options{Timing: timing}, func(w *testAccount) {
 		w.send = func(context.Context, string, []hop) arrival { return arrival{} }
 		findings := w.check(exitUnfinished, withVMs)
 		assert.GreaterOrEqual(t, strings.Count(w.stderr.String(), "waiting for the VMs to answer"), 15)
@@ -87,7 +87,7 @@ func TestALongWaitShowsProgressAndEnds(t *testing.T) {
 }
 
 func TestAQuotaLeavesRowsUncheckedAndContradictsNothing(t *testing.T) {
-	inWorld(t, sim.Options{Timing: realistic, Quotas: sim.Quotas{LoadBalancers: 1, RulesPerGroup: 50}}, func(w *world) {
+	inWorld(t, sim.Options{Timing: realistic, Quotas: sim.Quotas{LoadBalancers: 1, RulesPerGroup: 50}}, func(w *testAccount) {
 		findings := w.check(exitUnfinished)
 		assert.Zero(t, w.report().count(contradicted))
 		assert.Contains(t, findings[repeatLBU.id].Detail, "api:CreateLoadBalancer: quota")
@@ -98,19 +98,19 @@ func TestAQuotaLeavesRowsUncheckedAndContradictsNothing(t *testing.T) {
 
 func TestTheReportHasNoKeyAccountOrAddress(t *testing.T) {
 	const address = `\d+[.-]\d+[.-]\d+[.-]\d+|\d{12}|orn:|\.invalid|SIMULATED|-0a0000`
-	assertPrivate := func(w *world) {
+	assertPrivate := func(w *testAccount) {
 		report, err := os.ReadFile(w.path("report"))
 		require.NoError(t, err)
 		assert.NotRegexp(t, address, string(report))
 		assert.NotRegexp(t, address, w.stdout.String())
 	}
-	inWorld(t, sim.Options{Timing: realistic, Behavior: sim.HarshBehavior()}, func(w *world) {
+	inWorld(t, sim.Options{Timing: realistic, Behavior: sim.HarshBehavior()}, func(w *testAccount) {
 		w.check(0, withVMs, withBucket)
 		assertPrivate(w)
 	})
 
 	// This cloud puts all of them in its errors, on each API, to the client and to the bare SDKs.
-	inWorld(t, sim.Options{Timing: realistic}, func(w *world) {
+	inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
 		gossip := fmt.Sprintf("%s of account 123456789012 at 127.9.9.9", w.Credentials().AccessKey)
 		for _, action := range []string{"/CreateLoadBalancerListeners", "/LinkPrivateIps", "/DeleteLoadBalancerTags", "i-00000064"} {
 			w.answer(action, http.StatusBadRequest, fmt.Sprintf(`{"Errors":[{"Code":"123456789012","Type":%q,"Details":%[1]q}]}`, gossip))
@@ -133,7 +133,7 @@ func TestAnInterruptRemovesEverything(t *testing.T) {
 		"CreateLoadBalancer", "CreateServerCertificate", "StopVms",
 	} {
 		t.Run(action, func(t *testing.T) {
-			inWorld(t, sim.Options{Timing: timing, Behavior: sim.Behavior{BusyWhileProvisioning: true}}, func(w *world) {
+			inWorld(t, sim.Options{Timing: timing, Behavior: sim.Behavior{BusyWhileProvisioning: true}}, func(w *testAccount) {
 				ctx, interrupt := context.WithCancel(w.t.Context())
 				defer interrupt()
 				w.afterCall = func(call sim.Call) {
@@ -163,7 +163,7 @@ func TestAnInterruptRemovesEverything(t *testing.T) {
 }
 
 func TestEverythingIsRemovedThroughAFlakyGateway(t *testing.T) {
-	inWorld(t, sim.Options{Timing: realistic}, func(w *world) {
+	inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
 		kinds, calls := slices.DeleteFunc(sim.FaultKinds(), func(k sim.FaultKind) bool { return k == sim.Forbidden }), 0
 		w.beforeCall = func(sim.Call) {
 			if calls++; w.isRemoving() && calls%7 == 0 {
@@ -197,7 +197,7 @@ func TestAnAnswerCountsOnlyWithTheReadThatProvesIt(t *testing.T) {
 		{deleteDeleting, func(c sim.Call) bool { return c.Action == "DeleteLoadBalancer" && strings.Contains(c.Body, "-probe") }, "ReadLoadBalancers"},
 	} {
 		t.Run(c.checked.id, func(t *testing.T) {
-			inWorld(t, sim.Options{Timing: realistic}, func(w *world) {
+			inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
 				failRead := sync.OnceFunc(func() { w.Inject(sim.Fault{Kind: sim.QuotaExceeded, Action: c.read, Times: 1}) })
 				w.afterCall = func(call sim.Call) {
 					if c.isWrite(call) {

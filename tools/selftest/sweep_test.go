@@ -21,14 +21,14 @@ type crash struct {
 	journal []byte
 }
 
-func (w *world) crashNow(name string) crash {
+func (w *testAccount) crashNow(name string) crash {
 	journal, err := os.ReadFile(w.path("journal"))
 	require.NoError(w.t, err)
 	return crash{name, time.Now(), w.Snapshot(), journal}
 }
 
-// restore puts a new world where a crash left another. Both have the same foreign resources.
-func (w *world) restore(c crash) {
+// restore puts a new account where a crash left another. Both have the same foreign resources.
+func (w *testAccount) restore(c crash) {
 	time.Sleep(time.Until(c.at))
 	w.Edit(func(s *sim.State) { *s = *c.state })
 	require.NoError(w.t, os.WriteFile(w.path("journal"), c.journal, 0o600))
@@ -36,7 +36,7 @@ func (w *world) restore(c crash) {
 
 // crashAfter returns what is left if the process dies before it has the reply to the first call of an action.
 func crashAfter(t *testing.T, action string) (c crash) {
-	inWorld(t, sim.Options{}, func(w *world) {
+	inWorld(t, sim.Options{}, func(w *testAccount) {
 		w.afterCall = func(call sim.Call) {
 			if call.Action == action && c.state == nil {
 				c = w.crashNow(action)
@@ -50,7 +50,7 @@ func crashAfter(t *testing.T, action string) (c crash) {
 func TestTheSweepRemovesWhatACrashAtAnyWriteLeft(t *testing.T) {
 	opts := sim.Options{Timing: realistic, Behavior: sim.HarshBehavior()}
 	var crashes []crash
-	inWorld(t, opts, func(w *world) {
+	inWorld(t, opts, func(w *testAccount) {
 		record := func(moment string) func(sim.Call) {
 			return func(call sim.Call) {
 				// A crash before a write differs from one after the write before it only in the journal.
@@ -66,7 +66,7 @@ func TestTheSweepRemovesWhatACrashAtAnyWriteLeft(t *testing.T) {
 	require.Greater(t, len(crashes), 100)
 	for _, c := range crashes {
 		t.Run(c.name, func(t *testing.T) {
-			inWorld(t, opts, func(w *world) {
+			inWorld(t, opts, func(w *testAccount) {
 				w.restore(c)
 				require.Zero(t, w.run(w.t.Context(), "yes\nyes\n", "sweep"), w.stderr.String())
 				w.assertClean()
@@ -77,7 +77,7 @@ func TestTheSweepRemovesWhatACrashAtAnyWriteLeft(t *testing.T) {
 
 func TestTheSweepNeedsAYesAndARunWaitsForTheSweep(t *testing.T) {
 	c := crashAfter(t, "CreateLoadBalancer")
-	inWorld(t, sim.Options{}, func(w *world) {
+	inWorld(t, sim.Options{}, func(w *testAccount) {
 		w.restore(c)
 		assert.Equal(t, exitUnfinished, w.run(w.t.Context(), "", "sweep"))
 		assert.Regexp(t, `Net vpc-\w+ of run \S+, and everything in it`, w.stderr.String())
@@ -96,7 +96,7 @@ func TestTheSweepNeedsAYesAndARunWaitsForTheSweep(t *testing.T) {
 
 func TestAnUntaggedAddressIsReleasedOnlyByAYesOfItsOwn(t *testing.T) {
 	c := crashAfter(t, "CreatePublicIp")
-	inWorld(t, sim.Options{}, func(w *world) {
+	inWorld(t, sim.Options{}, func(w *testAccount) {
 		w.restore(c)
 		const strangers = "eipalloc-0b000000"
 		w.Edit(func(s *sim.State) {
@@ -119,7 +119,7 @@ func TestAnUntaggedAddressIsReleasedOnlyByAYesOfItsOwn(t *testing.T) {
 
 func TestAJournalOfAnotherKeyIsRefused(t *testing.T) {
 	c := crashAfter(t, "CreatePublicIp")
-	inWorld(t, sim.Options{}, func(w *world) {
+	inWorld(t, sim.Options{}, func(w *testAccount) {
 		w.restore(c)
 		w.RotateKey()
 		assert.Equal(t, exitUnfinished, w.run(w.t.Context(), "yes\nyes\n", "sweep"))
@@ -129,7 +129,7 @@ func TestAJournalOfAnotherKeyIsRefused(t *testing.T) {
 }
 
 func TestARunLeavesAnotherRunAloneAndNamesWhatItCannotRemove(t *testing.T) {
-	inWorld(t, sim.Options{}, func(w *world) {
+	inWorld(t, sim.Options{}, func(w *testAccount) {
 		other := w.AddNet(sim.Tags{runTag: "another run"})
 		clearFault := w.Inject(sim.Fault{Kind: sim.Busy, Action: "DeleteInternetService"})
 		assert.Equal(t, exitUnfinished, w.run(w.t.Context(), "yes\n"))

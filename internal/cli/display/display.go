@@ -5,10 +5,12 @@ package display
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 )
@@ -28,18 +30,13 @@ func (p *Page) List(prefix string, items []string) {
 	}
 }
 
-// Change adds one item to a list of changes to the cloud.
-func (p *Page) Change(what, why string) {
-	p.Linef("  - %s", what)
-	p.Linef("      because %s", why)
-}
-
-// Table adds rows whose cells are aligned in columns.
-func (p *Page) Table(rows [][]string) {
-	widths := map[int]int{}
+// Table adds a header and rows, with their cells aligned in columns.
+func (p *Page) Table(header []string, rows [][]string) {
+	rows = append([][]string{header}, rows...)
+	widths := make([]int, len(header))
 	for _, row := range rows {
 		for i, cell := range row {
-			widths[i] = max(widths[i], len([]rune(cluster.Printable(cell))))
+			widths[i] = max(widths[i], utf8.RuneCountInString(cluster.Printable(cell)))
 		}
 	}
 	for _, row := range rows {
@@ -53,11 +50,11 @@ func (p *Page) Table(rows [][]string) {
 
 func (p *Page) String() string { return p.text.String() }
 
-// JSON returns a value as indented JSON. It also escapes the control characters that JSON would allow as they are.
-func JSON(value any) (string, error) {
+// WriteJSON writes a value as indented JSON. It also escapes the control characters that JSON allows as they are.
+func WriteJSON(w io.Writer, value any) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
-		return "", err
+		return err
 	}
 	var out strings.Builder
 	for _, r := range string(data) {
@@ -69,26 +66,39 @@ func JSON(value any) (string, error) {
 			fmt.Fprintf(&out, `\u%04x`, unit)
 		}
 	}
-	return out.String() + "\n", nil
+	_, err = fmt.Fprintln(w, out.String())
+	return err
 }
 
-const red, green, yellow, cyan = "1;31", "32", "33", "36"
-
-var (
-	colors = map[string]string{
-		"ok": green, "BROKEN": red, "problem": red, "error": red, "unknown": yellow, "warning": yellow, "fix": cyan,
-	}
-	// firstWord matches the word that starts a line, after any indentation or branch of a tree.
-	firstWord = regexp.MustCompile(`(?m)^([ │├└─]*)(\w+)(:|  )`)
+// ANSI codes of colors.
+const (
+	red    = "1;31"
+	green  = "32"
+	yellow = "33"
+	cyan   = "36"
 )
 
-// Color highlights the marks that start the lines of a page, such as "ok" and "warning".
+var colors = map[string]string{
+	"ok":      green,
+	"BROKEN":  red,
+	"problem": red,
+	"error":   red,
+	"unknown": yellow,
+	"warning": yellow,
+	"fix":     cyan,
+}
+
+// firstWord matches the word that starts a line, after any indentation or branch of a tree.
+var firstWord = regexp.MustCompile(`(?m)^([ │├└─]*)(\w+)(:|  )`)
+
+// Color highlights the words that start the lines of a page, such as "ok" and "warning".
 func Color(page string) string {
 	return firstWord.ReplaceAllStringFunc(page, func(match string) string {
 		parts := firstWord.FindStringSubmatch(match)
-		if color, ok := colors[parts[2]]; ok {
-			return parts[1] + "\x1b[" + color + "m" + parts[2] + "\x1b[0m" + parts[3]
+		color, ok := colors[parts[2]]
+		if !ok {
+			return match
 		}
-		return match
+		return fmt.Sprintf("%s\x1b[%sm%s\x1b[0m%s", parts[1], color, parts[2], parts[3])
 	})
 }

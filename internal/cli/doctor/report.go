@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -53,6 +54,11 @@ type Finding struct {
 	Passed []network.Hop `json:"passed,omitempty"`
 	// Hop is the first broken hop or, if there is none, the first unknown one.
 	Hop network.Hop `json:"hop,omitzero"`
+
+	// noBackend is true if the paths end at an LBU that has no running backend.
+	noBackend bool
+	// groups are the security groups that decide Hop, if it is a hop of groups.
+	groups []cluster.GroupID
 }
 
 func newSubject(name string, p change.Plan, problems []string) Subject {
@@ -60,13 +66,14 @@ func newSubject(name string, p change.Plan, problems []string) Subject {
 }
 
 func (r *Report) add(subject Subject) {
-	if len(subject.Findings)+len(subject.Problems) > 0 {
+	if len(subject.Findings) > 0 || len(subject.Problems) > 0 {
 		r.Subjects = append(r.Subjects, subject)
 	}
 }
 
 // count returns the number of paths in a state.
-func (r *Report) count(state network.State) (paths int) {
+func (r *Report) count(state network.State) int {
+	paths := 0
 	for _, subject := range r.Subjects {
 		for _, finding := range subject.Findings {
 			if finding.State == state {
@@ -77,38 +84,60 @@ func (r *Report) count(state network.State) (paths int) {
 	return paths
 }
 
-// add folds a path into the finding with the same purpose and the same deciding hop.
-func (s *Subject) add(purpose string, path network.Path) {
-	state, hop, passed := path.State(), network.Hop{}, []network.Hop(nil)
-	for _, h := range path.Hops {
-		if h.State != network.Open && h.State == state {
-			hop = h
-			break
-		} else if h.State == network.Open {
-			passed = lists.AppendNew(passed, h)
-		}
-	}
-	i := slices.IndexFunc(s.Findings, func(f Finding) bool { return f.Purpose == purpose && f.Hop == hop })
+// add merges a path into the finding with the same purpose and the same deciding hop, and returns that finding.
+func (s *Subject) add(purpose string, path network.Path) *Finding {
+	passed, deciding := splitAtDecidingHop(path)
+	i := slices.IndexFunc(s.Findings, func(f Finding) bool { return f.Purpose == purpose && f.Hop == deciding })
 	if i < 0 {
-		// Findings of one purpose stay together.
-		i = len(s.Findings)
-		for j, f := range s.Findings {
-			if f.Purpose == purpose {
-				i = j + 1
-			}
-		}
-		s.Findings = slices.Insert(s.Findings, i, Finding{Purpose: purpose, State: state, Hop: hop, Passed: passed})
+		i = s.positionFor(purpose)
+		s.Findings = slices.Insert(s.Findings, i, Finding{
+			Purpose: purpose,
+			State:   path.State(),
+			Passed:  passed,
+			Hop:     deciding,
+			groups:  path.Groups[deciding.Kind],
+		})
 	}
-	f := &s.Findings[i]
-	f.Paths++
-	f.From, f.To = lists.AppendNew(f.From, path.From), lists.AppendNew(f.To, path.To)
+
+	finding := &s.Findings[i]
+	finding.Paths++
+	finding.From = lists.AppendNew(finding.From, path.From)
+	finding.To = lists.AppendNew(finding.To, path.To)
 	if path.Port > 0 {
-		f.Ports = lists.AppendNew(f.Ports, path.Port)
+		finding.Ports = lists.AppendNew(finding.Ports, path.Port)
 	}
-	f.Passed = slices.DeleteFunc(f.Passed, func(h network.Hop) bool { return !slices.Contains(passed, h) })
+	finding.Passed = slices.DeleteFunc(finding.Passed, func(h network.Hop) bool { return !slices.Contains(passed, h) })
+	return finding
 }
 
-func (s *Subject) addDeadEnd(purpose, from, to string, hop network.Hop) {
+// splitAtDecidingHop returns the first hop that has the path's state, and the open hops before it.
+// An open path has no deciding hop.
+func splitAtDecidingHop(path network.Path) (passed []network.Hop, deciding network.Hop) {
+	for _, hop := range path.Hops {
+		switch hop.State {
+		case network.Open:
+			passed = lists.AppendNew(passed, hop)
+		case path.State():
+			return passed, hop
+		default:
+			// An unknown hop does not decide a path that is broken further on.
+		}
+	}
+	return passed, network.Hop{}
+}
+
+// positionFor returns where a new finding goes, so that those of one purpose stay together.
+func (s *Subject) positionFor(purpose string) int {
+	for i, finding := range slices.Backward(s.Findings) {
+		if finding.Purpose == purpose {
+			return i + 1
+		}
+	}
+	return len(s.Findings)
+}
+
+// addDeadEnd adds a path that cannot be walked at all, because the resource of its first hop is missing.
+func (s *Subject) addDeadEnd(purpose, from, to string, hop network.Hop) *Finding {
 	hop.State = network.Broken
-	s.add(purpose, network.Path{From: from, To: to, Hops: []network.Hop{hop}})
+	return s.add(purpose, network.Path{From: from, To: to, Hops: []network.Hop{hop}})
 }

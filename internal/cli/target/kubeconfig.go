@@ -22,26 +22,32 @@ import (
 const (
 	// KubeTimeout bounds a call to Kubernetes.
 	KubeTimeout = 20 * time.Second
-	// implicitTimeout bounds the first call to a cluster that nobody named, which may be long gone.
-	implicitTimeout = 5 * time.Second
+	// probeTimeout bounds the first call to the current context, whose cluster may be long gone.
+	probeTimeout = 5 * time.Second
 )
 
 // Kubeconfig chooses a context as kubectl does: from a file, else $KUBECONFIG, else ~/.kube/config.
-type Kubeconfig struct{ Path, Context string }
+type Kubeconfig struct {
+	Path    string
+	Context string
+}
 
-// Named reports whether a flag made the choice. Any other context is implicit: it is whichever was used last.
+// Named reports whether a flag made the choice. Otherwise the context is whichever was used last.
 func (k Kubeconfig) Named() bool { return k != Kubeconfig{} }
 
 // Kube is one context of a kubeconfig.
 type Kube struct {
-	Client             kubernetes.Interface
-	Context, Namespace string
+	Client    kubernetes.Interface
+	Context   string
+	Namespace string
 }
 
 func (k Kubeconfig) load() (*clientcmdapi.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = k.Path
+	rules.WarnIfAllMissing = false
 	// A migration would write to the home folder.
-	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = k.Path, nil, false
+	rules.MigrationRules = nil
 	return rules.Load()
 }
 
@@ -60,31 +66,38 @@ func (k Kubeconfig) Open() (Kube, error) {
 	if err != nil {
 		return Kube{}, fmt.Errorf("cannot load the kubeconfig: %w", err)
 	}
-	kube := Kube{Context: cmp.Or(k.Context, file.CurrentContext)}
-	chosen := file.Contexts[kube.Context]
+	name := cmp.Or(k.Context, file.CurrentContext)
+	kube := Kube{Context: name}
 	switch {
-	case kube.Context == "" && !k.Named():
-		return Kube{}, nil
-	case kube.Context == "":
+	case name == "" && !k.Named():
+		return kube, nil
+	case name == "":
 		return kube, errors.New("the kubeconfig has no current context; pass --context")
-	case chosen == nil:
-		return kube, fmt.Errorf("the kubeconfig has no context %q, only %q", kube.Context, slices.Sorted(maps.Keys(file.Contexts)))
+	case file.Contexts[name] == nil:
+		names := slices.Sorted(maps.Keys(file.Contexts))
+		return kube, fmt.Errorf("the kubeconfig has no context %q, only %q", name, names)
 	}
-	kube.Namespace = chosen.Namespace
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, kube.Context, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	if err == nil {
-		config.Timeout, config.WarningHandler = KubeTimeout, rest.NoWarnings{}
-		kube.Client, err = kubernetes.NewForConfig(config)
-	}
+	client, err := newClient(file, name)
 	if err != nil {
-		return Kube{Context: kube.Context}, fmt.Errorf("cannot use the kubeconfig: %w", err)
+		return kube, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
-	return kube, nil
+	return Kube{Client: client, Context: name, Namespace: file.Contexts[name].Namespace}, nil
+}
+
+func newClient(file *clientcmdapi.Config, contextName string) (kubernetes.Interface, error) {
+	loader := clientcmd.NewNonInteractiveClientConfig(*file, contextName, &clientcmd.ConfigOverrides{}, nil)
+	config, err := loader.ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout = KubeTimeout
+	config.WarningHandler = rest.NoWarnings{}
+	return kubernetes.NewForConfig(config)
 }
 
 // probe finds out quickly whether the cluster answers.
 func (k Kube) probe(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, implicitTimeout)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if _, err := k.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
 		return fmt.Errorf("it does not answer: %w", err)

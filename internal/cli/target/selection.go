@@ -16,13 +16,15 @@ type Selection struct {
 	Names []string
 }
 
-// Select reads arguments in the form NAMESPACE/NAME or NAME. A bare name is in the namespace of the flag, else in the context's.
+// Select reads arguments in the form NAMESPACE/NAME or NAME. A bare name is in the namespace of the flag, or else in
+// that of the context.
 func Select(args []string, flagNamespace, contextNamespace string) (Selection, error) {
 	s := Selection{Namespace: flagNamespace}
 	for _, arg := range args {
 		namespace, name, ok := strings.Cut(arg, "/")
 		if !ok {
-			namespace, name = cmp.Or(flagNamespace, contextNamespace, metav1.NamespaceDefault), arg
+			namespace = cmp.Or(flagNamespace, contextNamespace, metav1.NamespaceDefault)
+			name = arg
 		}
 		if namespace == "" || name == "" || strings.Contains(name, "/") {
 			return s, fmt.Errorf("%q is not the name of a Service; use NAMESPACE/NAME", arg)

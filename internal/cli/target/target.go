@@ -18,14 +18,14 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
 )
 
-// metadataPatience is how long a command waits to learn whether it runs on a VM, when the Nodes can say the same.
-const metadataPatience = 2 * time.Second
+// metadataTimeout is how long a command waits for the metadata service, when a Node can answer in its place.
+const metadataTimeout = 2 * time.Second
 
 // Options say where to look.
 type Options struct {
 	Connect    outscale.Options
 	Kubeconfig Kubeconfig
-	// Destructive keeps an implicit context from deciding anything.
+	// Destructive is true if the command will delete. It then uses only a context that a flag has named.
 	Destructive bool
 }
 
@@ -42,44 +42,43 @@ type Target struct {
 	// KubeErr says why a kubeconfig that was named is not used. Each command decides whether it can do without.
 	KubeErr error
 
-	// implicitErr says why the current context is not used.
-	implicitErr error
-	// unseen is true if there is no sign of the cluster. With a mistyped id, an empty report would pass for a clean one.
-	unseen bool
+	// currentContextErr says why the kubeconfig's current context is not used.
+	currentContextErr error
+	// notFound is true if there is no sign of the cluster. With a mistyped id, an empty report would look clean.
+	notFound bool
 }
 
 // Open connects to the cloud and, if there is a kubeconfig, reads the cluster. The Notes are valid even with an error.
 func Open(ctx context.Context, o Options) (*Target, error) {
 	t := &Target{}
-	client, err := o.Kubeconfig.Open()
+	var err error
+	t.Kube, err = o.Kubeconfig.Open()
 	if err != nil && o.Kubeconfig.Named() {
 		return t, err
 	}
-	if t.Kube = client; err == nil && client.Client != nil {
-		err = t.readCluster(ctx, o)
+	if err == nil {
+		err = t.readKubernetes(ctx, o)
 	}
 	if err != nil {
-		t.setAside(o, err)
+		t.dropKubernetes(o, err)
 	}
+
 	if err := t.readCloud(ctx, o.Connect); err != nil {
 		return t, errors.Join(t.KubeErr, err)
 	}
-	if t.Kube.Client == nil {
-		return t, nil
-	}
-	err = CheckSameCluster(t.Inventory.Snapshot(), t.Services, t.Nodes)
-	if err == nil && !o.Kubeconfig.Named() {
-		err = checkVisible(t.Inventory.Snapshot(), t.Nodes)
-	}
-	if err != nil {
-		t.setAside(o, err)
-		// The other cluster's Nodes may have led the inventory to their Net.
+
+	if err := t.checkSameCluster(o); err != nil {
+		t.dropKubernetes(o, err)
+		// Start again, because the other cluster's Nodes may have led the inventory to their Net.
 		return t, t.readCloud(ctx, o.Connect)
 	}
 	return t, nil
 }
 
-func (t *Target) readCluster(ctx context.Context, o Options) (err error) {
+func (t *Target) readKubernetes(ctx context.Context, o Options) error {
+	if t.Kube.Client == nil {
+		return nil
+	}
 	if !o.Kubeconfig.Named() {
 		if o.Destructive {
 			return errors.New("--yes acts only on a context that is named with --context or --kubeconfig")
@@ -88,6 +87,7 @@ func (t *Target) readCluster(ctx context.Context, o Options) (err error) {
 			return err
 		}
 	}
+	var err error
 	t.Services, t.Nodes, err = t.Kube.Objects(ctx)
 	return err
 }
@@ -97,68 +97,102 @@ func (t *Target) readCloud(ctx context.Context, o outscale.Options) error {
 		return err
 	}
 	t.Inventory.Track(kube.ProviderVMs(t.Nodes)...)
-	if err := t.Inventory.Refresh(ctx, inventory.Core, time.Time{}); err != nil {
+	if err := t.Inventory.Read(ctx, inventory.Core, inventory.Cached); err != nil {
 		return err
 	}
 	cloud := t.Inventory.Snapshot()
-	groups := cloud.Groups.Where(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })
-	t.unseen = len(t.Nodes)+len(VMs(cloud))+len(taggedLBUs(cloud))+len(groups) == 0
+	hasGroup := cloud.Groups.Any(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })
+	inCloud := hasGroup || len(VMs(cloud)) > 0 || len(clusterLBUs(cloud)) > 0
+	t.notFound = !inCloud && len(t.Nodes) == 0
 	return nil
 }
 
-func (t *Target) setAside(o Options, why error) {
+func (t *Target) checkSameCluster(o Options) error {
+	if t.Kube.Client == nil {
+		return nil
+	}
+	cloud := t.Inventory.Snapshot()
+	if err := CheckSameCluster(cloud, t.Services, t.Nodes); err != nil {
+		return err
+	}
+	if o.Kubeconfig.Named() {
+		return nil
+	}
+	return checkNodesInAccount(cloud, t.Nodes)
+}
+
+// dropKubernetes leaves the target with the cloud alone, and records why.
+func (t *Target) dropKubernetes(o Options, why error) {
 	if o.Kubeconfig.Named() {
 		t.KubeErr = why
 	} else {
-		if other, ok := errors.AsType[mismatch](why); ok {
-			why = fmt.Errorf("it is not that of cluster %s: %s", other.cluster, other.evidence)
-		}
-		what := strings.TrimSpace("the kubeconfig's current context " + t.Kube.Context)
-		t.implicitErr = fmt.Errorf("%s is set aside, and only the cloud is read: %w", what, why)
+		t.currentContextErr = explainUnusedContext(t.Kube.Context, why)
 	}
-	t.Kube, t.Services, t.Nodes = Kube{}, nil, nil
+	t.Kube = Kube{}
+	t.Services = nil
+	t.Nodes = nil
+}
+
+func explainUnusedContext(name string, why error) error {
+	// The error's own text names --kubeconfig, which the user did not pass.
+	if other, ok := errors.AsType[otherClusterError](why); ok {
+		why = fmt.Errorf("it is not that of cluster %s: %s", other.cluster, other.evidence)
+	}
+	subject := "the kubeconfig's current context"
+	if name != "" {
+		subject += " " + name
+	}
+	return fmt.Errorf("%s is set aside, and only the cloud is read: %w", subject, why)
 }
 
 // connect takes the region and the cluster id from the settings, else from the VM that it runs on, else from a Node.
 func (t *Target) connect(ctx context.Context, o outscale.Options) error {
-	node, ok := oldestMember(t.Nodes)
-	if !ok {
-		return t.dial(ctx, ctx, o)
+	host, hasNode := chooseNodeHost(t.Nodes)
+	metadataCtx := ctx
+	if hasNode {
+		var cancel context.CancelFunc
+		metadataCtx, cancel = context.WithTimeout(ctx, metadataTimeout)
+		defer cancel()
 	}
-	brief, cancel := context.WithTimeout(ctx, metadataPatience)
-	defer cancel()
-	// A Node cannot make up for a call that the API itself failed.
-	first := t.dial(ctx, brief, o)
-	if first == nil || outscale.ClassOf(first) != "" {
-		return first
+	connection, err := outscale.NewConnection(metadataCtx, o)
+	if err == nil {
+		err = t.openInventory(ctx, connection)
 	}
-	o.Host = node
-	err := t.dial(ctx, ctx, o)
-	// A fault that both attempts met, such as a bad profile, has nothing to do with the Node.
-	if err == nil || strings.HasPrefix(first.Error(), err.Error()) {
+	// A Node can give a missing setting. It cannot help if the API itself has failed.
+	apiFailed := outscale.ClassOf(err) != ""
+	if err == nil || apiFailed || !hasNode {
 		return err
 	}
-	return fmt.Errorf("going by node %s of context %s: %w", node.name, t.Kube.Context, err)
-}
 
-// dial opens an inventory that lives as long as ctx. loading bounds the calls to the metadata service.
-func (t *Target) dial(ctx, loading context.Context, o outscale.Options) error {
-	connection, err := outscale.NewConnection(loading, o)
+	o.Host = host
+	connection, err = outscale.NewConnection(ctx, o)
 	if err != nil {
 		return err
 	}
-	t.CloudConfig, t.Region = connection.CloudConfig, connection.Region
+	// This reads the Node's VM, so the user must know which Node was chosen.
+	if err := t.openInventory(ctx, connection); err != nil {
+		return fmt.Errorf("going by node %s of context %s: %w", host.node.Name, t.Kube.Context, err)
+	}
+	return nil
+}
+
+func (t *Target) openInventory(ctx context.Context, connection *outscale.Connection) error {
+	t.CloudConfig = connection.CloudConfig
+	t.Region = connection.Region
+	var err error
 	t.Inventory, err = inventory.Open(ctx, connection)
 	return err
 }
 
-// Notes say which of the settings that were found are not used, or are in doubt.
-func (t *Target) Notes() (notes []string) {
-	if t.implicitErr != nil {
-		notes = append(notes, t.implicitErr.Error())
+// Notes say which of the settings that were found are not used, or may be wrong.
+func (t *Target) Notes() []string {
+	var notes []string
+	if t.currentContextErr != nil {
+		notes = append(notes, t.currentContextErr.Error())
 	}
-	if t.unseen {
-		notes = append(notes, fmt.Sprintf("no VM, LBU or security group in %s has the tag %s%s; check the cluster id, the keys and the region",
+	if t.notFound {
+		notes = append(notes, fmt.Sprintf(
+			"no VM, LBU or security group in %s has the tag %s%s; check the cluster id, the keys and the region",
 			t.Region, cluster.TagClusterPrefix, t.Inventory.Cluster.ID()))
 	}
 	if keys := t.CloudConfig.Ignored(); len(keys) > 0 {
@@ -174,9 +208,9 @@ func (t *Target) Cluster() loadbalancer.Cluster {
 
 // String says what the command looks at.
 func (t *Target) String() string {
-	through := "read from the cloud alone"
+	source := "read from the cloud alone"
 	if t.Kube.Client != nil {
-		through = "context " + t.Kube.Context
+		source = "context " + t.Kube.Context
 	}
-	return fmt.Sprintf("Cluster %s in %s, %s", t.Inventory.Cluster.ID(), t.Region, through)
+	return fmt.Sprintf("Cluster %s in %s, %s", t.Inventory.Cluster.ID(), t.Region, source)
 }

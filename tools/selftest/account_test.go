@@ -38,9 +38,9 @@ var realistic = sim.Timing{
 	Creation: 20 * time.Second, Reload: 3 * time.Second, Deletion: 10 * time.Second, GroupHold: 10 * time.Second, HealthSecond: time.Second,
 }
 
-// world is a simulated account in virtual time, under the self-test's policy. It has resources of somebody else's,
+// testAccount is a simulated account in virtual time, under the self-test's policy. It has resources of somebody else's,
 // some of which look like what a crash leaves.
-type world struct {
+type testAccount struct {
 	*sim.Cloud
 	t   *testing.T
 	dir string
@@ -63,10 +63,10 @@ type guest struct {
 	secret  string
 }
 
-func inWorld(t *testing.T, opts sim.Options, test func(*world)) {
+func inWorld(t *testing.T, opts sim.Options, test func(*testAccount)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{Cloud: sim.New(opts), t: t, dir: t.TempDir()}
+		w := &testAccount{Cloud: sim.New(opts), t: t, dir: t.TempDir()}
 		w.transport, w.send = w.Transport(), w.simulateGuests
 		cluster := w.BuildCluster(sim.ClusterSpec{KubeAPI: sim.PublicKubeAPI})
 		w.AddVM(cluster.Worker(0))
@@ -96,7 +96,7 @@ func policy(t *testing.T) (actions []outscale.Action) {
 }
 
 // account describes all that exists. What has ended and is merely still listed is left out.
-func (w *world) account() string {
+func (w *testAccount) account() string {
 	state := w.Snapshot()
 	maps.DeleteFunc(state.VMs, func(_ string, vm *sim.VM) bool { return vm.State == sim.VMTerminated })
 	maps.DeleteFunc(state.NATServices, func(_ string, nat *sim.NATService) bool { return nat.State == sim.NATDeleted })
@@ -108,7 +108,7 @@ func (w *world) account() string {
 	return string(text)
 }
 
-func (w *world) hookBefore(call sim.Call) error {
+func (w *testAccount) hookBefore(call sim.Call) error {
 	if w.beforeCall != nil {
 		w.beforeCall(call)
 	}
@@ -117,7 +117,7 @@ func (w *world) hookBefore(call sim.Call) error {
 
 var bootLines = regexp.MustCompile(`(?s)ip address replace (\S+)/32 .*selftest.py (\S+) 0.0.0.0`)
 
-func (w *world) hookAfter(call sim.Call) error {
+func (w *testAccount) hookAfter(call sim.Call) error {
 	if call.Action == "CreateVms" && call.Applied {
 		var request struct{ UserData string }
 		require.NoError(w.t, json.Unmarshal([]byte(call.Body), &request))
@@ -136,7 +136,7 @@ func (w *world) hookAfter(call sim.Call) error {
 }
 
 // simulateGuests does what guest.py would, on the simulator's verdict for each hop.
-func (w *world) simulateGuests(_ context.Context, secret string, path []hop) (last arrival) {
+func (w *testAccount) simulateGuests(_ context.Context, secret string, path []hop) (last arrival) {
 	var at guest
 	for _, h := range path {
 		vm, proxied := w.cross(at, h)
@@ -151,7 +151,7 @@ func (w *world) simulateGuests(_ context.Context, secret string, path []hop) (la
 }
 
 // cross returns the VM that a hop reaches, if any. The zero guest stands for the operator's machine.
-func (w *world) cross(from guest, h hop) (vm string, proxied bool) {
+func (w *testAccount) cross(from guest, h hop) (vm string, proxied bool) {
 	addr, port := h.To.Addr(), int(h.To.Port())
 	for _, g := range w.guests {
 		if addr == g.ip && w.VMToVM(from.vm, g.vm, sim.TCP, port).OK() ||
@@ -176,10 +176,10 @@ func (w *world) cross(from guest, h hop) (vm string, proxied bool) {
 	return reach.VMs[0], proxied
 }
 
-func (w *world) path(file string) string { return filepath.Join(w.dir, file) }
+func (w *testAccount) path(file string) string { return filepath.Join(w.dir, file) }
 
 // run runs the program with some typed input, and returns its exit code.
-func (w *world) run(ctx context.Context, typed string, args ...string) int {
+func (w *testAccount) run(ctx context.Context, typed string, args ...string) int {
 	w.stdout.Reset()
 	w.stderr.Reset()
 	// The addresses are in a part of 127.0.0.0/8 that the simulator leaves free.
@@ -197,21 +197,21 @@ func (w *world) run(ctx context.Context, typed string, args ...string) int {
 }
 
 // check runs the checks with a yes, and requires an exit code and an account that is as it was.
-func (w *world) check(exitCode int, args ...string) map[string]finding {
+func (w *testAccount) check(exitCode int, args ...string) map[string]finding {
 	w.t.Helper()
 	require.Equal(w.t, exitCode, w.run(w.t.Context(), "yes\n", args...), "%s\n%s", &w.stderr, &w.stdout)
 	w.assertClean()
 	return w.findings()
 }
 
-func (w *world) report() (r report) {
+func (w *testAccount) report() (r report) {
 	data, err := os.ReadFile(w.path("report"))
 	require.NoError(w.t, err)
 	require.NoError(w.t, json.Unmarshal(data, &r))
 	return r
 }
 
-func (w *world) findings() map[string]finding {
+func (w *testAccount) findings() map[string]finding {
 	found := map[string]finding{}
 	for _, f := range w.report().Findings {
 		found[f.ID] = f
@@ -220,7 +220,7 @@ func (w *world) findings() map[string]finding {
 }
 
 // assertClean asserts that all is as it was, and that no write so much as named a foreign resource.
-func (w *world) assertClean() {
+func (w *testAccount) assertClean() {
 	w.t.Helper()
 	assert.Equal(w.t, w.before, w.account(), w.stderr.String())
 	assert.NoFileExists(w.t, w.path("journal"))
