@@ -20,37 +20,44 @@ const (
 )
 
 // LinkBackends adds VMs to an LBU. One bad VM may fail the whole call.
-// The policy published for Outscale's CCM allows only the deprecated action, so that is the fall-back.
+// If the action is denied, it tries the deprecated one, which is all that the EIM policy of Outscale's CCM allows.
 func (c *Client) LinkBackends(ctx context.Context, name cluster.LBUName, vms []cluster.VMID) error {
 	req := osc.LinkLoadBalancerBackendMachinesRequest{
-		LoadBalancerName: string(name), BackendVmIds: new(cluster.Strings(vms)),
+		LoadBalancerName: string(name),
+		BackendVmIds:     new(cluster.Strings(vms)),
 	}
-	err := write(ctx, c, LinkLoadBalancerBackendMachines, req, func(ctx context.Context) (osc.LinkLoadBalancerBackendMachinesResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.LinkLoadBalancerBackendMachines(ctx).LinkLoadBalancerBackendMachinesRequest(req).Execute()
+	err := c.write(ctx, LinkLoadBalancerBackendMachines, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.LoadBalancerApi.LinkLoadBalancerBackendMachines(ctx)
+		return execute(call.LinkLoadBalancerBackendMachinesRequest(req))
 	})
 	if ClassOf(err) == Denied {
 		req := osc.RegisterVmsInLoadBalancerRequest{LoadBalancerName: string(name), BackendVmIds: cluster.Strings(vms)}
-		err = write(ctx, c, RegisterVmsInLoadBalancer, req, func(ctx context.Context) (osc.RegisterVmsInLoadBalancerResponse, *http.Response, error) {
-			return c.api.LoadBalancerApi.RegisterVmsInLoadBalancer(ctx).RegisterVmsInLoadBalancerRequest(req).Execute()
+		err = c.write(ctx, RegisterVmsInLoadBalancer, req, func(ctx context.Context) (*http.Response, error) {
+			call := c.api.LoadBalancerApi.RegisterVmsInLoadBalancer(ctx)
+			return execute(call.RegisterVmsInLoadBalancerRequest(req))
 		})
 	}
 	return err
 }
 
-// UnlinkBackends removes VMs from an LBU, with the same caveat and fall-back as LinkBackends.
+// UnlinkBackends removes VMs from an LBU, in the same way as LinkBackends adds them.
 func (c *Client) UnlinkBackends(ctx context.Context, name cluster.LBUName, vms []cluster.VMID) error {
 	req := osc.UnlinkLoadBalancerBackendMachinesRequest{
-		LoadBalancerName: string(name), BackendVmIds: new(cluster.Strings(vms)),
+		LoadBalancerName: string(name),
+		BackendVmIds:     new(cluster.Strings(vms)),
 	}
-	err := write(ctx, c, UnlinkLoadBalancerBackendMachines, req, func(ctx context.Context) (osc.UnlinkLoadBalancerBackendMachinesResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.UnlinkLoadBalancerBackendMachines(ctx).UnlinkLoadBalancerBackendMachinesRequest(req).Execute()
+	err := c.write(ctx, UnlinkLoadBalancerBackendMachines, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.LoadBalancerApi.UnlinkLoadBalancerBackendMachines(ctx)
+		return execute(call.UnlinkLoadBalancerBackendMachinesRequest(req))
 	})
 	if ClassOf(err) == Denied {
 		req := osc.DeregisterVmsInLoadBalancerRequest{
-			LoadBalancerName: string(name), BackendVmIds: cluster.Strings(vms),
+			LoadBalancerName: string(name),
+			BackendVmIds:     cluster.Strings(vms),
 		}
-		err = write(ctx, c, DeregisterVmsInLoadBalancer, req, func(ctx context.Context) (osc.DeregisterVmsInLoadBalancerResponse, *http.Response, error) {
-			return c.api.LoadBalancerApi.DeregisterVmsInLoadBalancer(ctx).DeregisterVmsInLoadBalancerRequest(req).Execute()
+		err = c.write(ctx, DeregisterVmsInLoadBalancer, req, func(ctx context.Context) (*http.Response, error) {
+			call := c.api.LoadBalancerApi.DeregisterVmsInLoadBalancer(ctx)
+			return execute(call.DeregisterVmsInLoadBalancerRequest(req))
 		})
 	}
 	return err
@@ -59,12 +66,11 @@ func (c *Client) UnlinkBackends(ctx context.Context, name cluster.LBUName, vms [
 // ReadHealth returns the state of each backend of an LBU.
 func (c *Client) ReadHealth(ctx context.Context, name cluster.LBUName) (map[cluster.VMID]Health, error) {
 	req := osc.ReadVmsHealthRequest{LoadBalancerName: string(name)}
-	backends, err := readThrough(&c.backends, newBackend, func(decode itemDecoder[*backend]) ([]*backend, error) {
-		return readList(ctx, c, ReadVmsHealth, "BackendVmHealth", decode,
-			func(ctx context.Context, _ page) (osc.ReadVmsHealthResponse, *http.Response, error) {
-				return c.api.LoadBalancerApi.ReadVmsHealth(ctx).ReadVmsHealthRequest(req).Execute()
-			})
-	})
+	send := func(ctx context.Context, _ page) (*http.Response, error) {
+		call := c.api.LoadBalancerApi.ReadVmsHealth(ctx)
+		return execute(call.ReadVmsHealthRequest(req))
+	}
+	backends, err := readList(ctx, c, ReadVmsHealth, "BackendVmHealth", newBackend, send)
 	if err != nil {
 		return nil, err
 	}
@@ -85,14 +91,14 @@ type backendJSON struct {
 	State string
 }
 
-func newBackend(w backendJSON) *backend {
-	// Recorded replies say UP and DOWN; the user guide lists the ELB words.
+func newBackend(w backendJSON) backend {
+	// The API answers UP or DOWN, but Outscale's user guide lists the words of AWS ELB, so both are accepted.
 	switch w.State {
 	case "UP", "InService":
-		return &backend{w.VMID, HealthUp}
+		return backend{vm: w.VMID, health: HealthUp}
 	case "DOWN", "OutOfService":
-		return &backend{w.VMID, HealthDown}
+		return backend{vm: w.VMID, health: HealthDown}
 	default:
-		return &backend{w.VMID, HealthUnknown}
+		return backend{vm: w.VMID, health: HealthUnknown}
 	}
 }

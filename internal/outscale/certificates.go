@@ -28,25 +28,34 @@ func (c *Client) ReadCertificates(ctx context.Context, path string) ([]*Certific
 	if path != "" {
 		req.Filters = &osc.FiltersServerCertificate{Paths: &[]string{path}}
 	}
-	found, err := readList(ctx, c, ReadServerCertificates, "ServerCertificates", converted(newCertificate),
-		func(ctx context.Context, _ page) (osc.ReadServerCertificatesResponse, *http.Response, error) {
-			return c.api.ServerCertificateApi.ReadServerCertificates(ctx).ReadServerCertificatesRequest(req).Execute()
-		})
-	// The filter may match by prefix, as that of the API which it imitates does.
-	return slices.DeleteFunc(found, func(c *Certificate) bool { return path != "" && c.Path != path }), err
+	send := func(ctx context.Context, _ page) (*http.Response, error) {
+		call := c.api.ServerCertificateApi.ReadServerCertificates(ctx)
+		return execute(call.ReadServerCertificatesRequest(req))
+	}
+	found, err := readList(ctx, c, ReadServerCertificates, "ServerCertificates", newCertificate, send)
+	if err != nil || path == "" {
+		return found, err
+	}
+	// The filter may match by prefix, as it does in AWS IAM.
+	return slices.DeleteFunc(found, func(c *Certificate) bool { return c.Path != path }), nil
 }
 
 // CreateCertificate uploads a pair. The path has a slash at each end. A name that is taken is a conflict.
 func (c *Client) CreateCertificate(ctx context.Context, name, path string, pair certs.Pair) (*Certificate, error) {
 	req := osc.CreateServerCertificateRequest{
-		Name: name, Path: optional(path), Body: pair.Body, Chain: optional(pair.Chain), PrivateKey: pair.Key.Reveal(),
+		Name:       name,
+		Path:       optional(path),
+		Body:       pair.Body,
+		Chain:      optional(pair.Chain),
+		PrivateKey: pair.Key.Reveal(),
 	}
-	created, err := create(ctx, c, CreateServerCertificate, req, "ServerCertificate", newCertificate,
-		func(ctx context.Context) (osc.CreateServerCertificateResponse, *http.Response, error) {
-			return c.api.ServerCertificateApi.CreateServerCertificate(ctx).CreateServerCertificateRequest(req).Execute()
-		})
+	send := func(ctx context.Context) (*http.Response, error) {
+		call := c.api.ServerCertificateApi.CreateServerCertificate(ctx)
+		return execute(call.CreateServerCertificateRequest(req))
+	}
+	created, err := create(ctx, c, CreateServerCertificate, req, "ServerCertificate", newCertificate, send)
 	if err == nil && created.ORN == "" {
-		return nil, Classify(CreateServerCertificate, nil, errNoResult)
+		return nil, badReply(CreateServerCertificate, errNoResult)
 	}
 	return created, err
 }
@@ -54,8 +63,9 @@ func (c *Client) CreateCertificate(ctx context.Context, name, path string, pair 
 // DeleteCertificate deletes a certificate. The cloud may allow that while a listener uses it, and break the listener.
 func (c *Client) DeleteCertificate(ctx context.Context, name string) error {
 	req := osc.DeleteServerCertificateRequest{Name: name}
-	return write(ctx, c, DeleteServerCertificate, req, func(ctx context.Context) (osc.DeleteServerCertificateResponse, *http.Response, error) {
-		return c.api.ServerCertificateApi.DeleteServerCertificate(ctx).DeleteServerCertificateRequest(req).Execute()
+	return c.write(ctx, DeleteServerCertificate, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.ServerCertificateApi.DeleteServerCertificate(ctx)
+		return execute(call.DeleteServerCertificateRequest(req))
 	})
 }
 
@@ -63,7 +73,11 @@ type certificateJSON struct{ Name, Path, ORN, UploadDate, ExpirationDate string 
 
 func newCertificate(w certificateJSON) *Certificate {
 	return &Certificate{
-		Name: w.Name, Path: w.Path, ORN: w.ORN, Uploaded: timestamp(w.UploadDate), Expires: timestamp(w.ExpirationDate),
+		Name:     w.Name,
+		Path:     w.Path,
+		ORN:      w.ORN,
+		Uploaded: timestamp(w.UploadDate),
+		Expires:  timestamp(w.ExpirationDate),
 	}
 }
 

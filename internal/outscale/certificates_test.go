@@ -25,13 +25,18 @@ func newPair(t *testing.T, name string) certs.Pair {
 }
 
 func sslListener(orn string) []Listener {
-	return []Listener{{Port: 443, Protocol: ProtocolSSL, BackendPort: 30080, BackendProtocol: ProtocolTCP, Certificate: orn}}
+	return []Listener{
+		{Port: 443, Protocol: ProtocolSSL, BackendPort: 30080, BackendProtocol: ProtocolTCP, Certificate: orn},
+	}
 }
 
 func TestACertificateIsUploadedFoundByItsPathUsedAndDeleted(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{
-			Behavior: simulator.Behavior{CertificatePathsByPrefix: true}, Timing: simulator.Timing{CertificateDelay: time.Minute},
+		w := newSimulatedAccount(t, simulator.Options{
+			Behavior: simulator.Behavior{
+				CertificatePathsByPrefix: true,
+			},
+			Timing: simulator.Timing{CertificateDelay: time.Minute},
 		})
 		ctx, pair := t.Context(), newPair(t, "")
 		created, err := w.CreateCertificate(ctx, "web-1", "/ours/", pair)
@@ -65,7 +70,10 @@ func TestAPrivateKeyThatTheAPIQuotesReachesNoErrorOrLog(t *testing.T) {
 		pair := newPair(t, "")
 		line := strings.Split(pair.Key.Reveal(), "\n")[5]
 		expect.RoundTrip(gomock.Any()).DoAndReturn(oapiFailure(400, "4045", "cannot parse "+line).send)
-		logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.Verbosity(10), ktesting.BufferLogs(true)))
+		logger := ktesting.NewLogger(
+			ktesting.NopTL{},
+			ktesting.NewConfig(ktesting.Verbosity(10), ktesting.BufferLogs(true)),
+		)
 		_, err := client.CreateCertificate(klog.NewContext(t.Context(), logger), "web", "/", pair)
 		require.ErrorContains(t, err, "code 4045")
 		sink, ok := logger.GetSink().(ktesting.Underlier)

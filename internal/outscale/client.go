@@ -1,5 +1,5 @@
-// Package outscale is the only code that knows the wire: the native API, the ELB-compatible API and
-// the metadata service, with credentials, paging, the rate limit, retries and error classes.
+// Package outscale is the only code that knows the wire: the native API, the ELB-compatible API and the metadata
+// service. It loads the settings and the credentials, and handles paging, the rate limit, retries and error classes.
 package outscale
 
 import (
@@ -22,7 +22,7 @@ import (
 // attemptTimeout bounds one request. Time spent waiting for the rate limit does not count.
 const attemptTimeout = 20 * time.Second
 
-// Limits are the pace and the patience of a Client.
+// Limits are the rate limit and the retry settings of a Client.
 type Limits struct {
 	// Rate is in calls per second, over both APIs.
 	Rate             int
@@ -45,7 +45,6 @@ type Config struct {
 }
 
 // Client calls both APIs. Every error of a call is an *Error, unless the context ended first.
-// What a read returns may not be changed, but for the slice that lists it.
 type Client struct {
 	api         *osc.APIClient
 	elb         *elb.Client
@@ -55,13 +54,6 @@ type Client struct {
 	limits      Limits
 	limiter     *limiter
 	gate        *gate
-
-	// These are the lists that every sweep reads.
-	vms    listMemo[VM]
-	lbus   listMemo[LBU]
-	groups listMemo[Group]
-	// backends serves the health of all LBUs, since most have the same.
-	backends listMemo[backend]
 }
 
 // NewClient returns a client. It makes no call.
@@ -88,38 +80,79 @@ func NewClient(cfg Config) *Client {
 	}
 }
 
-type onceKey struct{}
+type noRetriesKey struct{}
 
-// WithoutRetries marks calls that are not retried, for a caller with better things to do than wait.
+// WithoutRetries marks calls that are not retried, for a caller that must not wait or that tries again itself.
 func WithoutRetries(ctx context.Context) context.Context {
-	return context.WithValue(ctx, onceKey{}, true)
+	return context.WithValue(ctx, noRetriesKey{}, true)
 }
 
-// call makes a request, with retries. No write takes a client token, so one that may have been applied
-// is never repeated here: its caller reads again and makes a new plan.
-func (c *Client) call(ctx context.Context, s scope, req request) error {
-	backoff := wait.Backoff{Duration: c.limits.WaitMin, Factor: 2, Jitter: 0.5, Steps: c.limits.Retries, Cap: c.limits.WaitMax}
-	for retries := 0; ; retries++ {
-		err := c.attempt(ctx, s, req)
-		failure, ok := errors.AsType[*Error](err)
-		retry := ok && (failure.Class == Throttled || failure.Class == Transient && s.action.IsRead() && !failure.tooLarge)
-		if !retry || retries >= c.limits.Retries || ctx.Value(onceKey{}) != nil {
+// A Request is one exchange with an API. Its context has the keys for the SDK to sign with. The body of the response
+// has been read and closed when it returns.
+type Request func(context.Context) (*http.Response, error)
+
+// CallUngated makes a request for which the client has no method, with the same keys, rate limit, retries and error
+// classes. It is for a tool that studies the API: a refusal is not looked into, and holds back no other call.
+func (c *Client) CallUngated(ctx context.Context, action Action, req Request) error {
+	return c.withRetries(ctx, action, func() error {
+		if err := c.limiter.wait(ctx); err != nil {
 			return err
 		}
+		if failure := c.send(ctx, c.credentials(), action, req); failure != nil {
+			return failure
+		}
+		return nil
+	})
+}
+
+// call makes a request through the gate, with retries.
+func (c *Client) call(ctx context.Context, s scope, req Request) error {
+	return c.withRetries(ctx, s.action, func() error { return c.attempt(ctx, s, req) })
+}
+
+func (c *Client) withRetries(ctx context.Context, action Action, attempt func() error) error {
+	maxRetries := c.limits.Retries
+	if ctx.Value(noRetriesKey{}) != nil {
+		maxRetries = 0
+	}
+	backoff := wait.Backoff{
+		Duration: c.limits.WaitMin,
+		Factor:   2,
+		Jitter:   0.5,
+		Steps:    maxRetries,
+		Cap:      c.limits.WaitMax,
+	}
+	for retries := 0; ; retries++ {
+		err := attempt()
+		failure, ok := errors.AsType[*Error](err)
+		if !ok || retries >= maxRetries || !shouldRetry(action, failure) {
+			return err
+		}
+		delay := max(backoff.Step(), failure.retryAfter)
 		select {
-		case <-time.After(min(max(backoff.Step(), failure.retryAfter), c.limits.WaitMax)):
+		case <-time.After(min(delay, c.limits.WaitMax)):
 		case <-ctx.Done():
 			return err
 		}
 	}
 }
 
-// A request is one exchange with an API. Its body has been read and closed when it returns.
-type request func(context.Context) (*http.Response, error)
+// shouldRetry never repeats a write that may have been applied, because the API cannot tell a repeat from a new
+// request. The caller of such a write reads again and decides again.
+func shouldRetry(action Action, failure *Error) bool {
+	switch failure.Class {
+	case Throttled:
+		return true
+	case Transient:
+		return action.IsRead() && !failure.tooLarge
+	default:
+		return false
+	}
+}
 
 // attempt sends a request once, if the gate lets it through.
-func (c *Client) attempt(ctx context.Context, s scope, req request) error {
-	if err := c.gate.held(c.credentials(), s); err != nil {
+func (c *Client) attempt(ctx context.Context, s scope, req Request) error {
+	if err := c.gate.check(c.credentials(), s); err != nil {
 		return err
 	}
 	if err := c.limiter.wait(ctx); err != nil {
@@ -133,9 +166,11 @@ func (c *Client) attempt(ctx context.Context, s scope, req request) error {
 	}
 	defer leave()
 
-	// Keys that were refused are tried on an action that every policy has, so each try costs one failure, not two.
-	if s.action != ReadVms && c.gate.distrusted() {
-		if err := c.exchange(ctx, keys, scope{action: ReadVms}, c.dryRun(ReadVms)); err != nil && c.gate.distrusted() {
+	// Test keys that were refused with ReadVms, which every policy allows. A refusal of another action would need a
+	// second call to explain it, and each failure counts towards a lock-out.
+	if s.action != ReadVms && c.gate.keysRefused() {
+		err := c.exchange(ctx, keys, scope{action: ReadVms}, c.dryRun(ReadVms))
+		if err != nil && c.gate.keysRefused() {
 			return err
 		}
 		if err := c.limiter.wait(Urgent(ctx)); err != nil {
@@ -146,14 +181,14 @@ func (c *Client) attempt(ctx context.Context, s scope, req request) error {
 }
 
 // exchange sends a request and tells the gate and the metrics how it went.
-func (c *Client) exchange(ctx context.Context, keys Credentials, s scope, req request) error {
+func (c *Client) exchange(ctx context.Context, keys Credentials, s scope, req Request) error {
 	start := time.Now()
 	failure := c.send(ctx, keys, s.action, req)
 	took := time.Since(start)
-	if failure != nil && failure.Class == Denied {
-		c.refused(ctx, keys, s, failure)
+	if isDenied(failure) {
+		c.handleRefusal(ctx, keys, s, failure)
 	} else {
-		c.gate.answered(keys, s, failure)
+		c.gate.recordAnswer(keys, s, failure)
 	}
 	record(ctx, s.action, failure, took)
 	if failure != nil {
@@ -162,16 +197,17 @@ func (c *Client) exchange(ctx context.Context, keys Credentials, s scope, req re
 	return nil
 }
 
-func (c *Client) send(ctx context.Context, keys Credentials, action Action, req request) *Error {
+// send makes one request with a time-out, and tells the rate limiter whether the cloud throttled it.
+func (c *Client) send(ctx context.Context, keys Credentials, action Action, req Request) *Error {
 	ctx = context.WithValue(ctx, osc.ContextAWSv4, osc.AWSv4{AccessKey: keys.AccessKey, SecretKey: keys.SecretKey})
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	resp, err := req(ctx) //nolint:bodyclose // See request.
+	resp, err := req(ctx) //nolint:bodyclose // A Request closes the body itself.
 	if err == nil {
 		c.limiter.succeeded()
 		return nil
 	}
-	failure := Classify(action, resp, err)
+	failure := classify(action, resp, err)
 	failure.Detail = keys.redact(failure.Detail)
 	if failure.Class == Throttled {
 		c.limiter.throttled()
@@ -179,6 +215,7 @@ func (c *Client) send(ctx context.Context, keys Credentials, action Action, req 
 	return failure
 }
 
+// record logs a request and counts it in the metrics.
 func record(ctx context.Context, action Action, failure *Error, took time.Duration) {
 	outcome := "success"
 	logger := klog.FromContext(ctx).V(4)

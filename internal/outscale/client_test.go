@@ -25,7 +25,7 @@ func seconds(f func()) float64 {
 
 func TestAListHasAllItsPagesOrNone(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{Behavior: simulator.Behavior{PageSize: 2}})
+		w := newSimulatedAccount(t, simulator.Options{Behavior: simulator.Behavior{PageSize: 2}})
 		for range 4 {
 			w.cloud.AddVM(w.demo.Worker(0))
 		}
@@ -54,7 +54,7 @@ func TestPagesThatGoInACircleEnd(t *testing.T) {
 
 func TestVMsAreReadByIDInBatchesAndNeverWithAnEmptyFilter(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{})
+		w := newSimulatedAccount(t, simulator.Options{})
 		vms, err := w.ReadVMsByID(t.Context(), nil)
 		require.NoError(t, err)
 		assert.Empty(t, vms)
@@ -86,7 +86,7 @@ func TestOnlyThrottledCallsAndFailedReadsAreRetried(t *testing.T) {
 	} {
 		for kind, call := range operations {
 			bubble(t, tt.fault.String()+"/"+kind, func(t *testing.T) {
-				w := newWorld(t, simulator.Options{})
+				w := newSimulatedAccount(t, simulator.Options{})
 				w.cloud.Inject(simulator.Fault{Kind: tt.fault, Times: 2})
 				err := call(t.Context(), w.Client)
 				if tt.writes || tt.reads && strings.HasSuffix(kind, "read") {
@@ -104,7 +104,7 @@ func TestOnlyThrottledCallsAndFailedReadsAreRetried(t *testing.T) {
 func TestACallToASilentAPIEndsWithoutADeadlineFromItsCaller(t *testing.T) {
 	for _, retries := range []int{0, 5} {
 		bubble(t, fmt.Sprint(retries, " retries"), func(t *testing.T) {
-			w := newWorld(t, simulator.Options{})
+			w := newSimulatedAccount(t, simulator.Options{})
 			w.limits.Retries = retries
 			w.cloud.Inject(simulator.Fault{Kind: simulator.Hang})
 			took := seconds(func() { assert.Equal(t, Transient, ClassOf(readELB(t.Context(), w.Client))) })
@@ -115,7 +115,7 @@ func TestACallToASilentAPIEndsWithoutADeadlineFromItsCaller(t *testing.T) {
 }
 
 // burst makes n calls at once, spread over both APIs.
-func (w *world) burst(t *testing.T, n int) *sync.WaitGroup {
+func (w *simulatedAccount) burst(t *testing.T, n int) *sync.WaitGroup {
 	var calls sync.WaitGroup
 	for i := range n {
 		calls.Go(func() { assert.NoError(t, []operation{readOAPI, readELB}[i%2](t.Context(), w.Client)) })
@@ -125,7 +125,7 @@ func (w *world) burst(t *testing.T, n int) *sync.WaitGroup {
 
 func TestBothAPIsShareOneRateAndUrgentCallsGoFirst(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{})
+		w := newSimulatedAccount(t, simulator.Options{})
 		total := seconds(func() {
 			backlog := w.burst(t, 50)
 			synctest.Wait()
@@ -138,7 +138,7 @@ func TestBothAPIsShareOneRateAndUrgentCallsGoFirst(t *testing.T) {
 
 func TestTheRateFallsUnderThrottlingAndRecovers(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{})
+		w := newSimulatedAccount(t, simulator.Options{})
 		tenCalls := func() float64 {
 			return seconds(func() {
 				for range 10 {

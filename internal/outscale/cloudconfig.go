@@ -17,7 +17,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/textfile"
 )
 
-// CloudConfig is the part of v0's --cloud-config file that has an effect.
+// CloudConfig is the part of the --cloud-config file of Outscale's CCM v0 that has an effect.
 type CloudConfig struct {
 	Zone      cluster.Zone
 	ClusterID string
@@ -31,19 +31,32 @@ type CloudConfig struct {
 	unknown []string
 }
 
-var (
-	keysWithoutEffect = []string{"disablestrictzonecheck", "subnetid", "rolearn", "routetableid"}
-	valueForms        = map[string]struct {
-		*regexp.Regexp
-		key, meaning string
-	}{
-		"zone":             {regexp.MustCompile(`^([a-z][a-z0-9-]*[0-9][a-z])?$`), "Zone", "a subregion, such as eu-west-2a"},
-		"vpc":              {regexp.MustCompile(`^(vpc-[0-9a-f]{8})?$`), "VPC", "the id of a Net, such as vpc-0a1b2c3d"},
-		"elbsecuritygroup": {regexp.MustCompile(`^(sg-[0-9a-f]{8})?$`), "ElbSecurityGroup", "the id of a security group, such as sg-0a1b2c3d"},
-	}
-	// A line that is no key at all, as in a file given by mistake, may hold a secret and is not repeated.
-	printableKey = regexp.MustCompile(`^[a-z_-]{1,32}$`)
-)
+// valueForm is what the value of a key must look like.
+type valueForm struct {
+	key     string
+	pattern *regexp.Regexp
+	meaning string
+}
+
+// valueForms are listed by the lower-case name of their key.
+var valueForms = map[string]valueForm{
+	"zone": {key: "Zone", pattern: zoneForm, meaning: "a subregion, such as eu-west-2a"},
+	"vpc": {
+		key:     "VPC",
+		pattern: regexp.MustCompile(`^vpc-[0-9a-f]{8}$`),
+		meaning: "the id of a Net, such as vpc-0a1b2c3d",
+	},
+	"elbsecuritygroup": {
+		key:     "ElbSecurityGroup",
+		pattern: regexp.MustCompile(`^sg-[0-9a-f]{8}$`),
+		meaning: "the id of a security group, such as sg-0a1b2c3d",
+	},
+}
+
+var keysWithoutEffect = []string{"disablestrictzonecheck", "subnetid", "rolearn", "routetableid"}
+
+// printableKey matches what is safe to log. Any other line, as in a file given by mistake, may hold a secret.
+var printableKey = regexp.MustCompile(`^[a-z_-]{1,32}$`)
 
 // Ignored returns the keys that were not understood.
 func (c CloudConfig) Ignored() []string { return c.unknown }
@@ -77,26 +90,36 @@ func readCloudConfig(path string) (CloudConfig, error) {
 	return config, nil
 }
 
-func parseCloudConfig(data []byte) (CloudConfig, error) {
+// globalKeys returns the keys of every section but [ServiceOverride], which has no effect. The format has no third
+// section, so a key under any other name was meant for [Global].
+func globalKeys(data []byte) ([]*ini.Key, error) {
 	// The library ends a line only at LF, and drops whatever follows a section's name on its line.
 	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
 	file, err := ini.LoadSources(ini.LoadOptions{Insensitive: true, AllowBooleanKeys: true}, data)
 	if err != nil {
-		return CloudConfig{}, errors.New("it is not an INI file")
+		return nil, errors.New("it is not an INI file")
 	}
-	var config CloudConfig
-	var tag string
 	var keys []*ini.Key
-	// v0 had one other section, which had no effect. So a key anywhere else was meant for [Global], and is not dropped.
 	for _, section := range file.Sections() {
 		if !strings.HasPrefix(strings.TrimSpace(section.Name()), "serviceoverride") {
 			keys = append(keys, section.Keys()...)
 		}
 	}
+	return keys, nil
+}
+
+func parseCloudConfig(data []byte) (CloudConfig, error) {
+	keys, err := globalKeys(data)
+	if err != nil {
+		return CloudConfig{}, err
+	}
+	var config CloudConfig
+	var tag string
 	for _, key := range keys {
 		value := strings.TrimSpace(key.Value())
-		if form, ok := valueForms[key.Name()]; ok {
-			if value = strings.ToLower(value); !form.MatchString(value) {
+		if form, ok := valueForms[key.Name()]; ok && value != "" {
+			value = strings.ToLower(value)
+			if !form.pattern.MatchString(value) {
 				return config, fmt.Errorf("%s: %q is not %s", form.key, value, form.meaning)
 			}
 		}
@@ -113,7 +136,8 @@ func parseCloudConfig(data []byte) (CloudConfig, error) {
 			config.SharedGroup = cluster.GroupID(value)
 		case "disablesecuritygroupingress":
 			key.SetValue(strings.ToLower(cmp.Or(value, "false")))
-			if config.NoNodeRules, err = key.Bool(); err != nil {
+			config.NoNodeRules, err = key.Bool()
+			if err != nil {
 				return config, fmt.Errorf("DisableSecurityGroupIngress: %q is neither true nor false", value)
 			}
 		default:
@@ -123,10 +147,15 @@ func parseCloudConfig(data []byte) (CloudConfig, error) {
 		}
 	}
 	if tag != "" && config.ClusterID != "" && tag != config.ClusterID {
-		return config, fmt.Errorf("KubernetesClusterID %q and KubernetesClusterTag %q disagree; keep one", config.ClusterID, tag)
+		return config, fmt.Errorf(
+			"KubernetesClusterID %q and KubernetesClusterTag %q disagree; keep one",
+			config.ClusterID,
+			tag,
+		)
 	}
+	config.ClusterID = cmp.Or(config.ClusterID, tag)
 	// A key with no value reads as true.
-	if config.ClusterID = cmp.Or(config.ClusterID, tag); config.ClusterID == "true" {
+	if config.ClusterID == "true" {
 		return config, errors.New("KubernetesClusterID and KubernetesClusterTag need a value")
 	}
 	return config, nil

@@ -34,7 +34,13 @@ func TestACloudConfigMeansTheSameHoweverItWasTyped(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(cloudConfig)
 	require.NoError(t, err)
 	edit := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(cloudConfig) }
-	want := CloudConfig{Zone: "eu-west-2a", ClusterID: "Prod", Net: "vpc-0a1b2c3d", SharedGroup: "sg-0a1b2c3d", NoNodeRules: true}
+	want := CloudConfig{
+		Zone:        "eu-west-2a",
+		ClusterID:   "Prod",
+		Net:         "vpc-0a1b2c3d",
+		SharedGroup: "sg-0a1b2c3d",
+		NoNodeRules: true,
+	}
 	for name, text := range map[string]string{
 		"clean":            cloudConfig,
 		"BOM and CRLF":     "\ufeff" + edit("\n", "\r\n"),

@@ -10,12 +10,13 @@ import (
 	osc "github.com/outscale/osc-sdk-go/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 // VMState is the life-cycle state of a VM.
 type VMState string
 
-// The states that decide something. A VM in any other state exists and is not running.
+// The states that osc-ccm acts on. A VM in any other state exists and is not running.
 const (
 	VMRunning    VMState = "running"
 	VMStopped    VMState = "stopped"
@@ -60,16 +61,14 @@ type NICAddress struct {
 
 // ReadVMs returns the VMs of a Net, or of the whole account if net is empty.
 func (c *Client) ReadVMs(ctx context.Context, net cluster.NetID) ([]*VM, error) {
-	return readThrough(&c.vms, newVM, func(decode itemDecoder[*VM]) ([]*VM, error) {
-		return c.readVMs(ctx, inNet(net, osc.FiltersVm{NetIds: netIDs(net)}), decode)
-	})
+	return c.readVMs(ctx, inNet(net, osc.FiltersVm{NetIds: netIDs(net)}))
 }
 
 // ReadVMsByID returns those of the VMs that the cloud knows, terminated ones included.
 func (c *Client) ReadVMsByID(ctx context.Context, ids []cluster.VMID) ([]*VM, error) {
 	var vms []*VM
 	for batch := range slices.Chunk(ids, maxFilterValues) {
-		found, err := c.readVMs(ctx, &osc.FiltersVm{VmIds: new(cluster.Strings(batch))}, converted(newVM))
+		found, err := c.readVMs(ctx, &osc.FiltersVm{VmIds: new(cluster.Strings(batch))})
 		if err != nil {
 			return nil, err
 		}
@@ -78,24 +77,32 @@ func (c *Client) ReadVMsByID(ctx context.Context, ids []cluster.VMID) ([]*VM, er
 	return vms, nil
 }
 
-func (c *Client) readVMs(ctx context.Context, filters *osc.FiltersVm, decode itemDecoder[*VM]) ([]*VM, error) {
-	return readList(ctx, c, ReadVms, "Vms", decode,
-		func(ctx context.Context, p page) (osc.ReadVmsResponse, *http.Response, error) {
-			return c.api.VmApi.ReadVms(ctx).ReadVmsRequest(osc.ReadVmsRequest{
-				Filters: filters, NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
+func (c *Client) readVMs(ctx context.Context, filters *osc.FiltersVm) ([]*VM, error) {
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadVmsRequest{
+			Filters:        filters,
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.VmApi.ReadVms(ctx)
+		return execute(call.ReadVmsRequest(req))
+	}
+	return readList(ctx, c, ReadVms, "Vms", newVM, send)
 }
 
 // ReadNICIDs returns the ids of a Net's NICs, whether or not a VM has them.
 func (c *Client) ReadNICIDs(ctx context.Context, net cluster.NetID) ([]cluster.NICID, error) {
 	idOf := func(w struct{ NICID cluster.NICID }) cluster.NICID { return w.NICID }
-	return readList(ctx, c, ReadNics, "Nics", converted(idOf),
-		func(ctx context.Context, p page) (osc.ReadNicsResponse, *http.Response, error) {
-			return c.api.NicApi.ReadNics(ctx).ReadNicsRequest(osc.ReadNicsRequest{
-				Filters: inNet(net, osc.FiltersNic{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadNicsRequest{
+			Filters:        inNet(net, osc.FiltersNic{NetIds: netIDs(net)}),
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.NicApi.ReadNics(ctx)
+		return execute(call.ReadNicsRequest(req))
+	}
+	return readList(ctx, c, ReadNics, "Nics", idOf, send)
 }
 
 // DisableSourceDestCheck lets a VM send and receive packets for addresses that are not its own.
@@ -109,8 +116,9 @@ func (c *Client) SetVMGroups(ctx context.Context, vm cluster.VMID, groups []clus
 }
 
 func (c *Client) updateVM(ctx context.Context, req osc.UpdateVmRequest) error {
-	return write(ctx, c, UpdateVm, req, func(ctx context.Context) (osc.UpdateVmResponse, *http.Response, error) {
-		return c.api.VmApi.UpdateVm(ctx).UpdateVmRequest(req).Execute()
+	return c.write(ctx, UpdateVm, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.VmApi.UpdateVm(ctx)
+		return execute(call.UpdateVmRequest(req))
 	})
 }
 
@@ -152,8 +160,8 @@ func newVM(w vmJSON) *VM {
 		Zone:              w.Placement.SubregionName,
 		Net:               w.NetID,
 		Subnet:            w.SubnetID,
-		PrivateIP:         addr(w.PrivateIP),
-		PublicIP:          addr(w.PublicIP),
+		PrivateIP:         parseAddr(w.PrivateIP),
+		PublicIP:          parseAddr(w.PublicIP),
 		PrivateDNS:        w.PrivateDNSName,
 		PublicDNS:         w.PublicDNSName,
 		Groups:            groupIDs(w.SecurityGroups),
@@ -166,7 +174,8 @@ func newVM(w vmJSON) *VM {
 		}
 	}
 	slices.SortFunc(vm.NICs, func(a, b NIC) int { return cmp.Compare(a.Device, b.Device) })
-	if len(vm.NICs) > 0 && vm.NICs[0].Device == 0 && len(vm.NICs[0].Groups) > 0 {
+	hasPrimaryNIC := len(vm.NICs) > 0 && vm.NICs[0].Device == 0
+	if hasPrimaryNIC && len(vm.NICs[0].Groups) > 0 {
 		vm.Groups = vm.NICs[0].Groups
 	}
 	return vm
@@ -175,7 +184,7 @@ func newVM(w vmJSON) *VM {
 func newNIC(w nicJSON) NIC {
 	nic := NIC{ID: w.NICID, Device: w.LinkNIC.DeviceNumber, Subnet: w.SubnetID, Groups: groupIDs(w.SecurityGroups)}
 	for _, ip := range w.PrivateIPs {
-		address := NICAddress{Private: addr(ip.PrivateIP), Public: addr(ip.LinkPublicIP.PublicIP)}
+		address := NICAddress{Private: parseAddr(ip.PrivateIP), Public: parseAddr(ip.LinkPublicIP.PublicIP)}
 		if ip.IsPrimary {
 			nic.Addresses = slices.Insert(nic.Addresses, 0, address)
 		} else {
@@ -186,7 +195,7 @@ func newNIC(w nicJSON) NIC {
 }
 
 func groupIDs(groups []groupIDJSON) []cluster.GroupID {
-	ids := convert(groups, func(g groupIDJSON) cluster.GroupID { return g.SecurityGroupID })
+	ids := lists.Map(groups, func(g groupIDJSON) cluster.GroupID { return g.SecurityGroupID })
 	slices.Sort(ids)
 	return ids
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,23 +25,16 @@ var regionForm = regexp.MustCompile(`^[a-z][a-z0-9-]*[0-9]$`)
 
 // LoadConfig reads the settings from a mounted Secret, the environment and the profile file.
 // It calls zone only if none of them gives the region. One error names every setting that is missing.
-func LoadConfig(ctx context.Context, secretDir string, zone func(context.Context) (cluster.Zone, error)) (Config, error) {
+func LoadConfig(
+	ctx context.Context,
+	secretDir string,
+	zone func(context.Context) (cluster.Zone, error),
+) (Config, error) {
 	p, err := loadProfile(secretDir)
 	if err != nil {
 		return Config{}, err
 	}
-	var missing []string
-	if p.AccessKey == "" {
-		missing = append(missing, "OSC_ACCESS_KEY")
-	}
-	if p.SecretKey == "" {
-		missing = append(missing, "OSC_SECRET_KEY")
-	}
-	if len(missing) == 1 && env("OSC_ACCESS_KEY")+env("OSC_SECRET_KEY") != "" {
-		missing[0] += " (the other key is in the environment, and both must come from one place)"
-	} else if len(missing) > 0 {
-		missing[len(missing)-1] += " (or --credentials-dir, or a profile file)"
-	}
+	missing := p.missingKeys()
 	region := strings.ToLower(p.Region)
 	if region == "" {
 		z, err := zone(ctx)
@@ -56,15 +50,46 @@ func LoadConfig(ctx context.Context, secretDir string, zone func(context.Context
 		return Config{}, fmt.Errorf("OSC_REGION: %q is not a region, such as eu-west-2", region)
 	}
 
-	cfg := Config{Region: region, Credentials: reloading(secretDir, Credentials{AccessKey: p.AccessKey, SecretKey: p.SecretKey})}
-	if cfg.APIEndpoint, err = p.endpoint("OSC_ENDPOINT_API", cmp.Or(p.Endpoints.API, "api."+region+".outscale.com"), "/api/v1"); err != nil {
+	api, err := p.endpoint("OSC_ENDPOINT_API", cmp.Or(p.Endpoints.API, "api."+region+".outscale.com"), "/api/v1")
+	if err != nil {
 		return Config{}, err
 	}
-	if cfg.LBUEndpoint, err = p.endpoint("OSC_ENDPOINT_LBU", cmp.Or(p.Endpoints.LBU, "lbu."+region+".outscale.com"), ""); err != nil {
+	lbu, err := p.endpoint("OSC_ENDPOINT_LBU", cmp.Or(p.Endpoints.LBU, "lbu."+region+".outscale.com"), "")
+	if err != nil {
 		return Config{}, err
 	}
-	cfg.Transport, err = p.transport()
-	return cfg, err
+	transport, err := p.transport()
+	if err != nil {
+		return Config{}, err
+	}
+	keys := &keyReloader{secretDir: secretDir, keys: p.keys(), readAt: time.Now()}
+	return Config{
+		Region:      region,
+		APIEndpoint: api,
+		LBUEndpoint: lbu,
+		Credentials: keys.current,
+		Transport:   transport,
+	}, nil
+}
+
+// missingKeys names the variables of the keys that are not set. The last one carries a hint.
+func (p profile) missingKeys() []string {
+	var missing []string
+	if p.AccessKey == "" {
+		missing = append(missing, "OSC_ACCESS_KEY")
+	}
+	if p.SecretKey == "" {
+		missing = append(missing, "OSC_SECRET_KEY")
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	hint := " (or --credentials-dir, or a profile file)"
+	if env("OSC_ACCESS_KEY") != "" || env("OSC_SECRET_KEY") != "" {
+		hint = " (the other key is in the environment, and both must come from one place)"
+	}
+	missing[len(missing)-1] += hint
+	return missing
 }
 
 // endpoint completes an address that lacks its scheme or its path.
@@ -73,7 +98,7 @@ func (p profile) endpoint(setting, address, defaultPath string) (string, error) 
 		address = cmp.Or(strings.ToLower(p.Protocol), "https") + "://" + address
 	}
 	u, err := url.Parse(address)
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+	if err != nil || u.Host == "" || !slices.Contains([]string{"http", "https"}, u.Scheme) {
 		return "", fmt.Errorf("%s is not an http or https URL", setting)
 	}
 	u.Path = cmp.Or(strings.TrimRight(u.Path, "/"), defaultPath)
@@ -82,16 +107,15 @@ func (p profile) endpoint(setting, address, defaultPath string) (string, error) 
 
 // transport returns the one transport of both APIs.
 func (p profile) transport() (http.RoundTripper, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: p.TLSSkipVerify} //nolint:gosec // The operator's choice.
-	cert, certErr := pemFrom(p.ClientCert, p.ClientCertB64)
-	key, keyErr := pemFrom(p.ClientKey, p.ClientKeyB64)
-	err := errors.Join(certErr, keyErr)
-	if err == nil && len(cert)+len(key) > 0 {
-		config.Certificates = make([]tls.Certificate, 1)
-		config.Certificates[0], err = tls.X509KeyPair(cert, key)
-	}
+	certificates, err := p.clientCertificates()
 	if err != nil {
-		return nil, fmt.Errorf("OSC_X509_CLIENT_CERT and OSC_X509_CLIENT_KEY must give a certificate and its key: %w", err)
+		return nil, fmt.Errorf("OSC_X509_CLIENT_CERT and OSC_X509_CLIENT_KEY "+
+			"must give a certificate and its key: %w", err)
+	}
+	config := &tls.Config{
+		MinVersion:         tls.VersionTLS12,
+		Certificates:       certificates,
+		InsecureSkipVerify: p.TLSSkipVerify, //nolint:gosec // The operator's choice.
 	}
 	proxy := httpproxy.FromEnvironment().ProxyFunc()
 	return &http.Transport{
@@ -101,8 +125,24 @@ func (p profile) transport() (http.RoundTripper, error) {
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: 8,
 		IdleConnTimeout:     50 * time.Second,
-		ReadBufferSize:      64 << 10,
 	}, nil
+}
+
+// clientCertificates returns the client certificate, if the settings give one.
+func (p profile) clientCertificates() ([]tls.Certificate, error) {
+	cert, certErr := pemFrom(p.ClientCert, p.ClientCertB64)
+	key, keyErr := pemFrom(p.ClientKey, p.ClientKeyB64)
+	if err := errors.Join(certErr, keyErr); err != nil {
+		return nil, err
+	}
+	if len(cert) == 0 && len(key) == 0 {
+		return nil, nil
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, err
+	}
+	return []tls.Certificate{pair}, nil
 }
 
 func pemFrom(path, encoded string) ([]byte, error) {

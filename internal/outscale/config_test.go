@@ -33,7 +33,11 @@ type settings struct {
 
 func (s settings) load(t *testing.T) (Config, error) {
 	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "OSC_") || strings.HasPrefix(name, "AWS_") || name == "KUBERNETES_SERVICE_HOST" {
+		if name, _, _ := strings.Cut(
+			entry,
+			"=",
+		); strings.HasPrefix(name, "OSC_") || strings.HasPrefix(name, "AWS_") ||
+			name == "KUBERNETES_SERVICE_HOST" {
 			t.Setenv(name, "")
 		}
 	}
@@ -163,7 +167,12 @@ func TestFilesMeanTheSameHoweverTheyWereSaved(t *testing.T) {
 
 func TestKeysFollowTheirFilesAndOutliveABrokenUpdate(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		cfg, err := settings{zone: "eu-west-2a", files: pairs{"secret/access_key": "AK1", "secret/secret_key": "SK1"}}.load(t)
+		cfg, err := settings{
+			zone:  "eu-west-2a",
+			files: pairs{"secret/access_key": "AK1", "secret/secret_key": "SK1"},
+		}.load(
+			t,
+		)
 		require.NoError(t, err)
 		// The kubelet writes a new folder and points ..data at it.
 		mount := func(files pairs) string {

@@ -8,29 +8,22 @@ import (
 	osc "github.com/outscale/osc-sdk-go/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
-func convert[From, To any](items []From, f func(From) To) []To {
-	out := make([]To, len(items))
-	for i, item := range items {
-		out[i] = f(item)
-	}
-	return out
+// parseAddr returns the zero address for an absent field.
+func parseAddr(s string) netip.Addr {
+	addr, _ := netip.ParseAddr(s)
+	return addr
 }
 
-// addr returns the zero address for an absent field.
-func addr(s string) netip.Addr {
-	a, _ := netip.ParseAddr(s)
-	return a
-}
-
-// prefix returns the zero prefix, which contains nothing, for an absent field.
-func prefix(s string) netip.Prefix {
-	if a := addr(s); a.IsValid() {
-		return netip.PrefixFrom(a, a.BitLen())
+// parsePrefix takes a range or a single address. For an absent field it returns the zero prefix, which is empty.
+func parsePrefix(s string) netip.Prefix {
+	if addr := parseAddr(s); addr.IsValid() {
+		return netip.PrefixFrom(addr, addr.BitLen())
 	}
-	p, _ := netip.ParsePrefix(s)
-	return p
+	prefix, _ := netip.ParsePrefix(s)
+	return prefix
 }
 
 // optional omits an empty string from a request.
@@ -50,7 +43,7 @@ func optionalAddr(a netip.Addr) *string {
 
 func netIDs(net cluster.NetID) *[]string { return &[]string{string(net)} }
 
-// inNet drops a Net filter that has no value, since what an empty filter matches is unknown.
+// inNet returns no filters if net is empty, because it is unknown what the API matches with an empty filter.
 func inNet[Filters any](net cluster.NetID, filters Filters) *Filters {
 	if net == "" {
 		return nil
@@ -71,7 +64,7 @@ func tagsOf(tags []tagJSON) cluster.Tags {
 }
 
 func wireTags(tags cluster.Tags) []osc.ResourceTag {
-	return convert(slices.Sorted(maps.Keys(tags)), func(key string) osc.ResourceTag {
+	return lists.Map(slices.Sorted(maps.Keys(tags)), func(key string) osc.ResourceTag {
 		return osc.ResourceTag{Key: key, Value: tags[key]}
 	})
 }

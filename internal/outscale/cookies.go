@@ -19,7 +19,7 @@ const BrowserSession = 1
 type CookiePolicy struct {
 	// Name has at most 32 letters, digits or dashes.
 	Name string
-	// Exactly one of Cookie and Seconds is set: the name of the application's cookie, or the lifetime of the LBU's own.
+	// Exactly one of these is set. Cookie names the application's cookie, and Seconds is the lifetime of the LBU's.
 	Cookie  string
 	Seconds int32
 }
@@ -48,12 +48,15 @@ func (l *LBU) CookiePolicy(name string) (CookiePolicy, bool) {
 func (c *Client) CreateCookiePolicy(ctx context.Context, name cluster.LBUName, policy CookiePolicy) error {
 	req := osc.CreateLoadBalancerPolicyRequest{LoadBalancerName: string(name), PolicyName: policy.Name}
 	if policy.Cookie != "" {
-		req.PolicyType, req.CookieName = "app", &policy.Cookie
+		req.PolicyType = "app"
+		req.CookieName = &policy.Cookie
 	} else {
-		req.PolicyType, req.CookieExpirationPeriod = "load_balancer", &policy.Seconds
+		req.PolicyType = "load_balancer"
+		req.CookieExpirationPeriod = &policy.Seconds
 	}
-	return write(ctx, c, CreateCookiePolicy, req, func(ctx context.Context) (osc.CreateLoadBalancerPolicyResponse, *http.Response, error) {
-		return c.api.LoadBalancerPolicyApi.CreateLoadBalancerPolicy(ctx).CreateLoadBalancerPolicyRequest(req).Execute()
+	return c.write(ctx, CreateCookiePolicy, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.LoadBalancerPolicyApi.CreateLoadBalancerPolicy(ctx)
+		return execute(call.CreateLoadBalancerPolicyRequest(req))
 	})
 }
 
@@ -63,14 +66,19 @@ func (c *Client) SetSticky(ctx context.Context, name cluster.LBUName, port Port,
 	if policy != "" {
 		policies = append(policies, policy)
 	}
-	return c.updateLBU(ctx, name, osc.UpdateLoadBalancerRequest{LoadBalancerPort: new(int32(port)), PolicyNames: &policies})
+	return c.updateLBU(
+		ctx,
+		name,
+		osc.UpdateLoadBalancerRequest{LoadBalancerPort: new(int32(port)), PolicyNames: &policies},
+	)
 }
 
 // DeleteCookiePolicy deletes a policy. It is refused while the policy is on for a listener.
 func (c *Client) DeleteCookiePolicy(ctx context.Context, name cluster.LBUName, policy string) error {
 	req := osc.DeleteLoadBalancerPolicyRequest{LoadBalancerName: string(name), PolicyName: policy}
-	return write(ctx, c, DeleteCookiePolicy, req, func(ctx context.Context) (osc.DeleteLoadBalancerPolicyResponse, *http.Response, error) {
-		return c.api.LoadBalancerPolicyApi.DeleteLoadBalancerPolicy(ctx).DeleteLoadBalancerPolicyRequest(req).Execute()
+	return c.write(ctx, DeleteCookiePolicy, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.LoadBalancerPolicyApi.DeleteLoadBalancerPolicy(ctx)
+		return execute(call.DeleteLoadBalancerPolicyRequest(req))
 	})
 }
 

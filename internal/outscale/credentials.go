@@ -29,18 +29,22 @@ func (Credentials) String() string { return "[credentials]" }
 
 func (c Credentials) complete() bool { return c.AccessKey != "" && c.SecretKey != "" }
 
-// malformed reports whether a key has a blank, a quote or a character outside ASCII. Sending it would count towards a lockout.
+// malformed reports whether a key has a blank, a quote or a character outside ASCII. Such a key is never sent, because
+// the failure would count towards a lock-out of the account.
 func (c Credentials) malformed() bool {
-	return strings.ContainsFunc(c.AccessKey+c.SecretKey, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' })
+	return strings.ContainsFunc(c.AccessKey+c.SecretKey, func(r rune) bool {
+		isVisibleASCII := r > ' ' && r <= '~'
+		return !isVisibleASCII || r == '"' || r == '\''
+	})
 }
 
-// redact removes the keys from a server's words.
+// redact removes the keys from the text of a reply.
 func (c Credentials) redact(text string) string {
 	return strings.NewReplacer(c.SecretKey, "[secret key]", c.AccessKey, "[access key]").Replace(text)
 }
 
 // readSecretKeys reads a mounted Secret. It returns no keys for one that holds a profile file instead.
-// In v0's layout, which has key_id and no secret_key, access_key is the secret key.
+// The Secret of Outscale's CCM v0 has the access key in key_id, and the secret key in access_key.
 func readSecretKeys(dir string) (Credentials, error) {
 	// The kubelet swaps this link to update all files at once. Following it once keeps a pair together.
 	if current, err := filepath.EvalSymlinks(filepath.Join(dir, "..data")); err == nil {
@@ -62,37 +66,57 @@ func readSecretKeys(dir string) (Credentials, error) {
 		keys = Credentials{AccessKey: values["key_id"], SecretKey: values["access_key"]}
 	}
 	if keys != (Credentials{}) && !keys.complete() {
-		return Credentials{}, fmt.Errorf("--credentials-dir: %s holds half a key pair; it needs access_key and secret_key, or key_id and access_key", dir)
+		return Credentials{}, fmt.Errorf("--credentials-dir: %s holds half a key pair; "+
+			"it needs access_key and secret_key, or key_id and access_key", dir)
 	}
 	if keys.malformed() {
-		return Credentials{}, fmt.Errorf("--credentials-dir: a key in %s is not a single word; each file must hold the key and nothing else", dir)
+		return Credentials{}, fmt.Errorf("--credentials-dir: a key in %s is not a single word; "+
+			"each file must hold the key and nothing else", dir)
 	}
 	return keys, nil
 }
 
-// reloading returns a source of keys that follows their files, and keeps the last good pair while those are unreadable.
-func reloading(secretDir string, keys Credentials) func() Credentials {
-	var mu sync.Mutex
-	readAt, failing := time.Now(), false
-	return func() Credentials {
-		mu.Lock()
-		defer mu.Unlock()
-		if time.Since(readAt) < reloadInterval {
-			return keys
-		}
-		readAt = time.Now()
-		p, err := loadProfile(secretDir)
-		latest := Credentials{AccessKey: p.AccessKey, SecretKey: p.SecretKey}
-		if err == nil && !latest.complete() {
-			err = errors.New("the keys are missing")
-		}
-		if err != nil && !failing {
+// keyReloader follows the files that hold the keys. It keeps the last good pair while they are unreadable.
+type keyReloader struct {
+	secretDir string
+
+	mu     sync.Mutex
+	keys   Credentials
+	readAt time.Time
+	// failing is true if the last read failed, so that a lasting failure is logged only once.
+	failing bool
+}
+
+func (r *keyReloader) current() Credentials {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.readAt) < reloadInterval {
+		return r.keys
+	}
+	r.readAt = time.Now()
+	latest, err := r.read()
+	if err != nil {
+		if !r.failing {
 			klog.Background().Error(err, "Cannot reload the credentials, keeping the current ones")
 		}
-		if failing = err != nil; !failing && latest != keys {
-			klog.Background().Info("Loaded new credentials")
-			keys = latest
-		}
-		return keys
+		r.failing = true
+		return r.keys
 	}
+	r.failing = false
+	if latest != r.keys {
+		klog.Background().Info("Loaded new credentials")
+		r.keys = latest
+	}
+	return r.keys
+}
+
+func (r *keyReloader) read() (Credentials, error) {
+	p, err := loadProfile(r.secretDir)
+	if err != nil {
+		return Credentials{}, err
+	}
+	if !p.keys().complete() {
+		return Credentials{}, errors.New("the keys are missing")
+	}
+	return p.keys(), nil
 }

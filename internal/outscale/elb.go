@@ -34,7 +34,7 @@ func newELB(cfg Config, client *http.Client) *elb.Client {
 		BaseEndpoint: &cfg.LBUEndpoint,
 		HTTPClient:   client,
 		Retryer:      aws.NopRetryer{},
-		// The keys of this very attempt, so that the gate knows which ones an answer is about.
+		// Sign with the keys that this attempt began with, so that a refusal is not blamed on keys rotated since.
 		Credentials: aws.CredentialsProviderFunc(func(ctx context.Context) (aws.Credentials, error) {
 			keys, _ := ctx.Value(osc.ContextAWSv4).(osc.AWSv4)
 			return aws.Credentials{AccessKeyID: keys.AccessKey, SecretAccessKey: keys.SecretKey}, nil
@@ -42,11 +42,16 @@ func newELB(cfg Config, client *http.Client) *elb.Client {
 	})
 }
 
-func callELB[In, Out any](ctx context.Context, c *Client, action Action, in *In,
+// callELB calls a method of the ELB client, with the rate limit and the retries of every call.
+func callELB[In, Out any](
+	ctx context.Context, c *Client, action Action, in *In,
 	method func(context.Context, *In, ...func(*elb.Options)) (*Out, error),
-) (out *Out, err error) {
-	err = c.call(ctx, scope{action: action}, func(ctx context.Context) (_ *http.Response, err error) {
+) (*Out, error) {
+	var out *Out
+	err := c.call(ctx, scope{action: action}, func(ctx context.Context) (*http.Response, error) {
+		var err error
 		out, err = method(ctx, in)
+		// The ELB client puts the response inside its error.
 		return nil, err
 	})
 	return out, err
@@ -54,13 +59,13 @@ func callELB[In, Out any](ctx context.Context, c *Client, action Action, in *In,
 
 // ReadAttributes returns an LBU's idle timeout and connection draining.
 func (c *Client) ReadAttributes(ctx context.Context, name cluster.LBUName) (Attributes, error) {
-	out, err := callELB(ctx, c, DescribeLoadBalancerAttributes,
-		&elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: optional(name)}, c.elb.DescribeLoadBalancerAttributes)
+	input := &elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: optional(name)}
+	out, err := callELB(ctx, c, DescribeLoadBalancerAttributes, input, c.elb.DescribeLoadBalancerAttributes)
 	if err != nil {
 		return Attributes{}, err
 	}
 	if out.LoadBalancerAttributes == nil {
-		return Attributes{}, Classify(DescribeLoadBalancerAttributes, nil, errNoResult)
+		return Attributes{}, badReply(DescribeLoadBalancerAttributes, errNoResult)
 	}
 	attributes := DefaultAttributes
 	if s := out.LoadBalancerAttributes.ConnectionSettings; s != nil && s.IdleTimeout != nil {
@@ -81,20 +86,22 @@ func (c *Client) SetAttributes(ctx context.Context, name cluster.LBUName, a Attr
 	if a.Draining {
 		draining.Timeout = &a.DrainingTimeout
 	}
-	_, err := callELB(ctx, c, ModifyLoadBalancerAttributes, &elb.ModifyLoadBalancerAttributesInput{
+	input := &elb.ModifyLoadBalancerAttributesInput{
 		LoadBalancerName: optional(name),
 		LoadBalancerAttributes: &elbtypes.LoadBalancerAttributes{
-			ConnectionSettings: &elbtypes.ConnectionSettings{IdleTimeout: &a.IdleTimeout}, ConnectionDraining: draining,
+			ConnectionSettings: &elbtypes.ConnectionSettings{IdleTimeout: &a.IdleTimeout},
+			ConnectionDraining: draining,
 		},
-	}, c.elb.ModifyLoadBalancerAttributes)
+	}
+	_, err := callELB(ctx, c, ModifyLoadBalancerAttributes, input, c.elb.ModifyLoadBalancerAttributes)
 	return err
 }
 
 // ReadProxyPorts returns the backend ports on which an LBU sends the PROXY header.
 // Whether Outscale reports the policy with the backend port or with the listener is unknown, so both count.
 func (c *Client) ReadProxyPorts(ctx context.Context, name cluster.LBUName) (sets.Set[Port], error) {
-	out, err := callELB(ctx, c, DescribeLoadBalancers,
-		&elb.DescribeLoadBalancersInput{LoadBalancerNames: []string{string(name)}}, c.elb.DescribeLoadBalancers)
+	input := &elb.DescribeLoadBalancersInput{LoadBalancerNames: []string{string(name)}}
+	out, err := callELB(ctx, c, DescribeLoadBalancers, input, c.elb.DescribeLoadBalancers)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +109,7 @@ func (c *Client) ReadProxyPorts(ctx context.Context, name cluster.LBUName) (sets
 		return aws.ToString(d.LoadBalancerName) == string(name)
 	})
 	if i < 0 {
-		return nil, Classify(DescribeLoadBalancers, nil, errNoResult)
+		return nil, badReply(DescribeLoadBalancers, errNoResult)
 	}
 	ports := sets.New[Port]()
 	for _, backend := range out.LoadBalancerDescriptions[i].BackendServerDescriptions {
@@ -120,10 +127,15 @@ func (c *Client) ReadProxyPorts(ctx context.Context, name cluster.LBUName) (sets
 
 // CreateProxyPolicy defines the PROXY policy on an LBU, unless it is there already.
 func (c *Client) CreateProxyPolicy(ctx context.Context, name cluster.LBUName) error {
-	_, err := callELB(ctx, c, CreateLoadBalancerPolicy, &elb.CreateLoadBalancerPolicyInput{
-		LoadBalancerName: optional(name), PolicyName: new(proxyPolicy), PolicyTypeName: new("ProxyProtocolPolicyType"),
-		PolicyAttributes: []elbtypes.PolicyAttribute{{AttributeName: new("ProxyProtocol"), AttributeValue: new("true")}},
-	}, c.elb.CreateLoadBalancerPolicy)
+	input := &elb.CreateLoadBalancerPolicyInput{
+		LoadBalancerName: optional(name),
+		PolicyName:       new(proxyPolicy),
+		PolicyTypeName:   new("ProxyProtocolPolicyType"),
+		PolicyAttributes: []elbtypes.PolicyAttribute{
+			{AttributeName: new("ProxyProtocol"), AttributeValue: new("true")},
+		},
+	}
+	_, err := callELB(ctx, c, CreateLoadBalancerPolicy, input, c.elb.CreateLoadBalancerPolicy)
 	if e, ok := errors.AsType[*Error](err); ok && e.Code == codeDuplicatePolicy {
 		return nil
 	}
@@ -136,8 +148,17 @@ func (c *Client) SetProxy(ctx context.Context, name cluster.LBUName, backendPort
 	if on {
 		policies = append(policies, proxyPolicy)
 	}
-	_, err := callELB(ctx, c, SetLoadBalancerPoliciesForBackendServer, &elb.SetLoadBalancerPoliciesForBackendServerInput{
-		LoadBalancerName: optional(name), InstancePort: new(int32(backendPort)), PolicyNames: policies,
-	}, c.elb.SetLoadBalancerPoliciesForBackendServer)
+	input := &elb.SetLoadBalancerPoliciesForBackendServerInput{
+		LoadBalancerName: optional(name),
+		InstancePort:     new(int32(backendPort)),
+		PolicyNames:      policies,
+	}
+	_, err := callELB(
+		ctx,
+		c,
+		SetLoadBalancerPoliciesForBackendServer,
+		input,
+		c.elb.SetLoadBalancerPoliciesForBackendServer,
+	)
 	return err
 }

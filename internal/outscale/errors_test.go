@@ -79,8 +79,11 @@ func TestAReplyWithoutItsResultIsNotAnEmptyResult(t *testing.T) {
 		client, expect := mocked(t)
 		gomock.InOrder(
 			expect.RoundTrip(gomock.Any()).DoAndReturn(oapiReply("").send),
-			expect.RoundTrip(gomock.Any()).DoAndReturn(reply{200, "text/xml",
-				"<DescribeLoadBalancerAttributesResponse><DescribeLoadBalancerAttributesResult/></DescribeLoadBalancerAttributesResponse>"}.send),
+			expect.RoundTrip(gomock.Any()).DoAndReturn(reply{
+				200,
+				"text/xml",
+				"<DescribeLoadBalancerAttributesResponse><DescribeLoadBalancerAttributesResult/></DescribeLoadBalancerAttributesResponse>",
+			}.send),
 			expect.RoundTrip(gomock.Any()).DoAndReturn(oapiReply(`"LoadBalancers":[],`).send),
 		)
 		ctx := WithoutRetries(t.Context())
@@ -97,7 +100,11 @@ func TestARepeatedNetworkErrorReadsTheSame(t *testing.T) {
 			server := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 443}
 			for port := range 2 {
 				expect.RoundTrip(gomock.Any()).Return(nil, &net.OpError{
-					Op: "read", Net: "tcp", Source: &net.TCPAddr{IP: server.IP, Port: 40000 + port}, Addr: server, Err: syscall.ECONNRESET,
+					Op:     "read",
+					Net:    "tcp",
+					Source: &net.TCPAddr{IP: server.IP, Port: 40000 + port},
+					Addr:   server,
+					Err:    syscall.ECONNRESET,
 				})
 			}
 			first, second := call(WithoutRetries(t.Context()), client), call(WithoutRetries(t.Context()), client)
@@ -121,7 +128,10 @@ func TestNoKeyReachesAnErrorOrALog(t *testing.T) {
 		bubble(t, "", func(t *testing.T) {
 			client, expect := mocked(t)
 			expect.RoundTrip(gomock.Any()).DoAndReturn(tt.reply.send).MinTimes(1)
-			logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.Verbosity(10), ktesting.BufferLogs(true)))
+			logger := ktesting.NewLogger(
+				ktesting.NopTL{},
+				ktesting.NewConfig(ktesting.Verbosity(10), ktesting.BufferLogs(true)),
+			)
 			err := tt.call(klog.NewContext(t.Context(), logger), client)
 			require.Error(t, err)
 			sink, ok := logger.GetSink().(ktesting.Underlier)

@@ -53,11 +53,15 @@ func oapiFailure(status int, code, details string) reply {
 }
 
 func elbFailure(status int, code, message string) reply {
-	return reply{status, "text/xml", "<ErrorResponse><Error><Code>" + code + "</Code><Message>" + message + "</Message></Error></ErrorResponse>"}
+	return reply{
+		status,
+		"text/xml",
+		"<ErrorResponse><Error><Code>" + code + "</Code><Message>" + message + "</Message></Error></ErrorResponse>",
+	}
 }
 
-// world is a client on a simulated cloud with one VM and the LBU "web".
-type world struct {
+// simulatedAccount is a client on a simulated cloud with one VM and the LBU "web".
+type simulatedAccount struct {
 	*Client
 	cloud *simulator.Cloud
 	demo  simulator.Cluster
@@ -65,12 +69,18 @@ type world struct {
 	keys  Credentials
 }
 
-func newWorld(t *testing.T, options simulator.Options) *world {
+func newSimulatedAccount(t *testing.T, options simulator.Options) *simulatedAccount {
 	cloud := simulator.New(options)
-	w := &world{cloud: cloud, demo: cloud.BuildCluster(simulator.ClusterSpec{}), keys: Credentials(cloud.Credentials())}
+	w := &simulatedAccount{
+		cloud: cloud,
+		demo:  cloud.BuildCluster(simulator.ClusterSpec{}),
+		keys:  Credentials(cloud.Credentials()),
+	}
 	w.vm = cloud.AddVM(w.demo.Worker(0))
 	cloud.AddLoadBalancer(simulator.LoadBalancer{
-		Name: "web", SubnetID: w.demo.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(80, 30080)},
+		Name:      "web",
+		SubnetID:  w.demo.Zones[0].Public.ID,
+		Listeners: []simulator.Listener{simulator.TCPListener(80, 30080)},
 	})
 	w.Client = NewClient(Config{
 		Region: cloud.Region(), APIEndpoint: cloud.Endpoints().API, LBUEndpoint: cloud.Endpoints().LBU,
@@ -105,4 +115,9 @@ func writeELB(ctx context.Context, c *Client) error {
 
 type operation func(context.Context, *Client) error
 
-var operations = map[string]operation{"OAPI read": readOAPI, "ELB read": readELB, "OAPI write": writeOAPI, "ELB write": writeELB}
+var operations = map[string]operation{
+	"OAPI read":  readOAPI,
+	"ELB read":   readELB,
+	"OAPI write": writeOAPI,
+	"ELB write":  writeELB,
+}

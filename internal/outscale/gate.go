@@ -13,7 +13,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Four failures in a row lock the account for a minute and more, so a refusal is repeated only slowly.
+// Four failures in a row lock the account for a minute and more, so a refused call waits this long to be sent again.
 const (
 	firstHold   = time.Minute
 	longestHold = 10 * time.Minute
@@ -34,7 +34,7 @@ var (
 func scopeOf(action Action, request any) scope {
 	// The SDK reports a request that cannot be encoded.
 	encoded, _ := json.Marshal(request)
-	return scope{action, sha256.Sum256(encoded)}
+	return scope{action: action, request: sha256.Sum256(encoded)}
 }
 
 // enclosing returns the scopes that a call falls in, the widest first.
@@ -45,44 +45,51 @@ func (s scope) enclosing() []scope {
 	return []scope{bothAPIs, {action: s.action}, s}
 }
 
-// gate holds back calls that the cloud would refuse. What it knows is about one pair of keys, and new keys start afresh.
+// gate holds back calls that the cloud would refuse. It forgets what it knows when the keys change.
 type gate struct {
 	// mu guards all but the channels of the lanes.
-	mu          sync.Mutex
-	native, elb lane
-	keys        Credentials
-	holds       map[scope]hold
+	mu     sync.Mutex
+	native lane
+	elb    lane
+	keys   Credentials
+	holds  map[scope]hold
 	// answeredAt is when the native API last showed that the keys work.
 	answeredAt time.Time
 }
 
 // lane admits one call at a time while an API may refuse the keys, so that a burst cannot lock the account.
 type lane struct {
-	single chan struct{}
-	open   bool
+	// slot is full while the one admitted call runs.
+	slot chan struct{}
+	// parallel is true once calls no longer need the slot.
+	parallel bool
 }
 
+// hold is a refusal that is returned to callers, without a call to the cloud, until a time.
 type hold struct {
-	cause *Error
-	pace  wait.Backoff
-	until time.Time
+	cause   *Error
+	backoff wait.Backoff
+	until   time.Time
 }
 
 func newGate() *gate {
 	return &gate{
-		native: lane{single: make(chan struct{}, 1)},
-		elb:    lane{single: make(chan struct{}, 1)},
+		native: lane{slot: make(chan struct{}, 1)},
+		elb:    lane{slot: make(chan struct{}, 1)},
 		holds:  map[scope]hold{},
 	}
 }
 
-// held returns the refusal that still stands against a call, if any.
-func (g *gate) held(keys Credentials, s scope) error {
+// check returns the refusal that still stands against a call, if any.
+func (g *gate) check(keys Credentials, s scope) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if keys != g.keys {
-		g.keys, g.holds, g.answeredAt = keys, map[scope]hold{}, time.Time{}
-		g.native.open, g.elb.open = false, false
+		g.keys = keys
+		g.holds = map[scope]hold{}
+		g.answeredAt = time.Time{}
+		g.native.parallel = false
+		g.elb.parallel = false
 	}
 	for _, key := range s.enclosing() {
 		if h, ok := g.holds[key]; ok && time.Now().Before(h.until) {
@@ -102,64 +109,70 @@ func (g *gate) enter(ctx context.Context, keys Credentials, s scope) (leave func
 	var taken []*lane
 	leave = func() {
 		for _, l := range taken {
-			<-l.single
+			<-l.slot
 		}
 	}
 	for _, l := range lanes {
-		if g.isOpen(l) {
+		if g.isParallel(l) {
 			continue
 		}
 		select {
-		case l.single <- struct{}{}:
+		case l.slot <- struct{}{}:
 		case <-ctx.Done():
 			leave()
 			return nil, ctx.Err()
 		}
-		if g.isOpen(l) {
-			<-l.single
+		// The call ahead of this one may have shown that the keys work.
+		if g.isParallel(l) {
+			<-l.slot
 		} else {
 			taken = append(taken, l)
 		}
 	}
-	if err := g.held(keys, s); err != nil {
+	if err := g.check(keys, s); err != nil {
 		leave()
 		return nil, err
 	}
 	return leave, nil
 }
 
-func (g *gate) isOpen(l *lane) bool {
+func (g *gate) isParallel(l *lane) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return l.open
+	return l.parallel
 }
 
-// distrusted reports whether the last that is known of the keys is that they open nothing.
-func (g *gate) distrusted() bool {
+// keysRefused reports whether the cloud has refused the keys themselves, and has not accepted them since.
+func (g *gate) keysRefused() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	_, refused := g.holds[bothAPIs]
 	return refused
 }
 
-// provesKeys reports whether an outcome shows that the keys work: any answer from the API itself but a refusal does.
-func provesKeys(failure *Error) bool {
-	return failure == nil || failure.Class != Transient && failure.Class != Throttled && failure.Class != Denied
+// provesKeysWork reports whether the API itself has answered, with a success or with an error that is no refusal.
+func provesKeysWork(failure *Error) bool {
+	if failure == nil {
+		return true
+	}
+	return failure.Class != Transient && failure.Class != Throttled && failure.Class != Denied
 }
 
-// answered records an outcome that is not a refusal.
-func (g *gate) answered(keys Credentials, s scope, failure *Error) {
+// recordAnswer notes an outcome that is not a refusal.
+func (g *gate) recordAnswer(keys Credentials, s scope, failure *Error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if keys != g.keys {
 		return
 	}
-	// An ELB API that is silent refuses nothing, and its callers must not wait for each other's time-outs.
-	g.elb.open = g.elb.open || s.action.isELB()
-	if !provesKeys(failure) {
+	// Even a time-out ends the queue for the ELB API. Otherwise each caller would wait for the time-outs of the others.
+	if s.action.isELB() {
+		g.elb.parallel = true
+	}
+	if !provesKeysWork(failure) {
 		return
 	}
-	g.native.open = true
+	g.native.parallel = true
 	for _, key := range s.enclosing() {
 		delete(g.holds, key)
 	}
@@ -168,14 +181,14 @@ func (g *gate) answered(keys Credentials, s scope, failure *Error) {
 	}
 }
 
-// doubt narrows the lane of an API that has refused a call, until it is known why.
-func (g *gate) doubt(action Action) {
+// serialize lets only one call at a time go to an API that has refused a call, until it is known why.
+func (g *gate) serialize(action Action) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if action.isELB() {
-		g.elb.open = false
+		g.elb.parallel = false
 	} else {
-		g.native.open = false
+		g.native.parallel = false
 	}
 }
 
@@ -187,21 +200,23 @@ func (g *gate) hold(ctx context.Context, keys Credentials, s scope, cause *Error
 		return
 	}
 	if s == bothAPIs {
-		g.native.open, g.elb.open = false, false
+		g.native.parallel = false
+		g.elb.parallel = false
 	}
-	// Most refused requests are never made again, because their Service changes.
+	// Forget the old holds on single requests. Most are never made again, because their Service changes.
 	maps.DeleteFunc(g.holds, func(key scope, h hold) bool {
-		return (key != scope{action: key.action}) && time.Since(h.until) > longestHold
+		isOneRequest := key != scope{action: key.action}
+		return isOneRequest && time.Since(h.until) > longestHold
 	})
 	last, repeated := g.holds[s]
 	if time.Now().Before(last.until) {
 		return
 	}
 	if !repeated {
-		last.pace = wait.Backoff{Duration: firstHold, Factor: 2, Steps: math.MaxInt, Cap: longestHold}
+		last.backoff = wait.Backoff{Duration: firstHold, Factor: 2, Steps: math.MaxInt, Cap: longestHold}
 	}
-	length := last.pace.Step()
-	g.holds[s] = hold{cause: cause, pace: last.pace, until: time.Now().Add(length)}
+	length := last.backoff.Step()
+	g.holds[s] = hold{cause: cause, backoff: last.backoff, until: time.Now().Add(length)}
 	if !repeated || s == bothAPIs {
 		klog.FromContext(ctx).Error(cause, "Holding back calls that the cloud refuses", "retryIn", length)
 	}

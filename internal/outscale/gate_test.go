@@ -21,8 +21,11 @@ func TestBadKeysAreTriedRarelyAndNewKeysWorkAtOnce(t *testing.T) {
 	} {
 		for kind, call := range operations {
 			bubble(t, name+"/"+kind, func(t *testing.T) {
-				w := newWorld(t, simulator.Options{
-					Timing: simulator.Timing{Latency: time.Second}, Behavior: simulator.Behavior{LockoutCoversAllKeys: true},
+				w := newSimulatedAccount(t, simulator.Options{
+					Timing: simulator.Timing{
+						Latency: time.Second,
+					},
+					Behavior: simulator.Behavior{LockoutCoversAllKeys: true},
 				})
 				insist := func(span time.Duration) {
 					for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(10 * time.Second) {
@@ -48,7 +51,7 @@ func TestBadKeysAreTriedRarelyAndNewKeysWorkAtOnce(t *testing.T) {
 
 func TestABacklogSurvivesARotation(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{})
+		w := newSimulatedAccount(t, simulator.Options{})
 		w.credentials = func() Credentials { return Credentials(w.cloud.Credentials()) }
 		backlog := w.burst(t, 20)
 		time.Sleep(1100 * time.Millisecond)
@@ -60,7 +63,7 @@ func TestABacklogSurvivesARotation(t *testing.T) {
 
 func TestKeysThatWorkAgainAreNoticed(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{})
+		w := newSimulatedAccount(t, simulator.Options{})
 		stop := w.cloud.Inject(simulator.Fault{Kind: simulator.Forbidden})
 		require.Equal(t, BadCredentials, ClassOf(writeELB(t.Context(), w.Client)))
 		stop()
@@ -72,7 +75,7 @@ func TestKeysThatWorkAgainAreNoticed(t *testing.T) {
 func TestARefusedActionAloneIsHeldBack(t *testing.T) {
 	for action, call := range map[Action]operation{CreateLoadBalancerTags: writeOAPI, ModifyLoadBalancerAttributes: writeELB} {
 		bubble(t, action.Name(), func(t *testing.T) {
-			w := newWorld(t, simulator.Options{})
+			w := newSimulatedAccount(t, simulator.Options{})
 			stop := w.cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, Action: action.Name()})
 			for range 10 {
 				err := call(t.Context(), w.Client)
@@ -94,7 +97,7 @@ func TestARefusedActionAloneIsHeldBack(t *testing.T) {
 
 func TestBackendsAreSetWithTheDeprecatedActionsWhenThePolicyHasOnlyThose(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{})
+		w := newSimulatedAccount(t, simulator.Options{})
 		w.cloud.AllowOnly("ReadVms", "RegisterVmsInLoadBalancer", "DeregisterVmsInLoadBalancer")
 		vms := []cluster.VMID{cluster.VMID(w.vm.ID)}
 		for range 2 {
@@ -106,13 +109,17 @@ func TestBackendsAreSetWithTheDeprecatedActionsWhenThePolicyHasOnlyThose(t *test
 			lbu, _ = w.cloud.LoadBalancer("web")
 			assert.Empty(t, lbu.BackendIDs())
 		}
-		assert.Len(t, w.cloud.Calls().Writes().Of("LinkLoadBalancerBackendMachines", "UnlinkLoadBalancerBackendMachines"), 2)
+		assert.Len(
+			t,
+			w.cloud.Calls().Writes().Of("LinkLoadBalancerBackendMachines", "UnlinkLoadBalancerBackendMachines"),
+			2,
+		)
 	})
 }
 
 func TestOnlyAProperAnswerOfTheNativeAPIToTheCurrentKeysCounts(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{})
+		w := newSimulatedAccount(t, simulator.Options{})
 		require.NoError(t, readELB(t.Context(), w.Client))
 		assert.Zero(t, w.LastAnswered())
 		require.NoError(t, readOAPI(t.Context(), w.Client))

@@ -10,6 +10,7 @@ import (
 	osc "github.com/outscale/osc-sdk-go/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 // Flow is the direction of a rule.
@@ -38,7 +39,7 @@ type Port int32
 // AnyPort is the port of a rule that does not restrict ports.
 const AnyPort Port = -1
 
-// Rule allows one peer. The API merges rules that share ports; flattened, they compare with ==.
+// Rule allows one peer. The API merges the rules that share their ports. Here they are apart, and compare with ==.
 type Rule struct {
 	Flow     Flow
 	Protocol IPProtocol
@@ -80,55 +81,69 @@ type Group struct {
 
 // ReadGroups returns the security groups of a Net, or of the whole account if net is empty.
 func (c *Client) ReadGroups(ctx context.Context, net cluster.NetID) ([]*Group, error) {
-	return readThrough(&c.groups, newGroup, func(decode itemDecoder[*Group]) ([]*Group, error) {
-		return readList(ctx, c, ReadSecurityGroups, "SecurityGroups", decode,
-			func(ctx context.Context, p page) (osc.ReadSecurityGroupsResponse, *http.Response, error) {
-				return c.api.SecurityGroupApi.ReadSecurityGroups(ctx).ReadSecurityGroupsRequest(osc.ReadSecurityGroupsRequest{
-					Filters: inNet(net, osc.FiltersSecurityGroup{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
-				}).Execute()
-			})
-	})
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadSecurityGroupsRequest{
+			Filters:        inNet(net, osc.FiltersSecurityGroup{NetIds: netIDs(net)}),
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.SecurityGroupApi.ReadSecurityGroups(ctx)
+		return execute(call.ReadSecurityGroupsRequest(req))
+	}
+	return readList(ctx, c, ReadSecurityGroups, "SecurityGroups", newGroup, send)
 }
 
 // CreateGroup creates a group that admits nothing and lets everything out.
 func (c *Client) CreateGroup(ctx context.Context, net cluster.NetID, name, description string) (*Group, error) {
 	req := osc.CreateSecurityGroupRequest{NetId: optional(net), SecurityGroupName: name, Description: description}
-	return create(ctx, c, CreateSecurityGroup, req, "SecurityGroup", newGroup,
-		func(ctx context.Context) (osc.CreateSecurityGroupResponse, *http.Response, error) {
-			return c.api.SecurityGroupApi.CreateSecurityGroup(ctx).CreateSecurityGroupRequest(req).Execute()
-		})
+	send := func(ctx context.Context) (*http.Response, error) {
+		call := c.api.SecurityGroupApi.CreateSecurityGroup(ctx)
+		return execute(call.CreateSecurityGroupRequest(req))
+	}
+	return create(ctx, c, CreateSecurityGroup, req, "SecurityGroup", newGroup, send)
 }
 
 // DeleteGroup deletes a group. It is a conflict while anything uses or names the group.
 func (c *Client) DeleteGroup(ctx context.Context, group cluster.GroupID) error {
 	req := osc.DeleteSecurityGroupRequest{SecurityGroupId: optional(group)}
-	return write(ctx, c, DeleteSecurityGroup, req, func(ctx context.Context) (osc.DeleteSecurityGroupResponse, *http.Response, error) {
-		return c.api.SecurityGroupApi.DeleteSecurityGroup(ctx).DeleteSecurityGroupRequest(req).Execute()
+	return c.write(ctx, DeleteSecurityGroup, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.SecurityGroupApi.DeleteSecurityGroup(ctx)
+		return execute(call.DeleteSecurityGroupRequest(req))
 	})
 }
 
 // CreateRules adds rules, all of one flow, to a group.
 func (c *Client) CreateRules(ctx context.Context, group cluster.GroupID, rules []Rule) error {
 	req := osc.CreateSecurityGroupRuleRequest{
-		SecurityGroupId: string(group), Flow: string(rules[0].Flow), Rules: new(convert(rules, wireRule)),
+		SecurityGroupId: string(group),
+		Flow:            string(rules[0].Flow),
+		Rules:           new(lists.Map(rules, wireRule)),
 	}
-	return write(ctx, c, CreateSecurityGroupRule, req, func(ctx context.Context) (osc.CreateSecurityGroupRuleResponse, *http.Response, error) {
-		return c.api.SecurityGroupRuleApi.CreateSecurityGroupRule(ctx).CreateSecurityGroupRuleRequest(req).Execute()
+	return c.write(ctx, CreateSecurityGroupRule, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.SecurityGroupRuleApi.CreateSecurityGroupRule(ctx)
+		return execute(call.CreateSecurityGroupRuleRequest(req))
 	})
 }
 
 // DeleteRules removes rules, all of one flow, from a group.
 func (c *Client) DeleteRules(ctx context.Context, group cluster.GroupID, rules []Rule) error {
 	req := osc.DeleteSecurityGroupRuleRequest{
-		SecurityGroupId: string(group), Flow: string(rules[0].Flow), Rules: new(convert(rules, wireRule)),
+		SecurityGroupId: string(group),
+		Flow:            string(rules[0].Flow),
+		Rules:           new(lists.Map(rules, wireRule)),
 	}
-	return write(ctx, c, DeleteSecurityGroupRule, req, func(ctx context.Context) (osc.DeleteSecurityGroupRuleResponse, *http.Response, error) {
-		return c.api.SecurityGroupRuleApi.DeleteSecurityGroupRule(ctx).DeleteSecurityGroupRuleRequest(req).Execute()
+	return c.write(ctx, DeleteSecurityGroupRule, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.SecurityGroupRuleApi.DeleteSecurityGroupRule(ctx)
+		return execute(call.DeleteSecurityGroupRuleRequest(req))
 	})
 }
 
 func wireRule(r Rule) osc.SecurityGroupRule {
-	w := osc.SecurityGroupRule{IpProtocol: optional(r.Protocol), FromPortRange: new(int32(r.From)), ToPortRange: new(int32(r.To))}
+	w := osc.SecurityGroupRule{
+		IpProtocol:    optional(r.Protocol),
+		FromPortRange: new(int32(r.From)),
+		ToPortRange:   new(int32(r.To)),
+	}
 	if r.Group != "" {
 		w.SecurityGroupsMembers = &[]osc.SecurityGroupsMember{{SecurityGroupId: optional(r.Group)}}
 	} else {
@@ -170,24 +185,29 @@ func flatten(flow Flow, entries []ruleJSON) []Rule {
 	var rules []Rule
 	for _, entry := range entries {
 		base := Rule{
-			Flow: flow, Protocol: IPProtocol(strings.ToLower(entry.IPProtocol)),
-			From: entry.FromPortRange, To: entry.ToPortRange,
+			Flow:     flow,
+			Protocol: IPProtocol(strings.ToLower(entry.IPProtocol)),
+			From:     entry.FromPortRange,
+			To:       entry.ToPortRange,
 		}
 		if name, ok := protocolNames[base.Protocol]; ok {
 			base.Protocol = name
 		}
 		if base.Protocol == AnyProtocol {
-			base.From, base.To = AnyPort, AnyPort
+			base.From = AnyPort
+			base.To = AnyPort
 		}
 		for _, ipRange := range entry.IPRanges {
 			rule := base
-			if rule.Range = prefix(ipRange); rule.Range.IsValid() {
+			rule.Range = parsePrefix(ipRange)
+			if rule.Range.IsValid() {
 				rules = append(rules, rule)
 			}
 		}
 		for _, member := range entry.SecurityGroupsMembers {
 			rule := base
-			if rule.Group = member.SecurityGroupID; rule.Group != "" {
+			rule.Group = member.SecurityGroupID
+			if rule.Group != "" {
 				rules = append(rules, rule)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 // LBUState is the life-cycle state of an LBU.
 type LBUState string
 
-// The states that decide something. In any other the LBU serves, but may refuse changes.
+// The states that osc-ccm acts on. In any other state the LBU serves, but may refuse changes.
 const (
 	LBUProvisioning LBUState = "provisioning"
 	LBUStarting     LBUState = "starting"
@@ -60,7 +60,7 @@ type LBU struct {
 // Starting reports whether the LBU has yet to serve.
 func (l *LBU) Starting() bool { return l.State == LBUProvisioning || l.State == LBUStarting }
 
-// IsLost reports whether an LBU is gone, which nil stands for, or on its way out.
+// IsLost reports whether the LBU is being deleted, or is nil because it is gone.
 func (l *LBU) IsLost() bool { return l == nil || l.State == LBUDeleting }
 
 // Address returns the address that clients connect to, if the cloud has given one yet.

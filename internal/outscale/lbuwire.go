@@ -2,11 +2,13 @@ package outscale
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	osc "github.com/outscale/osc-sdk-go/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 type lbuJSON struct {
@@ -19,7 +21,7 @@ type lbuJSON struct {
 	PublicIP, PrivateIP string
 	SecurityGroups      []cluster.GroupID
 	Listeners           []listenerJSON
-	BackendVMIDs        []cluster.VMID // A backendIndex sorts them. The reply to a creation has none.
+	BackendVMIDs        []cluster.VMID
 	Tags                []tagJSON
 	HealthCheck         struct {
 		Protocol, Path                       string
@@ -47,26 +49,34 @@ type listenerJSON struct {
 }
 
 func newLBU(w lbuJSON) *LBU {
-	check, log := w.HealthCheck, w.AccessLog
+	check := w.HealthCheck
+	log := w.AccessLog
+	slices.Sort(w.BackendVMIDs)
 	lbu := &LBU{
 		Name:      w.LoadBalancerName,
 		State:     cmp.Or(w.State, LBUActive),
 		Internal:  w.LoadBalancerType == "internal",
 		Net:       w.NetID,
 		DNSName:   w.DNSName,
-		PublicIP:  addr(w.PublicIP),
-		PrivateIP: addr(w.PrivateIP),
+		PublicIP:  parseAddr(w.PublicIP),
+		PrivateIP: parseAddr(w.PrivateIP),
 		Groups:    w.SecurityGroups,
-		Listeners: convert(w.Listeners, newListener),
+		Listeners: lists.Map(w.Listeners, newListener),
 		HealthCheck: HealthCheck{
-			Protocol: lbuProtocol(check.Protocol), Port: check.Port,
-			Interval: check.CheckInterval, Timeout: check.Timeout,
-			HealthyThreshold: check.HealthyThreshold, UnhealthyThreshold: check.UnhealthyThreshold,
+			Protocol:           lbuProtocol(check.Protocol),
+			Port:               check.Port,
+			Interval:           check.CheckInterval,
+			Timeout:            check.Timeout,
+			HealthyThreshold:   check.HealthyThreshold,
+			UnhealthyThreshold: check.UnhealthyThreshold,
 		},
 		AccessLog: AccessLog{
-			Enabled: log.IsEnabled, Interval: log.PublicationInterval, Bucket: log.OsuBucketName, Prefix: log.OsuBucketPrefix,
+			Enabled:  log.IsEnabled,
+			Interval: log.PublicationInterval,
+			Bucket:   log.OsuBucketName,
+			Prefix:   log.OsuBucketPrefix,
 		},
-		Backends: w.BackendVMIDs,
+		Backends: slices.Compact(w.BackendVMIDs),
 		Tags:     tagsOf(w.Tags),
 	}
 	// A path left over from an HTTP check means nothing to a TCP one.
@@ -83,17 +93,21 @@ func newLBU(w lbuJSON) *LBU {
 
 func newListener(w listenerJSON) Listener {
 	return Listener{
-		Port: w.LoadBalancerPort, Protocol: lbuProtocol(w.LoadBalancerProtocol),
-		BackendPort: w.BackendPort, BackendProtocol: lbuProtocol(w.BackendProtocol),
-		Certificate: w.ServerCertificateID,
+		Port:            w.LoadBalancerPort,
+		Protocol:        lbuProtocol(w.LoadBalancerProtocol),
+		BackendPort:     w.BackendPort,
+		BackendProtocol: lbuProtocol(w.BackendProtocol),
+		Certificate:     w.ServerCertificateID,
 	}
 }
 
 func wireListener(l Listener) osc.ListenerForCreation {
 	return osc.ListenerForCreation{
-		LoadBalancerPort: int32(l.Port), LoadBalancerProtocol: string(l.Protocol),
-		BackendPort: int32(l.BackendPort), BackendProtocol: optional(l.BackendProtocol),
-		ServerCertificateId: optional(l.Certificate),
+		LoadBalancerPort:     int32(l.Port),
+		LoadBalancerProtocol: string(l.Protocol),
+		BackendPort:          int32(l.BackendPort),
+		BackendProtocol:      optional(l.BackendProtocol),
+		ServerCertificateId:  optional(l.Certificate),
 	}
 }
 

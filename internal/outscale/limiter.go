@@ -47,13 +47,13 @@ func Urgent(ctx context.Context) context.Context { return WithPriority(ctx, Endp
 // limiter paces the calls to both APIs. The account's limit is shared with other tools,
 // so it halves its rate when the cloud throttles and regains it as calls succeed.
 type limiter struct {
-	pace *rate.Limiter
-	full rate.Limit
+	bucket   *rate.Limiter
+	fullRate rate.Limit
 
 	mu sync.Mutex
 	// queue is sorted by falling priority, and then by arrival.
 	queue []waiter
-	// reserved is true while a slot is on its way. Who gets it is decided only when it comes.
+	// reserved is true while a timer waits for the next slot. The slot goes to whoever is first when the timer fires.
 	reserved bool
 	slowedAt time.Time
 }
@@ -64,9 +64,9 @@ type waiter struct {
 }
 
 func newLimiter(perSecond int) *limiter {
-	full := rate.Limit(perSecond)
-	apiRate.Set(float64(full))
-	return &limiter{pace: rate.NewLimiter(full, 1), full: full}
+	fullRate := rate.Limit(perSecond)
+	apiRate.Set(float64(fullRate))
+	return &limiter{bucket: rate.NewLimiter(fullRate, 1), fullRate: fullRate}
 }
 
 func (l *limiter) wait(ctx context.Context) error {
@@ -74,8 +74,8 @@ func (l *limiter) wait(ctx context.Context) error {
 		return err
 	}
 	priority, _ := ctx.Value(priorityKey{}).(Priority)
-	w := waiter{priority, make(chan struct{})}
-	l.join(w)
+	w := waiter{priority: priority, admitted: make(chan struct{})}
+	l.enqueue(w)
 	select {
 	case <-w.admitted:
 		return nil
@@ -87,7 +87,7 @@ func (l *limiter) wait(ctx context.Context) error {
 	}
 }
 
-func (l *limiter) join(w waiter) {
+func (l *limiter) enqueue(w waiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	place := sort.Search(len(l.queue), func(i int) bool { return l.queue[i].priority < w.priority })
@@ -99,11 +99,11 @@ func (l *limiter) join(w waiter) {
 func (l *limiter) reserve() {
 	if !l.reserved && len(l.queue) > 0 {
 		l.reserved = true
-		time.AfterFunc(l.pace.Reserve().Delay(), l.admit)
+		time.AfterFunc(l.bucket.Reserve().Delay(), l.admit)
 	}
 }
 
-// admit gives a slot that has come to the first in the queue.
+// admit lets the first call in the queue go.
 func (l *limiter) admit() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -118,22 +118,22 @@ func (l *limiter) admit() {
 func (l *limiter) throttled() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// The cloud counts per second, so the refusals of one second are one signal.
+	// The cloud counts per second, so slow down only once for all the refusals of one second.
 	if time.Since(l.slowedAt) >= time.Second {
 		l.slowedAt = time.Now()
-		l.set(max(l.pace.Limit()/2, slowestRate))
+		l.setRate(max(l.bucket.Limit()/2, slowestRate))
 	}
 }
 
 func (l *limiter) succeeded() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if current := l.pace.Limit(); current < l.full {
-		l.set(min(current+l.full/recoverySteps, l.full))
+	if current := l.bucket.Limit(); current < l.fullRate {
+		l.setRate(min(current+l.fullRate/recoverySteps, l.fullRate))
 	}
 }
 
-func (l *limiter) set(limit rate.Limit) {
-	l.pace.SetLimit(limit)
+func (l *limiter) setRate(limit rate.Limit) {
+	l.bucket.SetLimit(limit)
 	apiRate.Set(float64(limit))
 }

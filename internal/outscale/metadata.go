@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -37,8 +36,9 @@ type Metadata struct {
 
 // NewMetadata returns a client for OSC_ENDPOINT_METADATA. It never goes through a proxy.
 func NewMetadata() *Metadata {
+	endpoint := cmp.Or(env("OSC_ENDPOINT_METADATA"), defaultMetadataEndpoint)
 	return &Metadata{
-		base:   strings.TrimRight(cmp.Or(strings.TrimSpace(os.Getenv("OSC_ENDPOINT_METADATA")), defaultMetadataEndpoint), "/"),
+		base:   strings.TrimRight(endpoint, "/"),
 		client: &http.Client{Timeout: metadataTimeout, Transport: &http.Transport{DisableKeepAlives: true}},
 	}
 }
@@ -66,13 +66,16 @@ func (m *Metadata) Zone(ctx context.Context) (cluster.Zone, error) {
 }
 
 // Get returns the one-word value at a path below /latest/meta-data/.
-func (m *Metadata) Get(ctx context.Context, path string) (value string, err error) {
+func (m *Metadata) Get(ctx context.Context, path string) (string, error) {
+	var value string
+	var lastErr error
 	backoff := wait.Backoff{Duration: metadataRetryWait, Factor: 1, Steps: metadataAttempts}
-	if gaveUp := wait.ExponentialBackoffWithContext(ctx, backoff, func(ctx context.Context) (bool, error) {
-		value, err = m.get(ctx, path)
-		return err == nil, nil
-	}); gaveUp != nil {
-		return "", fmt.Errorf("metadata %s: %w", path, cmp.Or(ctx.Err(), err))
+	err := wait.ExponentialBackoffWithContext(ctx, backoff, func(ctx context.Context) (bool, error) {
+		value, lastErr = m.get(ctx, path)
+		return lastErr == nil, nil
+	})
+	if err != nil {
+		return "", fmt.Errorf("metadata %s: %w", path, cmp.Or(ctx.Err(), lastErr))
 	}
 	return value, nil
 }
@@ -91,9 +94,12 @@ func (m *Metadata) get(ctx context.Context, path string) (string, error) {
 		return "", fmt.Errorf("HTTP %d", resp.StatusCode)
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, 1<<10))
-	value := strings.TrimSpace(string(body))
-	if err == nil && !wordForm.MatchString(value) {
-		err = errors.New("the reply is not the metadata service's")
+	if err != nil {
+		return "", err
 	}
-	return value, err
+	value := strings.TrimSpace(string(body))
+	if !wordForm.MatchString(value) {
+		return "", errors.New("the reply is not the metadata service's")
+	}
+	return value, nil
 }

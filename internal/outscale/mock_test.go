@@ -5,10 +5,10 @@
 package outscale
 
 import (
-	http "net/http"
-	reflect "reflect"
+	"net/http"
+	"reflect"
 
-	gomock "github.com/golang/mock/gomock"
+	"github.com/golang/mock/gomock"
 )
 
 // MockRoundTripper is a mock of RoundTripper interface.

@@ -1,54 +1,98 @@
 package outscale
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
+
+// The SDK encodes and signs the requests to the native API, but this file decodes the replies. The SDK decodes every
+// field, so it fails on a new value of an enumeration that osc-ccm never looks at.
 
 const (
 	maxFilterValues = 100
 	pageSize        = int32(1000)
-	// smallPageSize is for items so large that a full page is too much, such as VMs with long user data.
+	// smallPageSize is for VMs whose user data, up to 500 KiB each, makes a full page too large.
 	smallPageSize = int32(50)
+	// maxItems bounds a list over all its pages, in case the API never stops paging.
+	maxItems = 100_000
 )
 
-// An sdkCall sends one request of the native API through the SDK. Its result is empty: see replyReader.
-type sdkCall[Response any] func(context.Context) (Response, *http.Response, error)
-
-func callNative[Response any](ctx context.Context, c *Client, s scope, reply *replyReader, send sdkCall[Response]) error {
-	return c.call(ctx, s, func(ctx context.Context) (*http.Response, error) {
-		reply.err = nil
-		_, resp, err := send(context.WithValue(ctx, replyKey{}, reply))
-		return resp, cmp.Or(err, reply.err)
-	})
+// sdkCall is a request of the SDK that is ready to be sent.
+type sdkCall[Reply any] interface {
+	Execute() (Reply, *http.Response, error)
 }
 
-// write makes a change whose reply is of no use. req is what send sends.
-func write[Response any](ctx context.Context, c *Client, action Action, req any, send sdkCall[Response]) error {
-	return callNative(ctx, c, scopeOf(action, req), &replyReader{}, send)
+// execute sends a request of the SDK, and drops the SDK's own view of the reply.
+func execute[Reply any](call sdkCall[Reply]) (*http.Response, error) {
+	_, resp, err := call.Execute()
+	return resp, err
+}
+
+// result is the one field that a caller wants from a reply.
+type result[T any] struct {
+	value         T
+	nextPageToken string
+}
+
+// callNative makes a call and decodes one field of its reply. A reply that lacks the field is a Transient error,
+// because the "{}" of a gateway must not pass for a success or for an empty list.
+func callNative[T any](ctx context.Context, c *Client, s scope, field string, send Request) (result[T], error) {
+	var decoded result[T]
+	err := c.call(ctx, s, func(ctx context.Context) (*http.Response, error) {
+		var body []byte
+		resp, err := send(captureBody(ctx, &body))
+		if err != nil {
+			return resp, err
+		}
+		decoded, err = decodeResult[T](body, field)
+		return resp, err
+	})
+	return decoded, err
+}
+
+func decodeResult[T any](body []byte, field string) (result[T], error) {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(body, &fields); err != nil {
+		return result[T]{}, err
+	}
+	value, ok := fields[field]
+	if !ok || string(value) == "null" {
+		return result[T]{}, errNoResult
+	}
+	var decoded result[T]
+	if err := json.Unmarshal(value, &decoded.value); err != nil {
+		return result[T]{}, err
+	}
+	if token, ok := fields["NextPageToken"]; ok {
+		if err := json.Unmarshal(token, &decoded.nextPageToken); err != nil {
+			return result[T]{}, err
+		}
+	}
+	return decoded, nil
+}
+
+// write makes a change whose reply is of no use. req is the body that send sends.
+func (c *Client) write(ctx context.Context, action Action, req any, send Request) error {
+	_, err := callNative[struct{}](ctx, c, scopeOf(action, req), "ResponseContext", send)
+	return err
 }
 
 // create is write for a reply that has the new resource in a field.
-func create[Wire, T, Response any](ctx context.Context, c *Client, action Action, req any,
-	field string, fromWire func(Wire) *T, send sdkCall[Response],
+func create[Wire, T any](
+	ctx context.Context, c *Client, action Action, req any, field string, fromWire func(Wire) *T, send Request,
 ) (*T, error) {
-	var created *Wire
-	reply := &replyReader{field: field, decode: func(d *jsontext.Decoder) error {
-		if err := json.UnmarshalDecode(d, &created); err != nil || created != nil {
-			return err
-		}
-		return errNoResult
-	}}
-	if err := callNative(ctx, c, scopeOf(action, req), reply, send); err != nil {
+	created, err := callNative[Wire](ctx, c, scopeOf(action, req), field, send)
+	if err != nil {
 		return nil, err
 	}
-	return fromWire(*created), nil
+	return fromWire(created.value), nil
 }
 
 // page says which page to ask for. An action that does not page ignores it.
@@ -58,31 +102,33 @@ type page struct {
 }
 
 // readList returns all pages of the list in a field, or none. An item may appear twice if the list changed meanwhile.
-func readList[T, Response any](ctx context.Context, c *Client, action Action, field string, decode itemDecoder[T],
-	send func(context.Context, page) (Response, *http.Response, error),
+func readList[Wire, T any](
+	ctx context.Context, c *Client, action Action, field string, fromWire func(Wire) T,
+	sendPage func(context.Context, page) (*http.Response, error),
 ) ([]T, error) {
-	var complete, latest []T
-	reply := &replyReader{field: field, decode: func(d *jsontext.Decoder) (err error) {
-		latest, err = decodeList(d, complete, decode)
-		return err
-	}}
-	next, seen := page{size: new(pageSize)}, sets.New[string]()
+	var items []T
+	next := page{size: new(pageSize)}
+	send := func(ctx context.Context) (*http.Response, error) { return sendPage(ctx, next) }
+	seenTokens := sets.New[string]()
 	for {
-		err := callNative(ctx, c, scope{action: action}, reply, func(ctx context.Context) (Response, *http.Response, error) {
-			return send(ctx, next)
-		})
-		switch {
-		case errors.Is(reply.err, errTooLarge) && *next.size > smallPageSize && action == ReadVms:
+		reply, err := callNative[[]Wire](ctx, c, scope{action: action}, field, send)
+		if isTooLarge(err) && action == ReadVms && *next.size > smallPageSize {
 			next.size = new(smallPageSize)
-		case err != nil:
-			return nil, err
-		case reply.nextPage == "":
-			return latest, nil
-		case seen.Has(reply.nextPage):
-			return nil, Classify(action, nil, errors.New("the API repeats a page"))
-		default:
-			seen.Insert(reply.nextPage)
-			complete, next.token = latest, new(reply.nextPage)
+			continue
 		}
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, lists.Map(reply.value, fromWire)...)
+		switch {
+		case len(items) > maxItems:
+			return nil, badReply(action, fmt.Errorf("the list is too long: the limit is %d items", maxItems))
+		case reply.nextPageToken == "":
+			return items, nil
+		case seenTokens.Has(reply.nextPageToken):
+			return nil, badReply(action, errors.New("the API repeats a page"))
+		}
+		seenTokens.Insert(reply.nextPageToken)
+		next.token = new(reply.nextPageToken)
 	}
 }

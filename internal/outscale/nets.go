@@ -8,6 +8,7 @@ import (
 	osc "github.com/outscale/osc-sdk-go/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 // Subnet is a subnet of a Net.
@@ -38,32 +39,43 @@ type InternetService struct {
 
 // ReadSubnets returns the subnets of a Net, or of the whole account if net is empty.
 func (c *Client) ReadSubnets(ctx context.Context, net cluster.NetID) ([]*Subnet, error) {
-	return readList(ctx, c, ReadSubnets, "Subnets", converted(newSubnet),
-		func(ctx context.Context, p page) (osc.ReadSubnetsResponse, *http.Response, error) {
-			return c.api.SubnetApi.ReadSubnets(ctx).ReadSubnetsRequest(osc.ReadSubnetsRequest{
-				Filters: inNet(net, osc.FiltersSubnet{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadSubnetsRequest{
+			Filters:        inNet(net, osc.FiltersSubnet{NetIds: netIDs(net)}),
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.SubnetApi.ReadSubnets(ctx)
+		return execute(call.ReadSubnetsRequest(req))
+	}
+	return readList(ctx, c, ReadSubnets, "Subnets", newSubnet, send)
 }
 
 // ReadNATs returns the NAT services of a Net, or of the whole account if net is empty.
 func (c *Client) ReadNATs(ctx context.Context, net cluster.NetID) ([]*NAT, error) {
-	return readList(ctx, c, ReadNatServices, "NatServices", converted(newNAT),
-		func(ctx context.Context, p page) (osc.ReadNatServicesResponse, *http.Response, error) {
-			return c.api.NatServiceApi.ReadNatServices(ctx).ReadNatServicesRequest(osc.ReadNatServicesRequest{
-				Filters: inNet(net, osc.FiltersNatService{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadNatServicesRequest{
+			Filters:        inNet(net, osc.FiltersNatService{NetIds: netIDs(net)}),
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.NatServiceApi.ReadNatServices(ctx)
+		return execute(call.ReadNatServicesRequest(req))
+	}
+	return readList(ctx, c, ReadNatServices, "NatServices", newNAT, send)
 }
 
 // ReadInternetServices returns the account's internet services.
 func (c *Client) ReadInternetServices(ctx context.Context) ([]*InternetService, error) {
-	return readList(ctx, c, ReadInternetServices, "InternetServices", converted(newInternetService),
-		func(ctx context.Context, p page) (osc.ReadInternetServicesResponse, *http.Response, error) {
-			return c.api.InternetServiceApi.ReadInternetServices(ctx).ReadInternetServicesRequest(osc.ReadInternetServicesRequest{
-				NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadInternetServicesRequest{
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.InternetServiceApi.ReadInternetServices(ctx)
+		return execute(call.ReadInternetServicesRequest(req))
+	}
+	return readList(ctx, c, ReadInternetServices, "InternetServices", newInternetService, send)
 }
 
 type subnetJSON struct {
@@ -75,7 +87,13 @@ type subnetJSON struct {
 }
 
 func newSubnet(w subnetJSON) *Subnet {
-	return &Subnet{ID: w.SubnetID, Net: w.NetID, Zone: w.SubregionName, Range: prefix(w.IPRange), Tags: tagsOf(w.Tags)}
+	return &Subnet{
+		ID:    w.SubnetID,
+		Net:   w.NetID,
+		Zone:  w.SubregionName,
+		Range: parsePrefix(w.IPRange),
+		Tags:  tagsOf(w.Tags),
+	}
 }
 
 type natJSON struct {
@@ -92,8 +110,11 @@ func newNAT(w natJSON) *NAT {
 		Subnet:    w.SubnetID,
 		Available: w.State == "available",
 		Deleted:   w.State == "deleting" || w.State == "deleted",
-		PublicIPs: convert(w.PublicIPs, func(ip struct{ PublicIP string }) netip.Addr { return addr(ip.PublicIP) }),
-		Tags:      tagsOf(w.Tags),
+		PublicIPs: lists.Map(
+			w.PublicIPs,
+			func(ip struct{ PublicIP string }) netip.Addr { return parseAddr(ip.PublicIP) },
+		),
+		Tags: tagsOf(w.Tags),
 	}
 }
 

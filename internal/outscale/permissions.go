@@ -13,13 +13,13 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	osc "github.com/outscale/osc-sdk-go/v2"
 )
 
 // Denied reports whether the action was refused lately and is being held back.
 func (c *Client) Denied(action Action) bool {
-	return ClassOf(c.gate.held(c.credentials(), scope{action: action})) == Denied
+	return ClassOf(c.gate.check(c.credentials(), scope{action: action})) == Denied
 }
 
 // ErrInconclusive means that the API rejected a dry run as malformed, perhaps before it looked at the policy.
@@ -27,11 +27,12 @@ var ErrInconclusive = errors.New("the API's answer does not show whether the act
 
 // CheckPermission asks whether the credentials may call an action of the native API, and changes nothing.
 func (c *Client) CheckPermission(ctx context.Context, action Action) (bool, error) {
-	switch err := c.call(ctx, scope{action: action}, c.dryRun(action)); ClassOf(err) {
+	err := c.call(ctx, scope{action: action}, c.dryRun(action))
+	switch ClassOf(err) {
 	case Denied:
 		return false, nil
 	case NotFound:
-		// The API has looked inside the account.
+		// The API looks for the resource only after the policy has allowed the action.
 		return true, nil
 	case Invalid:
 		return false, fmt.Errorf("%w: %w", ErrInconclusive, err)
@@ -44,6 +45,7 @@ func (c *Client) CheckPermission(ctx context.Context, action Action) (bool, erro
 const (
 	noLBU     = `"LoadBalancerName":"osc-ccm-dry-run"`
 	noLBUs    = `"LoadBalancerNames":["osc-ccm-dry-run"]`
+	noNet     = `"NetId":"vpc-00000000"`
 	noGroup   = `"SecurityGroupId":"sg-00000000"`
 	noRoute   = `"RouteTableId":"rtb-00000000","DestinationIpRange":"192.0.2.0/24"`
 	noBackend = noLBU + `,"BackendVmIds":["i-00000000"]`
@@ -59,7 +61,7 @@ var dryRunParameters = map[Action]string{
 	CreateLoadBalancerListeners:       noLBU + "," + aListener,
 	CreateLoadBalancerTags:            noLBUs + "," + aTag,
 	CreateRoute:                       noRoute + `,"NicId":"eni-00000000"`,
-	CreateSecurityGroup:               `"NetId":"vpc-00000000","SecurityGroupName":"osc-ccm-dry-run","Description":"none"`,
+	CreateSecurityGroup:               noNet + `,"SecurityGroupName":"osc-ccm-dry-run","Description":"none"`,
 	CreateSecurityGroupRule:           noGroup + "," + aRule,
 	CreateServerCertificate:           `"Name":"osc-ccm-dry-run","Body":"none","PrivateKey":"none"`,
 	CreateTags:                        `"ResourceIds":["sg-00000000"],` + aTag,
@@ -84,22 +86,23 @@ var dryRunParameters = map[Action]string{
 }
 
 // dryRun builds the request itself, because the SDK has no way to call an action by name.
-func (c *Client) dryRun(action Action) request {
+func (c *Client) dryRun(action Action) Request {
 	body := `{"DryRun":true}`
 	if parameters, ok := dryRunParameters[action]; ok {
 		body = `{"DryRun":true,` + parameters + `}`
 	}
 	return func(ctx context.Context) (*http.Response, error) {
-		req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint+"/"+action.Name(), strings.NewReader(body))
+		req, err := http.NewRequestWithContext(
+			ctx,
+			http.MethodPost,
+			c.endpoint+"/"+action.Name(),
+			strings.NewReader(body),
+		)
 		if err != nil {
 			return nil, err
 		}
 		req.Header.Set("Content-Type", "application/json")
-		keys, _ := ctx.Value(osc.ContextAWSv4).(osc.AWSv4)
-		sum := sha256.Sum256([]byte(body))
-		// The SDK signs for this region whichever one it calls.
-		if err := v4.NewSigner().SignHTTP(ctx, aws.Credentials{AccessKeyID: keys.AccessKey, SecretAccessKey: keys.SecretKey},
-			req, hex.EncodeToString(sum[:]), "oapi", "eu-west-2", time.Now()); err != nil {
+		if err := sign(ctx, req, body); err != nil {
 			return nil, err
 		}
 		resp, err := c.http.Do(req)
@@ -108,13 +111,25 @@ func (c *Client) dryRun(action Action) request {
 		}
 		defer resp.Body.Close()
 		reply, err := io.ReadAll(resp.Body)
-		if err == nil && resp.StatusCode != http.StatusOK {
-			err = errorBody(reply)
-		} else if err == nil && !json.Valid(reply) {
-			err = errNoResult
+		switch {
+		case err != nil:
+			return resp, err
+		case resp.StatusCode != http.StatusOK:
+			return resp, errorBody(reply)
+		case !json.Valid(reply):
+			return resp, errNoResult
+		default:
+			return resp, nil
 		}
-		return resp, err
 	}
+}
+
+// sign signs a request as the SDK does, which is for eu-west-2 whichever region it calls.
+func sign(ctx context.Context, req *http.Request, body string) error {
+	keys, _ := ctx.Value(osc.ContextAWSv4).(osc.AWSv4)
+	credentials := aws.Credentials{AccessKeyID: keys.AccessKey, SecretAccessKey: keys.SecretKey}
+	sum := sha256.Sum256([]byte(body))
+	return v4.NewSigner().SignHTTP(ctx, credentials, req, hex.EncodeToString(sum[:]), "oapi", "eu-west-2", time.Now())
 }
 
 // errorBody is an error reply, in the shape that the SDK's own errors have.

@@ -39,8 +39,11 @@ type profile struct {
 	TLSSkipVerify bool   `json:"tls_skip_verify"`
 }
 
+func (p profile) keys() Credentials {
+	return Credentials{AccessKey: p.AccessKey, SecretKey: p.SecretKey}
+}
+
 // loadProfile merges the settings field by field: the mounted Secret wins, then the environment, then the profile file.
-// The two keys always come from one source, since half of one pair with half of another counts towards a lock-out.
 func loadProfile(secretDir string) (profile, error) {
 	p, err := readProfileFile(secretDir)
 	if err != nil {
@@ -48,36 +51,50 @@ func loadProfile(secretDir string) (profile, error) {
 	}
 	p.Region = cmp.Or(p.Region, p.RegionName)
 	for name, field := range map[string]*string{
-		"OSC_REGION": &p.Region, "OSC_PROTOCOL": &p.Protocol,
-		"OSC_ENDPOINT_API": &p.Endpoints.API, "OSC_ENDPOINT_LBU": &p.Endpoints.LBU,
-		"OSC_X509_CLIENT_CERT": &p.ClientCert, "OSC_X509_CLIENT_KEY": &p.ClientKey,
-		"OSC_X509_CLIENT_CERT_B64": &p.ClientCertB64, "OSC_X509_CLIENT_KEY_B64": &p.ClientKeyB64,
+		"OSC_REGION":               &p.Region,
+		"OSC_PROTOCOL":             &p.Protocol,
+		"OSC_ENDPOINT_API":         &p.Endpoints.API,
+		"OSC_ENDPOINT_LBU":         &p.Endpoints.LBU,
+		"OSC_X509_CLIENT_CERT":     &p.ClientCert,
+		"OSC_X509_CLIENT_KEY":      &p.ClientKey,
+		"OSC_X509_CLIENT_CERT_B64": &p.ClientCertB64,
+		"OSC_X509_CLIENT_KEY_B64":  &p.ClientKeyB64,
 	} {
 		*field = cmp.Or(env(name), strings.TrimSpace(*field))
 	}
 	if value := strings.ToLower(env("OSC_TLS_SKIP_VERIFY")); value != "" {
 		p.TLSSkipVerify = value == "true" || value == "yes"
 	}
-	p.AccessKey, p.SecretKey = strings.TrimSpace(p.AccessKey), strings.TrimSpace(p.SecretKey)
-	if access, secret := env("OSC_ACCESS_KEY"), env("OSC_SECRET_KEY"); access != "" || secret != "" {
-		p.AccessKey, p.SecretKey = access, secret
+	keys, err := chooseKeys(secretDir, p.keys())
+	if err != nil {
+		return p, err
 	}
-	if p.AccessKey == "" && p.SecretKey == "" {
-		p.AccessKey, p.SecretKey = env("AWS_ACCESS_KEY_ID"), env("AWS_SECRET_ACCESS_KEY")
+	if keys.malformed() {
+		return p, errors.New("the access key or the secret key has a blank, a quote or a character outside ASCII; " +
+			"give the key and nothing else")
 	}
-	if secretDir != "" {
-		keys, err := readSecretKeys(secretDir)
-		if err != nil {
-			return p, err
-		}
-		if keys != (Credentials{}) {
-			p.AccessKey, p.SecretKey = keys.AccessKey, keys.SecretKey
-		}
-	}
-	if (Credentials{AccessKey: p.AccessKey, SecretKey: p.SecretKey}).malformed() {
-		return p, errors.New("the access key or the secret key has a blank, a quote or a character outside ASCII; give the key and nothing else")
-	}
+	p.AccessKey = keys.AccessKey
+	p.SecretKey = keys.SecretKey
 	return p, nil
+}
+
+// chooseKeys returns the keys of the first source that has any. It never mixes two sources, because a call with half
+// of one pair and half of another counts towards a lock-out.
+func chooseKeys(secretDir string, fromFile Credentials) (Credentials, error) {
+	var fromSecret Credentials
+	if secretDir != "" {
+		var err error
+		fromSecret, err = readSecretKeys(secretDir)
+		if err != nil {
+			return Credentials{}, err
+		}
+	}
+	return cmp.Or(
+		fromSecret,
+		Credentials{AccessKey: env("OSC_ACCESS_KEY"), SecretKey: env("OSC_SECRET_KEY")},
+		Credentials{AccessKey: strings.TrimSpace(fromFile.AccessKey), SecretKey: strings.TrimSpace(fromFile.SecretKey)},
+		Credentials{AccessKey: env("AWS_ACCESS_KEY_ID"), SecretKey: env("AWS_SECRET_ACCESS_KEY")},
+	), nil
 }
 
 func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
@@ -85,9 +102,10 @@ func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 // readProfileFile returns the chosen profile. A missing file or profile is an error only if it was asked for by name.
 func readProfileFile(secretDir string) (profile, error) {
 	name := env("OSC_PROFILE")
-	path, named := env("OSC_CONFIG_FILE"), true
+	path := env("OSC_CONFIG_FILE")
+	askedFor := path != "" || name != ""
 	if path == "" {
-		path, named = findProfileFile(secretDir), false
+		path = findProfileFile(secretDir)
 	}
 	if path == "" && name == "" {
 		return profile{}, nil
@@ -97,7 +115,7 @@ func readProfileFile(secretDir string) (profile, error) {
 	}
 	data, err := textfile.Read(path)
 	if err != nil {
-		if !named && name == "" && errors.Is(err, fs.ErrPermission) {
+		if !askedFor && errors.Is(err, fs.ErrPermission) {
 			return profile{}, nil
 		}
 		return profile{}, fmt.Errorf("profile file: %w", err)
@@ -136,12 +154,14 @@ func parseProfiles(data []byte, name string) (profile, error) {
 	var profiles map[string]profile
 	if err := json.Unmarshal(data, &profiles); err != nil {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return profile{}, fmt.Errorf("line %d is not valid JSON", 1+strings.Count(string(data[:syntax.Offset]), "\n"))
+			line := 1 + bytes.Count(data[:syntax.Offset], []byte("\n"))
+			return profile{}, fmt.Errorf("line %d is not valid JSON", line)
 		}
 		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
 			return profile{}, fmt.Errorf("%s must be a %s", mismatch.Field, mismatch.Type.Kind())
 		}
-		return profile{}, errors.New(`it must be a JSON object keyed by profile name, such as {"default": {"access_key": ...}}`)
+		return profile{}, errors.New(`it must be a JSON object keyed by profile name, ` +
+			`such as {"default": {"access_key": ...}}`)
 	}
 	names := slices.Sorted(maps.Keys(profiles))
 	if name != "" {

@@ -50,7 +50,9 @@ func TestBothAPIsAreCalledThroughTheProxy(t *testing.T) {
 	assert.Equal(t, NotFound, ClassOf(readELB(t.Context(), client)))
 	assert.Equal(t, []string{"ReadLoadBalancers", "DescribeLoadBalancerAttributes"}, cloud.Calls().Actions())
 
-	direct, err := cfg.Transport.(*http.Transport).Proxy(httptest.NewRequest(http.MethodPost, "https://elsewhere.onion", nil))
+	direct, err := cfg.Transport.(*http.Transport).Proxy(
+		httptest.NewRequest(http.MethodPost, "https://elsewhere.onion", nil),
+	)
 	require.NoError(t, err)
 	assert.Nil(t, direct, "a host in NO_PROXY is not sent to the proxy")
 }

@@ -24,26 +24,38 @@ type PublicIP struct {
 
 // ReadPublicIPs returns the account's public addresses.
 func (c *Client) ReadPublicIPs(ctx context.Context) ([]*PublicIP, error) {
-	return readList(ctx, c, ReadPublicIps, "PublicIps", converted(newPublicIP),
-		func(ctx context.Context, p page) (osc.ReadPublicIpsResponse, *http.Response, error) {
-			return c.api.PublicIpApi.ReadPublicIps(ctx).ReadPublicIpsRequest(osc.ReadPublicIpsRequest{
-				NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadPublicIpsRequest{
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.PublicIpApi.ReadPublicIps(ctx)
+		return execute(call.ReadPublicIpsRequest(req))
+	}
+	return readList(ctx, c, ReadPublicIps, "PublicIps", newPublicIP, send)
 }
 
 // LinkPublicIP links an address to a private address of a NIC. With relink, it takes the address from its holder.
 // vm is the VM that has the NIC, or nil if that is not known.
-func (c *Client) LinkPublicIP(ctx context.Context, ip cluster.PublicIPID, vm *VM, nic cluster.NICID, private netip.Addr, relink bool) error {
+func (c *Client) LinkPublicIP(
+	ctx context.Context,
+	ip cluster.PublicIPID,
+	vm *VM,
+	nic cluster.NICID,
+	private netip.Addr,
+	relink bool,
+) error {
 	req := osc.LinkPublicIpRequest{PublicIpId: optional(ip), AllowRelink: &relink}
-	// The API asks for the id of a VM that has one NIC. Only with the NIC's id does it take a secondary address.
+	// The API wants the VM's id if the VM has one NIC. For a secondary address, it always wants the NIC's id.
 	if vm != nil && len(vm.NICs) == 1 && private == vm.PrivateIP {
 		req.VmId = optional(vm.ID)
 	} else {
-		req.NicId, req.PrivateIp = optional(nic), optionalAddr(private)
+		req.NicId = optional(nic)
+		req.PrivateIp = optionalAddr(private)
 	}
-	return write(ctx, c, LinkPublicIp, req, func(ctx context.Context) (osc.LinkPublicIpResponse, *http.Response, error) {
-		return c.api.PublicIpApi.LinkPublicIp(ctx).LinkPublicIpRequest(req).Execute()
+	return c.write(ctx, LinkPublicIp, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.PublicIpApi.LinkPublicIp(ctx)
+		return execute(call.LinkPublicIpRequest(req))
 	})
 }
 
@@ -59,11 +71,11 @@ type publicIPJSON struct {
 func newPublicIP(w publicIPJSON) *PublicIP {
 	return &PublicIP{
 		ID:        w.PublicIPID,
-		Address:   addr(w.PublicIP),
+		Address:   parseAddr(w.PublicIP),
 		Linked:    w.LinkPublicIPID != "" || w.NATServiceID != "",
 		VM:        w.VMID,
 		NIC:       w.NICID,
-		PrivateIP: addr(w.PrivateIP),
+		PrivateIP: parseAddr(w.PrivateIP),
 		Tags:      tagsOf(w.Tags),
 	}
 }

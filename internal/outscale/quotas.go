@@ -48,17 +48,17 @@ func (n QuotaName) String() string {
 	return string(n)
 }
 
-// Quota returns the quota that a refusal of the action is about, or "" if none is known.
-func (a Action) Quota() QuotaName {
-	return map[Action]QuotaName{
-		CreateLoadBalancer:          QuotaLBUs,
-		CreateLoadBalancerListeners: QuotaListeners,
-		CreateRoute:                 QuotaRoutesPerTable,
-		CreateSecurityGroup:         QuotaGroupsPerNet,
-		CreateSecurityGroupRule:     QuotaRulesPerGroup,
-		UpdateVm:                    QuotaGroupsPerVM,
-	}[a]
+var quotaOfAction = map[Action]QuotaName{
+	CreateLoadBalancer:          QuotaLBUs,
+	CreateLoadBalancerListeners: QuotaListeners,
+	CreateRoute:                 QuotaRoutesPerTable,
+	CreateSecurityGroup:         QuotaGroupsPerNet,
+	CreateSecurityGroupRule:     QuotaRulesPerGroup,
+	UpdateVm:                    QuotaGroupsPerVM,
 }
+
+// Quota returns the quota that a refusal of the action is about, or "" if none is known.
+func (a Action) Quota() QuotaName { return quotaOfAction[a] }
 
 // QuotaUsage is a limit of the account, and how much of it is used.
 type QuotaUsage struct {
@@ -71,17 +71,24 @@ type QuotaUsage struct {
 
 // ReadQuotas returns those of the account's quotas that have a constant here, sorted by name and resource.
 func (c *Client) ReadQuotas(ctx context.Context) ([]QuotaUsage, error) {
-	lists, err := readList(ctx, c, ReadQuotas, "QuotaTypes", converted(newQuotas),
-		func(ctx context.Context, p page) (osc.ReadQuotasResponse, *http.Response, error) {
-			return c.api.QuotaApi.ReadQuotas(ctx).ReadQuotasRequest(osc.ReadQuotasRequest{
-				NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
-	quotas := slices.Concat(lists...)
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadQuotasRequest{
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.QuotaApi.ReadQuotas(ctx)
+		return execute(call.ReadQuotasRequest(req))
+	}
+	byResource, err := readList(ctx, c, ReadQuotas, "QuotaTypes", newQuotas, send)
+	if err != nil {
+		return nil, err
+	}
+	quotas := slices.Concat(byResource...)
 	slices.SortFunc(quotas, func(a, b QuotaUsage) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Resource, b.Resource))
 	})
-	return slices.CompactFunc(quotas, func(a, b QuotaUsage) bool { return a.Name == b.Name && a.Resource == b.Resource }), err
+	isSame := func(a, b QuotaUsage) bool { return a.Name == b.Name && a.Resource == b.Resource }
+	return slices.CompactFunc(quotas, isSame), nil
 }
 
 type quotaTypeJSON struct {

@@ -11,7 +11,7 @@ import (
 
 func TestQuotasAreReadForTheAccountAndForEachResource(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{
+		w := newSimulatedAccount(t, simulator.Options{
 			Quotas: simulator.Quotas{LoadBalancers: 20, Listeners: 5}, Behavior: simulator.Behavior{PageSize: 2},
 		})
 		quotas, err := w.ReadQuotas(t.Context())

@@ -24,11 +24,13 @@ import (
 func TestARefusedCertificateHoldsBackOnlyItsOwnRequests(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
 		const orn = "orn:ows:idauth::123456789012:server-certificate/"
-		w := newWorld(t, simulator.Options{Behavior: simulator.Behavior{DryRunValidatesFirst: true}})
+		w := newSimulatedAccount(t, simulator.Options{Behavior: simulator.Behavior{DryRunValidatesFirst: true}})
 		stop := w.cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, BodyContains: orn + "theirs"})
 		create := func(name cluster.LBUName, certificate string) error {
 			_, err := w.CreateLBU(t.Context(), LBU{
-				Name: name, Subnet: cluster.SubnetID(w.demo.Zones[0].Public.ID), Listeners: sslListener(orn + certificate),
+				Name:      name,
+				Subnet:    cluster.SubnetID(w.demo.Zones[0].Public.ID),
+				Listeners: sslListener(orn + certificate),
 			})
 			return err
 		}
@@ -36,7 +38,11 @@ func TestARefusedCertificateHoldsBackOnlyItsOwnRequests(t *testing.T) {
 			require.ErrorContains(t, create("refused", "theirs"), "allows the action but refuses this request")
 			require.NoError(t, create(cluster.LBUName(fmt.Sprint("other-", i)), "ours"))
 			require.Equal(t, Denied, ClassOf(w.CreateListeners(t.Context(), "web", sslListener(orn+"theirs"))))
-			require.NoError(t, w.CreateListeners(t.Context(), "web", sslListener(orn+"ours")), "another member of the same LBU")
+			require.NoError(
+				t,
+				w.CreateListeners(t.Context(), "web", sslListener(orn+"ours")),
+				"another member of the same LBU",
+			)
 		}
 		assert.Len(t, w.cloud.Calls().Where(func(c simulator.Call) bool { return c.ErrorCode != "" }), 2)
 		assert.False(t, w.Denied(CreateLoadBalancer))
@@ -51,12 +57,16 @@ func TestARefusedCertificateHoldsBackOnlyItsOwnRequests(t *testing.T) {
 
 func TestAMissingActionCostsOneRefusedWriteWhateverTheRequests(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{Behavior: simulator.Behavior{DryRunValidatesFirst: true}})
+		w := newSimulatedAccount(t, simulator.Options{Behavior: simulator.Behavior{DryRunValidatesFirst: true}})
 		w.cloud.AllowOnly("ReadVms")
 		var calls sync.WaitGroup
 		for i := range 20 {
 			calls.Go(func() {
-				assert.ErrorContains(t, w.DeleteLBU(t.Context(), cluster.LBUName(fmt.Sprint("web-", i))), "lack the action")
+				assert.ErrorContains(
+					t,
+					w.DeleteLBU(t.Context(), cluster.LBUName(fmt.Sprint("web-", i))),
+					"lack the action",
+				)
 			})
 		}
 		calls.Wait()
@@ -67,7 +77,10 @@ func TestAMissingActionCostsOneRefusedWriteWhateverTheRequests(t *testing.T) {
 
 func TestAnELBAPIThatRefusesTheKeysNeverStopsTheNativeOne(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{ELBKnowsNoKey: true, Timing: simulator.Timing{Latency: 2 * time.Second}})
+		w := newSimulatedAccount(
+			t,
+			simulator.Options{ELBKnowsNoKey: true, Timing: simulator.Timing{Latency: 2 * time.Second}},
+		)
 		for end := time.Now().Add(time.Hour); time.Now().Before(end); time.Sleep(20 * time.Second) {
 			require.NoError(t, readOAPI(t.Context(), w.Client))
 			var calls sync.WaitGroup
@@ -81,7 +94,11 @@ func TestAnELBAPIThatRefusesTheKeysNeverStopsTheNativeOne(t *testing.T) {
 			calls.Wait()
 		}
 		assert.Zero(t, w.cloud.Lockouts())
-		assert.LessOrEqual(t, len(w.cloud.Calls().Where(func(c simulator.Call) bool { return c.API == simulator.ELB })), 10)
+		assert.LessOrEqual(
+			t,
+			len(w.cloud.Calls().Where(func(c simulator.Call) bool { return c.API == simulator.ELB })),
+			10,
+		)
 
 		w.cloud.Configure(func(o *simulator.Options) { o.ELBKnowsNoKey = false })
 		time.Sleep(longestHold)
@@ -91,7 +108,7 @@ func TestAnELBAPIThatRefusesTheKeysNeverStopsTheNativeOne(t *testing.T) {
 
 func TestASilentELBAPIDelaysNoNativeCall(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{})
+		w := newSimulatedAccount(t, simulator.Options{})
 		require.NoError(t, readOAPI(t.Context(), w.Client))
 		w.cloud.Inject(simulator.Fault{Kind: simulator.Hang, API: simulator.ELB})
 		var calls sync.WaitGroup
@@ -135,13 +152,14 @@ func TestEachRefusalOfTheAccountHasItsOwnAdvice(t *testing.T) {
 func nativeActions() []Action { return slices.DeleteFunc(slices.Clone(Actions), Action.isELB) }
 
 func TestEveryDryRunIsWellFormedAndChangesNothing(t *testing.T) {
-	dir, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "github.com/outscale/osc-sdk-go/v2").Output()
+	dir, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "github.com/outscale/osc-sdk-go/v2").
+		Output()
 	require.NoError(t, err)
 	doc, err := openapi3.NewLoader().LoadFromFile(filepath.Join(strings.TrimSpace(string(dir)), "api", "openapi.yaml"))
 	require.NoError(t, err)
 
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{Behavior: simulator.Behavior{DryRunValidatesFirst: true}})
+		w := newSimulatedAccount(t, simulator.Options{Behavior: simulator.Behavior{DryRunValidatesFirst: true}})
 		w.cloud.AllowOnly("ReadVms", "CreateTags")
 		for _, action := range nativeActions() {
 			allowed, err := w.CheckPermission(t.Context(), action)

@@ -1,27 +1,24 @@
 package outscale
 
 import (
-	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/golang/mock/gomock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
 func TestAFieldThatIsNotUsedCannotFailACall(t *testing.T) {
 	bubble(t, "a new BootMode", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{Behavior: simulator.Behavior{NewEnumValues: true}})
+		w := newSimulatedAccount(t, simulator.Options{Behavior: simulator.Behavior{NewEnumValues: true}})
 		vms, err := w.ReadVMs(t.Context(), "")
 		require.NoError(t, err)
 		require.Len(t, vms, 1)
@@ -29,7 +26,8 @@ func TestAFieldThatIsNotUsedCannotFailACall(t *testing.T) {
 	})
 	bubble(t, "new values, types and fields", func(t *testing.T) {
 		client, expect := mocked(t)
-		expect.RoundTrip(gomock.Any()).DoAndReturn(oapiReply(`"New":{"Vms":[1]},"NextPageToken":null,"Vms":[{"VmId":"i-1",
+		expect.RoundTrip(gomock.Any()).
+			DoAndReturn(oapiReply(`"New":{"Vms":[1]},"NextPageToken":null,"Vms":[{"VmId":"i-1",
 			"State":"hibernated","ActionsOnNextBoot":{"SecureBoot":"new"},"LaunchNumber":"x","Nics":null}],`).send)
 		vms, err := client.ReadVMs(t.Context(), "")
 		require.NoError(t, err)
@@ -38,14 +36,15 @@ func TestAFieldThatIsNotUsedCannotFailACall(t *testing.T) {
 	})
 }
 
-func TestBackendsAreReadFromAnyLayout(t *testing.T) {
+func TestBackendsAreSortedAndListedOnce(t *testing.T) {
 	for list, want := range map[string][]cluster.VMID{
 		`["i-2","i-1","i-2"]`: {"i-1", "i-2"}, "[\n \"i-1\" ,\n \"i-2\"\n]": {"i-1", "i-2"},
 		`["i\u002d2","i-1"]`: {"i-1", "i-2"}, `[]`: {}, `null`: nil,
 	} {
 		bubble(t, "", func(t *testing.T) {
 			client, expect := mocked(t)
-			expect.RoundTrip(gomock.Any()).DoAndReturn(oapiReply(`"LoadBalancers":[{"BackendVmIds":["i-1","i-2"]},{"BackendVmIds":` + list + `}],`).send)
+			expect.RoundTrip(gomock.Any()).
+				DoAndReturn(oapiReply(`"LoadBalancers":[{"BackendVmIds":["i-1","i-2"]},{"BackendVmIds":` + list + `}],`).send)
 			lbus, err := client.ReadLBUs(t.Context())
 			require.NoError(t, err)
 			assert.Equal(t, want, lbus[1].Backends, list)
@@ -65,7 +64,7 @@ func TestAListThatIsCutShortLeavesNoItemBehind(t *testing.T) {
 		}
 		vms, err := client.ReadVMs(t.Context(), "")
 		require.NoError(t, err)
-		assert.Equal(t, []cluster.VMID{"i-1", "i-3"}, convert(vms, func(vm *VM) cluster.VMID { return vm.ID }))
+		assert.Equal(t, []cluster.VMID{"i-1", "i-3"}, lists.Map(vms, func(vm *VM) cluster.VMID { return vm.ID }))
 	})
 }
 
@@ -89,24 +88,20 @@ type endlessReply struct {
 }
 
 func (r endlessReply) send(*http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: r.status, Body: io.NopCloser(io.MultiReader(strings.NewReader(r.start), r.rest))}, nil
+	return &http.Response{
+		StatusCode: r.status,
+		Body:       io.NopCloser(io.MultiReader(strings.NewReader(r.start), r.rest)),
+	}, nil
 }
 
 func TestAReplyWithoutEndIsGivenUp(t *testing.T) {
-	for name, tt := range map[string]struct {
-		start, text string
-		most        int
-	}{
-		"one value":   {`{"LoadBalancers":[{"DnsName":"`, strings.Repeat("a", 1000), maxItemBytes},
-		"small items": {`{"LoadBalancers":[`, "{},", 3 * maxItems},
-		"large items": {`{"LoadBalancers":[`, `{"X":"` + strings.Repeat("a", 10_000) + `"},`, maxReplyBytes},
-	} {
-		bubble(t, name, func(t *testing.T) {
+	for kind, call := range operations {
+		bubble(t, kind, func(t *testing.T) {
 			client, expect := mocked(t)
-			body := &endless{text: tt.text}
-			expect.RoundTrip(gomock.Any()).DoAndReturn(endlessReply{http.StatusOK, tt.start, body}.send)
-			require.ErrorContains(t, readOAPI(t.Context(), client), "the reply is too large")
-			assert.InDelta(t, tt.most, body.read, 20_000)
+			body := &endless{text: strings.Repeat("a", 1000)}
+			expect.RoundTrip(gomock.Any()).DoAndReturn(endlessReply{http.StatusOK, `{"DnsName":"`, body}.send)
+			require.ErrorContains(t, call(t.Context(), client), "the reply is too large")
+			assert.InDelta(t, maxReplyBytes, body.read, 20_000)
 		})
 	}
 	bubble(t, "an error page", func(t *testing.T) {
@@ -114,7 +109,20 @@ func TestAReplyWithoutEndIsGivenUp(t *testing.T) {
 		body := &endless{text: strings.Repeat("a", 1000)}
 		expect.RoundTrip(gomock.Any()).DoAndReturn(endlessReply{http.StatusBadGateway, "<html>", body}.send)
 		assert.Equal(t, Transient, ClassOf(writeOAPI(t.Context(), client)))
-		assert.InDelta(t, maxItemBytes, body.read, 20_000)
+		assert.InDelta(t, maxErrorBytes, body.read, 20_000)
+	})
+}
+
+func TestAListWhosePagesNeverEndIsGivenUp(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		client, expect := mocked(t)
+		items := strings.Repeat("{},", maxItems/2) + "{}"
+		for _, token := range []string{"a", "b"} {
+			expect.RoundTrip(gomock.Any()).
+				DoAndReturn(oapiReply(`"Nics":[` + items + `],"NextPageToken":"` + token + `",`).send)
+		}
+		_, err := client.ReadNICIDs(t.Context(), "")
+		require.ErrorContains(t, err, "the list is too long")
 	})
 }
 
@@ -137,7 +145,10 @@ func TestVMsWithLongUserDataAreReadInSmallerPages(t *testing.T) {
 
 func TestAnEmptyLogPrefixIsSentOnlyToClearOne(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{Behavior: simulator.Behavior{EmptyLogPrefixRefused: true, OmittedLogPrefixKept: true}})
+		w := newSimulatedAccount(
+			t,
+			simulator.Options{Behavior: simulator.Behavior{EmptyLogPrefixRefused: true, OmittedLogPrefixKept: true}},
+		)
 		var last *LBU
 		for _, prefix := range []string{"", "web", "", ""} {
 			log := AccessLog{Enabled: true, Bucket: "logs", Prefix: prefix, Interval: 5}
@@ -152,7 +163,7 @@ func TestAnEmptyLogPrefixIsSentOnlyToClearOne(t *testing.T) {
 
 func TestAPublicIPIsLinkedByTheIDThatTheAPIAsksFor(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
-		w := newWorld(t, simulator.Options{Behavior: simulator.Behavior{OneNICNeedsVMID: true}})
+		w := newSimulatedAccount(t, simulator.Options{Behavior: simulator.Behavior{OneNICNeedsVMID: true}})
 		oneNIC, twoNICs := w.demo.Worker(0), w.demo.Worker(0)
 		oneNIC.SecondaryIPs = 1
 		twoNICs.ExtraNICs = []simulator.NICSpec{{SubnetID: w.demo.Zones[0].Public.ID}}
@@ -160,30 +171,12 @@ func TestAPublicIPIsLinkedByTheIDThatTheAPIAsksFor(t *testing.T) {
 			vms, err := w.ReadVMsByID(t.Context(), []cluster.VMID{cluster.VMID(w.cloud.AddVM(spec).ID)})
 			require.NoError(t, err)
 			nic := vms[0].NICs[0]
-			for _, private := range convert(nic.Addresses, func(a NICAddress) netip.Addr { return a.Private }) {
+			for _, private := range lists.Map(nic.Addresses, func(a NICAddress) netip.Addr { return a.Private }) {
 				id := w.cloud.AddPublicIP(nil).ID
 				require.NoError(t, w.LinkPublicIP(t.Context(), cluster.PublicIPID(id), vms[0], nic.ID, private, false))
 				ip, _ := w.cloud.PublicIP(id)
 				assert.Equal(t, private, ip.PrivateIP)
 			}
 		}
-	})
-}
-
-func TestTheBackendIndexSortsAnySeriesOfLists(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		var index backendIndex
-		var got, want [][]cluster.VMID
-		for _, numbers := range rapid.SliceOf(rapid.SliceOf(rapid.IntRange(0, 20))).Draw(t, "lists") {
-			ids := convert(numbers, func(n int) cluster.VMID { return cluster.VMID(fmt.Sprint("i-", n)) })
-			sorted := slices.Clone(ids)
-			slices.Sort(sorted)
-			text, err := json.Marshal(ids)
-			require.NoError(t, err)
-			var read []cluster.VMID
-			require.NoError(t, index.unmarshal(text, &read))
-			got, want = append(got, read), append(want, slices.Compact(sorted))
-		}
-		require.Equal(t, want, got)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	osc "github.com/outscale/osc-sdk-go/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 // RouteTable is a route table and the subnets that are linked to it.
@@ -50,7 +51,8 @@ func (r Route) Local() bool { return r.Gateway == "local" }
 // ToInternet reports whether the target is an internet service.
 func (r Route) ToInternet() bool { return strings.HasPrefix(string(r.Gateway), "igw-") }
 
-// ToVM reports whether the target is a VM or a NIC, or was one: only those vanish from a route.
+// ToVM reports whether the target is a VM or a NIC. A route with no target counts too, because the cloud clears the
+// target only when it deletes a VM or a NIC.
 func (r Route) ToVM() bool { return r.Gateway == "" && r.NAT == "" && r.Other == "" }
 
 // Target returns the id of the target, for messages.
@@ -60,41 +62,53 @@ func (r Route) Target() string {
 
 // ReadRouteTables returns the route tables of a Net, or of the whole account if net is empty.
 func (c *Client) ReadRouteTables(ctx context.Context, net cluster.NetID) ([]*RouteTable, error) {
-	return readList(ctx, c, ReadRouteTables, "RouteTables", converted(newRouteTable),
-		func(ctx context.Context, p page) (osc.ReadRouteTablesResponse, *http.Response, error) {
-			return c.api.RouteTableApi.ReadRouteTables(ctx).ReadRouteTablesRequest(osc.ReadRouteTablesRequest{
-				Filters: inNet(net, osc.FiltersRouteTable{NetIds: netIDs(net)}), NextPageToken: p.token, ResultsPerPage: p.size,
-			}).Execute()
-		})
+	send := func(ctx context.Context, p page) (*http.Response, error) {
+		req := osc.ReadRouteTablesRequest{
+			Filters:        inNet(net, osc.FiltersRouteTable{NetIds: netIDs(net)}),
+			NextPageToken:  p.token,
+			ResultsPerPage: p.size,
+		}
+		call := c.api.RouteTableApi.ReadRouteTables(ctx)
+		return execute(call.ReadRouteTablesRequest(req))
+	}
+	return readList(ctx, c, ReadRouteTables, "RouteTables", newRouteTable, send)
 }
 
-// CreateRoute adds a route to a NAT service or a NIC. A NIC works for every VM; a VM id only for one with a single NIC.
+// CreateRoute adds a route to a NAT service or a NIC. It never names a VM, since the API refuses that for a VM
+// with several NICs.
 func (c *Client) CreateRoute(ctx context.Context, table cluster.RouteTableID, route Route) error {
 	req := osc.CreateRouteRequest{
-		RouteTableId: string(table), DestinationIpRange: route.Destination.String(),
-		NatServiceId: optional(route.NAT), NicId: optional(route.NIC),
+		RouteTableId:       string(table),
+		DestinationIpRange: route.Destination.String(),
+		NatServiceId:       optional(route.NAT),
+		NicId:              optional(route.NIC),
 	}
-	return write(ctx, c, CreateRoute, req, func(ctx context.Context) (osc.CreateRouteResponse, *http.Response, error) {
-		return c.api.RouteApi.CreateRoute(ctx).CreateRouteRequest(req).Execute()
+	return c.write(ctx, CreateRoute, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.RouteApi.CreateRoute(ctx)
+		return execute(call.CreateRouteRequest(req))
 	})
 }
 
 // UpdateRoute points an existing route at a NAT service or a NIC.
 func (c *Client) UpdateRoute(ctx context.Context, table cluster.RouteTableID, route Route) error {
 	req := osc.UpdateRouteRequest{
-		RouteTableId: string(table), DestinationIpRange: route.Destination.String(),
-		NatServiceId: optional(route.NAT), NicId: optional(route.NIC),
+		RouteTableId:       string(table),
+		DestinationIpRange: route.Destination.String(),
+		NatServiceId:       optional(route.NAT),
+		NicId:              optional(route.NIC),
 	}
-	return write(ctx, c, UpdateRoute, req, func(ctx context.Context) (osc.UpdateRouteResponse, *http.Response, error) {
-		return c.api.RouteApi.UpdateRoute(ctx).UpdateRouteRequest(req).Execute()
+	return c.write(ctx, UpdateRoute, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.RouteApi.UpdateRoute(ctx)
+		return execute(call.UpdateRouteRequest(req))
 	})
 }
 
 // DeleteRoute removes the route to a destination, whatever its target.
 func (c *Client) DeleteRoute(ctx context.Context, table cluster.RouteTableID, destination netip.Prefix) error {
 	req := osc.DeleteRouteRequest{RouteTableId: string(table), DestinationIpRange: destination.String()}
-	return write(ctx, c, DeleteRoute, req, func(ctx context.Context) (osc.DeleteRouteResponse, *http.Response, error) {
-		return c.api.RouteApi.DeleteRoute(ctx).DeleteRouteRequest(req).Execute()
+	return c.write(ctx, DeleteRoute, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.RouteApi.DeleteRoute(ctx)
+		return execute(call.DeleteRouteRequest(req))
 	})
 }
 
@@ -125,9 +139,9 @@ func newRouteTable(w routeTableJSON) *RouteTable {
 			table.Subnets = append(table.Subnets, link.SubnetID)
 		}
 	}
-	table.Routes = convert(w.Routes, func(r routeJSON) Route {
+	table.Routes = lists.Map(w.Routes, func(r routeJSON) Route {
 		return Route{
-			Destination: prefix(r.DestinationIPRange),
+			Destination: parsePrefix(r.DestinationIPRange),
 			Gateway:     r.GatewayID,
 			NAT:         r.NATServiceID,
 			VM:          r.VMID,

@@ -7,6 +7,7 @@ import (
 	osc "github.com/outscale/osc-sdk-go/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 // TagGroup sets tags on a security group.
@@ -17,8 +18,9 @@ func (c *Client) TagGroup(ctx context.Context, group cluster.GroupID, tags clust
 // TagGroups sets the same tags on several security groups in one call. One that is gone may fail the whole call.
 func (c *Client) TagGroups(ctx context.Context, groups []cluster.GroupID, tags cluster.Tags) error {
 	req := osc.CreateTagsRequest{ResourceIds: cluster.Strings(groups), Tags: wireTags(tags)}
-	return write(ctx, c, CreateTags, req, func(ctx context.Context) (osc.CreateTagsResponse, *http.Response, error) {
-		return c.api.TagApi.CreateTags(ctx).CreateTagsRequest(req).Execute()
+	return c.write(ctx, CreateTags, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.TagApi.CreateTags(ctx)
+		return execute(call.CreateTagsRequest(req))
 	})
 }
 
@@ -34,16 +36,18 @@ func (c *Client) UntagVM(ctx context.Context, vm cluster.VMID, tags cluster.Tags
 
 func (c *Client) untag(ctx context.Context, resource string, tags cluster.Tags) error {
 	req := osc.DeleteTagsRequest{ResourceIds: []string{resource}, Tags: wireTags(tags)}
-	return write(ctx, c, DeleteTags, req, func(ctx context.Context) (osc.DeleteTagsResponse, *http.Response, error) {
-		return c.api.TagApi.DeleteTags(ctx).DeleteTagsRequest(req).Execute()
+	return c.write(ctx, DeleteTags, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.TagApi.DeleteTags(ctx)
+		return execute(call.DeleteTagsRequest(req))
 	})
 }
 
 // TagLBU sets tags on an LBU.
 func (c *Client) TagLBU(ctx context.Context, name cluster.LBUName, tags cluster.Tags) error {
 	req := osc.CreateLoadBalancerTagsRequest{LoadBalancerNames: []string{string(name)}, Tags: wireTags(tags)}
-	return write(ctx, c, CreateLoadBalancerTags, req, func(ctx context.Context) (osc.CreateLoadBalancerTagsResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.CreateLoadBalancerTags(ctx).CreateLoadBalancerTagsRequest(req).Execute()
+	return c.write(ctx, CreateLoadBalancerTags, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.LoadBalancerApi.CreateLoadBalancerTags(ctx)
+		return execute(call.CreateLoadBalancerTagsRequest(req))
 	})
 }
 
@@ -51,9 +55,13 @@ func (c *Client) TagLBU(ctx context.Context, name cluster.LBUName, tags cluster.
 func (c *Client) UntagLBU(ctx context.Context, name cluster.LBUName, keys []string) error {
 	req := osc.DeleteLoadBalancerTagsRequest{
 		LoadBalancerNames: []string{string(name)},
-		Tags:              convert(keys, func(key string) osc.ResourceLoadBalancerTag { return osc.ResourceLoadBalancerTag{Key: key} }),
+		Tags: lists.Map(
+			keys,
+			func(key string) osc.ResourceLoadBalancerTag { return osc.ResourceLoadBalancerTag{Key: key} },
+		),
 	}
-	return write(ctx, c, DeleteLoadBalancerTags, req, func(ctx context.Context) (osc.DeleteLoadBalancerTagsResponse, *http.Response, error) {
-		return c.api.LoadBalancerApi.DeleteLoadBalancerTags(ctx).DeleteLoadBalancerTagsRequest(req).Execute()
+	return c.write(ctx, DeleteLoadBalancerTags, req, func(ctx context.Context) (*http.Response, error) {
+		call := c.api.LoadBalancerApi.DeleteLoadBalancerTags(ctx)
+		return execute(call.DeleteLoadBalancerTagsRequest(req))
 	})
 }

@@ -31,7 +31,9 @@ func newSite(t *testing.T, behavior simulator.Behavior) *site {
 	require.NoError(t, cloud.Listen())
 	t.Cleanup(func() { assert.NoError(t, cloud.Close()) })
 	demo := cloud.BuildCluster(simulator.ClusterSpec{})
-	open := cloud.AddGroup(simulator.Group{NetID: demo.NetID, Inbound: simulator.Allow(simulator.TCP, 1, 65535, simulator.Anywhere)})
+	open := cloud.AddGroup(
+		simulator.Group{NetID: demo.NetID, Inbound: simulator.Allow(simulator.TCP, 1, 65535, simulator.Anywhere)},
+	)
 	var backends []string
 	for range 2 {
 		spec := demo.Worker(0)
@@ -40,12 +42,15 @@ func newSite(t *testing.T, behavior simulator.Behavior) *site {
 		cloud.EditVM(vm.ID, func(vm *simulator.VM) { vm.OtherPorts = simulator.Answers200 })
 		listener, err := net.Listen("tcp", simulator.SocketAddress(vm.IP(), 30080).String())
 		require.NoError(t, err)
-		server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/login" {
-				w.Header().Set("Set-Cookie", "session=1")
-			}
-			_, _ = io.WriteString(w, vm.ID)
-		})}}
+		server := &httptest.Server{
+			Listener: listener,
+			Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/login" {
+					w.Header().Set("Set-Cookie", "session=1")
+				}
+				_, _ = io.WriteString(w, vm.ID)
+			})},
+		}
 		server.Start()
 		t.Cleanup(server.Close)
 		backends = append(backends, vm.ID)
@@ -53,7 +58,10 @@ func newSite(t *testing.T, behavior simulator.Behavior) *site {
 	return &site{
 		t: t, cloud: cloud,
 		lbu: cloud.AddLoadBalancer(simulator.LoadBalancer{
-			Name: "web", SubnetID: demo.Zones[0].Public.ID, GroupIDs: []string{open.ID}, Backends: simulator.UpBackends(backends...),
+			Name:      "web",
+			SubnetID:  demo.Zones[0].Public.ID,
+			GroupIDs:  []string{open.ID},
+			Backends:  simulator.UpBackends(backends...),
 			Listeners: []simulator.Listener{{Port: 80, Protocol: "HTTP", BackendPort: 30080, BackendProtocol: "HTTP"}},
 		}),
 		Client: NewClient(Config{

@@ -16,7 +16,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	osc "github.com/outscale/osc-sdk-go/v2"
-	"golang.org/x/time/rate"
 
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
@@ -28,13 +27,12 @@ type account struct {
 	sdk  *osc.APIClient
 	elb  *elb.Client
 	keys func() outscale.Credentials
-	pace *rate.Limiter
 	// elbThrottle is the status with which the ELB API last throttled a call, if it ever did.
 	elbThrottle atomic.Int32
 }
 
 func newAccount(cfg outscale.Config) *account {
-	a := &account{keys: cfg.Credentials, pace: rate.NewLimiter(rate.Limit(outscale.DefaultLimits.Rate), 1)}
+	a := &account{keys: cfg.Credentials}
 	cfg.Transport, cfg.Limits = throttleWatch{cfg.Transport, &a.elbThrottle}, outscale.DefaultLimits
 	client := &http.Client{
 		Transport: cfg.Transport, Timeout: time.Minute,
@@ -95,24 +93,17 @@ func call[Call sdkCall[Reply], Request, Reply any](ctx context.Context, a *accou
 // value that is newer than the SDK.
 func callAs[Decoded any, Call sdkCall[Reply], Request, Reply any](ctx context.Context, a *account,
 	start func(context.Context) Call, with func(Call, Request) Call, request Request,
-) (reply Decoded, _ error) {
+) (Decoded, error) {
 	action := outscale.Action("api:" + strings.TrimSuffix(reflect.TypeFor[Request]().Name(), "Request"))
-	for retries := 0; ; retries++ {
-		if err := a.pace.Wait(ctx); err != nil {
-			return reply, err
-		}
-		keys := a.keys()
-		signed := context.WithValue(ctx, osc.ContextAWSv4, osc.AWSv4{AccessKey: keys.AccessKey, SecretKey: keys.SecretKey})
-		_, resp, err := with(start(signed), request).Execute() //nolint:bodyclose // The SDK has replaced it with a buffer.
+	var reply Decoded
+	err := a.CallUngated(ctx, action, func(ctx context.Context) (*http.Response, error) {
+		_, resp, err := with(start(ctx), request).Execute()
 		if resp != nil && decode(resp, &reply) {
-			return reply, nil
+			return resp, nil
 		}
-		failure := outscale.Classify(action, resp, cmp.Or(err, errors.New("the reply lacks its result")))
-		retry := failure.Class == outscale.Throttled || failure.Class == outscale.Transient && action.IsRead()
-		if !retry || retries == outscale.DefaultLimits.Retries || sleep(ctx, outscale.DefaultLimits.WaitMin<<retries) != nil {
-			return reply, failure
-		}
-	}
+		return resp, cmp.Or(err, errors.New("the reply lacks its result"))
+	})
+	return reply, err
 }
 
 // decode reads a reply, and reports whether it is a success. A gateway's empty 200 has no ResponseContext.
