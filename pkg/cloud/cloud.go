@@ -32,8 +32,8 @@ import (
 // ProviderName is the value of --cloud-provider.
 const ProviderName = "osc"
 
-// startupPatience is how long start-up waits for the API before it goes on to serve /healthz without it.
-const startupPatience = 5 * time.Second
+// startupTimeout is how long start-up waits for the API before it goes on to serve /healthz without it.
+const startupTimeout = 5 * time.Second
 
 // Cloud implements cloudprovider.Interface.
 type Cloud struct {
@@ -85,12 +85,18 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 		return nil, err
 	}
 	balancing := options.balancing
-	balancing.Tags, balancing.ReservedIP = tags, options.endpoint.IP()
-	balancing.SharedGroup, balancing.NoNodeRules = connection.CloudConfig.SharedGroup, connection.CloudConfig.NoNodeRules
+	balancing.Tags = tags
+	balancing.ReservedIP = options.endpoint.IP()
+	balancing.SharedGroup = connection.CloudConfig.SharedGroup
+	balancing.NoNodeRules = connection.CloudConfig.NoNodeRules
 	return &Cloud{
-		lifetime: ctx, options: options, connection: connection, labels: labels, opened: make(chan *inventory.Inventory, 1),
-		contact:   leader.NewContact(connection.Client, inventory.Timing{Period: connection.DriftPeriod}),
-		balancing: balancing,
+		lifetime:   ctx,
+		options:    options,
+		connection: connection,
+		labels:     labels,
+		opened:     make(chan *inventory.Inventory, 1),
+		contact:    leader.NewContact(connection.Client, inventory.Timing{Period: connection.DriftPeriod}),
+		balancing:  balancing,
 	}, nil
 }
 
@@ -100,47 +106,57 @@ func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) clo
 	c.config = config
 	c.connection.CloudConfig.LogIgnored(c.lifetime)
 	c.labels.LogIgnored(c.lifetime)
-	var err error
-	if c.clusterCIDR, err = routedRange(config.ComponentConfig); err != nil {
+	clusterCIDR, err := routedRange(config.ComponentConfig)
+	if err != nil {
 		fatal(err)
 	}
+	c.clusterCIDR = clusterCIDR
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		inv, err := inventory.Await(c.lifetime, c.connection, c.contact.Failed)
-		if errors.Is(err, cluster.ErrUntagged) && config.ComponentConfig.KubeCloudShared.AllowUntaggedCloud {
-			inv, err = c.openUntagged(config.Client)
-		}
-		if err == nil {
-			err = c.checkRoutedRange(inv)
-		}
-		if err == nil {
-			klog.FromContext(c.lifetime).Info("Found the cluster", "clusterID", inv.Cluster.ID(), "version", version.String())
-			c.opened <- inv
-			go c.contact.Watch(c.lifetime)
-		} else if c.lifetime.Err() == nil {
+		if err := c.findCluster(); err != nil && c.lifetime.Err() == nil {
 			fatal(err)
 		}
 	}()
 	select {
 	case <-done:
-	case <-time.After(startupPatience):
+	case <-time.After(startupTimeout):
 	}
 	return c
+}
+
+// findCluster waits until the cluster id is known, and then hands the inventory to Initialize.
+func (c *Cloud) findCluster() error {
+	inv, err := inventory.Await(c.lifetime, c.connection, c.contact.Failed)
+	if errors.Is(err, cluster.ErrUntagged) && c.config.ComponentConfig.KubeCloudShared.AllowUntaggedCloud {
+		inv, err = c.openUntagged(c.config.Client)
+	}
+	if err != nil {
+		return err
+	}
+	if err := c.checkRoutedRange(inv); err != nil {
+		return err
+	}
+	klog.FromContext(c.lifetime).Info("Found the cluster", "clusterID", inv.Cluster.ID(), "version", version.String())
+	c.opened <- inv
+	go c.contact.Watch(c.lifetime)
+	return nil
 }
 
 // openUntagged takes the UID of kube-system for the cluster id: it is unique, and lasts as long as the cluster.
 func (c *Cloud) openUntagged(kube kubernetes.Interface) (*inventory.Inventory, error) {
 	namespace, err := kube.CoreV1().Namespaces().Get(c.lifetime, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("%w (--allow-untagged-cloud takes the UID of kube-system instead: %w)", outscale.ErrNoClusterID, err)
+		return nil, fmt.Errorf("%w (--allow-untagged-cloud takes the UID of kube-system instead: %w)",
+			outscale.ErrNoClusterID, err)
 	}
 	c.connection.ClusterIDs = []string{string(namespace.UID)}
 	return inventory.Open(c.lifetime, c.connection)
 }
 
-// Initialize runs on the leader, before any controller. In a leader migration, the framework calls it for each of its two Leases.
-// Our own writes use the pod's identity even with --use-service-account-credentials, so the builder is not needed.
+// Initialize runs on the leader, before any controller. In a leader migration, the framework calls it once for each of
+// its two Leases. The builder is not needed, because our own writes use the pod's identity even with
+// --use-service-account-credentials.
 func (c *Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {
 	c.once.Do(c.wire)
 }

@@ -20,16 +20,17 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/instances"
 )
 
-// Controllers returns the upstream controllers, each followed or replaced by a loop of ours.
-// So --controllers turns a concern off as a whole.
+// Controllers returns the controllers that --controllers can name. Ours run under the names of the upstream ones that
+// they replace or extend, so that one name turns off a whole concern.
 func Controllers() map[string]app.ControllerInitFuncConstructor {
 	all := maps.Clone(app.DefaultInitFuncConstructors)
 	extend(all, names.CloudNodeController, func(ctx context.Context, c *Cloud) {
 		c.instances.KeepLabels(ctx, c.env)
 		instances.WarnOfUnusableNodes(ctx, c.env)
 	})
-	all[names.ServiceLBController] = app.ControllerInitFuncConstructor{InitContext: all[names.ServiceLBController].InitContext, Constructor: newServiceController}
-	all[names.CloudNodeLifecycleController] = app.ControllerInitFuncConstructor{InitContext: all[names.CloudNodeLifecycleController].InitContext, Constructor: newLifecycleController}
+	service := all[names.ServiceLBController]
+	service.Constructor = newServiceController
+	all[names.ServiceLBController] = service
 	all[names.NodeRouteController] = app.ControllerInitFuncConstructor{Constructor: newRouteController}
 	all[controlplane.ControllerName] = app.ControllerInitFuncConstructor{Constructor: newEndpointController}
 	return all
@@ -41,7 +42,11 @@ func runs(settings ccmconfig.CloudControllerManagerConfiguration, name string) b
 }
 
 // newServiceController runs our controller under the name of upstream's.
-func newServiceController(_ app.ControllerInitContext, config *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
+func newServiceController(
+	_ app.ControllerInitContext,
+	config *config.CompletedConfig,
+	provider cloudprovider.Interface,
+) app.InitFunc {
 	return func(ctx context.Context, controllerContext genericapp.ControllerContext) (managed.Interface, bool, error) {
 		c, ok := provider.(*Cloud)
 		if !ok {
@@ -52,12 +57,16 @@ func newServiceController(_ app.ControllerInitContext, config *config.CompletedC
 			defer controllerContext.ControllerManagerMetrics.ControllerStopped("service")
 			c.balancers.Run(ctx, int(config.ComponentConfig.ServiceController.ConcurrentServiceSyncs))
 		}()
-		return watched{names.ServiceLBController, c.env.Watchdog}, true, nil
+		return watched{name: names.ServiceLBController, watchdog: c.env.Watchdog}, true, nil
 	}
 }
 
 // newRouteController runs our loops under the name of upstream's, which logs two lines for each Node at each pass.
-func newRouteController(_ app.ControllerInitContext, config *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
+func newRouteController(
+	_ app.ControllerInitContext,
+	config *config.CompletedConfig,
+	provider cloudprovider.Interface,
+) app.InitFunc {
 	return func(ctx context.Context, controllerContext genericapp.ControllerContext) (managed.Interface, bool, error) {
 		c, ok := provider.(*Cloud)
 		if !ok || c.routes == nil {
@@ -67,14 +76,19 @@ func newRouteController(_ app.ControllerInitContext, config *config.CompletedCon
 		go func() {
 			controllerContext.ControllerManagerMetrics.ControllerStarted("route")
 			defer controllerContext.ControllerManagerMetrics.ControllerStopped("route")
-			c.routes.KeepConditions(ctx, config.ComponentConfig.KubeCloudShared.RouteReconciliationPeriod.Duration)
+			period := config.ComponentConfig.KubeCloudShared.RouteReconciliationPeriod.Duration
+			c.routes.KeepConditions(ctx, period)
 		}()
-		return watched{names.NodeRouteController, c.env.Watchdog}, true, nil
+		return watched{name: names.NodeRouteController, watchdog: c.env.Watchdog}, true, nil
 	}
 }
 
 // newEndpointController keeps the kube-api endpoint, which no upstream controller knows of.
-func newEndpointController(_ app.ControllerInitContext, config *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
+func newEndpointController(
+	_ app.ControllerInitContext,
+	config *config.CompletedConfig,
+	provider cloudprovider.Interface,
+) app.InitFunc {
 	return func(ctx context.Context, _ genericapp.ControllerContext) (managed.Interface, bool, error) {
 		c, ok := provider.(*Cloud)
 		if !ok || !c.options.endpoint.Enabled() {
@@ -85,33 +99,37 @@ func newEndpointController(_ app.ControllerInitContext, config *config.Completed
 		c.onShutdown(func(ctx context.Context) {
 			stop()
 			const message = "osc-ccm has stopped, and no other replica has reported yet"
-			if err := controlplane.Resign(context.WithoutCancel(ctx), c.env.Kube, "ControllerStopped", message); err != nil {
+			err := controlplane.Resign(context.WithoutCancel(ctx), c.env.Kube, "ControllerStopped", message)
+			if err != nil {
 				klog.FromContext(ctx).Error(err, "The conditions of the kube-api endpoint stay as they were")
 			}
 		})
-		return watched{controlplane.ControllerName, c.env.Watchdog}, true, nil
+		return watched{name: controlplane.ControllerName, watchdog: c.env.Watchdog}, true, nil
 	}
 }
 
 // extend makes a controller also call start, which must not block, and report stuck loops to /healthz.
 func extend(all map[string]app.ControllerInitFuncConstructor, name string, start func(context.Context, *Cloud)) {
-	upstream := all[name]
-	extended := upstream
-	extended.Constructor = func(init app.ControllerInitContext, config *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
-		startUpstream := upstream.Constructor(init, config, provider)
-		return func(ctx context.Context, controllerContext genericapp.ControllerContext) (managed.Interface, bool, error) {
-			_, enabled, err := startUpstream(ctx, controllerContext)
+	extended := all[name]
+	constructUpstream := extended.Constructor
+	extended.Constructor = func(
+		init app.ControllerInitContext, config *config.CompletedConfig, provider cloudprovider.Interface,
+	) app.InitFunc {
+		startUpstream := constructUpstream(init, config, provider)
+		return func(ctx context.Context, shared genericapp.ControllerContext) (managed.Interface, bool, error) {
+			_, enabled, err := startUpstream(ctx, shared)
 			c, ok := provider.(*Cloud)
 			if err != nil || !enabled || !ok {
 				return nil, enabled, err
 			}
 			start(ctx, c)
-			return watched{name, c.env.Watchdog}, true, nil
+			return watched{name: name, watchdog: c.env.Watchdog}, true, nil
 		}
 	}
 	all[name] = extended
 }
 
+// watched is a running controller that fails /healthz when one of our loops is stuck.
 type watched struct {
 	name     string
 	watchdog *controller.Watchdog

@@ -12,7 +12,10 @@ func trimInformers(factory informers.SharedInformerFactory) {
 	trim := func(object any) (any, error) {
 		switch o := object.(type) {
 		case *v1.Node:
-			o.ManagedFields, o.Status.Images, o.Status.VolumesAttached, o.Status.VolumesInUse = nil, nil, nil, nil
+			o.ManagedFields = nil
+			o.Status.Images = nil
+			o.Status.VolumesAttached = nil
+			o.Status.VolumesInUse = nil
 		case *v1.Service:
 			o.ManagedFields = nil
 		}

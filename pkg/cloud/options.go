@@ -26,7 +26,11 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	o.endpoint.AddFlags(fs)
 	o.balancing.AddFlags(fs)
 	o.repair = controller.Fix
-	fs.Var(&o.repair, "drift-repair", "Whether to repair drift or only report it. Edits of Services and changes of Nodes are applied either way.")
-	fs.Var(cliflag.NewMapStringString(&o.lbuTags), "extra-loadbalancer-tags", "Tags for the LBU of every Service, as key=value pairs.")
-	fs.Var(cliflag.NewMapStringString(&o.nodeLabels), "extra-node-labels", "Labels for every Node, as key=template pairs, such as team={{ .Tags.team }}.")
+	fs.Var(&o.repair, "drift-repair",
+		"Whether to repair drift or only report it. "+
+			"Edits of Services and changes of Nodes are applied either way.")
+	fs.Var(cliflag.NewMapStringString(&o.lbuTags), "extra-loadbalancer-tags",
+		"Tags for the LBU of every Service, as key=value pairs.")
+	fs.Var(cliflag.NewMapStringString(&o.nodeLabels), "extra-node-labels",
+		"Labels for every Node, as key=template pairs, such as team={{ .Tags.team }}.")
 }

@@ -16,7 +16,8 @@ import (
 // Routes returns the pod routes' provider, if routes were asked for.
 func (c *Cloud) Routes() (cloudprovider.Routes, bool) { return c.routes, c.routes != nil }
 
-// routedRange returns the range to route, or the zero range. --configure-cloud-routes is on by default, so it alone asks for nothing.
+// routedRange returns the range to route, or the zero range. --configure-cloud-routes is on by default, so routes
+// are kept only if --cluster-cidr is set too.
 func routedRange(settings ccmconfig.CloudControllerManagerConfiguration) (netip.Prefix, error) {
 	shared := settings.KubeCloudShared
 	if !shared.ConfigureCloudRoutes || !runs(settings, names.NodeRouteController) {
@@ -25,12 +26,13 @@ func routedRange(settings ccmconfig.CloudControllerManagerConfiguration) (netip.
 	return routes.ParseClusterCIDR(shared.ClusterCIDR)
 }
 
-// checkRoutedRange refuses a range that cannot work. If the API does not answer now, the routes' loop refuses it later.
+// checkRoutedRange refuses a range that cannot work. If the API does not answer now, the route controller
+// refuses the range later.
 func (c *Cloud) checkRoutedRange(inv *inventory.Inventory) error {
 	if !c.clusterCIDR.IsValid() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(c.lifetime, startupPatience)
+	ctx, cancel := context.WithTimeout(c.lifetime, startupTimeout)
 	defer cancel()
 	if err := routes.CheckClusterCIDR(ctx, inv, c.clusterCIDR); errors.Is(err, routes.ErrUnroutable) {
 		return err

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -24,9 +23,11 @@ var errUnknownVM = errors.New("the API does not list it")
 
 //go:generate go tool mockgen -source=instances.go -destination=mock_test.go -package=instances
 
+// vmSource is the part of the inventory that Instances uses.
 type vmSource interface {
 	Track(ids ...cluster.VMID)
-	Refresh(ctx context.Context, kinds inventory.Kinds, since time.Time) error
+	Read(ctx context.Context, kinds inventory.Kinds, freshness inventory.Freshness) error
+	ReadAt(kinds inventory.Kinds) time.Time
 	Snapshot() inventory.Snapshot
 }
 
@@ -37,12 +38,9 @@ type Instances struct {
 	labels Labels
 	// floatingIP returns the public address that belongs to no Node, if there is one.
 	floatingIP func(context.Context) (netip.Addr, error)
-	// slow is the latest read that took long, if one has.
-	slow atomic.Pointer[slowRead]
+	// lastSlowRead is when the latest slow read of the VMs ended. It is nil if there has been none.
+	lastSlowRead atomic.Pointer[time.Time]
 }
-
-// slowRead is old when it arrives. It still counts as recent for a while, or every Node would wait for a read of its own.
-type slowRead struct{ since, until time.Time }
 
 var _ cloudprovider.InstancesV2 = (*Instances)(nil)
 
@@ -63,10 +61,13 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 // InstanceShutdown reports whether the VM is stopped.
 func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
 	vm, err := i.find(ctx, node)
-	return err == nil && vm.State == outscale.VMStopped, ignoreUnresolved(err)
+	if err != nil {
+		return false, ignoreUnresolved(err)
+	}
+	return vm.State == outscale.VMStopped, nil
 }
 
-// ignoreUnresolved leaves a Node alone when there is nothing to say about it.
+// ignoreUnresolved drops the errors that only mean that no VM is known for a Node, so that the Node is left alone.
 func ignoreUnresolved(err error) error {
 	if errors.Is(err, kube.ErrOtherProvider) || errors.Is(err, kube.ErrNoMatch) || errors.Is(err, errUnknownVM) {
 		return nil
@@ -96,6 +97,7 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloud
 	}, nil
 }
 
+// find returns the VM of a Node. It reads again if the snapshot lacks the VM, which may be newer than the snapshot.
 func (i *Instances) find(ctx context.Context, node *v1.Node) (*outscale.VM, error) {
 	if !kube.MatchesByName(node) {
 		id, err := kube.VMID(inventory.Snapshot{}, node)
@@ -104,31 +106,38 @@ func (i *Instances) find(ctx context.Context, node *v1.Node) (*outscale.VM, erro
 		}
 		i.source.Track(id)
 	}
-	now := time.Now()
-	since := now.Add(-i.recent)
-	if slow := i.slow.Load(); slow != nil && now.Before(slow.until) {
-		since = controller.Earlier(since, slow.since)
-	}
-	vm, err := i.lookUp(ctx, node, since)
+	vm, err := i.lookUp(ctx, node, i.usualFreshness())
 	if !errors.Is(err, errUnknownVM) && !errors.Is(err, kube.ErrNoMatch) {
 		return vm, err
 	}
-	// A read that began after the Node was made should have its VM. If it does not, the framework's
-	// rapid retries share the next one. Creation times are rounded down to the second.
-	since = slices.MinFunc([]time.Time{now, node.CreationTimestamp.Add(time.Second)}, time.Time.Compare)
-	return i.lookUp(ctx, node, inventory.Later(since, now.Add(-i.recent/2)))
+	// Kubernetes rounds creation times down to the second.
+	created := node.CreationTimestamp.Add(time.Second)
+	if i.source.ReadAt(inventory.VMs).Before(created) {
+		return i.lookUp(ctx, node, inventory.Fresh)
+	}
+	// The last read should have had the VM. The framework retries quickly, so let its retries share their reads.
+	return i.lookUp(ctx, node, inventory.Latest)
 }
 
-func (i *Instances) lookUp(ctx context.Context, node *v1.Node, since time.Time) (*outscale.VM, error) {
+// usualFreshness accepts any snapshot for a while after a slow read. Such a read is no longer recent when it ends, so
+// each Node would otherwise wait for a slow read of its own.
+func (i *Instances) usualFreshness() inventory.Freshness {
+	if ended := i.lastSlowRead.Load(); ended != nil && time.Since(*ended) < i.recent {
+		return inventory.Cached
+	}
+	return inventory.Recent
+}
+
+func (i *Instances) lookUp(ctx context.Context, node *v1.Node, freshness inventory.Freshness) (*outscale.VM, error) {
 	// The framework sets no deadline, and tries again by itself.
 	ctx, cancel := context.WithTimeout(ctx, controller.LongReadWait)
 	defer cancel()
-	asked := time.Now()
-	if err := i.source.Refresh(ctx, inventory.VMs, since); err != nil {
+	start := time.Now()
+	if err := i.source.Read(ctx, inventory.VMs, freshness); err != nil {
 		return nil, err
 	}
-	if time.Since(asked) > i.recent/2 {
-		i.slow.Store(&slowRead{since: since, until: time.Now().Add(i.recent)})
+	if time.Since(start) > i.recent/2 {
+		i.lastSlowRead.Store(new(time.Now()))
 	}
 	snapshot := i.source.Snapshot()
 	id, err := kube.VMID(snapshot, node)
@@ -142,35 +151,4 @@ func (i *Instances) lookUp(ctx context.Context, node *v1.Node, since time.Time) 
 	default:
 		return nil, fmt.Errorf("node %s: VM %s: %w", node.Name, id, errUnknownVM)
 	}
-}
-
-// addresses lists the primary address of device 0 first, since that one becomes the Node's.
-func addresses(vm *outscale.VM, floating netip.Addr) []v1.NodeAddress {
-	var list []v1.NodeAddress
-	add := func(kind v1.NodeAddressType, address string) {
-		if entry := (v1.NodeAddress{Type: kind, Address: address}); address != "" && !slices.Contains(list, entry) {
-			list = append(list, entry)
-		}
-	}
-	addIP := func(kind v1.NodeAddressType, ip netip.Addr) {
-		if ip.IsValid() {
-			add(kind, ip.String())
-		}
-	}
-	for _, nic := range vm.NICs {
-		for _, address := range nic.Addresses {
-			addIP(v1.NodeInternalIP, address.Private)
-		}
-	}
-	addIP(v1.NodeInternalIP, vm.PrivateIP)
-	ownsPublicIP := !floating.IsValid() || vm.PublicIP != floating
-	if ownsPublicIP {
-		addIP(v1.NodeExternalIP, vm.PublicIP)
-	}
-	add(v1.NodeInternalDNS, vm.PrivateDNS)
-	add(v1.NodeHostName, vm.PrivateDNS)
-	if ownsPublicIP {
-		add(v1.NodeExternalDNS, vm.PublicDNS)
-	}
-	return list
 }

@@ -38,8 +38,18 @@ func TestALabelThatCannotBeSetIsLeftOut(t *testing.T) {
 		"topology.outscale.com/net": "vpc-0a1b2c3d",
 		"role.outscale.com/worker":  "",
 	}, labels.render(t.Context(), cluster.NewIdentity("prod"), &outscale.VM{
-		ID: "i-0a1b2c3d", Zone: "eu-west-2a", Type: "tinav7.c4r8p1", Net: "vpc-0a1b2c3d",
-		Tags: cluster.Tags{"team": "shop", "Service": "billing", "Roles": "db", "Name": "my worker", "OscK8sRole/worker": "", "OscK8sRole/not a key": ""},
+		ID:   "i-0a1b2c3d",
+		Zone: "eu-west-2a",
+		Type: "tinav7.c4r8p1",
+		Net:  "vpc-0a1b2c3d",
+		Tags: cluster.Tags{
+			"team":                 "shop",
+			"Service":              "billing",
+			"Roles":                "db",
+			"Name":                 "my worker",
+			"OscK8sRole/worker":    "",
+			"OscK8sRole/not a key": "",
+		},
 	}))
 }
 
@@ -52,13 +62,18 @@ func TestABadKeyOrTemplateStopsStartUp(t *testing.T) {
 }
 
 func TestLabelsFollowTheVMButNotOverAPersonsValue(t *testing.T) {
-	inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
+	inCluster(t, simulator.Behavior{}, func(t *testing.T, w *testCluster) {
 		var err error
 		w.labels, err = ParseLabels(map[string]string{"team": "{{ .Tags.team }}"})
 		require.NoError(t, err)
 		vm := w.Cloud.AddVM(w.Cluster.Worker(0))
 		client := fake.NewSimpleClientset(nodeOf(vm))
-		env := controller.Env{Inventory: w.inv, Kube: client, Informers: informers.NewSharedInformerFactory(client, 0), Watchdog: &controller.Watchdog{}}
+		env := controller.Env{
+			Inventory: w.inv,
+			Kube:      client,
+			Informers: informers.NewSharedInformerFactory(client, 0),
+			Watchdog:  &controller.Watchdog{},
+		}
 		w.KeepLabels(t.Context(), env)
 		env.Informers.Start(t.Context().Done())
 

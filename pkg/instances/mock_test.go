@@ -37,18 +37,32 @@ func (m *MockvmSource) EXPECT() *MockvmSourceMockRecorder {
 	return m.recorder
 }
 
-// Refresh mocks base method.
-func (m *MockvmSource) Refresh(ctx context.Context, kinds inventory.Kinds, since time.Time) error {
+// Read mocks base method.
+func (m *MockvmSource) Read(ctx context.Context, kinds inventory.Kinds, freshness inventory.Freshness) error {
 	m.ctrl.T.Helper()
-	ret := m.ctrl.Call(m, "Refresh", ctx, kinds, since)
+	ret := m.ctrl.Call(m, "Read", ctx, kinds, freshness)
 	ret0, _ := ret[0].(error)
 	return ret0
 }
 
-// Refresh indicates an expected call of Refresh.
-func (mr *MockvmSourceMockRecorder) Refresh(ctx, kinds, since interface{}) *gomock.Call {
+// Read indicates an expected call of Read.
+func (mr *MockvmSourceMockRecorder) Read(ctx, kinds, freshness interface{}) *gomock.Call {
 	mr.mock.ctrl.T.Helper()
-	return mr.mock.ctrl.RecordCallWithMethodType(mr.mock, "Refresh", reflect.TypeOf((*MockvmSource)(nil).Refresh), ctx, kinds, since)
+	return mr.mock.ctrl.RecordCallWithMethodType(mr.mock, "Read", reflect.TypeOf((*MockvmSource)(nil).Read), ctx, kinds, freshness)
+}
+
+// ReadAt mocks base method.
+func (m *MockvmSource) ReadAt(kinds inventory.Kinds) time.Time {
+	m.ctrl.T.Helper()
+	ret := m.ctrl.Call(m, "ReadAt", kinds)
+	ret0, _ := ret[0].(time.Time)
+	return ret0
+}
+
+// ReadAt indicates an expected call of ReadAt.
+func (mr *MockvmSourceMockRecorder) ReadAt(kinds interface{}) *gomock.Call {
+	mr.mock.ctrl.T.Helper()
+	return mr.mock.ctrl.RecordCallWithMethodType(mr.mock, "ReadAt", reflect.TypeOf((*MockvmSource)(nil).ReadAt), kinds)
 }
 
 // Snapshot mocks base method.

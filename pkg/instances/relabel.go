@@ -2,7 +2,6 @@ package instances
 
 import (
 	"context"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,28 +19,31 @@ import (
 const annotationOurLabels = "osc-ccm/extra-labels"
 
 // KeepLabels keeps our labels current until ctx ends; the upstream controller sets them only once.
-// It adds missing labels, and changes a value only if the Node carries ours, so a value that someone else set stays.
+// It adds missing labels, and never changes a value that someone else has set. It does not block.
 func (i *Instances) KeepLabels(ctx context.Context, env controller.Env) {
 	everyPeriod(ctx, env, "node labels", func(ctx context.Context, all []*v1.Node) {
 		snapshot := env.Inventory.Snapshot()
 		for _, node := range all {
 			id, _ := kube.VMID(snapshot, node)
-			if node.Spec.ProviderID == "" || snapshot.VMs[id] == nil || kube.IsUninitialized(node) {
+			vm := snapshot.VMs[id]
+			if node.Spec.ProviderID == "" || vm == nil || kube.IsUninitialized(node) {
 				continue
 			}
-			changes := i.labels.changes(node, i.labels.render(ctx, snapshot.Cluster, snapshot.VMs[id]))
-			patchLabels(ctx, env, node.Name, changes)
+			wanted := i.labels.render(ctx, snapshot.Cluster, vm)
+			patchLabels(ctx, env, node.Name, i.labels.changes(node, wanted))
 		}
 	})
 }
 
-// everyPeriod starts a loop over the Nodes, which lives on the sweep's read of their VMs. It skips a pass that cannot have one.
+// everyPeriod calls pass with all Nodes once in each drift period. It reuses the periodic read of the VMs, and skips
+// a pass if they cannot be read.
 func everyPeriod(ctx context.Context, env controller.Env, name string, pass func(context.Context, []*v1.Node)) {
-	lister, inv := env.Informers.Core().V1().Nodes().Lister(), env.Inventory
+	lister := env.Informers.Core().V1().Nodes().Lister()
+	inv := env.Inventory
 	go env.Every(ctx, inv.Timing.Period, name, func(ctx context.Context) {
 		all := kube.All(lister)
 		inv.Track(kube.ProviderVMs(all)...)
-		if len(all) > 0 && inv.Refresh(ctx, inventory.VMs, time.Now().Add(-2*inv.Timing.Period)) == nil {
+		if len(all) > 0 && inv.Read(ctx, inventory.VMs, inventory.Swept) == nil {
 			pass(ctx, all)
 		}
 	})
@@ -58,15 +60,18 @@ func patchLabels(ctx context.Context, env controller.Env, name string, changes m
 
 // changes returns the labels and the annotation that a Node lacks.
 func (l Labels) changes(node *v1.Node, wanted map[string]string) metav1.ObjectMeta {
-	// A damaged annotation only makes fewer values ours.
+	// If the annotation cannot be parsed, the values that it loses count as someone else's, and stay as they are.
 	ours, _ := labels.ConvertSelectorToLabelsMap(node.Annotations[annotationOurLabels])
 	changes := metav1.ObjectMeta{ResourceVersion: node.ResourceVersion, Labels: map[string]string{}}
 	for key, value := range wanted {
-		have, present := node.Labels[key]
-		if !present || have != value && ours.Has(key) && have == ours[key] {
-			changes.Labels[key], have = value, value
+		current, present := node.Labels[key]
+		setByUs := ours.Has(key) && current == ours[key]
+		outdated := setByUs && current != value
+		if !present || outdated {
+			changes.Labels[key] = value
+			current = value
 		}
-		if have == value && l.templates[key] != nil {
+		if current == value && l.templates[key] != nil {
 			ours[key] = value
 		}
 	}

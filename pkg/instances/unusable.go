@@ -15,6 +15,7 @@ import (
 // reasonNoTraffic is the event on a Node that cannot be given traffic.
 const reasonNoTraffic = "NodeGetsNoTraffic"
 
+// finding is a Node and the reason why it gets no traffic.
 type finding struct {
 	node types.UID
 	why  string
@@ -23,24 +24,28 @@ type finding struct {
 // WarnOfUnusableNodes raises an event on each Node that gets no traffic, until ctx ends. It does not block.
 func WarnOfUnusableNodes(ctx context.Context, env controller.Env) {
 	inv := env.Inventory
-	// due has what the last pass found, and when each finding may next be told.
+	// due has the findings of the last pass, and the earliest time of the next event for each.
 	var due map[finding]time.Time
 	everyPeriod(ctx, env, "unusable nodes", func(_ context.Context, all []*v1.Node) {
-		snapshot, readAt, found := inv.Snapshot(), inv.ReadAt(inventory.VMs), map[finding]time.Time{}
+		snapshot := inv.Snapshot()
+		readAt := inv.ReadAt(inventory.VMs)
+		found := map[finding]time.Time{}
 		for _, node := range all {
 			err := kube.Explain(snapshot, node)
 			if err == nil {
 				continue
 			}
-			// A VM that is new, or just gone, looks the same for a moment. So a later read must agree.
-			f := finding{node.UID, err.Error()}
-			switch at, seen := due[f]; {
+			f := finding{node: node.UID, why: err.Error()}
+			at, seen := due[f]
+			switch {
 			case !seen:
+				// A VM that was just created or deleted can look unusable for a moment, so wait for a later read.
 				found[f] = time.Now().Add(inv.Timing.Recent())
 			case readAt.Before(at):
 				found[f] = at
 			default:
-				env.Events.Event(kube.Reference(node), v1.EventTypeWarning, reasonNoTraffic, "The Node gets no traffic: "+f.why)
+				message := "The Node gets no traffic: " + f.why
+				env.Events.Event(kube.Reference(node), v1.EventTypeWarning, reasonNoTraffic, message)
 				found[f] = time.Now().Add(controller.EventLifetime / 2)
 			}
 		}

@@ -16,16 +16,18 @@ import (
 )
 
 func TestANodeThatGetsNoTrafficSaysWhyOnce(t *testing.T) {
-	type arrange func(w *world, vm simulator.VM, node *v1.Node)
+	type arrange func(w *testCluster, vm simulator.VM, node *v1.Node)
 	as := func(name, providerID string) arrange {
-		return func(_ *world, vm simulator.VM, node *v1.Node) {
+		return func(_ *testCluster, vm simulator.VM, node *v1.Node) {
 			short, _, _ := strings.Cut(vm.PrivateDNSName, ".")
 			node.Name, node.Spec.ProviderID = strings.ReplaceAll(name, "SHORT", short), providerID
 		}
 	}
 	withNodeIP := func(more string) arrange {
-		return func(_ *world, vm simulator.VM, node *v1.Node) {
-			node.Annotations = map[string]string{cloudproviderapi.AnnotationAlphaProvidedIPAddr: vm.IP().String() + more}
+		return func(_ *testCluster, vm simulator.VM, node *v1.Node) {
+			node.Annotations = map[string]string{
+				cloudproviderapi.AnnotationAlphaProvidedIPAddr: vm.IP().String() + more,
+			}
 			node.Spec.Taints = []v1.Taint{{Key: cloudproviderapi.TaintExternalCloudProvider}}
 		}
 	}
@@ -33,7 +35,7 @@ func TestANodeThatGetsNoTrafficSaysWhyOnce(t *testing.T) {
 		arrange arrange
 		want    string
 	}{
-		"ordinary":            {func(*world, simulator.VM, *v1.Node) {}, ""},
+		"ordinary":            {func(*testCluster, simulator.VM, *v1.Node) {}, ""},
 		"short name":          {as("SHORT", ""), ""},
 		"RKE2":                {as("SHORT", "rke2://worker"), ""},
 		"own --node-ip":       {withNodeIP(""), ""},
@@ -43,22 +45,22 @@ func TestANodeThatGetsNoTrafficSaysWhyOnce(t *testing.T) {
 		"dual-stack":          {withNodeIP(",fd00::5"), `--node-ip has "fd00::5"`},
 		"rebuilt":             {as("SHORT", "aws:///eu-west-2a/i-0000dead"), "names VM i-0000dead, but it was rebuilt as i-"},
 		"rebuilt, no address": {as("worker", "aws:///eu-west-2a/i-0000dead"), "does not list VM i-0000dead"},
-		"rebuilt, same address": {func(_ *world, vm simulator.VM, node *v1.Node) {
+		"rebuilt, same address": {func(_ *testCluster, vm simulator.VM, node *v1.Node) {
 			node.Spec.ProviderID, node.Status.Addresses = "i-0000dead", []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: vm.IP().String()}}
 		}, "it was rebuilt as i-"},
-		"outside the Net": {func(w *world, _ simulator.VM, node *v1.Node) {
+		"outside the Net": {func(w *testCluster, _ simulator.VM, node *v1.Node) {
 			node.Spec.ProviderID = w.Cloud.AddVM(simulator.VMSpec{}).ProviderID()
 		}, "outside the cluster's Net"},
-		"another provider, excluded": {func(_ *world, _ simulator.VM, node *v1.Node) {
+		"another provider, excluded": {func(_ *testCluster, _ simulator.VM, node *v1.Node) {
 			node.Spec.ProviderID, node.Labels[v1.LabelNodeExcludeBalancers] = "gce://p/z/worker", ""
 		}, ""},
-		"gone and not Ready": {func(w *world, vm simulator.VM, node *v1.Node) {
+		"gone and not Ready": {func(w *testCluster, vm simulator.VM, node *v1.Node) {
 			w.Cloud.TerminateVM(vm.ID)
 			node.Status.Conditions = nil
 		}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, simulator.Behavior{}, func(t *testing.T, w *world) {
+			inCluster(t, simulator.Behavior{}, func(t *testing.T, w *testCluster) {
 				w.Join(w.Cluster.Worker(0))
 				w.Launch(func(ctx context.Context, env controller.Env) func() {
 					WarnOfUnusableNodes(ctx, env)
