@@ -9,6 +9,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unique"
@@ -31,7 +32,8 @@ type Pair struct {
 	// Body is the leaf alone. Chain is the certificates that followed it, and may be empty.
 	Body, Chain string
 	Key         Key
-	// Digest is the SHA-256 of the leaf and the chain, in hexadecimal. It depends on no secret and on no layout.
+	// Digest is the SHA-256 of the leaf and the chain, in hexadecimal. The key and the layout of the PEM text do
+	// not affect it.
 	Digest   string
 	NotAfter time.Time
 }
@@ -63,9 +65,10 @@ func Parse(crt, key []byte, now time.Time) (Pair, error) {
 	}
 	leaf := chain[0]
 	private, err := parseKey(key)
-	switch {
-	case err != nil:
+	if err != nil {
 		return Pair{}, err
+	}
+	switch {
 	case !private.PublicKey.Equal(leaf.PublicKey):
 		return Pair{}, errors.New("tls.key is not the key of the first certificate in tls.crt; " +
 			"put the server's own certificate first, and check that both come from the same issuance")
@@ -74,7 +77,11 @@ func Parse(crt, key []byte, now time.Time) (Pair, error) {
 	case now.Add(clockSkew).Before(leaf.NotBefore):
 		return Pair{}, fmt.Errorf("the certificate is not valid before %s", leaf.NotBefore.Format(time.RFC3339))
 	}
+	return newPair(chain, private), nil
+}
 
+func newPair(chain []*x509.Certificate, private *rsa.PrivateKey) Pair {
+	leaf := chain[0]
 	pair := Pair{
 		Body:     encode("CERTIFICATE", leaf.Raw),
 		Key:      Key{unique.Make(encode("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(private)))},
@@ -87,7 +94,7 @@ func Parse(crt, key []byte, now time.Time) (Pair, error) {
 		digest.Write(issuer.Raw)
 	}
 	pair.Digest = hex.EncodeToString(digest.Sum(nil))
-	return pair, nil
+	return pair
 }
 
 // parseChain keeps only certificates, since some tools put the key in the same file.
@@ -96,7 +103,7 @@ func parseChain(data []byte) ([]*x509.Certificate, error) {
 		return nil, errors.New("tls.crt is empty or missing; the certificate may not have been issued yet")
 	}
 	var chain []*x509.Certificate
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+	for _, block := range pemBlocks(data) {
 		if block.Type != "CERTIFICATE" {
 			continue
 		}
@@ -120,13 +127,13 @@ func parseKey(data []byte) (*rsa.PrivateKey, error) {
 	if len(data) == 0 {
 		return nil, errors.New("tls.key is empty or missing")
 	}
-	block, rest := pem.Decode(data)
-	for block != nil && !strings.HasSuffix(block.Type, "PRIVATE KEY") {
-		block, rest = pem.Decode(rest)
-	}
-	switch {
-	case block == nil:
+	blocks := pemBlocks(data)
+	i := slices.IndexFunc(blocks, func(block *pem.Block) bool { return strings.HasSuffix(block.Type, "PRIVATE KEY") })
+	if i < 0 {
 		return nil, errors.New("tls.key holds no private key in PEM")
+	}
+	block := blocks[i]
+	switch {
 	case block.Type == "ENCRYPTED PRIVATE KEY" || strings.Contains(block.Headers["Proc-Type"], "ENCRYPTED"):
 		return nil, errors.New("tls.key is encrypted; store it without a passphrase")
 	case len(block.Bytes) > maxKeyBytes:
@@ -143,6 +150,18 @@ func parseKey(data []byte) (*rsa.PrivateKey, error) {
 		return nil, errors.New("tls.key is an elliptic-curve key (ECDSA or Ed25519); " + useRSA)
 	}
 	return nil, errors.New("tls.key is not a valid RSA key in PKCS#1 or PKCS#8")
+}
+
+func pemBlocks(data []byte) []*pem.Block {
+	var blocks []*pem.Block
+	for {
+		block, rest := pem.Decode(data)
+		if block == nil {
+			return blocks
+		}
+		blocks = append(blocks, block)
+		data = rest
+	}
 }
 
 func encode(kind string, der []byte) string {

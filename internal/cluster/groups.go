@@ -25,11 +25,14 @@ const (
 // ServiceGroupName returns the name of the group of a Service whose first LBU is lbu.
 func ServiceGroupName(lbu LBUName) string { return string(ServiceGroup) + string(lbu) }
 
-// ClientsGroupDescription is followed by an LBU's name on the group that guard --create makes for the kube-api's clients.
+// ClientsGroupDescription begins the description of the group that guard --create makes for the clients of the
+// kube-api. The name of the LBU follows it.
 const ClientsGroupDescription = "Clients of the kube-api LBU "
 
 // LBUOfGroup is the reverse of ServiceGroupName.
-func LBUOfGroup(name string) LBUName { return LBUName(strings.TrimPrefix(name, string(ServiceGroup))) }
+func LBUOfGroup(name string) LBUName {
+	return LBUName(strings.TrimPrefix(name, string(ServiceGroup)))
+}
 
 // ServiceGroupDescription returns the description that marks a group as one owner's.
 // The owner's name comes last: it is for people, and may be cut.
@@ -56,7 +59,8 @@ type GroupMark struct {
 	Ours bool
 }
 
-// GroupOwner returns the owner that a ServiceGroup names: in its description or, if it was inherited, in a tag.
+// GroupOwner returns the owner that a ServiceGroup names: in its description or, if Outscale's CCM made the group,
+// in a tag.
 func GroupOwner(description string, tags Tags) OwnerID {
 	if rest, ok := strings.CutPrefix(description, descriptionPrefix+"uid="); ok {
 		id, _, _ := strings.Cut(rest, " ")
@@ -68,17 +72,27 @@ func GroupOwner(description string, tags Tags) OwnerID {
 // MarkOf reads the mark of a group.
 func (c Identity) MarkOf(name, description string, tags Tags) GroupMark {
 	if strings.HasPrefix(name, string(ServiceGroup)) {
-		if !strings.HasPrefix(description, descriptionPrefix) {
-			return GroupMark{ServiceGroup, GroupOwner(description, tags), c.Owns(tags)}
+		return GroupMark{
+			Kind:  ServiceGroup,
+			Owner: GroupOwner(description, tags),
+			Ours:  c.ownsServiceGroup(description, tags),
 		}
-		_, rest, _ := strings.Cut(description, " cluster=")
-		id, _, _ := strings.Cut(rest, " ")
-		return GroupMark{ServiceGroup, GroupOwner(description, tags), c.isInGroupText(id)}
 	}
 	for _, kind := range []GroupKind{APIGroup, PodGroup} {
-		if id, ok := strings.CutPrefix(name, string(kind)); ok && description == descriptionPrefix+"cluster="+id {
+		id, hasPrefix := strings.CutPrefix(name, string(kind))
+		if hasPrefix && description == descriptionPrefix+"cluster="+id {
 			return GroupMark{Kind: kind, Ours: c.isInGroupText(id)}
 		}
 	}
 	return GroupMark{}
+}
+
+// ownsServiceGroup goes by the description if osc-ccm wrote it, and by the tags if Outscale's CCM made the group.
+func (c Identity) ownsServiceGroup(description string, tags Tags) bool {
+	if !strings.HasPrefix(description, descriptionPrefix) {
+		return c.Owns(tags)
+	}
+	_, rest, _ := strings.Cut(description, " cluster=")
+	id, _, _ := strings.Cut(rest, " ")
+	return c.isInGroupText(id)
 }

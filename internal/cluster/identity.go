@@ -38,7 +38,8 @@ func NewIdentity(id string, aliases ...string) Identity {
 	return c
 }
 
-// IdentityOf returns the cluster that a VM's tags name. legacyKey is the tag that v0 also read.
+// IdentityOf returns the cluster that a VM's tags name. Without a cluster tag it takes the value of legacyKey, as
+// Outscale's CCM v0 did.
 func IdentityOf(tags Tags, legacyKey string) (Identity, error) {
 	ids := tags.ClusterIDs()
 	if len(ids) == 0 {
@@ -47,7 +48,9 @@ func IdentityOf(tags Tags, legacyKey string) (Identity, error) {
 		}
 		return Identity{}, ErrUntagged
 	}
-	c := NewIdentity(slices.MinFunc(ids, func(a, b string) int { return len(a) - len(b) }))
+	// Of <name>-<uid> and <uid>, write the shorter one, as Cluster API v1 does.
+	shortest := slices.MinFunc(ids, func(a, b string) int { return len(a) - len(b) })
+	c := NewIdentity(shortest)
 	if slices.ContainsFunc(ids, func(id string) bool { return !c.Is(id) }) {
 		return Identity{}, fmt.Errorf("tags of several clusters (%s)", Join(ids))
 	}
@@ -59,10 +62,10 @@ func (c Identity) ID() string { return c.ids[0] }
 
 // Is reports whether id names this cluster.
 func (c Identity) Is(id string) bool {
-	return slices.Contains(c.ids, id) || slices.ContainsFunc(c.uids, func(uid string) bool {
-		name, ok := strings.CutSuffix(id, uid)
-		return ok && (name == "" || strings.HasSuffix(name, "-"))
-	})
+	if slices.Contains(c.ids, id) {
+		return true
+	}
+	return slices.ContainsFunc(c.uids, func(uid string) bool { return id == uid || strings.HasSuffix(id, "-"+uid) })
 }
 
 // Tags returns the tag that marks a resource as this cluster's.

@@ -3,7 +3,7 @@ package cluster
 
 import (
 	"fmt"
-	"strings"
+	"regexp"
 )
 
 // The ids of cloud resources.
@@ -37,17 +37,15 @@ func ProviderID(zone Zone, vm VMID) string {
 	return fmt.Sprintf("aws:///%s/%s", zone, vm)
 }
 
-// ParseProviderID returns the VM that a provider id names, and false for an id of another provider. It takes a bare id,
-// or one after aws:// or osc:// and at most a zone.
+// providerIDForm takes a VM's id alone, or after aws:// or osc:// and at most a zone. It requires the exact form of
+// the id, because one malformed id fails a whole ReadVms call.
+var providerIDForm = regexp.MustCompile(`^(?:(?:aws|osc)://(?:/?[a-z0-9-]*/)?)?(i-[0-9a-f]{8})$`)
+
+// ParseProviderID returns the VM that a provider id names, and false for an id of another provider.
 func ParseProviderID(providerID string) (VMID, bool) {
-	last := strings.LastIndexByte(providerID, '/') + 1
-	scheme, path, _ := strings.Cut(providerID[:last], "://")
-	zone := strings.TrimPrefix(strings.TrimSuffix(path, "/"), "/")
-	isOurs := last == 0 || (scheme == "aws" || scheme == "osc") && strings.Trim(zone, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
-	// One malformed id fails a whole ReadVms call, so the API's exact form is required.
-	digits, isVM := strings.CutPrefix(providerID[last:], "i-")
-	if !isOurs || !isVM || len(digits) != 8 || strings.Trim(digits, "0123456789abcdef") != "" {
+	match := providerIDForm.FindStringSubmatch(providerID)
+	if match == nil {
 		return "", false
 	}
-	return VMID(providerID[last:]), true
+	return VMID(match[1]), true
 }

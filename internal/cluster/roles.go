@@ -5,7 +5,7 @@ import "strings"
 // Role is what a VM or a security group is for, in the words of Cluster API's tags.
 type Role string
 
-// The roles that decide something.
+// The roles that osc-ccm acts on.
 const (
 	RoleControlPlane Role = "controlplane"
 	RoleWorker       Role = "worker"

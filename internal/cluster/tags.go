@@ -25,9 +25,9 @@ const (
 	TagShare = "OscK8sShare"
 	// TagClass holds the loadBalancerClass of an LBU's Service, if it has one.
 	TagClass = "OscK8sClass"
-	// TagServiceV0 holds namespace/name on LBUs made by v0.
+	// TagServiceV0 holds namespace/name on LBUs made by v0 of Outscale's CCM.
 	TagServiceV0 = "kubernetes.io/service-name"
-	// TagToDelete marks a group that v1 meant to delete.
+	// TagToDelete marks a group that v1 of Outscale's CCM meant to delete.
 	TagToDelete = "OscK8sToDelete"
 )
 
@@ -40,7 +40,7 @@ func (t Tags) Has(key string) bool {
 	return ok
 }
 
-// With returns a copy with more tags, which win.
+// With returns a copy with more tags. A key that is in both takes its value from more.
 func (t Tags) With(more Tags) Tags {
 	merged := Tags{}
 	maps.Copy(merged, t)
@@ -48,7 +48,8 @@ func (t Tags) With(more Tags) Tags {
 	return merged
 }
 
-// Service returns the Service that an LBU was made for, as namespace/name, or "". v1 left out the namespace.
+// Service returns the Service that an LBU was made for, as namespace/name, or "". For an LBU made by v1 of
+// Outscale's CCM, which stored no namespace, it returns the name alone.
 func (t Tags) Service() string {
 	if t.Has(TagNamespace) {
 		return t[TagNamespace] + "/" + t[TagService]

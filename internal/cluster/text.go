@@ -5,15 +5,13 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
 // Strings converts typed ids to plain strings.
 func Strings[T ~string](ids []T) []string {
-	out := make([]string, len(ids))
-	for i, id := range ids {
-		out[i] = string(id)
-	}
-	return out
+	return lists.Map(ids, func(id T) string { return string(id) })
 }
 
 // Join lists ids for a message, and shortens a long list.
@@ -25,15 +23,16 @@ func Join[T ~string](ids []T) string {
 	return strings.Join(Strings(ids), ", ")
 }
 
-// Printable escapes the characters that do not print, so that text from an annotation cannot move a cursor or forge a line.
+// Printable escapes the characters that do not print, so that text from an annotation cannot move the cursor of a
+// terminal or forge a line of a log.
 func Printable(text string) string {
-	hidden := func(r rune) bool { return !unicode.IsPrint(r) }
-	if !strings.ContainsFunc(text, hidden) {
+	isHidden := func(r rune) bool { return !unicode.IsPrint(r) }
+	if !strings.ContainsFunc(text, isHidden) {
 		return text
 	}
 	var out strings.Builder
 	for _, r := range text {
-		if hidden(r) {
+		if isHidden(r) {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		} else {
 			out.WriteRune(r)

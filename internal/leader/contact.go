@@ -26,7 +26,7 @@ type Contact struct {
 
 	mu         sync.Mutex
 	answeredAt time.Time
-	// err is the latest failure, unless an answer has come since failedAt.
+	// err is the latest failure. It is nil if an answer has come since failedAt.
 	err      error
 	failedAt time.Time
 }
@@ -41,9 +41,11 @@ func NewContact(client *outscale.Client, timing inventory.Timing) *Contact {
 func (c *Contact) Watch(ctx context.Context) {
 	quiet := min(c.timing.Period*3/2, controller.ContactInterval)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if at := c.client.LastAnswered(); time.Since(at) >= quiet || !c.answered(at) {
-			_ = c.Check(ctx) // It records the outcome.
+		answeredAt := c.client.LastAnswered()
+		if time.Since(answeredAt) < quiet && c.recordAnswer(answeredAt) {
+			return
 		}
+		_ = c.Check(ctx) // It records the outcome.
 	}, c.timing.Recent()/2)
 }
 
@@ -51,18 +53,19 @@ func (c *Contact) Watch(ctx context.Context) {
 func (c *Contact) Check(ctx context.Context) error {
 	allowed, err := c.client.CheckPermission(outscale.WithoutRetries(outscale.Urgent(ctx)), outscale.ReadVms)
 	if err == nil && !allowed {
-		err = errors.New("the credentials may not call ReadVms; attach the EIM policy of deploy/eim/controller.json")
+		err = errors.New("the credentials may not call ReadVms; " +
+			"attach the EIM policy of deploy/eim/controller.json")
 	}
 	if err != nil {
 		c.Failed(err)
 	} else {
-		c.answered(time.Now())
+		c.recordAnswer(time.Now())
 	}
 	return err
 }
 
-// answered records an answer, and reports false if a failure has come since.
-func (c *Contact) answered(at time.Time) bool {
+// recordAnswer notes that the cloud answered at a time. It does nothing, and returns false, if a call has failed since.
+func (c *Contact) recordAnswer(at time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if at.Before(c.failedAt) {
@@ -71,7 +74,10 @@ func (c *Contact) answered(at time.Time) bool {
 	if c.answeredAt.IsZero() {
 		close(c.established)
 	}
-	c.answeredAt, c.err = inventory.Later(c.answeredAt, at), nil
+	if at.After(c.answeredAt) {
+		c.answeredAt = at
+	}
+	c.err = nil
 	return true
 }
 
@@ -79,7 +85,8 @@ func (c *Contact) answered(at time.Time) bool {
 func (c *Contact) Failed(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.err, c.failedAt = err, time.Now()
+	c.err = err
+	c.failedAt = time.Now()
 }
 
 // isCurrent reports whether the latest attempt was answered.
@@ -97,7 +104,8 @@ func (c *Contact) lost() error {
 	case c.answeredAt.IsZero():
 		return cmp.Or(c.err, errNotAsked)
 	case c.err != nil && time.Since(c.answeredAt) >= controller.ContactPatience:
-		return fmt.Errorf("the Outscale API last answered at %s: %w", c.answeredAt.UTC().Format(time.RFC3339), c.err)
+		at := c.answeredAt.UTC().Format(time.RFC3339)
+		return fmt.Errorf("the Outscale API last answered at %s: %w", at, c.err)
 	default:
 		return nil
 	}

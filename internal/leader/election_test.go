@@ -28,10 +28,13 @@ import (
 )
 
 var settings = componentconfig.LeaderElectionConfiguration{
-	LeaderElect: true, ResourceLock: resourcelock.LeasesResourceLock, ResourceNamespace: metav1.NamespaceSystem, ResourceName: "cloud-controller-manager",
-	LeaseDuration: metav1.Duration{Duration: 15 * time.Second},
-	RenewDeadline: metav1.Duration{Duration: 10 * time.Second},
-	RetryPeriod:   metav1.Duration{Duration: 2 * time.Second},
+	LeaderElect:       true,
+	ResourceLock:      resourcelock.LeasesResourceLock,
+	ResourceNamespace: metav1.NamespaceSystem,
+	ResourceName:      "cloud-controller-manager",
+	LeaseDuration:     metav1.Duration{Duration: 15 * time.Second},
+	RenewDeadline:     metav1.Duration{Duration: 10 * time.Second},
+	RetryPeriod:       metav1.Duration{Duration: 2 * time.Second},
 }
 
 // nextTry is the longest that a standby waits between two looks at the Lease.
@@ -53,7 +56,11 @@ func withVersions(base *inproc.World) kubernetes.Interface {
 		}
 		lease := write.GetObject().(*coordination.Lease)
 		if action.GetVerb() == "update" && lease.ResourceVersion != strconv.Itoa(version) {
-			return true, nil, apierrors.NewConflict(action.GetResource().GroupResource(), lease.Name, errors.New("it has changed"))
+			return true, nil, apierrors.NewConflict(
+				action.GetResource().GroupResource(),
+				lease.Name,
+				errors.New("it has changed"),
+			)
 		}
 		version++
 		lease.ResourceVersion = strconv.Itoa(version)
@@ -63,7 +70,12 @@ func withVersions(base *inproc.World) kubernetes.Interface {
 }
 
 func inWorld(t *testing.T, options simulator.Options, test func(world)) {
-	inproc.Run(t, options, simulator.ClusterSpec{}, func(t *testing.T, base *inproc.World) { test(world{t, base, withVersions(base)}) })
+	inproc.Run(
+		t,
+		options,
+		simulator.ClusterSpec{},
+		func(t *testing.T, base *inproc.World) { test(world{t, base, withVersions(base)}) },
+	)
 }
 
 // process is a replica with its own keys and its own way to the cloud.
@@ -113,13 +125,24 @@ func (w world) start(name string, keys simulator.Credentials) *process {
 }
 
 func (w world) startThree() (a, b, c *process) {
-	a, b, c = w.start("a", w.Cloud.Credentials()), w.start("b", w.Cloud.Credentials()), w.start("c", w.Cloud.Credentials())
+	a, b, c = w.start(
+		"a",
+		w.Cloud.Credentials(),
+	), w.start(
+		"b",
+		w.Cloud.Credentials(),
+	), w.start(
+		"c",
+		w.Cloud.Credentials(),
+	)
 	w.awaitLeader(0, "a")
 	return a, b, c
 }
 
 func (w world) lease() *coordination.Lease {
-	lease, err := w.kube.CoordinationV1().Leases(settings.ResourceNamespace).Get(w.Life, settings.ResourceName, metav1.GetOptions{})
+	lease, err := w.kube.CoordinationV1().
+		Leases(settings.ResourceNamespace).
+		Get(w.Life, settings.ResourceName, metav1.GetOptions{})
 	if err != nil {
 		return &coordination.Lease{}
 	}
@@ -145,7 +168,11 @@ func TestAWrongKeyIsNamedNeverLeadsAndIsTriedEverMoreSlowly(t *testing.T) {
 		w.Pass(time.Second)
 		events := w.Kube.Events()
 		require.Len(w, events, 1)
-		require.Equal(w, []string{"Pod", "ccm-x1", reasonUnreachable}, []string{events[0].InvolvedObject.Kind, events[0].InvolvedObject.Name, events[0].Reason})
+		require.Equal(
+			w,
+			[]string{"Pod", "ccm-x1", reasonUnreachable},
+			[]string{events[0].InvolvedObject.Kind, events[0].InvolvedObject.Name, events[0].Reason},
+		)
 		require.Contains(w, events[0].Message, "the API refuses the credentials")
 
 		w.Pass(30 * time.Minute)
@@ -158,7 +185,11 @@ func TestAWrongKeyIsNamedNeverLeadsAndIsTriedEverMoreSlowly(t *testing.T) {
 		w.awaitLeader(10*time.Second, "a")
 		require.NoError(w, p.contact.lost())
 		w.Pass(time.Second)
-		require.Equal(w, []string{"Normal CloudReachable The Outscale API answers the replica on a"}, w.Kube.TakeEvents())
+		require.Equal(
+			w,
+			[]string{"Normal CloudReachable The Outscale API answers the replica on a"},
+			w.Kube.TakeEvents(),
+		)
 	})
 }
 

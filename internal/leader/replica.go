@@ -1,7 +1,7 @@
-// Package leader is the life of one controller process: whether it is ready, when it leads, and how it steps down.
+// Package leader decides whether a controller process is ready, when it leads, and how it steps down.
 //
-// It takes the HTTPS server and the election from the framework, which has no /readyz, lets any process lead,
-// and never releases its Lease.
+// It replaces the HTTPS server and the election of k8s.io/cloud-provider. That framework has no /readyz, lets a
+// process lead that cannot reach the cloud, and never releases its Lease.
 package leader
 
 import (
@@ -31,7 +31,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
-// eventSource is the framework's, whose events about the Lease these replace.
+// eventSource is the name under which the framework would report the same events about the Lease.
 const eventSource = "cloud-controller-manager"
 
 // renewalTolerance is how long past the Lease's expiry a leader that is stuck still passes /healthz.
@@ -41,7 +41,7 @@ const renewalTolerance = 20 * time.Second
 type Replica struct {
 	health   *healthz.MutableHealthzHandler
 	stepDown func(cause error)
-	// life bounds the server and the election, and end ends it.
+	// The server and the election run until life is cancelled, which Leave does by calling end.
 	life context.Context
 	end  context.CancelFunc
 
@@ -50,7 +50,8 @@ type Replica struct {
 	election *election
 }
 
-// New returns a replica that calls stepDown when it must no longer lead. The caller then stops its work, and calls Leave.
+// New returns a replica that calls stepDown when it must no longer lead. The caller then stops its work, and calls
+// Leave.
 func New(stepDown func(cause error)) *Replica {
 	life, end := context.WithCancel(context.Background())
 	return &Replica{health: healthz.NewMutableHealthzHandler(), stepDown: stepDown, life: life, end: end}
@@ -59,7 +60,7 @@ func New(stepDown func(cause error)) *Replica {
 // Provider is what a replica needs of the cloud provider.
 type Provider interface {
 	Contact() *Contact
-	// Resign withdraws what the last leader's conditions say, since the cause keeps every replica from leading.
+	// Resign sets the conditions that the last leader wrote to Unknown. The cause says why no replica leads.
 	Resign(ctx context.Context, cause error) error
 }
 
@@ -70,7 +71,8 @@ func (r *Replica) Join(c *config.CompletedConfig, provider Provider) error {
 	if err != nil {
 		return err
 	}
-	contact, generic := provider.Contact(), &c.ComponentConfig.Generic
+	contact := provider.Contact()
+	generic := &c.ComponentConfig.Generic
 	events := kube.NewRecorder(r.life, c.Client, eventSource, record.CorrelatorOptions{})
 	go contact.announce(r.life, events, subject(generic.LeaderElection), host)
 	go contact.watchVacancy(r.life, c.Client, generic.LeaderElection, provider.Resign)
@@ -81,15 +83,17 @@ func (r *Replica) Join(c *config.CompletedConfig, provider Provider) error {
 		return nil
 	}
 	// A leader migration needs two Leases, so the framework holds that election itself.
-	turn := contact.established
-	if !leadermigration.Enabled(generic) {
-		e, err := r.stand(c, contact, resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID()), EventRecorder: events})
-		if err != nil {
-			return fmt.Errorf("cannot stand for election; check the --leader-elect-* flags: %w", err)
-		}
-		turn, generic.LeaderElection.LeaderElect = e.won, false
+	if leadermigration.Enabled(generic) {
+		<-contact.established
+		return nil
 	}
-	<-turn
+	self := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID()), EventRecorder: events}
+	e, err := r.startElection(c, contact, self)
+	if err != nil {
+		return fmt.Errorf("cannot stand for election; check the --leader-elect-* flags: %w", err)
+	}
+	generic.LeaderElection.LeaderElect = false
+	<-e.won
 	return nil
 }
 
@@ -103,17 +107,23 @@ func (r *Replica) serve(c *config.CompletedConfig, contact *Contact) error {
 	mux.HandleFunc("/readyz", func(w http.ResponseWriter, _ *http.Request) {
 		// Anyone may ask, so the cause, which can name the account's resources, is left to the event.
 		if contact.lost() != nil {
-			http.Error(w, "the Outscale API does not answer this replica; see the event "+reasonUnreachable, http.StatusServiceUnavailable)
+			const message = "the Outscale API does not answer this replica; see the event " + reasonUnreachable
+			http.Error(w, message, http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprint(w, "ok")
 	})
-	_, _, err := c.SecureServing.Serve(genericapp.BuildHandlerChain(mux, &c.Authorization, &c.Authentication), 0, r.life.Done())
+	handler := genericapp.BuildHandlerChain(mux, &c.Authorization, &c.Authentication)
+	_, _, err := c.SecureServing.Serve(handler, 0, r.life.Done())
 	c.SecureServing = nil
 	return err
 }
 
-func (r *Replica) stand(c *config.CompletedConfig, contact *Contact, self resourcelock.ResourceLockConfig) (*election, error) {
+func (r *Replica) startElection(
+	c *config.CompletedConfig,
+	contact *Contact,
+	self resourcelock.ResourceLockConfig,
+) (*election, error) {
 	settings := c.ComponentConfig.Generic.LeaderElection
 	// With this time-out, one request that hangs does not cost the Lease.
 	kubeconfig := rest.AddUserAgent(rest.CopyConfig(c.Kubeconfig), "leader-election")
@@ -153,22 +163,30 @@ func (r *Replica) Leave() {
 }
 
 // WithHealthChecks returns controllers that join this replica's /healthz as they start.
-func (r *Replica) WithHealthChecks(controllers map[string]app.ControllerInitFuncConstructor) map[string]app.ControllerInitFuncConstructor {
+func (r *Replica) WithHealthChecks(
+	controllers map[string]app.ControllerInitFuncConstructor,
+) map[string]app.ControllerInitFuncConstructor {
 	checked := map[string]app.ControllerInitFuncConstructor{}
-	for name, plain := range controllers {
-		construct := func(init app.ControllerInitContext, c *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
-			start := plain.Constructor(init, c, provider)
-			return func(ctx context.Context, controllerContext genericapp.ControllerContext) (managed.Interface, bool, error) {
-				started, enabled, err := start(ctx, controllerContext)
-				if checkable, ok := started.(managed.HealthCheckable); ok {
-					r.health.AddHealthChecker(healthz.NamedHealthChecker(name, checkable.HealthChecker()))
-				} else if enabled {
-					r.health.AddHealthChecker(healthz.NamedPingChecker(name))
-				}
-				return started, enabled, err
-			}
+	for name, controller := range controllers {
+		construct := controller.Constructor
+		controller.Constructor = func(
+			init app.ControllerInitContext, c *config.CompletedConfig, provider cloudprovider.Interface,
+		) app.InitFunc {
+			return r.withHealthCheck(name, construct(init, c, provider))
 		}
-		checked[name] = app.ControllerInitFuncConstructor{InitContext: plain.InitContext, Constructor: construct}
+		checked[name] = controller
 	}
 	return checked
+}
+
+func (r *Replica) withHealthCheck(name string, start app.InitFunc) app.InitFunc {
+	return func(ctx context.Context, controllerContext genericapp.ControllerContext) (managed.Interface, bool, error) {
+		started, enabled, err := start(ctx, controllerContext)
+		if checkable, ok := started.(managed.HealthCheckable); ok {
+			r.health.AddHealthChecker(healthz.NamedHealthChecker(name, checkable.HealthChecker()))
+		} else if enabled {
+			r.health.AddHealthChecker(healthz.NamedPingChecker(name))
+		}
+		return started, enabled, err
+	}
 }

@@ -20,9 +20,13 @@ import (
 const vacantLeases = 3
 
 // watchVacancy calls resign once for each stretch in which nobody leads, until the cloud first answers this replica.
-// Such a replica never stands for election, so if all are like it, the last leader's conditions would stay for ever.
+// A replica does not stand for election before that answer. If no replica gets one, nobody else would mark the last
+// leader's conditions as out of date.
 func (c *Contact) watchVacancy(
-	ctx context.Context, client kubernetes.Interface, settings componentconfig.LeaderElectionConfiguration, resign func(context.Context, error) error,
+	ctx context.Context,
+	client kubernetes.Interface,
+	settings componentconfig.LeaderElectionConfiguration,
+	resign func(context.Context, error) error,
 ) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -33,19 +37,34 @@ func (c *Contact) watchVacancy(
 		case <-ctx.Done():
 		}
 	}()
-	// Only this process's clock is used, since the leader's may differ.
-	var renewed time.Time
-	vacantSince, resigned := time.Now(), false
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		latest, err := lastRenewal(ctx, client, settings)
-		switch cause := c.lost(); {
-		case err != nil:
-		case !latest.Equal(renewed):
-			renewed, vacantSince, resigned = latest, time.Now(), false
-		case cause != nil && !resigned && time.Since(vacantSince) >= vacantLeases*settings.LeaseDuration.Duration:
-			err = resign(ctx, cause)
-			resigned = err == nil
+	// The leader's clock may differ from ours, so time the vacancy from when we last saw the Lease change.
+	var lastSeenRenewal time.Time
+	vacantSince := time.Now()
+	resigned := false
+	check := func(ctx context.Context) error {
+		renewal, err := lastRenewal(ctx, client, settings)
+		if err != nil {
+			return err
 		}
+		if !renewal.Equal(lastSeenRenewal) {
+			lastSeenRenewal = renewal
+			vacantSince = time.Now()
+			resigned = false
+			return nil
+		}
+		nobodyLeads := time.Since(vacantSince) >= vacantLeases*settings.LeaseDuration.Duration
+		cause := c.lost()
+		if !nobodyLeads || resigned || cause == nil {
+			return nil
+		}
+		if err := resign(ctx, cause); err != nil {
+			return err
+		}
+		resigned = true
+		return nil
+	}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		err := check(ctx)
 		if err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot check that the conditions of Services are still kept up to date")
 		}
@@ -53,13 +72,18 @@ func (c *Contact) watchVacancy(
 }
 
 // lastRenewal returns the zero time if there is no Lease.
-func lastRenewal(ctx context.Context, client kubernetes.Interface, settings componentconfig.LeaderElectionConfiguration) (time.Time, error) {
+func lastRenewal(
+	ctx context.Context,
+	client kubernetes.Interface,
+	settings componentconfig.LeaderElectionConfiguration,
+) (time.Time, error) {
 	if !settings.LeaderElect {
 		return time.Time{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
-	lease, err := client.CoordinationV1().Leases(settings.ResourceNamespace).Get(ctx, settings.ResourceName, metav1.GetOptions{})
+	leases := client.CoordinationV1().Leases(settings.ResourceNamespace)
+	lease, err := leases.Get(ctx, settings.ResourceName, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return time.Time{}, nil

@@ -1,7 +1,11 @@
 // Package lists treats short slices as ordered sets. Plans use them because their order must not vary.
 package lists
 
-import "slices"
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+)
 
 // AppendNew appends the items that the list lacks.
 func AppendNew[T comparable](list []T, items ...T) []T {
@@ -26,12 +30,15 @@ func Select[T any](list []T, match func(T) bool) []T {
 
 // Without returns a new list of the items that are not among the others, each once, or nil.
 func Without[T comparable](list, others []T) []T {
-	seen := Set(others)
-	return Select(list, func(item T) bool {
-		first := !seen[item]
-		seen[item] = true
-		return first
-	})
+	var kept []T
+	skip := sets.New(others...)
+	for _, item := range list {
+		if !skip.Has(item) {
+			kept = append(kept, item)
+			skip.Insert(item)
+		}
+	}
+	return kept
 }
 
 // Set returns the items as the keys of a map.
