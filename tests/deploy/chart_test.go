@@ -43,6 +43,7 @@ func TestTheValuesOfOutscalesChartKeepTheirEffect(t *testing.T) {
 	assert.Equal(t, corev1.PullAlways, container.ImagePullPolicy)
 	assert.Equal(t, "registry", pod.Spec.ImagePullSecrets[0].Name)
 	assert.Equal(t, []corev1.EnvVar{
+		{Name: "GOMEMLIMIT", Value: "200MiB"},
 		{Name: "HTTPS_PROXY", Value: "http://proxy.example.com:3128"},
 		{Name: "NO_PROXY", Value: ".example.com,localhost"},
 		{Name: "OSC_CLUSTER_ID", Value: "0123"},
@@ -238,4 +239,10 @@ func mountedAt(t *testing.T, pod corev1.PodSpec, path string) corev1.Volume {
 	}
 	require.FailNow(t, "nothing is mounted at "+path)
 	return corev1.Volume{}
+}
+
+func TestExtraEnvReplacesTheSoftMemoryLimit(t *testing.T) {
+	pod := render(t, "--set=extraEnv[0].name=GOMEMLIMIT,extraEnv[0].value=1GiB").controller(t).Spec
+	limits := slices.DeleteFunc(pod.Containers[0].Env, func(v corev1.EnvVar) bool { return v.Name != "GOMEMLIMIT" })
+	assert.Equal(t, []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "1GiB"}}, limits)
 }

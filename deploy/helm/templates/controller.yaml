@@ -44,6 +44,14 @@ spec:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            {{- $extraNames := list }}
+            {{- range .Values.extraEnv }}
+            {{- $extraNames = append $extraNames .name }}
+            {{- end }}
+            {{- if not (has "GOMEMLIMIT" $extraNames) }}
+            # Near this size, Go collects garbage more often. The process is not killed if it needs more.
+            - {name: GOMEMLIMIT, value: 200MiB}
+            {{- end }}
             {{- with include "osc-ccm.env" . }}
             {{- . | nindent 12 }}
             {{- end }}
