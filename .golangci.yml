@@ -4,8 +4,12 @@ run:
   timeout: 15m
 
 formatters:
-  enable: [gofmt, goimports]
+  enable: [gofmt, goimports, golines]
   settings:
+    golines:
+      max-len: 120
+      tab-len: 4
+      reformat-tags: false
     goimports:
       local-prefixes: [github.com/osc-ccm/osc-ccm]
 

@@ -9,10 +9,14 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 PLATFORMS ?= linux/amd64 linux/arm64
 IMAGE ?= localhost/osc-ccm
 
-.PHONY: build test demo lab bench selftest selftest-sweep generate lint dist image
+.PHONY: build quick test demo lab bench selftest selftest-sweep generate fmt lint dist image
 
 build:
 	go build -o bin/ ./cmd/...
+
+# It leaves out the tests that build a binary, need another program or take long.
+quick:
+	go test -short ./...
 
 # Go's test cache cannot see that the end-to-end tests depend on the binary.
 test:
@@ -39,6 +43,10 @@ selftest selftest-sweep:
 
 generate:
 	go generate ./...
+
+# It also breaks lines that are longer than 120 columns. "make lint" fails on a file that it would change.
+fmt:
+	bin=$$(hack/tools.sh golangci-lint) && "$$bin/golangci-lint" fmt
 
 # A cache shared between checkouts returns findings under another checkout's
 # paths, which the exclusions in .golangci.yml then miss.

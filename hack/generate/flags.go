@@ -31,12 +31,14 @@ type command struct {
 }
 
 type flagReference struct {
-	// The page only links to Upstream, but its names are promises too.
-	Own, Upstream []flag
-	Commands      []command
+	Own []flag
+	// Upstream are the flags of the framework. The page does not list them, but their names are promised too.
+	Upstream []flag
+	Commands []command
 }
 
-func writeFlags() (names []string, err error) {
+// writeFlags writes the page of flags, and returns the names of all commands and flags.
+func writeFlags() ([]string, error) {
 	dir, err := os.MkdirTemp("", "osc-ccm")
 	if err != nil {
 		return nil, err
@@ -46,14 +48,28 @@ func writeFlags() (names []string, err error) {
 	if _, err := output("go", "build", "-ldflags=-s -w", "-o", binary, "./cmd/osc-ccm"); err != nil {
 		return nil, err
 	}
-	help, err := output(binary, "--help")
+	reference, err := readHelp(binary)
 	if err != nil {
 		return nil, err
 	}
+	if err := write(flagsPage, "flags.md.tmpl", reference); err != nil {
+		return nil, err
+	}
+	return reference.names(), checkVariables()
+}
+
+// readHelp parses the --help of the binary and of each of its commands.
+func readHelp(binary string) (flagReference, error) {
+	help, err := output(binary, "--help")
+	if err != nil {
+		return flagReference{}, err
+	}
 	var reference flagReference
+	// The first section lists the commands, and each title is followed by a section of flags.
 	sections := sectionTitle.Split(help, -1)
 	for i, title := range sectionTitle.FindAllStringSubmatch(help, -1) {
-		if flags := parseFlags(sections[i+1]); title[1] == "Outscale" {
+		flags := parseFlags(sections[i+1])
+		if title[1] == "Outscale" {
 			reference.Own = flags
 		} else {
 			reference.Upstream = append(reference.Upstream, flags...)
@@ -61,10 +77,11 @@ func writeFlags() (names []string, err error) {
 	}
 	for _, line := range commandLine.FindAllStringSubmatch(sections[0], -1) {
 		c := command{Name: line[1], Summary: line[2]}
-		if help, err = output(binary, c.Name, "--help"); err != nil {
-			return nil, err
+		commandHelp, err := output(binary, c.Name, "--help")
+		if err != nil {
+			return flagReference{}, err
 		}
-		for _, f := range parseFlags(help) {
+		for _, f := range parseFlags(commandHelp) {
 			if slices.Contains(reference.Own, f) {
 				c.Shared = append(c.Shared, f.Name)
 			} else if !loggingFlag.MatchString(f.Name) {
@@ -73,17 +90,19 @@ func writeFlags() (names []string, err error) {
 		}
 		reference.Commands = append(reference.Commands, c)
 	}
-	if err := write(flagsPage, "flags.md.tmpl", reference); err != nil {
-		return nil, err
-	}
-	return reference.names(), checkVariables()
+	return reference, nil
 }
 
+// parseFlags returns the flags in a piece of help, escaped for a Markdown table.
 func parseFlags(help string) []flag {
 	var flags []flag
-	for _, m := range flagLine.FindAllStringSubmatch(strings.ReplaceAll(help, "|", `\|`), -1) {
-		f := flag{Name: m[1], Type: m[2], Usage: strings.ReplaceAll(m[3], "<", "&lt;"), Default: strings.Trim(m[4], `"[]`)}
-		flags = append(flags, f)
+	for _, match := range flagLine.FindAllStringSubmatch(strings.ReplaceAll(help, "|", `\|`), -1) {
+		flags = append(flags, flag{
+			Name:    match[1],
+			Type:    match[2],
+			Usage:   strings.ReplaceAll(match[3], "<", "&lt;"),
+			Default: strings.Trim(match[4], `"[]`),
+		})
 	}
 	return flags
 }
@@ -96,7 +115,8 @@ func checkVariables() error {
 	}
 	var missing []string
 	err = inspectProduct(func(node ast.Node) {
-		if name := stringOf(node); variableName.MatchString(name) && !strings.Contains(string(page), "`"+name+"`") {
+		name := stringOf(node)
+		if variableName.MatchString(name) && !strings.Contains(string(page), "`"+name+"`") {
 			missing = append(missing, name)
 		}
 	})

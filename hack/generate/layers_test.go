@@ -10,13 +10,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+const module = "github.com/osc-ccm/osc-ccm/"
+
 // TestAPackageImportsOnlyLowerLayers holds the code to the table of packages in the manual.
 func TestAPackageImportsOnlyLowerLayers(t *testing.T) {
 	t.Chdir("../..")
 	page, err := os.ReadFile("docs/architecture.md")
 	require.NoError(t, err)
 	layers := map[string]int{}
-	for row, line := range regexp.MustCompile("(?m)^\\| (`(?:cmd|pkg|internal)/[^|]+)\\|").FindAllStringSubmatch(string(page), -1) {
+	tableRow := regexp.MustCompile("(?m)^\\| (`(?:cmd|pkg|internal)/[^|]+)\\|")
+	for row, line := range tableRow.FindAllStringSubmatch(string(page), -1) {
 		for name := range strings.SplitSeq(line[1], ",") {
 			layers[strings.Trim(name, "` ")] = row + 1
 		}
@@ -26,7 +29,15 @@ func TestAPackageImportsOnlyLowerLayers(t *testing.T) {
 		return regexp.MustCompile(`^\w+/[\w-]+`).FindString(strings.TrimPrefix(path, module))
 	}
 
-	list, err := output("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./cmd/...", "./pkg/...", "./internal/...")
+	list, err := output(
+		"go",
+		"list",
+		"-f",
+		`{{.ImportPath}} {{join .Imports " "}}`,
+		"./cmd/...",
+		"./pkg/...",
+		"./internal/...",
+	)
 	require.NoError(t, err)
 	for line := range strings.Lines(list) {
 		paths := strings.Fields(line)

@@ -11,6 +11,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"text/template"
 )
@@ -34,18 +35,22 @@ func main() {
 	if err := os.Chdir(os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
-	errs := []error{writeManifests()}
-	var names []string
-	for _, list := range []func() ([]string, error){writeFlags, writeMetrics, annotationNames, chartValueNames, goNames} {
-		found, err := list()
-		names, errs = append(names, found...), append(errs, err)
-	}
-	if err := errors.Join(errs...); err != nil {
+	if err := generate(); err != nil {
 		log.Fatal(err)
 	}
-	if err := keepPromises(names); err != nil {
-		log.Fatal(err)
+}
+
+// generate writes every file that it can before it reports an error, so that one run shows all errors.
+func generate() error {
+	manifestsErr := writeManifests()
+	flags, flagsErr := writeFlags()
+	metrics, metricsErr := writeMetrics()
+	annotations, annotationsErr := annotationNames()
+	values, valuesErr := chartValueNames()
+	if err := errors.Join(manifestsErr, flagsErr, metricsErr, annotationsErr, valuesErr); err != nil {
+		return err
 	}
+	return keepPromises(slices.Concat(flags, metrics, annotations, values))
 }
 
 func write[T any](path, templateName string, data T) error {

@@ -18,7 +18,7 @@ const clusterAPIValues = "--set=controlPlane.loadBalancer=auto,oscSecretName=osc
 
 var (
 	helmNoise = regexp.MustCompile(`(?m)^(# Source: .*)?\n`)
-	// variables puts clusterctl's variables in place of settings that the chart's schema would refuse them for.
+	// variables puts clusterctl's variables into the rendered chart. The chart's schema would refuse them as values.
 	variables = strings.NewReplacer(
 		"localhost/osc-ccm:v0.0.0-dev", "${OSC_CCM_IMAGE}",
 		"--control-plane-repair-routes=false", "--control-plane-repair-routes=${OSC_CCM_REPAIR_ROUTES:=false}",
@@ -69,14 +69,16 @@ func writeManifests() error {
 		return err
 	}
 	errs := []error{write("deploy/osc-ccm.yaml", "manifest.yaml.tmpl", plain)}
-	for api, dir := range map[string]string{"v1beta1": "deploy/cluster-api/", "v1beta2": "deploy/cluster-api/v1beta2/"} {
+	dirs := map[string]string{"v1beta1": "deploy/cluster-api/", "v1beta2": "deploy/cluster-api/v1beta2/"}
+	for api, dir := range dirs {
 		standard := flavour{API: api, PodRange: podRange, Manifest: variables.Replace(overlay)}
 		multiZone := flavour{API: api, MultiZone: true, PodRange: podRange, Manifest: variables.Replace(routed)}
+		guardPatch := flavour{API: api, Manifest: variables.Replace(string(guard))}
 		errs = append(errs,
 			write(dir+"cluster-template.yaml", "cluster.yaml.tmpl", standard),
 			write(dir+"cluster-template-multi-zone.yaml", "cluster.yaml.tmpl", multiZone),
 			write(dir+"cluster-resource-set.yaml", "resource-set.yaml.tmpl", standard),
-			write(dir+"guard-patch.yaml", "guard-patch.yaml.tmpl", flavour{API: api, Manifest: variables.Replace(string(guard))}),
+			write(dir+"guard-patch.yaml", "guard-patch.yaml.tmpl", guardPatch),
 		)
 	}
 	return errors.Join(errs...)
@@ -87,6 +89,7 @@ func renderChart(args ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	manifest, err := output(filepath.Join(bin, "helm"), append([]string{"template", "osc-ccm", "deploy/helm"}, args...)...)
+	args = append([]string{"template", "osc-ccm", "deploy/helm"}, args...)
+	manifest, err := output(filepath.Join(bin, "helm"), args...)
 	return strings.TrimPrefix(helmNoise.ReplaceAllString(manifest, ""), "---\n"), err
 }

@@ -17,14 +17,17 @@ type metric struct {
 	Labels           []string
 }
 
-// writeMetrics reads the declarations, since a running process shows no vector before its first value.
-func writeMetrics() (names []string, err error) {
+// writeMetrics writes the page of metrics, and returns their names. It reads the source, because a running process
+// does not show a metric that has labels until it has a value.
+func writeMetrics() ([]string, error) {
 	var all []metric
-	err = inspectProduct(func(node ast.Node) {
-		if call, ok := node.(*ast.CallExpr); ok {
-			if m := metricConstructor.FindStringSubmatch(types.ExprString(call.Fun)); m != nil {
-				all = append(all, parseMetric(strings.ToLower(m[1]), call.Args))
-			}
+	err := inspectProduct(func(node ast.Node) {
+		call, ok := node.(*ast.CallExpr)
+		if !ok {
+			return
+		}
+		if match := metricConstructor.FindStringSubmatch(types.ExprString(call.Fun)); match != nil {
+			all = append(all, parseMetric(strings.ToLower(match[1]), call.Args))
 		}
 	})
 	if err != nil {
@@ -34,6 +37,7 @@ func writeMetrics() (names []string, err error) {
 		return nil, errors.New("every metric needs a literal Name and Help, for docs/metrics.md")
 	}
 	slices.SortFunc(all, func(a, b metric) int { return strings.Compare(a.Name, b.Name) })
+	var names []string
 	for _, m := range all {
 		names = append(names, fmt.Sprint("metric ", m.Name, " ", m.Type, " ", m.Labels))
 	}

@@ -11,6 +11,9 @@ import (
 )
 
 func TestVerifyGeneratedPassesOnlyATreeThatItSawUnchanged(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs git and make")
+	}
 	script, err := os.ReadFile("../verify-generated.sh")
 	require.NoError(t, err)
 	for name, c := range map[string]struct {
@@ -26,7 +29,10 @@ func TestVerifyGeneratedPassesOnlyATreeThatItSawUnchanged(t *testing.T) {
 			root := t.TempDir()
 			require.NoError(t, os.Mkdir(filepath.Join(root, "hack"), 0o700))
 			require.NoError(t, os.WriteFile(filepath.Join(root, "hack", "verify.sh"), script, 0o700))
-			require.NoError(t, os.WriteFile(filepath.Join(root, "Makefile"), []byte("generate:\n\techo new >page\n"), 0o600))
+			require.NoError(
+				t,
+				os.WriteFile(filepath.Join(root, "Makefile"), []byte("generate:\n\techo new >page\n"), 0o600),
+			)
 			run := func(command string) (string, error) {
 				cmd := exec.CommandContext(t.Context(), "sh", "-c", command)
 				cmd.Dir, cmd.Env = root, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + root}

@@ -27,6 +27,9 @@ const patience, poll = 30 * time.Second, 10 * time.Millisecond
 
 // The subtests share one bed, since an API server takes seconds to start.
 func TestBed(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts a Kubernetes API server")
+	}
 	standIn, err := filepath.Abs("testdata/stand-in.sh")
 	require.NoError(t, err)
 	t.Setenv("OSC_CCM_BINARY", standIn)
@@ -236,6 +239,9 @@ func (s suite) testSignals(t *testing.T) {
 }
 
 func TestATetheredProgramDiesWithItsParent(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts other programs")
+	}
 	root, err := testbed.ModuleRoot()
 	require.NoError(t, err)
 	dir := t.TempDir()

@@ -23,6 +23,9 @@ var loopback = netip.MustParseAddr("127.0.0.1")
 
 // startGuest runs the real guest on two free ports of the loopback address.
 func startGuest(t *testing.T, secret string) (first, second hop) {
+	if testing.Short() {
+		t.Skip("it needs Python")
+	}
 	guest := exec.CommandContext(t.Context(), "python3", "-c", guestProgram, secret, loopback.String(), "0", "0")
 	out, err := guest.StdoutPipe()
 	require.NoError(t, err)
