@@ -48,17 +48,18 @@ var manifestCases = map[string]string{
 	strings.Replace(webYAML, "web", "Web", 1):                                 `"Web" is not a name`,
 	"# nothing was rendered":                                                  "no Kubernetes object",
 	webYAML + strings.Replace(webYAML, "web", "second", 1):                    "put --- between two objects",
-	webYAML + "  type: ClusterIP":                                             `key "type" already defined`,
 	strings.Replace(webYAML, "kind: Service", "kind: service", 1):             `its kind is "service"`,
 	strings.Replace(webYAML, "kind: Service\n", "", 1):                        `its kind is ""`,
 	strings.Replace(webYAML, "v1", "core/v1", 1):                              `"core/v1" has no Service`,
-	webYAML + "---\n- a list":                                                 "document 2: it is not a Kubernetes object",
 	strings.Replace(webYAML, "LoadBalancer", "loadbalancer", 1):               `spec.type: "loadbalancer" is not`,
 	"{{- if .Values.web }}\n" + webYAML + "{{- end }}":                        "pipe the output of helm template",
-	webYAML + "\tbroken":                                                      "document 1: ",
-	webYAML + "  loadBalancerSourceRange: [127.0.0.0/8]":                      `unknown field "spec.loadBalancerSourceRange"`,
 	strings.Replace(webYAML, "name: web", "annotations: {internal: true}", 1): "annotations of type string",
 	strings.Replace(webYAML, "name: web", "namespace: shop", 1):               "no metadata.name",
+
+	webYAML + "  type: ClusterIP":                        `key "type" already defined`,
+	webYAML + "---\n- a list":                            "document 2: it is not a Kubernetes object",
+	webYAML + "\tbroken":                                 "document 1: ",
+	webYAML + "  loadBalancerSourceRange: [127.0.0.0/8]": `unknown field "spec.loadBalancerSourceRange"`,
 }
 
 func read(text string) ([]Manifest, error) {
