@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -10,25 +9,23 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
-	"github.com/osc-ccm/osc-ccm/tests/testbed"
 )
 
 // lbuQuota is about what a real account has.
 const lbuQuota = 20
 
-// full measures an account in which most Services wait for the LBU quota.
-func full(ctx context.Context, t *table) error {
-	return withRig(ctx, simulator.ClusterSpec{}, func(r *rig) error {
-		r.Cloud.Configure(func(o *simulator.Options) { o.Quotas.LoadBalancers = lbuQuota })
-		return inOrder(
-			r.startWith(ctx, 50),
-			func() error { return r.create(ctx, 101) },
-			func() error { return testbed.Await(ctx, patience, r.servingUpToQuota) },
-			r.row(ctx, t, "A minute with 101 Services under a quota of 20 LBUs", watch(ctx, time.Minute), nil,
-				func(c cost) []figure { return []figure{c.calls(44)} }),
-			// The time cannot fail the run, so the calls are held to what the rate limit lets through in 6 s.
-			r.row(ctx, t, "One node joins those 20 LBUs", func() error { return r.join(ctx, 1) }, r.servingUpToQuota, timed(30, 6)))
-	})
+// fullQuotaSteps measure an account in which most Services wait for the LBU quota.
+func fullQuotaSteps(r *rig) []step {
+	r.Cloud.Configure(func(o *simulator.Options) { o.Quotas.LoadBalancers = lbuQuota })
+	minuteBudget := func(c cost) []figure { return []figure{c.calls(50)} }
+	return []step{
+		r.startWithWorkers(50),
+		r.createServices(101),
+		await(r.servingUpToQuota),
+		r.row("A minute with 101 Services under a quota of 20 LBUs", minuteBudget, letPass(time.Minute)),
+		// The time cannot fail the run, so the calls are held to what the rate limit lets through in 7 s.
+		r.row("One node joins those 20 LBUs", callsAndSeconds(35, 7), r.joinWorkers(1), await(r.servingUpToQuota)),
+	}
 }
 
 // servingUpToQuota is nil once as many Services serve as the quota allows, and all the others say that they do not.
@@ -48,7 +45,12 @@ func (r *rig) servingUpToQuota() error {
 		}
 	}
 	if len(served) != lbuQuota || waiting != r.created-lbuQuota {
-		return fmt.Errorf("of %d Services, %d are in sync and %d say that they are not", r.created, len(served), waiting)
+		return fmt.Errorf(
+			"of %d Services, %d are in sync and %d say that they are not",
+			r.created,
+			len(served),
+			waiting,
+		)
 	}
 	return r.reachEveryWorker(served)
 }

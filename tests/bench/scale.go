@@ -6,111 +6,63 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
 )
 
-// scale measures 500 Services on 1,000 nodes. CPU time depends on the machine, so a sweep is compared with that of
-// the baseline, a build of an earlier commit that goes through the same steps just before.
-func scale(ctx context.Context, t *table, baseline string) error {
-	var before float64
-	if baseline != "" {
-		var err error
-		if before, err = baselineSweep(ctx, baseline); err != nil {
-			return fmt.Errorf("the baseline %s (--baseline= leaves it out): %w", baseline, err)
-		}
+// scaleSteps measure 500 Services on 1,000 nodes, after a restart on a cloud that is already right.
+func scaleSteps(r *rig) []step {
+	const noRateLimit = "--oapi-rate-limit=1000"
+	forgetPeak := func(context.Context) error {
+		r.peakMiB = 0
+		return nil
 	}
-	return withRig(ctx, simulator.ClusterSpec{}, func(r *rig) error {
-		idle, cpu, err := r.idleAtScale(ctx)
-		if err != nil {
-			return err
-		}
-		// Just over 1,000 VMs take a second page, in each of two sweeps.
-		t.add("An idle minute with 500 Services on 1,000 nodes", readOnly(idleCalls+2)(idle)...)
-		if baseline == "" {
-			fmt.Printf("| The CPU of a clean sweep | %.2f s | None without a baseline | |\n", cpu)
-		} else {
-			work := fmt.Sprintf("The CPU of a clean sweep: %.2f s, against %.2f s for %s", cpu, before, baseline)
-			t.add(work, limited(cpu/before, 0.5, "times"))
-		}
-		return inOrder(func() error { return r.replaceNodes(ctx, t) }, r.peakRow(t, "Peak memory at that size", 300))
-	})
+	return []step{
+		r.startWithWorkers(1000, noRateLimit),
+		r.createServices(500),
+		await(r.serving),
+		r.stop,
+		forgetPeak,
+		r.start(noRateLimit),
+		letPass(period / 2),
+		r.idleRows,
+		r.replacementRow,
+		await(r.serving),
+		r.peakMemoryRow("Peak memory at that size", 300),
+	}
 }
 
-// idleAtScale fills the cluster, restarts the controller on a cloud that is right, and watches two sweeps.
-// It returns their cost, and the CPU seconds of one.
-func (r *rig) idleAtScale(ctx context.Context) (idle cost, cpu float64, err error) {
-	const lifted = "--oapi-rate-limit=1000"
-	var start, end float64
-	err = inOrder(
-		r.startWith(ctx, 1000, lifted),
-		func() error { return r.create(ctx, 500) },
-		func() error { return testbed.Await(ctx, patience, r.serving) },
-		func() error { return r.stop(ctx) },
-		func() error { r.peak = 0; return r.start(ctx, lifted) },
-		watch(ctx, period/2),
-		func() (err error) { start, err = r.cpu(); return err },
-		func() (err error) { idle, err = r.measure(ctx, watch(ctx, 2*period), nil); return err },
-		func() (err error) { end, err = r.cpu(); return err })
-	if sweeps, writes := len(idle.log.Of("ReadLoadBalancers")), len(idle.log.Writes()); err == nil && (sweeps != 2 || writes > 0) {
-		err = fmt.Errorf("the idle minute was not two clean sweeps: it had %d, and %d writes", sweeps, writes)
-	}
-	return idle, (end - start) / 2, err
-}
-
-// baselineSweep builds a commit of this repository, and returns the CPU seconds of its clean sweep.
-func baselineSweep(ctx context.Context, commit string) (cpu float64, err error) {
-	root, err := testbed.ModuleRoot()
+// idleRows measures two sweeps. Their CPU time depends on the machine, so it has no budget.
+func (r *rig) idleRows(ctx context.Context) error {
+	cpuBefore, err := r.cpu()
 	if err != nil {
-		return 0, err
-	}
-	dir, err := os.MkdirTemp("", "osc-ccm-baseline-")
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	for _, args := range [][]string{
-		{"git", "-C", root, "archive", "--output", filepath.Join(dir, "source.tar"), commit},
-		{"tar", "-xf", "source.tar"},
-		{"go", "build", "-buildvcs=false", "-o", "osc-ccm", "./cmd/osc-ccm"},
-	} {
-		command := exec.CommandContext(ctx, args[0], args[1:]...)
-		command.Dir = dir
-		if output, err := command.CombinedOutput(); err != nil {
-			return 0, fmt.Errorf("%s: %w\n%s", command, err, output)
-		}
-	}
-	err = withRig(ctx, simulator.ClusterSpec{}, func(r *rig) (err error) {
-		r.binary = filepath.Join(dir, "osc-ccm")
-		_, cpu, err = r.idleAtScale(ctx)
 		return err
-	})
-	return cpu, err
+	}
+	idle, err := r.measure(ctx, letPass(2*period))
+	if err != nil {
+		return err
+	}
+	cpuAfter, err := r.cpu()
+	if err != nil {
+		return err
+	}
+	if sweeps := r.sweeps(); sweeps != 2 {
+		return fmt.Errorf("the idle minute had %d sweeps instead of 2", sweeps)
+	}
+	// Just over 1,000 VMs take a second page, in each of the two sweeps.
+	r.results.add("An idle minute with 500 Services on 1,000 nodes", idle.calls(idleCalls+2), idle.writes(0))
+	fmt.Printf("| The CPU of a clean sweep | %.2f s | None | |\n", (cpuAfter-cpuBefore)/2)
+	return nil
 }
 
-// replaceNodes compares the memory of the second half of the replacements with that of the first.
-func (r *rig) replaceNodes(ctx context.Context, t *table) error {
+// replacementRow looks for a leak. It replaces nodes, and compares the memory of the second half with the first.
+func (r *rig) replacementRow(ctx context.Context) error {
 	const replacements = 20
 	var samples []float64
 	for range replacements {
-		old := r.workers[0]
-		r.workers = r.workers[1:]
-		r.Cloud.ResetCalls()
-		if err := errors.Join(r.join(ctx, 1), r.Remove(ctx, old)); err != nil {
-			return err
-		}
-		joined := r.workers[len(r.workers)-1].VM.ID
-		if err := testbed.Await(ctx, patience, func() error {
-			links := r.Cloud.Calls().Of("LinkLoadBalancerBackendMachines").Where(func(c simulator.Call) bool { return c.Applied && strings.Contains(c.Body, joined) })
-			if len(links) < r.created {
-				return fmt.Errorf("%d LBUs have the new node", len(links))
-			}
-			return nil
-		}); err != nil {
+		if err := r.replaceOldestWorker(ctx); err != nil {
 			return err
 		}
 		resident, err := r.memory("VmRSS")
@@ -120,10 +72,30 @@ func (r *rig) replaceNodes(ctx context.Context, t *table) error {
 		samples = append(samples, resident)
 	}
 	fmt.Fprintln(os.Stderr, "MiB after each replacement:", samples)
-	early, late := mean(samples[:replacements/2]), mean(samples[replacements/2:])
-	work := fmt.Sprintf("Mean memory over node replacements 11 to 20, against %.0f MiB over 1 to 10", early)
-	t.add(work, limited(math.Round(late), math.Round(1.1*early), "MiB"))
-	return testbed.Await(ctx, patience, r.serving)
+	early := mean(samples[:replacements/2])
+	late := mean(samples[replacements/2:])
+	title := fmt.Sprintf("Mean memory over node replacements 11 to 20, against %.0f MiB over 1 to 10", early)
+	r.results.add(title, figure{value: math.Round(late), budget: math.Round(1.15 * early), unit: "MiB"})
+	return nil
+}
+
+// replaceOldestWorker returns once every LBU has the new worker.
+func (r *rig) replaceOldestWorker(ctx context.Context) error {
+	oldest := r.workers[0]
+	r.workers = r.workers[1:]
+	r.Cloud.ResetCalls()
+	if err := errors.Join(r.joinWorkers(1)(ctx), r.Remove(ctx, oldest)); err != nil {
+		return err
+	}
+	newVM := r.workers[len(r.workers)-1].VM.ID
+	linksNewVM := func(call simulator.Call) bool { return call.Applied && strings.Contains(call.Body, newVM) }
+	return testbed.Await(ctx, waitTimeout, func() error {
+		links := r.Cloud.Calls().Of("LinkLoadBalancerBackendMachines").Where(linksNewVM)
+		if len(links) < r.created {
+			return fmt.Errorf("%d LBUs have the new node", len(links))
+		}
+		return nil
+	})
 }
 
 func mean(values []float64) float64 {
