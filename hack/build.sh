@@ -4,6 +4,6 @@ set -euo pipefail
 output=$1 version=$2
 shift 2
 
-# gRPC's debug pages use html/template, which makes the linker keep every method of every type.
+# The tag leaves out gRPC's debug pages, which osc-ccm does not serve.
 CGO_ENABLED=0 go build -tags grpcnotrace "$@" -o "$output" \
 	-ldflags "-s -w -X github.com/osc-ccm/osc-ccm/internal/version.release=$version" ./cmd/osc-ccm

@@ -25,7 +25,8 @@ const profiles = `{
 
 type pairs = map[string]string
 
-// settings are all the sources of a Config. Paths of files are relative to the home folder, and secret/ is the mounted Secret.
+// settings are all the sources of a Config. Paths of files are relative to the home folder, and
+// secret/ is the mounted Secret.
 type settings struct {
 	env, files pairs
 	zone       cluster.Zone

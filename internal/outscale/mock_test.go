@@ -5,10 +5,10 @@
 package outscale
 
 import (
-	"net/http"
-	"reflect"
+	http "net/http"
+	reflect "reflect"
 
-	"github.com/golang/mock/gomock"
+	gomock "github.com/golang/mock/gomock"
 )
 
 // MockRoundTripper is a mock of RoundTripper interface.

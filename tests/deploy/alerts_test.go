@@ -38,7 +38,10 @@ func TestEveryAlertHasACaseARunbookEntryAndMetricsThatExist(t *testing.T) {
 
 func TestThePrometheusOperatorGetsTheRulesAndFindsThePods(t *testing.T) {
 	t.Parallel()
-	all := render(t, "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true,prometheusRule.labels.release=prometheus")
+	all := render(
+		t,
+		"--set=serviceMonitor.enabled=true,prometheusRule.enabled=true,prometheusRule.labels.release=prometheus",
+	)
 
 	var rule struct {
 		Metadata metav1.ObjectMeta

@@ -31,7 +31,14 @@ func render(t *testing.T, args ...string) objects {
 
 func TestTheChartPassesHelmsLinter(t *testing.T) {
 	t.Parallel()
-	mustRun(t, tool(t, "helm"), "lint", "--strict", "deploy/helm", "--set=labeler.enabled=true,serviceMonitor.enabled=true,prometheusRule.enabled=true")
+	mustRun(
+		t,
+		tool(t, "helm"),
+		"lint",
+		"--strict",
+		"deploy/helm",
+		"--set=labeler.enabled=true,serviceMonitor.enabled=true,prometheusRule.enabled=true",
+	)
 }
 
 func TestTheValuesOfOutscalesChartKeepTheirEffect(t *testing.T) {
@@ -51,18 +58,33 @@ func TestTheValuesOfOutscalesChartKeepTheirEffect(t *testing.T) {
 		{Name: "OSC_ENDPOINT_LBU", Value: "https://lbu.example.com"},
 	}, slices.DeleteFunc(container.Env, func(v corev1.EnvVar) bool { return v.ValueFrom != nil }))
 	assert.Equal(t, "keys", mountedAt(t, pod.Spec, "/etc/osc-ccm/credentials").Secret.SecretName)
-	assert.Equal(t, &corev1.SecretVolumeSource{SecretName: "roots", Items: []corev1.KeyToPath{{Key: "bundle.pem", Path: "ca-certificates.crt"}}},
-		mountedAt(t, pod.Spec, "/etc/ssl/certs").Secret)
+	assert.Equal(
+		t,
+		&corev1.SecretVolumeSource{
+			SecretName: "roots",
+			Items:      []corev1.KeyToPath{{Key: "bundle.pem", Path: "ca-certificates.crt"}},
+		},
+		mountedAt(t, pod.Spec, "/etc/ssl/certs").Secret,
+	)
 	assert.Subset(t, pod.Labels, map[string]string{"team": "platform", "app": "osc-cloud-controller-manager"})
 	assert.Equal(t, "1Gi", container.Resources.Limits.Memory().String())
 	assert.Equal(t, map[string]string{"pool": "system"}, pod.Spec.NodeSelector)
-	assert.Equal(t, "master", pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchExpressions[0].Key)
+	assert.Equal(
+		t,
+		"master",
+		pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchExpressions[0].Key,
+	)
 	assert.Contains(t, pod.Spec.Tolerations, corev1.Toleration{Key: "dedicated", Operator: corev1.TolerationOpExists})
 	assert.Contains(t, container.Args, "-v=5")
 
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	new(cloud.Options).AddFlags(flags)
-	require.NoError(t, flags.Parse(slices.DeleteFunc(container.Args, func(arg string) bool { return !strings.HasPrefix(arg, "--extra-") })))
+	require.NoError(
+		t,
+		flags.Parse(
+			slices.DeleteFunc(container.Args, func(arg string) bool { return !strings.HasPrefix(arg, "--extra-") }),
+		),
+	)
 	assert.Equal(t, "budget=1000000,team=web shop", flags.Lookup("extra-loadbalancer-tags").Value.String())
 	assert.Equal(t, `kind={{ $t := index .Tags "a b" }}{{ $t }}`, flags.Lookup("extra-node-labels").Value.String())
 }
@@ -108,7 +130,12 @@ func TestTheLocalAPIServerIsUsedOnlyWhereEveryPodHasOne(t *testing.T) {
 	} {
 		all := render(t, values)
 		assert.Equal(t, local, strings.Contains(all["ConfigMap/osc-ccm-kubeconfig"], "https://127.0.0.1:6443"), values)
-		assert.Equal(t, local, slices.Contains(all.controller(t).Spec.Containers[0].Args, "--kubeconfig=/etc/osc-ccm/kube/config"), values)
+		assert.Equal(
+			t,
+			local,
+			slices.Contains(all.controller(t).Spec.Containers[0].Args, "--kubeconfig=/etc/osc-ccm/kube/config"),
+			values,
+		)
 	}
 }
 
@@ -132,7 +159,10 @@ func TestACanarySharesNoObjectPodOrPortWithAFullRelease(t *testing.T) {
 
 func TestTheLabelerGetsItsOwnVariablesAndNotTheControllers(t *testing.T) {
 	t.Parallel()
-	all := render(t, "--set=labeler.enabled=true,labeler.extraEnv[0].name=KUBERNETES_SERVICE_HOST,extraEnv[0].name=OSC_SECRET_KEY")
+	all := render(
+		t,
+		"--set=labeler.enabled=true,labeler.extraEnv[0].name=KUBERNETES_SERVICE_HOST,extraEnv[0].name=OSC_SECRET_KEY",
+	)
 	env := decode[appsv1.DaemonSet](t, all["DaemonSet/osc-ccm-labeler"]).Spec.Template.Spec.Containers[0].Env
 	assert.Equal(t, []corev1.EnvVar{{Name: "KUBERNETES_SERVICE_HOST"}}, env[1:])
 }
@@ -192,7 +222,11 @@ func TestSecretsCanBeReadOnlyInTheListedNamespaces(t *testing.T) {
 		}
 		if strings.Contains(document, "\nkind: RoleBinding\n") {
 			binding := decode[rbacv1.RoleBinding](t, document)
-			assert.Equal(t, []rbacv1.Subject{{Kind: "ServiceAccount", Name: "cloud-controller-manager", Namespace: "kube-system"}}, binding.Subjects)
+			assert.Equal(
+				t,
+				[]rbacv1.Subject{{Kind: "ServiceAccount", Name: "cloud-controller-manager", Namespace: "kube-system"}},
+				binding.Subjects,
+			)
 			bindings = append(bindings, binding.Namespace+"/"+binding.RoleRef.Name)
 			continue
 		}

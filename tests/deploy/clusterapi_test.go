@@ -15,10 +15,19 @@ import (
 
 var (
 	variables = map[string]string{
-		"CLUSTER_NAME": "shop", "KUBERNETES_VERSION": "v1.34.3", "CONTROL_PLANE_MACHINE_COUNT": "3", "WORKER_MACHINE_COUNT": "3",
-		"OSC_REGION": "eu-west-2", "OSC_SUBREGION_NAME": "eu-west-2a", "OSC_IMAGE_NAME": "kubernetes", "OSC_KEYPAIR_NAME": "admin",
-		"OSC_CCM_IMAGE": "example.com/osc-ccm:v1", "OSC_CCM_ACCESS_KEY": "0123", "OSC_CCM_SECRET_KEY": "4567",
-		"OSC_CCM_GUARD_ACCESS_KEY": "89", "OSC_CCM_GUARD_SECRET_KEY": "01",
+		"CLUSTER_NAME":                "shop",
+		"KUBERNETES_VERSION":          "v1.34.3",
+		"CONTROL_PLANE_MACHINE_COUNT": "3",
+		"WORKER_MACHINE_COUNT":        "3",
+		"OSC_REGION":                  "eu-west-2",
+		"OSC_SUBREGION_NAME":          "eu-west-2a",
+		"OSC_IMAGE_NAME":              "kubernetes",
+		"OSC_KEYPAIR_NAME":            "admin",
+		"OSC_CCM_IMAGE":               "example.com/osc-ccm:v1",
+		"OSC_CCM_ACCESS_KEY":          "0123",
+		"OSC_CCM_SECRET_KEY":          "4567",
+		"OSC_CCM_GUARD_ACCESS_KEY":    "89",
+		"OSC_CCM_GUARD_SECRET_KEY":    "01",
 	}
 	clusterTemplates = []string{
 		"cluster-template.yaml", "cluster-template-multi-zone.yaml",
@@ -52,15 +61,26 @@ func TestEveryClusterAPITemplateShipsTheControllerWithItsKeys(t *testing.T) {
 		"v1beta2/cluster-template-multi-zone.yaml": "--cluster-cidr=10.42.0.0/16",
 	} {
 		all := generate(t, file)
-		pod := parseObjects(t, decode[corev1.ConfigMap](t, all["ConfigMap/shop-osc-ccm"]).Data["osc-ccm.yaml"]).controller(t).Spec
+		pod := parseObjects(
+			t,
+			decode[corev1.ConfigMap](t, all["ConfigMap/shop-osc-ccm"]).Data["osc-ccm.yaml"],
+		).controller(t).
+			Spec
 		assert.Equal(t, variables["OSC_CCM_IMAGE"], pod.Containers[0].Image)
-		assert.Subset(t, pod.Containers[0].Args, []string{routes, "--control-plane-lb=auto", "--control-plane-repair-routes=false"})
+		assert.Subset(
+			t,
+			pod.Containers[0].Args,
+			[]string{routes, "--control-plane-lb=auto", "--control-plane-repair-routes=false"},
+		)
 
 		keys := decode[corev1.Secret](t, decode[corev1.Secret](t, all["Secret/shop-osc-ccm"]).StringData["secret.yaml"])
 		assert.Equal(t, keys.Name, mountedAt(t, pod, "/etc/osc-ccm/credentials").Secret.SecretName)
 		assert.Equal(t, map[string]string{"access_key": "0123", "secret_key": "4567"}, keys.StringData)
 
-		login := decode[corev1.Secret](t, decode[corev1.Secret](t, all["Secret/shop-osc-ccm-registry"]).StringData["secret.yaml"])
+		login := decode[corev1.Secret](
+			t,
+			decode[corev1.Secret](t, all["Secret/shop-osc-ccm-registry"]).StringData["secret.yaml"],
+		)
 		assert.Equal(t, []corev1.LocalObjectReference{{Name: login.Name}}, pod.ImagePullSecrets)
 		assert.JSONEq(t, `{"auths": {}}`, string(login.Data[corev1.DockerConfigJsonKey]))
 		assert.Contains(t, all["ClusterResourceSet/shop-osc-ccm"], "name: shop-osc-ccm-registry")
@@ -107,11 +127,23 @@ func TestAClusterTemplateMakesUpForCAPOSCsDefaults(t *testing.T) {
 			{Roles: []string{"controlplane"}, Rules: []rule{{metrics, metrics}}},
 		}, network.AdditionalSecurityRules, file)
 
-		assert.Regexp(t, "timeoutForControlPlane: 20m0s|controlPlaneComponentHealthCheckSeconds: 1200", all["KubeadmControlPlane/shop-control-plane"])
+		assert.Regexp(
+			t,
+			"timeoutForControlPlane: 20m0s|controlPlaneComponentHealthCheckSeconds: 1200",
+			all["KubeadmControlPlane/shop-control-plane"],
+		)
 
 		var workers map[string]any
 		require.NoError(t, yaml.Unmarshal([]byte(all["OscMachineTemplate/shop-workers"]), &workers))
-		spread, _, err := unstructured.NestedStringSlice(workers, "spec", "template", "spec", "node", "vm", "subregionNames")
+		spread, _, err := unstructured.NestedStringSlice(
+			workers,
+			"spec",
+			"template",
+			"spec",
+			"node",
+			"vm",
+			"subregionNames",
+		)
 		require.NoError(t, err)
 		if strings.Contains(file, "multi-zone") {
 			assert.Len(t, spread, 3, file)
@@ -139,7 +171,10 @@ func TestTheGuardPatchWritesTheStaticPodWithTheUsersImage(t *testing.T) {
 			}
 		}
 	}
-	require.NoError(t, yaml.Unmarshal([]byte(generate(t, "guard-patch.yaml")["KubeadmControlPlane/shop-control-plane"]), &patch))
+	require.NoError(
+		t,
+		yaml.Unmarshal([]byte(generate(t, "guard-patch.yaml")["KubeadmControlPlane/shop-control-plane"]), &patch),
+	)
 	files := map[string]string{}
 	for _, file := range patch.Spec.KubeadmConfigSpec.Files {
 		files[file.Path] = file.Content

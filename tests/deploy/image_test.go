@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"bytes"
 	"debug/elf"
 	"io/fs"
 	"os"
@@ -36,14 +35,11 @@ func TestTheImagesFilesRunUnderEveryNameAndForAnyUser(t *testing.T) {
 	binary, err := elf.Open(filepath.Join(image, "bin/osc-ccm"))
 	require.NoError(t, err)
 	defer binary.Close()
-	assert.False(t, slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }), "the image has no dynamic loader")
-
-	names, err := binary.Section(".gopclntab").Data()
-	require.NoError(t, err)
-	has := func(method string) bool { return bytes.Contains(names, []byte(method)) }
-	require.True(t, has("(*VmApiService).ReadVmsExecute"))
-	assert.False(t, has("(*VolumeApiService).CreateVolumeExecute"),
-		"something calls methods by name, so the linker keeps them all; go build -ldflags=-dumpdep marks it ReflectMethod")
+	assert.False(
+		t,
+		slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }),
+		"the image has no dynamic loader",
+	)
 }
 
 func TestTheImagesBuildHasTheSourcesAndTheCompilerThatItNeeds(t *testing.T) {

@@ -68,10 +68,24 @@ func TestTheStaticPodMakesEveryRepairUnderGuardsPolicyAndNeedsAllOfIt(t *testing
 
 	// The pod's paths become relative to the process's home, which stands for the host.
 	pod := decode[corev1.Pod](t, read(t, "deploy/guard/static-pod.yaml")).Spec
-	keys, ca := mountedAt(t, pod, "/etc/osc-ccm/guard").HostPath.Path, mountedAt(t, pod, "/etc/kubernetes/pki/ca.crt").HostPath.Path
+	keys, ca := mountedAt(
+		t,
+		pod,
+		"/etc/osc-ccm/guard",
+	).HostPath.Path, mountedAt(
+		t,
+		pod,
+		"/etc/kubernetes/pki/ca.crt",
+	).HostPath.Path
 	guard, err := bed.StartCommand(testbed.Command{
-		Args: strings.Fields(strings.ReplaceAll(strings.Join(pod.Containers[0].Args, " "), "=/", "=") + " --drift-period=1s --oapi-rate-limit=200"),
-		Env:  map[string]string{"OSC_ACCESS_KEY": "", "OSC_SECRET_KEY": ""},
+		Args: strings.Fields(
+			strings.ReplaceAll(
+				strings.Join(pod.Containers[0].Args, " "),
+				"=/",
+				"=",
+			) + " --drift-period=1s --oapi-rate-limit=200",
+		),
+		Env: map[string]string{"OSC_ACCESS_KEY": "", "OSC_SECRET_KEY": ""},
 		Files: map[string]string{
 			keys + "/access_key": cloud.Credentials().AccessKey, keys + "/secret_key": cloud.Credentials().SecretKey,
 			ca: string(cloud.Authority().PEM()),
