@@ -2,13 +2,13 @@ package controlplane
 
 import (
 	"context"
+	"time"
 
-	v1 "k8s.io/api/core/v1"
+	"k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
@@ -16,45 +16,73 @@ import (
 // ControllerName is the name of this controller in --controllers and /healthz.
 const ControllerName = "kube-api-endpoint-controller"
 
-// Start keeps the endpoint until ctx ends, and does not block. Probes use the CA and the token of kube, which in a pod are the pod's.
+// Start keeps the endpoint until ctx ends. It does not block. Probes use the CA and the token of client.
 func Start(ctx context.Context, env controller.Env, options Options, client *rest.Config) {
-	c := credentials{tokenFile: client.BearerTokenFile, token: client.BearerToken, transport: client.Transport}
-	switch {
-	case options.caFile != "":
-		c.caFiles = []string{options.caFile}
-	case len(client.CAData) > 0:
-		c.ca = client.CAData
-	default:
-		c.caFiles = []string{client.CAFile, podCAFile, kubeadmCAFile}
-	}
-	start(ctx, env, newReconciler(env.Inventory, env.Applier, options, env.Repair, c))
+	monitor := newMonitor(clientCredentials(options, client))
+	go newController(env, options, monitor).run(ctx)
 }
 
-func start(ctx context.Context, env controller.Env, r *reconciler) {
+// endpointController runs the reconciler in the leader, and shows its results in Kubernetes.
+type endpointController struct {
+	env        controller.Env
+	reconciler *reconciler
+	service    *statusService
+	synced     []cache.InformerSynced
+}
+
+func newController(env controller.Env, options Options, monitor *monitor) *endpointController {
 	core := env.Informers.Core().V1()
-	lister, service := core.Nodes().Lister(), newStatusService(env)
-	r.knowsNodes = core.Nodes().Informer().HasSynced
-	servicesSynced := core.Services().Informer().HasSynced
-	r.nodes = func() []*v1.Node { return kube.All(lister) }
-	r.repaired = func(batch change.Batch) { env.Journal.Repaired(service.subject.Load(), batch) }
-	go func() {
-		// The endpoint may be why the API server does not answer, so repairs wait only briefly for it.
-		brief, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
-		if cache.WaitForCacheSync(brief.Done(), r.knowsNodes, servicesSynced) {
-			service.ensure(brief)
-		}
-		cancel()
-		go service.run(ctx)
-		env.Every(ctx, r.interval(), ControllerName, func(ctx context.Context) {
-			s := r.pass(ctx)
-			for _, c := range s.changed {
-				kind := v1.EventTypeWarning
-				if c.Status == metav1.ConditionTrue {
-					kind = v1.EventTypeNormal
-				}
-				env.Events.Event(service.subject.Load(), kind, c.Reason, c.Message)
-			}
-			service.offer(s)
+	nodes := core.Nodes().Lister()
+	nodesSynced := core.Nodes().Informer().HasSynced
+	listNodes := func() ([]*v1.Node, bool) {
+		// Ask this first. Otherwise the cache could sync in between, and an incomplete list would count as complete.
+		listed := nodesSynced()
+		return kube.All(nodes), listed
+	}
+	return &endpointController{
+		env:        env,
+		reconciler: newReconciler(newObserver(env.Inventory, options, listNodes), monitor, env.Applier, env.Repair),
+		service:    newStatusService(env),
+		synced:     []cache.InformerSynced{nodesSynced, core.Services().Informer().HasSynced},
+	}
+}
+
+func (c *endpointController) run(ctx context.Context) {
+	c.waitBrieflyForKubernetes(ctx)
+	go c.service.run(ctx)
+
+	for ctx.Err() == nil {
+		var comeBackAt time.Time
+		c.env.Watchdog.Watch(ctx, ControllerName, func(ctx context.Context) {
+			var latest result
+			latest, comeBackAt = c.reconciler.reconcile(ctx)
+			c.publish(latest)
 		})
-	}()
+		sleepUntil(ctx, comeBackAt)
+	}
+}
+
+// waitBrieflyForKubernetes gives up soon, because a broken endpoint may be why the API server does not answer.
+func (c *endpointController) waitBrieflyForKubernetes(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
+	defer cancel()
+	if cache.WaitForCacheSync(ctx.Done(), c.synced...) {
+		c.service.ensureExists(ctx)
+	}
+}
+
+// publish records the events of a reconcile, and hands its status to the goroutine that writes it.
+func (c *endpointController) publish(latest result) {
+	subject := c.service.lastWritten.Load()
+	for _, batch := range latest.outcome.Done {
+		c.env.Journal.Repaired(subject, batch)
+	}
+	for _, condition := range latest.changed {
+		eventType := v1.EventTypeWarning
+		if condition.Status == metav1.ConditionTrue {
+			eventType = v1.EventTypeNormal
+		}
+		c.env.Events.Event(subject, eventType, condition.Reason, condition.Message)
+	}
+	c.service.enqueue(latest.status)
 }

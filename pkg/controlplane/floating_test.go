@@ -19,56 +19,56 @@ const (
 )
 
 // withHeldIP runs a test under both extremes of the cloud, with the controller started.
-func withHeldIP(t *testing.T, test func(w *world, holder simulator.VM)) {
+func withHeldIP(t *testing.T, test func(c *testCluster, holder simulator.VM)) {
 	t.Helper()
 	kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
-		withIP(t, options, func(w *world) {
-			w.start()
-			test(w, w.planes[1])
+		withIP(t, options, func(c *testCluster) {
+			c.start()
+			test(c, c.planes[1])
 		})
 	})
 }
 
 func TestTheIPStaysOnAHealthyHolderThroughSweepsNodeUpdatesAndRestarts(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
 		for i := range 10 {
-			w.editNode(w.planes[i%3], func(n *v1.Node) { n.Labels["round"] = fmt.Sprint(i) })
+			c.editNode(c.planes[i%3], func(n *v1.Node) { n.Labels["round"] = fmt.Sprint(i) })
 			time.Sleep(2 * period)
-			w.start()
+			c.start()
 		}
-		require.Empty(w, w.writes())
-		require.Equal(w, ids(holder), w.served())
-		require.Equal(w, 1, w.gauge(healthyBackends, "ip"))
-		require.Equal(w, 2, w.gauge(spareBackends, "ip"))
-		for _, c := range w.service().Status.Conditions {
-			require.Equal(w, metav1.ConditionTrue, c.Status, c)
+		require.Empty(c, c.writes())
+		require.Equal(c, ids(holder), c.served())
+		require.Equal(c, 1, c.gauge(healthyBackends, "ip"))
+		require.Equal(c, 2, c.gauge(spareBackends, "ip"))
+		for _, cond := range c.service().Status.Conditions {
+			require.Equal(c, metav1.ConditionTrue, cond.Status, cond)
 		}
 	})
 }
 
 func TestTheIPMovesOnceWithinFifteenSecondsAndNeverBack(t *testing.T) {
-	for name, trouble := range map[string]func(*world, simulator.VM){
-		"silent":     func(w *world, vm simulator.VM) { w.say(unreachable, vm) },
-		"not ready":  func(w *world, vm simulator.VM) { w.say(notReady, vm) },
-		"stopped":    func(w *world, vm simulator.VM) { w.Cloud.StopVM(vm.ID) },
-		"terminated": func(w *world, vm simulator.VM) { w.Cloud.TerminateVM(vm.ID) },
-		"cordoned":   (*world).cordon,
-		"being deleted": func(w *world, vm simulator.VM) {
-			w.editNode(vm, func(n *v1.Node) { n.DeletionTimestamp = new(metav1.Now()) })
+	for name, trouble := range map[string]func(*testCluster, simulator.VM){
+		"silent":     func(c *testCluster, vm simulator.VM) { c.say(unreachable, vm) },
+		"not ready":  func(c *testCluster, vm simulator.VM) { c.say(notReady, vm) },
+		"stopped":    func(c *testCluster, vm simulator.VM) { c.Cloud.StopVM(vm.ID) },
+		"terminated": func(c *testCluster, vm simulator.VM) { c.Cloud.TerminateVM(vm.ID) },
+		"cordoned":   (*testCluster).cordon,
+		"being deleted": func(c *testCluster, vm simulator.VM) {
+			c.editNode(vm, func(n *v1.Node) { n.DeletionTimestamp = new(metav1.Now()) })
 		},
-		"deleted": (*world).deleteNode,
+		"deleted": (*testCluster).deleteNode,
 	} {
 		t.Run(name, func(t *testing.T) {
-			withHeldIP(t, func(w *world, holder simulator.VM) {
-				trouble(w, holder)
-				w.awaitServed(moveLimit, w.planes[0])
+			withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+				trouble(c, holder)
+				c.awaitServed(moveLimit, c.planes[0])
 
 				if name != "terminated" {
-					w.Cloud.StartVM(holder.ID)
-					w.say(ready, holder)
+					c.Cloud.StartVM(holder.ID)
+					c.say(ready, holder)
 				}
 				time.Sleep(5 * period)
-				require.Equal(w, []string{linkIP}, w.writes())
+				require.Equal(c, []string{linkIP}, c.writes())
 			})
 		})
 	}
@@ -77,224 +77,224 @@ func TestTheIPMovesOnceWithinFifteenSecondsAndNeverBack(t *testing.T) {
 func TestTheIPMovesInTimeWheneverTheHolderFails(t *testing.T) {
 	var longest time.Duration
 	for offset := time.Duration(0); offset < sweep; offset += 700 * time.Millisecond {
-		withIP(t, simulator.Options{}, func(w *world) {
-			w.start()
+		withIP(t, simulator.Options{}, func(c *testCluster) {
+			c.start()
 			time.Sleep(offset)
-			w.say(unreachable, w.planes[1])
-			longest = max(longest, w.awaitServed(moveLimit, w.planes[0]))
+			c.say(unreachable, c.planes[1])
+			longest = max(longest, c.awaitServed(moveLimit, c.planes[0]))
 		})
 	}
 	t.Log("longest gap:", longest)
 }
 
 func TestTwoLostProbesMoveNothing(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
 		for range 5 {
-			w.mu.Lock()
-			w.lost[holder.IP()] = failuresToAct - 1
-			w.mu.Unlock()
+			c.mu.Lock()
+			c.lost[holder.IP()] = failuresToAct - 1
+			c.mu.Unlock()
 			time.Sleep(period)
 		}
-		require.Empty(w, w.writes())
+		require.Empty(c, c.writes())
 	})
 }
 
 func TestTheIPStaysWhenAllFailAndTheHolderIsNotTheFirstBack(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.say(notReady, w.planes...)
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+		c.say(notReady, c.planes...)
 		time.Sleep(5 * period)
-		require.Zero(w, w.gauge(healthyBackends, "ip"))
+		require.Zero(c, c.gauge(healthyBackends, "ip"))
 
-		w.say(ready, w.planes[0])
+		c.say(ready, c.planes[0])
 		time.Sleep(3 * time.Second)
-		w.say(ready, holder)
+		c.say(ready, holder)
 		time.Sleep(period)
-		require.Empty(w, w.writes())
+		require.Empty(c, c.writes())
 	})
 }
 
 func TestAnOutageOfTheCloudMovesNothingEvenIfTheHolderFailsDuringIt(t *testing.T) {
 	for _, kind := range []simulator.FaultKind{simulator.ServerError, simulator.Hang, simulator.Empty200, simulator.Throttle} {
-		withHeldIP(t, func(w *world, holder simulator.VM) {
-			w.Cloud.Inject(simulator.Fault{Kind: kind})
-			w.say(unreachable, holder)
+		withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+			c.Cloud.Inject(simulator.Fault{Kind: kind})
+			c.say(unreachable, holder)
 			time.Sleep(3 * period)
-			w.say(ready, holder)
-			w.Cloud.ClearFaults()
+			c.say(ready, holder)
+			c.Cloud.ClearFaults()
 			time.Sleep(3 * period)
 
-			require.Empty(w, w.writes())
+			require.Empty(c, c.writes())
 		})
 	}
 }
 
 func TestAMoveWhoseReplyIsLostIsNotRepeated(t *testing.T) {
-	withIP(t, simulator.Options{}, func(w *world) {
-		w.start()
-		w.Cloud.Inject(simulator.Fault{Kind: simulator.LostReply, Action: linkIP})
-		w.say(unreachable, w.planes[1])
+	withIP(t, simulator.Options{}, func(c *testCluster) {
+		c.start()
+		c.Cloud.Inject(simulator.Fault{Kind: simulator.LostReply, Action: linkIP})
+		c.say(unreachable, c.planes[1])
 		time.Sleep(3 * period)
 
-		require.Equal(w, []string{linkIP}, w.writes())
-		require.Equal(w, metav1.ConditionTrue, w.condition(conditionRepaired).Status)
+		require.Equal(c, []string{linkIP}, c.writes())
+		require.Equal(c, metav1.ConditionTrue, c.condition(conditionRepaired).Status)
 	})
 }
 
 func TestTheIPGoesToTheNextCandidateIfTheCloudRefusesTheFirst(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.Cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: linkIP, BodyContains: w.planes[0].NICs[0].ID})
-		w.say(unreachable, holder)
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+		c.Cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: linkIP, BodyContains: c.planes[0].NICs[0].ID})
+		c.say(unreachable, holder)
 
-		w.awaitServed(moveLimit, w.planes[2])
+		c.awaitServed(moveLimit, c.planes[2])
 	})
 }
 
 func TestAnAnswerWithNoTokenKeepsTheIPButNeverWinsIt(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.say(anonymous, holder)
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+		c.say(anonymous, holder)
 		time.Sleep(period)
-		w.say(anonymous, w.planes...)
-		w.say(unreachable, holder)
+		c.say(anonymous, c.planes...)
+		c.say(unreachable, holder)
 		time.Sleep(period)
 
-		require.Empty(w, w.writes())
-		require.Equal(w, metav1.ConditionFalse, w.condition(conditionFailover).Status)
+		require.Empty(c, c.writes())
+		require.Equal(c, metav1.ConditionFalse, c.condition(conditionFailover).Status)
 	})
 }
 
 func TestTheIPGoesToACordonedControlPlaneOnlyFromAFailedOne(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
-		for _, vm := range []simulator.VM{w.planes[0], w.planes[2], holder} {
-			w.cordon(vm)
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+		for _, vm := range []simulator.VM{c.planes[0], c.planes[2], holder} {
+			c.cordon(vm)
 		}
 		time.Sleep(period)
-		require.Empty(w, w.writes())
+		require.Empty(c, c.writes())
 
-		w.say(unreachable, holder)
-		w.awaitServed(moveLimit, w.planes[0])
+		c.say(unreachable, holder)
+		c.awaitServed(moveLimit, c.planes[0])
 	})
 }
 
 func TestALinkLostOnStopAndStartIsRestored(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.say(unreachable, w.planes[0], w.planes[2])
-		w.Cloud.StopVM(holder.ID)
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+		c.say(unreachable, c.planes[0], c.planes[2])
+		c.Cloud.StopVM(holder.ID)
 		time.Sleep(2 * period)
-		w.Cloud.StartVM(holder.ID)
+		c.Cloud.StartVM(holder.ID)
 
-		w.awaitServed(moveLimit, holder)
+		c.awaitServed(moveLimit, holder)
 	})
 }
 
 func TestAFormerHolderLosesItsAutoAttachTagAndCannotTakeTheIPBack(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.Cloud.EditVM(holder.ID, func(vm *simulator.VM) { vm.Tags[autoAttachTag] = w.ip.Address.String() })
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+		c.Cloud.EditVM(holder.ID, func(vm *simulator.VM) { vm.Tags[autoAttachTag] = c.ip.Address.String() })
 		time.Sleep(sweep)
-		require.Empty(w, w.writes())
+		require.Empty(c, c.writes())
 
-		w.Cloud.StopVM(holder.ID)
+		c.Cloud.StopVM(holder.ID)
 		time.Sleep(period)
-		w.Cloud.StartVM(holder.ID)
+		c.Cloud.StartVM(holder.ID)
 
-		require.Equal(w, w.planes[0].ID, w.holder())
-		require.Equal(w, []string{linkIP, "DeleteTags"}, w.writes())
+		require.Equal(c, c.planes[0].ID, c.holder())
+		require.Equal(c, []string{linkIP, "DeleteTags"}, c.writes())
 	})
 }
 
 func TestAControlPlaneThatCannotCarryTheIPIsSkippedWithTheReason(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
-		w.Cloud.TerminateVM(w.planes[0].ID)
-		w.Cloud.TerminateVM(w.planes[2].ID)
-		full := w.publicPlane()
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+		c.Cloud.TerminateVM(c.planes[0].ID)
+		c.Cloud.TerminateVM(c.planes[2].ID)
+		full := c.publicPlane()
 		full.SecondaryIPs = 0
-		w.join(full, true)
-		w.join(w.Cluster.ControlPlane(0), true)
-		w.say(unreachable, holder)
+		c.join(full, true)
+		c.join(c.Cluster.ControlPlane(0), true)
+		c.say(unreachable, holder)
 		time.Sleep(2 * sweep)
 
-		require.Empty(w, w.Cloud.Calls().Of(linkIP))
-		require.Contains(w, w.condition(conditionFailover).Message, "no free secondary private IP")
-		require.Contains(w, w.condition(conditionFailover).Message, "must route to the internet service")
+		require.Empty(c, c.Cloud.Calls().Of(linkIP))
+		require.Contains(c, c.condition(conditionFailover).Message, "no free secondary private IP")
+		require.Contains(c, c.condition(conditionFailover).Message, "must route to the internet service")
 
 		full.PublicIP = false
-		bare := w.join(full, true)
-		w.awaitServed(sweep, bare)
+		bare := c.join(full, true)
+		c.awaitServed(sweep, bare)
 	})
 }
 
 func TestAMoveLeavesAControlPlanesOwnPublicIPInPlace(t *testing.T) {
-	withHeldIP(t, func(w *world, holder simulator.VM) {
-		before := w.Cloud.Snapshot().PublicIPs
-		w.cordon(holder)
-		w.awaitServed(moveLimit, w.planes[0])
+	withHeldIP(t, func(c *testCluster, holder simulator.VM) {
+		before := c.Cloud.Snapshot().PublicIPs
+		c.cordon(holder)
+		c.awaitServed(moveLimit, c.planes[0])
 
-		after := w.Cloud.Snapshot().PublicIPs
-		delete(before, w.ip.ID)
-		delete(after, w.ip.ID)
-		require.Equal(w, before, after)
+		after := c.Cloud.Snapshot().PublicIPs
+		delete(before, c.ip.ID)
+		delete(after, c.ip.ID)
+		require.Equal(c, before, after)
 	})
 }
 
 func TestAnIPHeldOutsideTheControlPlaneIsNeverTaken(t *testing.T) {
-	for name, take := range map[string]func(*world){
-		"a worker": func(w *world) { w.Cloud.LinkPublicIP(w.ip.ID, w.worker.ID) },
-		"a VM of another Net": func(w *world) {
-			w.Cloud.LinkPublicIP(w.ip.ID, w.Cloud.AddVM(w.Cloud.BuildCluster(simulator.ClusterSpec{Name: "other"}).ControlPlane(0)).ID)
+	for name, take := range map[string]func(*testCluster){
+		"a worker": func(c *testCluster) { c.Cloud.LinkPublicIP(c.ip.ID, c.worker.ID) },
+		"a VM of another Net": func(c *testCluster) {
+			c.Cloud.LinkPublicIP(c.ip.ID, c.Cloud.AddVM(c.Cloud.BuildCluster(simulator.ClusterSpec{Name: "other"}).ControlPlane(0)).ID)
 		},
-		"an LBU": func(w *world) {
-			w.Cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: w.Cluster.Zones[0].Public.ID, PublicIP: w.ip.Address})
+		"an LBU": func(c *testCluster) {
+			c.Cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: c.Cluster.Zones[0].Public.ID, PublicIP: c.ip.Address})
 		},
-		"a NAT service": func(w *world) {
-			w.Cloud.Edit(func(s *simulator.State) { s.NATServices[w.Cluster.Zones[0].NATServiceID].PublicIPID = w.ip.ID })
+		"a NAT service": func(c *testCluster) {
+			c.Cloud.Edit(func(s *simulator.State) { s.NATServices[c.Cluster.Zones[0].NATServiceID].PublicIPID = c.ip.ID })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withHeldIP(t, func(w *world, _ simulator.VM) {
-				w.Cloud.UnlinkPublicIP(w.ip.ID)
-				take(w)
+			withHeldIP(t, func(c *testCluster, _ simulator.VM) {
+				c.Cloud.UnlinkPublicIP(c.ip.ID)
+				take(c)
 				time.Sleep(5 * period)
 
-				require.Empty(w, w.writes())
-				require.Contains(w, w.condition(conditionRepaired).Message, "never takes an IP from outside")
-				require.NotEmpty(w, w.survey().Broken())
+				require.Empty(c, c.writes())
+				require.Contains(c, c.condition(conditionRepaired).Message, "never takes an IP from outside")
+				require.NotEmpty(c, c.survey().Broken())
 			})
 		})
 	}
 }
 
 func TestAnUpgradeMovesTheIPOnceAndLeavesNoGap(t *testing.T) {
-	withHeldIP(t, func(w *world, _ simulator.VM) {
+	withHeldIP(t, func(c *testCluster, _ simulator.VM) {
 		var successors []simulator.VM
-		for _, old := range w.planes {
-			successors = append(successors, w.join(w.publicPlane(), true))
+		for _, old := range c.planes {
+			successors = append(successors, c.join(c.publicPlane(), true))
 			time.Sleep(2 * period)
-			w.cordon(old)
+			c.cordon(old)
 			for range 100 {
-				require.NotEmpty(w, w.served())
+				require.NotEmpty(c, c.served())
 				time.Sleep(100 * time.Millisecond)
 			}
-			w.Cloud.TerminateVM(old.ID)
-			w.deleteNode(old)
-			require.NotEmpty(w, w.served())
+			c.Cloud.TerminateVM(old.ID)
+			c.deleteNode(old)
+			require.NotEmpty(c, c.served())
 		}
-		require.True(w, slices.Contains(ids(successors...), w.holder()))
-		require.Equal(w, []string{linkIP}, w.writes())
+		require.True(c, slices.Contains(ids(successors...), c.holder()))
+		require.Equal(c, []string{linkIP}, c.writes())
 	})
 }
 
 func TestSurveyPlansTheMoveThatTheControllerMakes(t *testing.T) {
-	withIP(t, simulator.Options{}, func(w *world) {
-		w.flags = []string{"--control-plane-ip=" + w.ip.ID}
-		require.Empty(w, w.survey().Broken())
-		w.cordon(w.planes[1])
-		report := w.survey()
-		require.Equal(w, w.ip.Address, report.Endpoint.Address)
-		require.Len(w, report.Plan.Steps, 1)
+	withIP(t, simulator.Options{}, func(c *testCluster) {
+		c.flags = []string{"--control-plane-ip=" + c.ip.ID}
+		require.Empty(c, c.survey().Broken())
+		c.cordon(c.planes[1])
+		report := c.survey()
+		require.Equal(c, c.ip.Address, report.Endpoint.Address)
+		require.Len(c, report.Plan.Steps, 1)
 
-		w.start()
-		require.Contains(w, w.eventsOf("Repaired")[0], report.Plan.Steps[0].String())
-		address, err := w.options().FloatingIP(w.Life, w.inv)
-		require.NoError(w, err)
-		require.Equal(w, w.ip.Address, address)
+		c.start()
+		require.Contains(c, c.eventsOf("Repaired")[0], report.Plan.Steps[0].String())
+		address, err := c.options().FloatingIP(c.Life, c.inv)
+		require.NoError(c, err)
+		require.Equal(c, c.ip.Address, address)
 	})
 }

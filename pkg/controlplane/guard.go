@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 
+	"k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -16,46 +16,51 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 )
 
-// Guard makes the controller's repairs with cloud credentials alone. It knows no Node and has no lease,
-// so it only adds, and any number can run beside the controller.
-type Guard struct{ reconciler *reconciler }
+// Guard makes the controller's repairs with cloud credentials alone. It knows no Node and holds no Lease, so it only
+// adds. Any number of guards can run beside the controller.
+type Guard struct {
+	reconciler *reconciler
+}
 
-// NewGuard returns a guard. self is the VM that it runs on, if any: the only backend that it may link afresh.
+// NewGuard returns a guard. self is the VM that it runs on, if any. That is the only stuck backend that it links again.
 func NewGuard(inv *inventory.Inventory, options Options, repair controller.RepairMode, self cluster.VMID) *Guard {
-	c := credentials{caFiles: []string{podCAFile, kubeadmCAFile}, tokenFile: podTokenFile}
-	if options.caFile != "" {
-		c.caFiles = []string{options.caFile}
-	}
-	r := newReconciler(inv, change.NewApplier(inv), options, repair, c)
-	r.guard, r.self = true, self
-	return &Guard{r}
+	noNodes := func() ([]*v1.Node, bool) { return nil, false }
+	monitor := newMonitor(guardCredentials(options))
+	monitor.isGuard = true
+	monitor.self = self
+	return &Guard{newReconciler(newObserver(inv, options, noNodes), monitor, change.NewApplier(inv), repair)}
 }
 
 // Run repairs until ctx ends.
 func (g *Guard) Run(ctx context.Context) {
-	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { g.reconciler.pass(ctx) }, g.reconciler.interval())
+	for ctx.Err() == nil {
+		_, comeBackAt := g.reconciler.reconcile(ctx)
+		sleepUntil(ctx, comeBackAt)
+	}
 }
 
-// Once makes one pass and prints its repairs. It fails if it leaves something that needs repair.
+// Once reconciles once and prints its repairs. It fails if something is left that needs repair.
 func (g *Guard) Once(ctx context.Context, out io.Writer) error {
-	repairs := 0
-	g.reconciler.patience = controller.LongReadWait // No later pass would use a slow answer.
-	g.reconciler.repaired = func(batch change.Batch) {
-		repairs++
+	// There is no later reconcile that could use a slow answer.
+	g.reconciler.observer.maxWait = controller.LongReadWait
+	latest, _ := g.reconciler.reconcile(ctx)
+	for _, batch := range latest.outcome.Done {
 		fmt.Fprintf(out, "%s; repaired: %s\n", batch.Why(), batch)
 	}
-	conditions := g.reconciler.pass(ctx).conditions
-	repaired, paths := meta.FindStatusCondition(conditions, conditionRepaired), meta.FindStatusCondition(conditions, conditionPathsOpen)
+
+	repaired := meta.FindStatusCondition(latest.conditions, conditionRepaired)
+	pathsOpen := meta.FindStatusCondition(latest.conditions, conditionPathsOpen)
 	switch {
 	case repaired == nil:
-		return errors.New(conditions[0].Message)
+		// The cloud could not be read, and Ready says why.
+		return errors.New(meta.FindStatusCondition(latest.conditions, conditionReady).Message)
 	case repaired.Status != metav1.ConditionTrue:
 		return errors.New(repaired.Message)
-	case repairs > 0:
-		// The LBU has yet to check its backends again, so their health says nothing.
+	case len(latest.outcome.Done) > 0:
+		// The LBU has not checked its backends since the repair, so a backend that is DOWN is no failure yet.
 		return nil
-	case paths.Status != metav1.ConditionTrue:
-		return errors.New(paths.Message)
+	case pathsOpen.Status != metav1.ConditionTrue:
+		return errors.New(pathsOpen.Message)
 	default:
 		_, err := fmt.Fprintln(out, "There is nothing to repair.")
 		return err

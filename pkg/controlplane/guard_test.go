@@ -16,114 +16,114 @@ import (
 )
 
 func TestOnePassOfAGuardRepairsAHopOrFailsWithTheReason(t *testing.T) {
-	eachBreakage(t, simulator.Options{}, func(w *world, b breakage) {
-		b.apply(w)
+	eachBreakage(t, simulator.Options{}, func(c *testCluster, b breakage) {
+		b.apply(c)
 		var out strings.Builder
-		err := w.guard("").Once(w.Life, &out)
+		err := c.guard("").Once(c.Life, &out)
 
 		switch {
 		case b.refusal != "":
-			require.ErrorContains(w, err, b.refusal)
+			require.ErrorContains(c, err, b.refusal)
 		case b.hop == network.HopBackendHealth:
-			require.ErrorContains(w, err, "DOWN")
+			require.ErrorContains(c, err, "DOWN")
 		default:
-			require.NoError(w, err)
-			require.Contains(w, out.String(), "repaired: ")
-			w.within(sweep, "every path works", w.works)
+			require.NoError(c, err)
+			require.Contains(c, out.String(), "repaired: ")
+			c.within(sweep, "every path works", c.works)
 		}
 	})
 }
 
 func TestSeveralGuardsAndTheControllerAgree(t *testing.T) {
 	kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
-		withLBU(t, options, simulator.ClusterSpec{}, func(w *world) {
-			w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
-			closeLBU(w)
-			for _, vm := range w.planes {
-				go w.guard(vm.ID).Run(w.Life)
+		withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
+			c.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
+			closeLBU(c)
+			for _, vm := range c.planes {
+				go c.guard(vm.ID).Run(c.Life)
 			}
-			w.start()
-			w.within(2*sweep, "every path works", w.works)
+			c.start()
+			c.within(2*sweep, "every path works", c.works)
 
 			time.Sleep(sweep)
-			w.Cloud.ResetCalls()
+			c.Cloud.ResetCalls()
 			time.Sleep(5 * period)
-			require.Empty(w, w.writes())
-			require.Len(w, w.lbu().GroupIDs, 2)
+			require.Empty(c, c.writes())
+			require.Len(c, c.lbu().GroupIDs, 2)
 		})
 	})
 }
 
 func TestAGuardRemovesNothingAndLinksAfreshOnlyItsOwnVM(t *testing.T) {
-	withLBU(t, simulator.Options{Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers}}, simulator.ClusterSpec{}, func(w *world) {
-		w.stick(w.planes...)
-		w.Cloud.TerminateVM(w.planes[2].ID)
-		go w.guard(w.planes[1].ID).Run(w.Life)
+	withLBU(t, simulator.Options{Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers}}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.stick(c.planes...)
+		c.Cloud.TerminateVM(c.planes[2].ID)
+		go c.guard(c.planes[1].ID).Run(c.Life)
 		time.Sleep(10 * period)
 
-		require.Equal(w, ids(w.planes[1]), w.served())
-		require.ElementsMatch(w, ids(w.planes...), w.lbu().BackendIDs())
+		require.Equal(c, ids(c.planes[1]), c.served())
+		require.ElementsMatch(c, ids(c.planes...), c.lbu().BackendIDs())
 	})
 }
 
 func TestAGuardLinksItsOwnVMWhenNothingMarksItAsAControlPlane(t *testing.T) {
-	inWorld(t, simulator.Options{}, simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}, func(w *world) {
-		w.flags = []string{"--control-plane-lb=" + w.Cluster.KubeAPI}
-		spec := w.Cluster.ControlPlane(0)
+	withCluster(t, simulator.Options{}, simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}, func(c *testCluster) {
+		c.flags = []string{"--control-plane-lb=" + c.Cluster.KubeAPI}
+		spec := c.Cluster.ControlPlane(0)
 		spec.GroupIDs = nil
-		self := w.boot(spec, true)
-		go w.guard(self.ID).Run(w.Life)
+		self := c.boot(spec, true)
+		go c.guard(self.ID).Run(c.Life)
 
-		w.awaitServed(sweep, self)
+		c.awaitServed(sweep, self)
 	})
 }
 
 func TestAGuardRestoresALostIPButNeverTakesItFromARunningVM(t *testing.T) {
 	kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
-		withIP(t, options, func(w *world) {
-			for _, vm := range w.planes {
-				go w.guard(vm.ID).Run(w.Life)
+		withIP(t, options, func(c *testCluster) {
+			for _, vm := range c.planes {
+				go c.guard(vm.ID).Run(c.Life)
 			}
-			w.say(unreachable, w.planes[1])
+			c.say(unreachable, c.planes[1])
 			time.Sleep(5 * period)
-			require.Empty(w, w.writes())
+			require.Empty(c, c.writes())
 
-			w.Cloud.StopVM(w.planes[1].ID)
-			w.awaitServed(sweep, w.planes[0])
+			c.Cloud.StopVM(c.planes[1].ID)
+			c.awaitServed(sweep, c.planes[0])
 		})
 	})
 }
 
-func withoutLBU(t *testing.T, options simulator.Options, test func(*world)) {
+func withoutLBU(t *testing.T, options simulator.Options, test func(*testCluster)) {
 	t.Helper()
 	options.Timing.Creation = time.Minute
-	inWorld(t, options, simulator.ClusterSpec{}, func(w *world) {
-		w.Cluster.KubeAPI, w.flags = "api", []string{"--control-plane-lb=api"}
-		w.planes = []simulator.VM{w.boot(w.Cluster.ControlPlane(0), true)}
-		w.say(unreachable, w.planes[0])
+	withCluster(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Cluster.KubeAPI, c.flags = "api", []string{"--control-plane-lb=api"}
+		c.planes = []simulator.VM{c.boot(c.Cluster.ControlPlane(0), true)}
+		c.say(unreachable, c.planes[0])
 		time.Sleep(options.Timing.ReadLag)
-		test(w)
+		test(c)
 	})
 }
 
 func TestCreateMakesAnLBUThatServesOnceTheFirstAPIServerIsUp(t *testing.T) {
 	for _, internal := range []bool{false, true} {
 		kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
-			withoutLBU(t, options, func(w *world) {
-				ranges := w.Cloud.Ranges()
-				require.Error(w, w.guard("").Once(w.Life, io.Discard))
-				require.Empty(w, w.writes(), "an LBU is never made unasked")
+			withoutLBU(t, options, func(c *testCluster) {
+				ranges := c.Cloud.Ranges()
+				require.Error(c, c.guard("").Once(c.Life, io.Discard))
+				require.Empty(c, c.writes(), "an LBU is never made unasked")
 
-				endpoint, err := w.guard("").Create(w.Life, NewLBU{internal: internal, clients: []string{ranges.ClientRange(0).String()}})
-				require.NoError(w, err)
-				require.Equal(w, Endpoint{Name: "api", DNSName: w.lbu().DNSName, Address: w.lbu().Address(), Port: apiPort}, endpoint)
-				require.True(w, w.reach().Admitted)
+				endpoint, err := c.guard("").Create(c.Life, NewLBU{internal: internal, clients: []string{ranges.ClientRange(0).String()}})
+				require.NoError(c, err)
+				require.Equal(c, Endpoint{Name: "api", DNSName: c.lbu().DNSName, Address: c.lbu().Address(), Port: apiPort}, endpoint)
+				require.True(c, c.reach().Admitted)
 
-				go w.guard(w.planes[0].ID).Run(w.Life)
-				w.say(ready, w.planes[0])
-				w.awaitServed(period, w.planes[0])
-				require.Equal(w, !internal, w.Cloud.ClientToLoadBalancer(ranges.Client(0), "api", apiPort).OK())
-				require.False(w, w.Cloud.ClientToLoadBalancer(ranges.Client(1), "api", apiPort).OK())
+				go c.guard(c.planes[0].ID).Run(c.Life)
+				c.say(ready, c.planes[0])
+				c.awaitServed(period, c.planes[0])
+				require.Equal(c, !internal, c.Cloud.ClientToLoadBalancer(ranges.Client(0), "api", apiPort).OK())
+				require.False(c, c.Cloud.ClientToLoadBalancer(ranges.Client(1), "api", apiPort).OK())
 			})
 		})
 	}
@@ -131,77 +131,78 @@ func TestCreateMakesAnLBUThatServesOnceTheFirstAPIServerIsUp(t *testing.T) {
 
 func TestCreateSurvivesTheLossOfAnyReplyAndChangesNothingTheSecondTime(t *testing.T) {
 	for skip := range 4 {
-		withoutLBU(t, simulator.Options{}, func(w *world) {
+		withoutLBU(t, simulator.Options{}, func(c *testCluster) {
 			want := NewLBU{clients: []string{"0.0.0.0/0"}}
-			w.Cloud.Inject(simulator.Fault{Kind: simulator.LostReply, WritesOnly: true, Skip: skip, Times: 1})
-			first, err := w.guard("").Create(w.Life, want)
-			require.NoError(w, err)
-			require.True(w, slices.ContainsFunc(w.Cloud.ResetCalls(), func(c simulator.Call) bool { return c.Status == 0 }))
+			c.Cloud.Inject(simulator.Fault{Kind: simulator.LostReply, WritesOnly: true, Skip: skip, Times: 1})
+			first, err := c.guard("").Create(c.Life, want)
+			require.NoError(c, err)
+			require.True(c, slices.ContainsFunc(c.Cloud.ResetCalls(), func(cond simulator.Call) bool { return cond.Status == 0 }))
 
-			second, err := w.guard("").Create(w.Life, want)
-			require.NoError(w, err)
-			require.Equal(w, first, second)
-			require.Empty(w, w.writes())
-			require.Equal(w, 2, w.lbu().Check.HealthyThreshold)
+			second, err := c.guard("").Create(c.Life, want)
+			require.NoError(c, err)
+			require.Equal(c, first, second)
+			require.Empty(c, c.writes())
+			require.Equal(c, 2, c.lbu().Check.HealthyThreshold)
 		})
 	}
 }
 
 func TestCreateRefusesWhatCannotWorkBeforeAnyWrite(t *testing.T) {
-	withoutLBU(t, simulator.Options{}, func(w *world) {
+	withoutLBU(t, simulator.Options{}, func(c *testCluster) {
 		for message, want := range map[string]NewLBU{
 			"has no subnet subnet-00000000":         {subnet: "subnet-00000000"},
-			"does not route to an internet service": {subnet: w.Cluster.Zones[0].Workers.ID},
+			"does not route to an internet service": {subnet: c.Cluster.Zones[0].Workers.ID},
 			"is not an IPv4 range":                  {clients: []string{"office"}},
 			"is neither tcp nor readyz":             {check: "http"},
 		} {
-			_, err := w.guard("").Create(w.Life, want)
-			require.ErrorContains(w, err, message)
+			_, err := c.guard("").Create(c.Life, want)
+			require.ErrorContains(c, err, message)
 		}
-		require.Empty(w, w.writes())
+		require.Empty(c, c.writes())
 	})
 }
 
 func TestCreateDoesNotInheritWiderRangesFromAnAttemptThatFailed(t *testing.T) {
-	withoutLBU(t, simulator.Options{}, func(w *world) {
-		end := w.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, Action: "CreateLoadBalancer"})
-		_, err := w.guard("").Create(w.Life, NewLBU{clients: []string{"0.0.0.0/0"}})
-		require.Error(w, err)
+	withoutLBU(t, simulator.Options{}, func(c *testCluster) {
+		end := c.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, Action: "CreateLoadBalancer"})
+		_, err := c.guard("").Create(c.Life, NewLBU{clients: []string{"0.0.0.0/0"}})
+		require.Error(c, err)
 		end()
-		w.Cloud.ResetCalls()
+		c.Cloud.ResetCalls()
 
-		_, err = w.guard("").Create(w.Life, NewLBU{clients: []string{w.Cloud.Ranges().ClientRange(0).String()}})
-		require.ErrorContains(w, err, "admits 0.0.0.0/0, which --allow-from lacks")
-		require.Empty(w, w.writes())
+		_, err = c.guard("").Create(c.Life, NewLBU{clients: []string{c.Cloud.Ranges().ClientRange(0).String()}})
+		require.ErrorContains(c, err, "admits 0.0.0.0/0, which --allow-from lacks")
+		require.Empty(c, c.writes())
 	})
 }
 
 func TestCreateOffersACheckOfReadyzAndNeverChangesACheck(t *testing.T) {
 	for _, checks := range [][2]string{{checkReadyz, checkTCP}, {checkTCP, checkReadyz}} {
-		withoutLBU(t, simulator.Options{}, func(w *world) {
+		withoutLBU(t, simulator.Options{}, func(c *testCluster) {
 			for _, check := range checks {
-				_, err := w.guard("").Create(w.Life, NewLBU{check: check})
-				require.NoError(w, err)
-				require.Equal(w, checks[0] == checkReadyz, w.lbu().Check.Protocol+w.lbu().Check.Path == "HTTPS/readyz")
+				_, err := c.guard("").Create(c.Life, NewLBU{check: check})
+				require.NoError(c, err)
+				require.Equal(c, checks[0] == checkReadyz, c.lbu().Check.Protocol+c.lbu().Check.Path == "HTTPS/readyz")
 			}
-			report := w.survey()
-			require.Equal(w, checks[0] == checkTCP, len(report.Advice) == 1)
-			require.NotContains(w, strings.Join(report.Warnings, " "), "readyz")
+			report := c.survey()
+			require.Equal(c, checks[0] == checkTCP, len(report.Advice) == 1)
+			require.NotContains(c, strings.Join(report.Warnings, " "), "readyz")
 		})
 	}
 }
 
 func TestAPassThatAShutdownCutsShortRaisesNoAlarm(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		r := w.guard(w.planes[0].ID).reconciler
-		r.pass(w.Life)
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		r := c.guard(c.planes[0].ID).reconciler
+		r.reconcile(c.Life)
 
-		ctx, stop := context.WithCancel(w.Life)
+		ctx, stop := context.WithCancel(c.Life)
 		defer stop()
-		r.probe = func(context.Context, netip.AddrPort) probe {
+		r.monitor.probe = func(context.Context, netip.AddrPort) probeResult {
 			stop()
-			return probe{outcome: unreachable}
+			return probeResult{outcome: unreachable}
 		}
-		require.Empty(w, r.pass(ctx).changed)
+		latest, _ := r.reconcile(ctx)
+		require.Empty(c, latest.changed)
 	})
 }

@@ -15,53 +15,53 @@ const lag = time.Minute
 var lagging = simulator.Options{Timing: simulator.Timing{ReadLag: lag}}
 
 func TestUnderLagNothingIsCreatedOrUnlinkedTwice(t *testing.T) {
-	withLBU(t, lagging, simulator.ClusterSpec{}, func(w *world) {
-		w.start()
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(w.planes[0].ID) })
-		w.stick(w.planes[1])
-		closeLBU(w)
-		w.awaitServed(2*lag+2*sweep+3*timeToHealthy, w.planes...)
+	withLBU(t, lagging, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.start()
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(c.planes[0].ID) })
+		c.stick(c.planes[1])
+		closeLBU(c)
+		c.awaitServed(2*lag+2*sweep+3*timeToHealthy, c.planes...)
 		time.Sleep(10 * lag)
 
-		counts := w.Cloud.Calls().Writes().Counts()
-		require.Equal(w, []int{1, 1}, []int{counts["CreateSecurityGroup"], counts[unlink]})
-		require.Equal(w, ids(w.planes...), w.served())
+		counts := c.Cloud.Calls().Writes().Counts()
+		require.Equal(c, []int{1, 1}, []int{counts["CreateSecurityGroup"], counts[unlink]})
+		require.Equal(c, ids(c.planes...), c.served())
 	})
 }
 
 func TestUnderLagTheOnlyBackendIsNotUnlinkedOnceItServesAgain(t *testing.T) {
-	withLBU(t, lagging, simulator.ClusterSpec{}, func(w *world) {
-		w.Cloud.TerminateVM(w.planes[1].ID)
-		w.Cloud.TerminateVM(w.planes[2].ID)
-		w.start()
-		w.say(unreachable, w.planes[0])
+	withLBU(t, lagging, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Cloud.TerminateVM(c.planes[1].ID)
+		c.Cloud.TerminateVM(c.planes[2].ID)
+		c.start()
+		c.say(unreachable, c.planes[0])
 		time.Sleep(5 * lag)
-		w.Cloud.ResetCalls()
-		w.say(ready, w.planes[0])
+		c.Cloud.ResetCalls()
+		c.say(ready, c.planes[0])
 		time.Sleep(5 * lag)
 
-		require.Empty(w, w.writes())
-		require.Equal(w, ids(w.planes[0]), w.served())
+		require.Empty(c, c.writes())
+		require.Equal(c, ids(c.planes[0]), c.served())
 	})
 }
 
 func TestUnderLagTheIPMovesOnceForEachFailure(t *testing.T) {
-	withIP(t, lagging, func(w *world) {
-		w.start()
-		for _, next := range []simulator.VM{w.planes[0], w.planes[2]} {
-			w.Cloud.StopVM(w.holder())
-			w.awaitServed(period, next)
+	withIP(t, lagging, func(c *testCluster) {
+		c.start()
+		for _, next := range []simulator.VM{c.planes[0], c.planes[2]} {
+			c.Cloud.StopVM(c.holder())
+			c.awaitServed(period, next)
 		}
 		time.Sleep(10 * lag)
-		require.Equal(w, []string{"LinkPublicIp", "LinkPublicIp"}, w.writes())
+		require.Equal(c, []string{"LinkPublicIp", "LinkPublicIp"}, c.writes())
 	})
 }
 
 func TestDamageRightAfterARepairIsNotTakenForLag(t *testing.T) {
-	withServingLBU(t, func(w *world) {
+	withServingLBU(t, func(c *testCluster) {
 		for range 2 {
-			w.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(w.planes[0].ID) })
-			w.within(sweep, "it is linked again", func() bool { return len(w.lbu().Backends) == len(w.planes) })
+			c.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(c.planes[0].ID) })
+			c.within(sweep, "it is linked again", func() bool { return len(c.lbu().Backends) == len(c.planes) })
 		}
 	})
 }

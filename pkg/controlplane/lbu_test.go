@@ -27,22 +27,22 @@ const (
 	timeToHealthy = 20 * time.Second
 )
 
-func withServingLBU(t *testing.T, test func(*world)) {
+func withServingLBU(t *testing.T, test func(*testCluster)) {
 	t.Helper()
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.start()
-		test(w)
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.start()
+		test(c)
 	})
 }
 
-func (w *world) gauge(vec *metrics.GaugeVec, mode string) int {
+func (c *testCluster) gauge(vec *metrics.GaugeVec, mode string) int {
 	value, err := testutil.GetGaugeMetricValue(vec.WithLabelValues(mode))
-	require.NoError(w, err)
+	require.NoError(c, err)
 	return int(value)
 }
 
-func (w *world) stick(vms ...simulator.VM) {
-	w.editLBU(func(lb *simulator.LoadBalancer) {
+func (c *testCluster) stick(vms ...simulator.VM) {
+	c.editLBU(func(lb *simulator.LoadBalancer) {
 		for i, b := range lb.Backends {
 			if slices.Contains(ids(vms...), b.VMID) {
 				lb.Backends[i].Stuck, lb.Backends[i].Health = true, simulator.Down
@@ -53,17 +53,17 @@ func (w *world) stick(vms ...simulator.VM) {
 
 func TestANewControlPlaneIsLinkedOnceItAnswersEvenWithNoNodeAndNoTag(t *testing.T) {
 	for _, layout := range []simulator.Layout{simulator.ClusterAPIv0, simulator.ClusterAPIv1} {
-		for o, links := range map[outcome]bool{ready: true, anonymous: true, notReady: false, untrusted: false, unreachable: false} {
+		for o, links := range map[probeOutcome]bool{ready: true, anonymous: true, notReady: false, untrusted: false, unreachable: false} {
 			t.Run(fmt.Sprint(layout, "/", o), func(t *testing.T) {
-				withLBU(t, simulator.Options{}, simulator.ClusterSpec{Layout: layout}, func(w *world) {
-					w.start()
-					spec := w.Cluster.ControlPlane(0)
+				withLBU(t, simulator.Options{}, simulator.ClusterSpec{Layout: layout}, func(c *testCluster) {
+					c.start()
+					spec := c.Cluster.ControlPlane(0)
 					spec.Tags, spec.TagNodeName = nil, false
-					vm := w.boot(spec, true)
-					w.say(o, vm)
+					vm := c.boot(spec, true)
+					c.say(o, vm)
 					time.Sleep(sweep)
 
-					require.Equal(w, links, slices.Contains(w.lbu().BackendIDs(), vm.ID))
+					require.Equal(c, links, slices.Contains(c.lbu().BackendIDs(), vm.ID))
 				})
 			})
 		}
@@ -71,116 +71,116 @@ func TestANewControlPlaneIsLinkedOnceItAnswersEvenWithNoNodeAndNoTag(t *testing.
 }
 
 func TestAControlPlaneKnownOnlyByItsNodeIsLinked(t *testing.T) {
-	withServingLBU(t, func(w *world) {
-		spec := w.Cluster.ControlPlane(0)
-		spec.Tags, spec.GroupIDs = nil, []string{w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID}).ID}
-		w.planes = append(w.planes, w.join(spec, true))
+	withServingLBU(t, func(c *testCluster) {
+		spec := c.Cluster.ControlPlane(0)
+		spec.Tags, spec.GroupIDs = nil, []string{c.Cloud.AddGroup(simulator.Group{NetID: c.Cluster.NetID}).ID}
+		c.planes = append(c.planes, c.join(spec, true))
 
-		w.within(sweep+2*timeToHealthy, "every path works", w.works)
+		c.within(sweep+2*timeToHealthy, "every path works", c.works)
 	})
 }
 
 func TestAnotherClusterInTheNetIsLeftAlone(t *testing.T) {
-	withServingLBU(t, func(w *world) {
+	withServingLBU(t, func(c *testCluster) {
 		tags := simulator.Tags{"OscK8sClusterID/another": "owned", "OscK8sRole/controlplane": ""}
-		group := w.Cloud.AddGroup(simulator.Group{NetID: w.Cluster.NetID, Tags: tags})
-		w.boot(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: w.Cluster.Zones[0].ControlPlane.ID, GroupIDs: []string{group.ID}}, Tags: tags}, true)
-		w.Cloud.AddLoadBalancer(simulator.LoadBalancer{
-			Name: "other-k8s", SubnetID: w.Cluster.Zones[0].Public.ID, Tags: simulator.Tags{"Name": "other-k8s-5c1e7d20-43aa-4f0b-9d61-ffffffffffff"},
+		group := c.Cloud.AddGroup(simulator.Group{NetID: c.Cluster.NetID, Tags: tags})
+		c.boot(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: c.Cluster.Zones[0].ControlPlane.ID, GroupIDs: []string{group.ID}}, Tags: tags}, true)
+		c.Cloud.AddLoadBalancer(simulator.LoadBalancer{
+			Name: "other-k8s", SubnetID: c.Cluster.Zones[0].Public.ID, Tags: simulator.Tags{"Name": "other-k8s-5c1e7d20-43aa-4f0b-9d61-ffffffffffff"},
 		})
 		time.Sleep(2 * sweep)
 
-		require.Empty(w, w.writes())
-		require.Equal(w, metav1.ConditionTrue, w.condition(conditionReady).Status)
+		require.Empty(c, c.writes())
+		require.Equal(c, metav1.ConditionTrue, c.condition(conditionReady).Status)
 	})
 }
 
 func TestAServicesLBUIsNeverTakenForTheEndpoint(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.Cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: w.Cluster.Zones[0].Public.ID, Tags: w.Cluster.Tags("OscK8sService", "web")})
-		w.flags = []string{"--control-plane-lb=web"}
-		w.start()
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: c.Cluster.Zones[0].Public.ID, Tags: c.Cluster.Tags("OscK8sService", "web")})
+		c.flags = []string{"--control-plane-lb=web"}
+		c.start()
 
-		require.Empty(w, w.writes())
-		require.Contains(w, w.condition(conditionReady).Message, "belongs to a Service")
+		require.Empty(c, c.writes())
+		require.Contains(c, c.condition(conditionReady).Message, "belongs to a Service")
 	})
 }
 
 func TestAListenerOnAnotherFrontPortIsFollowed(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Listeners[0].Port = 443 })
-		w.start()
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Listeners[0].Port = 443 })
+		c.start()
 
-		require.Equal(w, ids(w.planes...), w.Cloud.VMToLoadBalancer(w.worker.ID, w.Cluster.KubeAPI, 443).VMs)
-		require.Equal(w, "443", w.service().Annotations[annotationPrefix+"port"])
+		require.Equal(c, ids(c.planes...), c.Cloud.VMToLoadBalancer(c.worker.ID, c.Cluster.KubeAPI, 443).VMs)
+		require.Equal(c, "443", c.service().Annotations[annotationPrefix+"port"])
 	})
 }
 
 func TestARetiringControlPlaneIsLinkedOnlyWhenNoOtherIsUp(t *testing.T) {
-	for name, retire := range map[string]func(*world, simulator.VM){
-		"cordoned": (*world).cordon,
-		"being deleted": func(w *world, vm simulator.VM) {
-			w.editNode(vm, func(n *v1.Node) { n.DeletionTimestamp = new(metav1.Now()) })
+	for name, retire := range map[string]func(*testCluster, simulator.VM){
+		"cordoned": (*testCluster).cordon,
+		"being deleted": func(c *testCluster, vm simulator.VM) {
+			c.editNode(vm, func(n *v1.Node) { n.DeletionTimestamp = new(metav1.Now()) })
 		},
-		"deleted": (*world).deleteNode,
+		"deleted": (*testCluster).deleteNode,
 	} {
 		t.Run(name, func(t *testing.T) {
-			withServingLBU(t, func(w *world) {
-				retire(w, w.planes[0])
+			withServingLBU(t, func(c *testCluster) {
+				retire(c, c.planes[0])
 				time.Sleep(sweep)
-				w.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(w.planes[0].ID) })
+				c.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(c.planes[0].ID) })
 				time.Sleep(2 * sweep)
-				require.Empty(w, w.writes())
-				require.Equal(w, metav1.ConditionTrue, w.condition(conditionPathsOpen).Status)
+				require.Empty(c, c.writes())
+				require.Equal(c, metav1.ConditionTrue, c.condition(conditionPathsOpen).Status)
 
-				w.say(unreachable, w.planes[1:]...)
-				w.awaitServed(10*time.Second+timeToHealthy, w.planes[0])
+				c.say(unreachable, c.planes[1:]...)
+				c.awaitServed(10*time.Second+timeToHealthy, c.planes[0])
 			})
 		})
 	}
 }
 
 func TestABackendThatIsOnlyDownOrStoppedStaysLinked(t *testing.T) {
-	withServingLBU(t, func(w *world) {
-		w.say(unreachable, w.planes[0])
-		w.Cloud.StopVM(w.planes[1].ID)
-		w.deleteNode(w.planes[1])
+	withServingLBU(t, func(c *testCluster) {
+		c.say(unreachable, c.planes[0])
+		c.Cloud.StopVM(c.planes[1].ID)
+		c.deleteNode(c.planes[1])
 		time.Sleep(20 * period)
 
-		require.Empty(w, w.writes())
-		require.Equal(w, 1, w.gauge(healthyBackends, "lbu"))
-		require.Contains(w, w.condition(conditionAPIServers).Message, w.planes[1].ID+" is stopped")
+		require.Empty(c, c.writes())
+		require.Equal(c, 1, c.gauge(healthyBackends, "lbu"))
+		require.Contains(c, c.condition(conditionAPIServers).Message, c.planes[1].ID+" is stopped")
 	})
 }
 
 func TestABackendThatIsGoneIsUnlinkedButNeverTheLast(t *testing.T) {
 	for _, vanishes := range []bool{false, true} {
 		options := simulator.Options{Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers, TerminatedVanishes: vanishes}}
-		withLBU(t, options, simulator.ClusterSpec{}, func(w *world) {
-			w.start()
-			for _, vm := range w.planes {
-				w.Cloud.TerminateVM(vm.ID)
+		withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
+			c.start()
+			for _, vm := range c.planes {
+				c.Cloud.TerminateVM(vm.ID)
 			}
 			time.Sleep(5 * period)
-			require.Len(w, w.lbu().Backends, 1)
+			require.Len(c, c.lbu().Backends, 1)
 
-			successor := w.boot(w.Cluster.ControlPlane(0), true)
+			successor := c.boot(c.Cluster.ControlPlane(0), true)
 			time.Sleep(sweep)
-			require.Equal(w, ids(successor), w.lbu().BackendIDs())
+			require.Equal(c, ids(successor), c.lbu().BackendIDs())
 		})
 	}
 }
 
 func TestAWorkerIsUnlinkedAndAStrangerIsNot(t *testing.T) {
-	withServingLBU(t, func(w *world) {
-		stranger := w.Cloud.AddVM(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: w.Cluster.Zones[0].Workers.ID}})
-		w.editLBU(func(lb *simulator.LoadBalancer) {
-			lb.Backends = append(lb.Backends, simulator.UpBackends(w.worker.ID, stranger.ID)...)
+	withServingLBU(t, func(c *testCluster) {
+		stranger := c.Cloud.AddVM(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: c.Cluster.Zones[0].Workers.ID}})
+		c.editLBU(func(lb *simulator.LoadBalancer) {
+			lb.Backends = append(lb.Backends, simulator.UpBackends(c.worker.ID, stranger.ID)...)
 		})
 		time.Sleep(2 * sweep)
 
-		require.ElementsMatch(w, append(ids(w.planes...), stranger.ID), w.lbu().BackendIDs())
-		require.Contains(w, w.condition(conditionNoWarnings).Message, stranger.ID)
+		require.ElementsMatch(c, append(ids(c.planes...), stranger.ID), c.lbu().BackendIDs())
+		require.Contains(c, c.condition(conditionNoWarnings).Message, stranger.ID)
 	})
 }
 
@@ -188,106 +188,106 @@ func TestEveryControlPlaneServesAgainAfterAStopAndAStart(t *testing.T) {
 	for _, fate := range []simulator.StoppedBackend{simulator.BackendKept, simulator.BackendDropped, simulator.BackendStuck} {
 		kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
 			options.Behavior.StoppedBackend = fate
-			withLBU(t, options, simulator.ClusterSpec{}, func(w *world) {
-				w.start()
-				for _, vm := range w.planes {
-					w.Cloud.StopVM(vm.ID)
+			withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
+				c.start()
+				for _, vm := range c.planes {
+					c.Cloud.StopVM(vm.ID)
 					time.Sleep(2 * period)
-					w.Cloud.StartVM(vm.ID)
-					w.awaitServed(4*timeToHealthy, w.planes...)
+					c.Cloud.StartVM(vm.ID)
+					c.awaitServed(4*timeToHealthy, c.planes...)
 				}
-				require.Equal(w, fate == simulator.BackendKept, len(w.writes()) == 0)
+				require.Equal(c, fate == simulator.BackendKept, len(c.writes()) == 0)
 			})
 		})
 	}
 }
 
 func TestStuckBackendsAreLinkedAfreshOneAtATimeAfterTwiceTheTimeToHealthy(t *testing.T) {
-	withServingLBU(t, func(w *world) {
+	withServingLBU(t, func(c *testCluster) {
 		last := time.Now()
-		w.stick(w.planes...)
-		w.awaitServed(8*period, w.planes...)
+		c.stick(c.planes...)
+		c.awaitServed(8*period, c.planes...)
 
-		writes := w.Cloud.Calls().Writes()
-		require.Equal(w, []string{unlink, link, unlink, link, unlink, link}, writes.Actions())
+		writes := c.Cloud.Calls().Writes()
+		require.Equal(c, []string{unlink, link, unlink, link, unlink, link}, writes.Actions())
 		for pair := range slices.Chunk(writes, 2) {
-			require.GreaterOrEqual(w, pair[0].Time.Sub(last), 2*timeToHealthy)
-			require.Less(w, pair[1].Time.Sub(pair[0].Time), time.Second)
+			require.GreaterOrEqual(c, pair[0].Time.Sub(last), 2*timeToHealthy)
+			require.Less(c, pair[1].Time.Sub(pair[0].Time), time.Second)
 			last = pair[0].Time
 		}
 	})
 }
 
 func TestTheOnlyBackendIsLinkedAfreshEvenIfTheLinkFailsAtFirst(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.Cloud.TerminateVM(w.planes[1].ID)
-		w.Cloud.TerminateVM(w.planes[2].ID)
-		w.stick(w.planes[0])
-		w.Cloud.Inject(simulator.Fault{Kind: simulator.Busy, Action: link, Times: 2})
-		w.start()
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Cloud.TerminateVM(c.planes[1].ID)
+		c.Cloud.TerminateVM(c.planes[2].ID)
+		c.stick(c.planes[0])
+		c.Cloud.Inject(simulator.Fault{Kind: simulator.Busy, Action: link, Times: 2})
+		c.start()
 
-		w.awaitServed(4*timeToHealthy, w.planes[0])
+		c.awaitServed(4*timeToHealthy, c.planes[0])
 	})
 }
 
 func TestABackendThatStaysDownIsLinkedAfreshOnlyOnceInACoolDown(t *testing.T) {
-	withServingLBU(t, func(w *world) {
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Check.Protocol, lb.Check.Path = "HTTPS", "/readyz" })
-		w.Cloud.SetAnswer(w.planes[0].ID, apiPort, simulator.Accepts)
+	withServingLBU(t, func(c *testCluster) {
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Check.Protocol, lb.Check.Path = "HTTPS", "/readyz" })
+		c.Cloud.SetAnswer(c.planes[0].ID, apiPort, simulator.Accepts)
 		time.Sleep(2 * controller.RelinkCoolDown)
 
-		require.Equal(w, []string{unlink, link, unlink, link}, w.writes())
+		require.Equal(c, []string{unlink, link, unlink, link}, c.writes())
 	})
 }
 
 func TestAFailureWithEveryHopOpenIsReportedWithEvidenceAndChangesNothing(t *testing.T) {
-	withServingLBU(t, func(w *world) {
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Unresponsive = true })
+	withServingLBU(t, func(c *testCluster) {
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Unresponsive = true })
 		time.Sleep(10 * period)
 
-		c := w.condition(conditionReachable)
-		require.Equal(w, reasonUnexplained, c.Reason)
-		for _, fact := range []string{w.Cluster.NetID, w.lbu().DNSName, w.Cluster.Zones[0].NATServiceID, w.Cluster.Zones[0].NATAddress.String(), w.planes[0].ID} {
-			require.Contains(w, c.Message, fact)
+		got := c.condition(conditionReachable)
+		require.Equal(c, reasonUnexplained, got.Reason)
+		for _, fact := range []string{c.Cluster.NetID, c.lbu().DNSName, c.Cluster.Zones[0].NATServiceID, c.Cluster.Zones[0].NATAddress.String(), c.planes[0].ID} {
+			require.Contains(c, got.Message, fact)
 		}
-		require.Len(w, w.eventsOf(reasonUnexplained), 1)
-		require.Equal(w, 1, w.gauge(unexplainedFailure, "lbu"))
-		require.Empty(w, w.writes())
+		require.Len(c, c.eventsOf(reasonUnexplained), 1)
+		require.Equal(c, 1, c.gauge(unexplainedFailure, "lbu"))
+		require.Empty(c, c.writes())
 
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Unresponsive = false })
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Unresponsive = false })
 		time.Sleep(10 * time.Second)
-		require.Equal(w, metav1.ConditionTrue, w.condition(conditionReady).Status)
-		require.Zero(w, w.gauge(unexplainedFailure, "lbu"))
+		require.Equal(c, metav1.ConditionTrue, c.condition(conditionReady).Status)
+		require.Zero(c, c.gauge(unexplainedFailure, "lbu"))
 	})
 }
 
 func TestARepairLandsWithinFiveSecondsOfDetectionBehindABacklog(t *testing.T) {
-	for name, c := range map[string]struct {
-		damage  func(*world)
+	for name, tc := range map[string]struct {
+		damage  func(*testCluster)
 		shownBy string
 	}{
-		"backend": {func(w *world) { w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil }) }, "ReadLoadBalancers"},
-		"rule":    {func(w *world) { closeLBU(w) }, "ReadSecurityGroups"},
+		"backend": {func(c *testCluster) { c.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil }) }, "ReadLoadBalancers"},
+		"rule":    {func(c *testCluster) { closeLBU(c) }, "ReadSecurityGroups"},
 	} {
 		var longest time.Duration
 		for offset := time.Duration(0); offset < sweep; offset += 2 * time.Second {
-			withServingLBU(t, func(w *world) {
+			withServingLBU(t, func(c *testCluster) {
 				time.Sleep(offset)
 				for range 50 {
 					go func() {
-						for w.Life.Err() == nil {
-							_, _ = w.inv.Client.ReadAttributes(w.Life, "demo-k8s")
+						for c.Life.Err() == nil {
+							_, _ = c.inv.Client.ReadAttributes(c.Life, "demo-k8s")
 						}
 					}()
 				}
 				time.Sleep(time.Second)
 				damaged := time.Now()
-				c.damage(w)
-				w.within(sweep, "requests are let in and led on", func() bool { return w.reach().Admitted && len(w.lbu().Backends) == 3 })
+				tc.damage(c)
+				c.within(sweep, "requests are let in and led on", func() bool { return c.reach().Admitted && len(c.lbu().Backends) == 3 })
 
-				calls := w.Cloud.Calls().Where(func(call simulator.Call) bool { return call.Time.After(damaged.Add(-latency)) })
-				require.NotEmpty(w, calls.Of("DescribeLoadBalancerAttributes"))
-				longest = max(longest, time.Since(calls.Of(c.shownBy)[0].Time))
+				calls := c.Cloud.Calls().Where(func(call simulator.Call) bool { return call.Time.After(damaged.Add(-latency)) })
+				require.NotEmpty(c, calls.Of("DescribeLoadBalancerAttributes"))
+				longest = max(longest, time.Since(calls.Of(tc.shownBy)[0].Time))
 			})
 		}
 		t.Logf("%s: repaired at most %s after the read that showed it", name, longest)
@@ -296,21 +296,21 @@ func TestARepairLandsWithinFiveSecondsOfDetectionBehindABacklog(t *testing.T) {
 }
 
 func TestAtRestOnlyHealthIsReadBesideTheSweepAndNothingIsWritten(t *testing.T) {
-	withServingLBU(t, func(w *world) {
+	withServingLBU(t, func(c *testCluster) {
 		const periods = 10
-		w.Kube.Intercept(func(action clienttesting.Action) error {
-			w.Errorf("the API server got %s %s", action.GetVerb(), action.GetResource())
+		c.Kube.Intercept(func(action clienttesting.Action) error {
+			c.Errorf("the API server got %s %s", action.GetVerb(), action.GetResource())
 			return nil
 		})
-		w.Cloud.ResetCalls()
+		c.Cloud.ResetCalls()
 		for range periods {
 			began := time.Now()
-			require.NoError(w, w.inv.Read(w.Life, network.PathKinds, inventory.Fresh))
+			require.NoError(c, c.inv.Read(c.Life, network.PathKinds, inventory.Fresh))
 			time.Sleep(period - time.Since(began))
 		}
 
-		for action, count := range w.Cloud.Calls().Counts() {
-			require.LessOrEqual(w, count, periods, action)
+		for action, count := range c.Cloud.Calls().Counts() {
+			require.LessOrEqual(c, count, periods, action)
 		}
 	})
 }
@@ -318,73 +318,73 @@ func TestAtRestOnlyHealthIsReadBesideTheSweepAndNothingIsWritten(t *testing.T) {
 func TestAnOutageOfTheCloudRemovesNothingAndRepairsResumeAfterIt(t *testing.T) {
 	for _, kind := range simulator.FaultKinds() {
 		t.Run(kind.String(), func(t *testing.T) {
-			withServingLBU(t, func(w *world) {
-				w.Cloud.Inject(simulator.Fault{Kind: kind})
-				w.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(w.planes[0].ID) })
+			withServingLBU(t, func(c *testCluster) {
+				c.Cloud.Inject(simulator.Fault{Kind: kind})
+				c.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(c.planes[0].ID) })
 				time.Sleep(4 * period)
-				require.Equal(w, "CloudUnreadable", w.condition(conditionRepaired).Reason)
-				require.Empty(w, w.writes())
+				require.Equal(c, "CloudUnreadable", c.condition(conditionRepaired).Reason)
+				require.Empty(c, c.writes())
 
-				w.Cloud.ClearFaults()
-				w.awaitServed(10*period, w.planes...)
+				c.Cloud.ClearFaults()
+				c.awaitServed(10*period, c.planes...)
 			})
 		})
 	}
 }
 
 func TestANarrowPolicyStillLetsBackendsBeLinkedAndNamesWhatIsMissing(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.Cloud.AllowOnly("ReadVms", "ReadSubnets", "ReadLoadBalancers", "ReadSecurityGroups", link)
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
-		w.start()
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Cloud.AllowOnly("ReadVms", "ReadSubnets", "ReadLoadBalancers", "ReadSecurityGroups", link)
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
+		c.start()
 
-		w.awaitServed(sweep, w.planes...)
-		require.Contains(w, w.condition(conditionRepaired).Message, "lack the action")
-		require.Zero(w, w.Cloud.Lockouts())
+		c.awaitServed(sweep, c.planes...)
+		require.Contains(c, c.condition(conditionRepaired).Message, "lack the action")
+		require.Zero(c, c.Cloud.Lockouts())
 	})
 }
 
 func TestARefusedRepairIsReportedAndNotHammered(t *testing.T) {
-	withServingLBU(t, func(w *world) {
-		w.Cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: "CreateSecurityGroup"})
-		closeLBU(w)
-		w.Cloud.ResetCalls()
+	withServingLBU(t, func(c *testCluster) {
+		c.Cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: "CreateSecurityGroup"})
+		closeLBU(c)
+		c.Cloud.ResetCalls()
 		time.Sleep(10 * period)
 
-		require.Contains(w, w.condition(conditionRepaired).Message, "a quota is exhausted")
-		require.LessOrEqual(w, len(w.writes()), 12)
-		require.Less(w, len(w.Cloud.Calls()), 130)
-		require.Len(w, w.eventsOf("RepairFailed"), 1)
+		require.Contains(c, c.condition(conditionRepaired).Message, "a quota is exhausted")
+		require.LessOrEqual(c, len(c.writes()), 12)
+		require.Less(c, len(c.Cloud.Calls()), 130)
+		require.Len(c, c.eventsOf("RepairFailed"), 1)
 	})
 }
 
 func TestRepairsGoOnWhileTheStatusCannotBeWritten(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.Kube.Intercept(func(action clienttesting.Action) error {
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Kube.Intercept(func(action clienttesting.Action) error {
 			if action.Matches("patch", "services") {
 				return context.DeadlineExceeded
 			}
 			return nil
 		})
-		w.start()
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
+		c.start()
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
 
-		w.awaitServed(sweep, w.planes...)
+		c.awaitServed(sweep, c.planes...)
 	})
 }
 
 func TestTheCoolDownHoldsWhenTheLBUIsBusyBetweenUnlinkAndLink(t *testing.T) {
 	options := simulator.Options{Behavior: simulator.Behavior{BusyWhileReloading: true}, Timing: simulator.Timing{Reload: 2 * time.Second}}
-	withLBU(t, options, simulator.ClusterSpec{}, func(w *world) {
-		w.start()
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Check.Protocol, lb.Check.Path = "HTTPS", "/readyz" })
-		w.Cloud.SetAnswer(w.planes[0].ID, apiPort, simulator.Accepts)
+	withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.start()
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Check.Protocol, lb.Check.Path = "HTTPS", "/readyz" })
+		c.Cloud.SetAnswer(c.planes[0].ID, apiPort, simulator.Accepts)
 		time.Sleep(time.Hour)
 
-		unlinks := w.Cloud.Calls().Of(unlink)
-		require.Len(w, unlinks, 3)
-		require.GreaterOrEqual(w, unlinks[1].Time.Sub(unlinks[0].Time), controller.RelinkCoolDown)
-		require.Contains(w, w.lbu().BackendIDs(), w.planes[0].ID)
-		require.Contains(w, w.condition(conditionRepaired).Message, "linked afresh several times")
+		unlinks := c.Cloud.Calls().Of(unlink)
+		require.Len(c, unlinks, 3)
+		require.GreaterOrEqual(c, unlinks[1].Time.Sub(unlinks[0].Time), controller.RelinkCoolDown)
+		require.Contains(c, c.lbu().BackendIDs(), c.planes[0].ID)
+		require.Contains(c, c.condition(conditionRepaired).Message, "linked afresh several times")
 	})
 }

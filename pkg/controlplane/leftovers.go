@@ -6,12 +6,14 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 )
 
-// Leftovers plans the removal of the kube-api's group once no LBU carries it. It is for a cluster of which no VM is left.
-func Leftovers(cloud inventory.Snapshot) (p change.Plan) {
+// Leftovers plans the removal of osc-ccm's security group for the kube-api LBU, once no LBU carries it.
+// It is for a cluster that has no VM left.
+func Leftovers(cloud inventory.Snapshot) change.Plan {
+	var plan change.Plan
 	for _, group := range cloud.OwnGroups(cluster.APIGroup) {
 		if cloud.UserOf(group.ID, nil) == "" {
-			p.AddGroupRemoval(cloud.Groups, group.ID, "the kube-api LBU of group "+group.Name+" is gone")
+			plan.AddGroupRemoval(cloud.Groups, group.ID, "the kube-api LBU of group "+group.Name+" is gone")
 		}
 	}
-	return p
+	return plan
 }

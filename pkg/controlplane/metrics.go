@@ -3,15 +3,20 @@ package controlplane
 import (
 	"sync"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
 )
 
-// The gauges have a label so that only the leader exports them: a standby's zero would set off alerts.
+// The gauges have a label so that only the leader exports them. A zero from a standby would set off alerts.
 var (
 	healthyBackends = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_control_plane_healthy_backends",
-		Help: "API servers that the kube-api endpoint leads to and that answer: UP backends of the LBU, or the holder of the floating IP.",
+		Help: "API servers that the kube-api endpoint leads to and that answer: " +
+			"UP backends of the LBU, or the holder of the floating IP.",
 	}, []string{"mode"})
 	spareBackends = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_control_plane_spare_backends",
@@ -35,21 +40,39 @@ var (
 	})
 
 	registerMetrics = sync.OnceFunc(func() {
-		legacyregistry.MustRegister(healthyBackends, spareBackends, brokenPaths, unexplainedFailure, probesTotal, ipMoves)
+		legacyregistry.MustRegister(
+			healthyBackends, spareBackends, brokenPaths, unexplainedFailure, probesTotal, ipMoves)
 	})
 )
 
-func measure(a *assessment, unexplained bool) {
+func recordMetrics(s summary, conditions []metav1.Condition) {
 	mode := "lbu"
-	if a.options.ip != "" {
+	if s.target.usesFloatingIP {
 		mode = "ip"
-		spareBackends.WithLabelValues(mode).Set(float64(len(a.spares)))
+		spares := 0
+		if s.target.floatingIP != nil {
+			spares = len(s.target.floatingIP.candidates)
+		}
+		spareBackends.WithLabelValues(mode).Set(float64(spares))
 	}
-	healthyBackends.WithLabelValues(mode).Set(float64(len(a.serving)))
-	brokenPaths.WithLabelValues(mode).Set(float64(len(a.Broken())))
-	if unexplained {
-		unexplainedFailure.WithLabelValues(mode).Set(1)
-	} else {
-		unexplainedFailure.WithLabelValues(mode).Set(0)
+	healthyBackends.WithLabelValues(mode).Set(float64(len(s.found.serving)))
+	brokenPaths.WithLabelValues(mode).Set(float64(len(s.found.Broken())))
+
+	unexplained := 0.0
+	if meta.FindStatusCondition(conditions, conditionReachable).Reason == reasonUnexplained {
+		unexplained = 1
+	}
+	unexplainedFailure.WithLabelValues(mode).Set(unexplained)
+
+	for _, batch := range s.outcome.Done {
+		if _, movesIP := batch[0].Change.(change.LinkPublicIP); movesIP {
+			ipMoves.Inc()
+		}
+	}
+}
+
+func countProbe(result probeResult) {
+	if result.outcome != notProbed {
+		probesTotal.WithLabelValues(string(result.outcome)).Inc()
 	}
 }

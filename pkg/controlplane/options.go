@@ -1,11 +1,6 @@
-// Package controlplane keeps the kube-api endpoint reachable, be it an LBU or a floating public IP.
-//
-// One pure function, assess, turns a snapshot and the results of probes into paths and a plan.
-// The controller and the guard apply that plan in a loop, and Survey only returns it.
 package controlplane
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -14,7 +9,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -37,13 +31,18 @@ type Options struct {
 
 // AddFlags declares the flags.
 func (o *Options) AddFlags(fs *pflag.FlagSet) {
-	fs.StringVar(&o.lbu, "control-plane-lb", "", "Name of the LBU in front of the API servers, or auto for the one that Cluster API made.")
-	fs.StringVar(&o.ip, "control-plane-ip", "", "Floating public IP of the API servers, by address or id, for a cluster without such an LBU.")
-	fs.Int32Var(&o.port, "control-plane-port", 6443, "Port that the API servers listen on.")
+	fs.StringVar(&o.lbu, "control-plane-lb", "",
+		"Name of the LBU in front of the API servers, or auto for the one that Cluster API made.")
+	fs.StringVar(&o.ip, "control-plane-ip", "",
+		"Floating public IP of the API servers, by address or id, for a cluster without such an LBU.")
+	fs.Int32Var(&o.port, "control-plane-port", 6443,
+		"Port that the API servers listen on.")
 	fs.StringVar(&o.caFile, "control-plane-ca-file", "",
-		"CA that verifies the API servers, for the name "+serverName+". The default is the pod's, else "+kubeadmCAFile+".")
+		"CA that verifies the API servers, for the name "+serverName+". "+
+			"The default is the pod's, else "+kubeadmCAFile+".")
 	fs.BoolVar(&o.repairRoutes, "control-plane-repair-routes", false,
-		"With an internet-facing LBU, restore the default route of a node's subnet if it is absent or names a deleted NAT service.")
+		"With an internet-facing LBU, restore the default route of a node's subnet "+
+			"if it is absent or names a deleted NAT service.")
 }
 
 // Enabled reports whether an endpoint is named.
@@ -63,6 +62,10 @@ func (o Options) IP() string { return o.ip }
 // RepairsRoutes reports whether --control-plane-repair-routes is set.
 func (o Options) RepairsRoutes() bool { return o.repairRoutes }
 
+func (o Options) usesFloatingIP() bool { return o.ip != "" }
+
+func (o Options) apiPort() outscale.Port { return outscale.Port(o.port) }
+
 // Validate checks the flags, without a call.
 func (o Options) Validate() error {
 	address, _ := netip.ParseAddr(o.ip)
@@ -70,7 +73,9 @@ func (o Options) Validate() error {
 	case o.lbu != "" && o.ip != "":
 		return errors.New("--control-plane-lb and --control-plane-ip exclude each other; a cluster has one endpoint")
 	case o.lbu != "" && !lbuNameForm.MatchString(o.lbu):
-		return fmt.Errorf("--control-plane-lb: %q is not an LBU's name; use auto, or up to 32 letters, digits and inner hyphens", o.lbu)
+		return fmt.Errorf(
+			"--control-plane-lb: %q is not an LBU's name; use auto, or up to 32 letters, digits and inner hyphens",
+			o.lbu)
 	case o.ip != "" && !address.Is4() && !publicIPIDForm.MatchString(o.ip):
 		return fmt.Errorf("--control-plane-ip: %q is neither an IPv4 address nor an id such as eipalloc-0a1b2c3d", o.ip)
 	case o.port < 1 || o.port > math.MaxUint16:
@@ -79,34 +84,9 @@ func (o Options) Validate() error {
 		return errors.New("--control-plane-repair-routes needs --control-plane-lb")
 	}
 	if o.caFile != "" {
-		if _, err := (credentials{caFiles: []string{o.caFile}}).roots(); err != nil {
+		if _, err := loadCA([]string{o.caFile}); err != nil {
 			return fmt.Errorf("--control-plane-ca-file: %w", err)
 		}
 	}
 	return nil
-}
-
-// FloatingIP returns the address of --control-plane-ip, or the zero address if there is no such IP.
-func (o Options) FloatingIP(ctx context.Context, inv *inventory.Inventory) (netip.Addr, error) {
-	if address, err := netip.ParseAddr(o.ip); err == nil || o.ip == "" {
-		return address, nil
-	}
-	// An id never changes its address, so any read will do. Keys that may not read it must not keep Nodes from starting.
-	if err := inv.Read(ctx, inventory.PublicIPs, inventory.Cached); err != nil && outscale.ClassOf(err) != outscale.Denied {
-		return netip.Addr{}, fmt.Errorf("cannot learn the address of --control-plane-ip: %w", err)
-	}
-	if ip := o.findIP(inv.Snapshot()); ip != nil {
-		return ip.Address, nil
-	}
-	return netip.Addr{}, nil
-}
-
-func (o Options) apiPort() outscale.Port { return outscale.Port(o.port) }
-
-// endpointKinds are the reads without which nothing can be said.
-func (o Options) endpointKinds() inventory.Kinds {
-	if o.ip != "" {
-		return inventory.VMs | inventory.PublicIPs
-	}
-	return inventory.VMs | inventory.LBUs
 }

@@ -31,7 +31,7 @@ func TestAProbeTrustsOnlyTheClustersCAAndSendsTheTokenOnlyWhenAsked(t *testing.T
 		certificate          simulator.KeyPair
 		anonymous, withToken int
 		token                string
-		want                 outcome
+		want                 probeOutcome
 		sendsToken           bool
 	}{
 		"ready":                 {genuine, 200, 200, "secret", ready, false},

@@ -21,60 +21,60 @@ func atEachPace(t *testing.T, test func(*testing.T, time.Duration)) {
 	}
 }
 
-func (w *world) slowDown(pace time.Duration) {
-	w.Cloud.Configure(func(o *simulator.Options) { o.Timing.Latency = pace })
+func (c *testCluster) slowDown(pace time.Duration) {
+	c.Cloud.Configure(func(o *simulator.Options) { o.Timing.Latency = pace })
 }
 
 func TestAStuckControlPlaneIsLinkedAfreshHoweverSlowTheCloud(t *testing.T) {
 	atEachPace(t, func(t *testing.T, pace time.Duration) {
-		withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-			w.slowDown(pace)
-			w.stick(w.planes[0])
-			w.start()
-			w.Logf("serves after %s", w.awaitServed(4*timeToHealthy+15*pace, w.planes...))
+		withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+			c.slowDown(pace)
+			c.stick(c.planes[0])
+			c.start()
+			c.Logf("serves after %s", c.awaitServed(4*timeToHealthy+15*pace, c.planes...))
 
 			time.Sleep(10 * period)
-			require.Len(w, w.Cloud.Calls().Of(unlink), 1)
-			require.Empty(w, w.eventsOf(reasonUnreadable), "a slow answer is an answer")
+			require.Len(c, c.Cloud.Calls().Of(unlink), 1)
+			require.Empty(c, c.eventsOf(reasonUnreadable), "a slow answer is an answer")
 		})
 	})
 }
 
 func TestTheIPMovesHoweverSlowTheCloud(t *testing.T) {
 	atEachPace(t, func(t *testing.T, pace time.Duration) {
-		withIP(t, simulator.Options{}, func(w *world) {
-			w.start()
-			w.slowDown(pace)
-			w.say(unreachable, w.planes[1])
-			w.Logf("moved after %s", w.within(period+4*pace, "the IP moves", func() bool { return w.holder() != w.planes[1].ID }))
+		withIP(t, simulator.Options{}, func(c *testCluster) {
+			c.start()
+			c.slowDown(pace)
+			c.say(unreachable, c.planes[1])
+			c.Logf("moved after %s", c.within(period+4*pace, "the IP moves", func() bool { return c.holder() != c.planes[1].ID }))
 		})
 	})
 }
 
 func TestOnePassOfAGuardWaitsForASlowReadOfHealth(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.slowDown(8 * time.Second)
-		w.stick(w.planes[0])
-		require.ErrorContains(w, w.guard("").Once(w.Life, io.Discard), "DOWN")
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.slowDown(8 * time.Second)
+		c.stick(c.planes[0])
+		require.ErrorContains(c, c.guard("").Once(c.Life, io.Discard), "DOWN")
 	})
 }
 
 func TestWithoutAListOfNodesRepairsGoOnAndRemoveNothing(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.Kube.Intercept(func(clienttesting.Action) error { return errors.New("the API server does not answer") })
-		w.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = simulator.UpBackends(w.worker.ID) })
-		w.start()
-		require.ElementsMatch(w, append(ids(w.planes...), w.worker.ID), w.lbu().BackendIDs())
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Kube.Intercept(func(clienttesting.Action) error { return errors.New("the API server does not answer") })
+		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = simulator.UpBackends(c.worker.ID) })
+		c.start()
+		require.ElementsMatch(c, append(ids(c.planes...), c.worker.ID), c.lbu().BackendIDs())
 
-		w.Kube.Intercept(func(clienttesting.Action) error { return nil })
-		w.within(2*sweep, "the worker is unlinked", func() bool { return len(w.lbu().Backends) == len(w.planes) })
+		c.Kube.Intercept(func(clienttesting.Action) error { return nil })
+		c.within(2*sweep, "the worker is unlinked", func() bool { return len(c.lbu().Backends) == len(c.planes) })
 	})
 }
 
-func (w *world) statuses() map[string]metav1.ConditionStatus {
+func (c *testCluster) statuses() map[string]metav1.ConditionStatus {
 	statuses := map[string]metav1.ConditionStatus{}
-	for _, c := range w.service().Status.Conditions {
-		statuses[c.Type] = c.Status
+	for _, cond := range c.service().Status.Conditions {
+		statuses[cond.Type] = cond.Status
 	}
 	return statuses
 }
@@ -82,29 +82,29 @@ func (w *world) statuses() map[string]metav1.ConditionStatus {
 func TestInAnOutageOnlyTheConditionsThatRestOnProbesStayTrue(t *testing.T) {
 	for _, kind := range []simulator.FaultKind{simulator.Hang, simulator.HTMLPage, simulator.Forbidden} {
 		t.Run(kind.String(), func(t *testing.T) {
-			withServingLBU(t, func(w *world) {
-				healthy := w.statuses()
-				w.Cloud.Inject(simulator.Fault{Kind: kind})
+			withServingLBU(t, func(c *testCluster) {
+				healthy := c.statuses()
+				c.Cloud.Inject(simulator.Fault{Kind: kind})
 				time.Sleep(4 * period)
-				for name, status := range w.statuses() {
-					require.Equal(w, name == conditionAPIServers || name == conditionReachable, status == metav1.ConditionTrue, name)
+				for name, status := range c.statuses() {
+					require.Equal(c, name == conditionAPIServers || name == conditionReachable, status == metav1.ConditionTrue, name)
 				}
-				require.Equal(w, metav1.ConditionUnknown, w.condition(conditionReady).Status)
+				require.Equal(c, metav1.ConditionUnknown, c.condition(conditionReady).Status)
 
-				w.Cloud.ClearFaults()
+				c.Cloud.ClearFaults()
 				time.Sleep(10 * period)
-				require.Equal(w, healthy, w.statuses())
+				require.Equal(c, healthy, c.statuses())
 			})
 		})
 	}
 }
 
 func TestASurveyReportsWhenHealthCannotBeRead(t *testing.T) {
-	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(w *world) {
-		w.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadVmsHealth"})
-		closeLBU(w)
-		report := w.survey()
-		require.NotEmpty(w, report.Broken())
-		require.Contains(w, report.Warnings[0], "ReadVmsHealth")
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadVmsHealth"})
+		closeLBU(c)
+		report := c.survey()
+		require.NotEmpty(c, report.Broken())
+		require.Contains(c, report.Warnings[0], "ReadVmsHealth")
 	})
 }

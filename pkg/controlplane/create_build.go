@@ -1,0 +1,109 @@
+package controlplane
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/spf13/pflag"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// The values of --health-check.
+const (
+	checkTCP    = "tcp"
+	checkReadyz = "readyz"
+)
+
+// NewLBU holds the flags of guard --create. Declare them with AddFlags.
+type NewLBU struct {
+	subnet   string
+	internal bool
+	clients  []string
+	check    string
+}
+
+// AddFlags declares the flags.
+func (n *NewLBU) AddFlags(fs *pflag.FlagSet) {
+	fs.StringVar(&n.subnet, "subnet", "",
+		"With --create, the LBU's subnet. "+
+			"The default is a public one of the cluster's Net or, with --internal, a control plane's.")
+	fs.BoolVar(&n.internal, "internal", false,
+		"With --create, make an internal LBU.")
+	fs.StringSliceVar(&n.clients, "allow-from", []string{network.Anywhere.String()},
+		"With --create, the ranges that may connect. Nodes always may.")
+	fs.StringVar(&n.check, "health-check", checkTCP,
+		"With --create, the LBU's health check: tcp, or readyz if the API servers answer /readyz without a token. "+
+			"An existing check is never changed.")
+}
+
+// Validate checks the flags, without a call.
+func (n NewLBU) Validate(options Options) error {
+	_, err := n.build(options)
+	return err
+}
+
+// desiredLBU is the LBU that guard --create should make.
+type desiredLBU struct {
+	name     cluster.LBUName
+	internal bool
+	// subnet is empty if osc-ccm should choose one.
+	subnet cluster.SubnetID
+	port   outscale.Port
+	check  outscale.HealthCheck
+	// clientRules admit the ranges of --allow-from.
+	clientRules []outscale.Rule
+}
+
+// build turns the flags into the desired LBU. It is pure.
+func (n NewLBU) build(options Options) (desiredLBU, error) {
+	if options.lbu == "" || options.lbu == autoLBU {
+		return desiredLBU{}, errors.New("--create needs the new LBU's name in --control-plane-lb")
+	}
+	check, err := n.buildHealthCheck(options.apiPort())
+	if err != nil {
+		return desiredLBU{}, err
+	}
+	clientRules, err := n.buildClientRules(options.apiPort())
+	if err != nil {
+		return desiredLBU{}, err
+	}
+	return desiredLBU{
+		name:        cluster.LBUName(options.lbu),
+		internal:    n.internal,
+		subnet:      cluster.SubnetID(n.subnet),
+		port:        options.apiPort(),
+		check:       check,
+		clientRules: clientRules,
+	}, nil
+}
+
+func (n NewLBU) buildHealthCheck(port outscale.Port) (outscale.HealthCheck, error) {
+	check := outscale.HealthCheck{Port: port, Interval: 5, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 2}
+	switch n.check {
+	case "", checkTCP:
+		check.Protocol = outscale.ProtocolTCP
+	case checkReadyz:
+		check.Protocol = outscale.ProtocolHTTPS
+		check.Path = "/readyz"
+	default:
+		return check, fmt.Errorf("--health-check: %q is neither %s nor %s", n.check, checkTCP, checkReadyz)
+	}
+	return check, nil
+}
+
+func (n NewLBU) buildClientRules(port outscale.Port) ([]outscale.Rule, error) {
+	var rules []outscale.Rule
+	for _, text := range n.clients {
+		clients, err := netip.ParsePrefix(text)
+		if err != nil || !clients.Addr().Is4() {
+			return nil, fmt.Errorf("--allow-from: %q is not an IPv4 range such as 203.0.113.0/24", text)
+		}
+		rules = lists.AppendNew(rules, network.FromRange(port, clients.Masked()))
+	}
+	return rules, nil
+}

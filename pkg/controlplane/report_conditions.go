@@ -1,0 +1,261 @@
+package controlplane
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// The types of conditions. For each, True is good.
+const (
+	conditionReady      = "Ready"
+	conditionPathsOpen  = "PathsOpen"
+	conditionAPIServers = "APIServersReady"
+	conditionReachable  = "Reachable"
+	conditionRepaired   = "Repaired"
+	conditionFailover   = "FailoverPossible"
+	conditionNoWarnings = "NoWarnings"
+)
+
+const (
+	// reasonUnexplained means that connections fail, although the API shows nothing that would stop them.
+	reasonUnexplained = "UnexplainedFailure"
+	reasonUnreadable  = "CloudUnreadable"
+)
+
+// These limits keep the message of a condition short enough to read.
+const (
+	maxMessages     = 5
+	maxEvidenceHops = 20
+)
+
+func trueCondition(conditionType, reason, message string) metav1.Condition {
+	return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: reason, Message: message}
+}
+
+func falseCondition(conditionType, reason string, messages ...string) metav1.Condition {
+	message := strings.Join(messages[:min(len(messages), maxMessages)], ". ")
+	if more := len(messages) - maxMessages; more > 0 {
+		message += fmt.Sprintf(". And %d more; run osc-ccm doctor", more)
+	}
+	return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: reason, Message: message}
+}
+
+func unknownCondition(conditionType, reason, message string) metav1.Condition {
+	return metav1.Condition{Type: conditionType, Status: metav1.ConditionUnknown, Reason: reason, Message: message}
+}
+
+// conditions returns the conditions of the endpoint. host is the machine that the probes came from. It is pure.
+func (s summary) conditions(host string) []metav1.Condition {
+	reachable := s.reachable(host)
+	conditions := []metav1.Condition{
+		unlessOutdated(s.ready(reachable), s.actual.endpointOutdatedSince),
+		unlessOutdated(s.pathsOpen(), s.actual.pathsOutdatedSince),
+		s.apiServersReady(),
+		reachable,
+		s.repaired(),
+		unlessOutdated(s.noWarnings(), s.actual.endpointOutdatedSince),
+	}
+	if s.target.floatingIP != nil {
+		conditions = append(conditions, unlessOutdated(s.failoverPossible(), s.actual.pathsOutdatedSince))
+	}
+	return conditions
+}
+
+// unlessOutdated turns a True condition to Unknown if the reads that it rests on are outdated.
+func unlessOutdated(c metav1.Condition, outdatedSince time.Time) metav1.Condition {
+	if c.Status != metav1.ConditionTrue || outdatedSince.IsZero() {
+		return c
+	}
+	message := fmt.Sprintf("it was true at %s, and the cloud could not be read since", formatTime(outdatedSince))
+	return unknownCondition(c.Type, reasonUnreadable, message)
+}
+
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func (s summary) ready(reachable metav1.Condition) metav1.Condition {
+	name := s.target.endpoint.Name
+	switch {
+	case s.target.lbu == nil && s.target.floatingIP == nil:
+		return falseCondition(conditionReady, "EndpointNotFound", s.found.Problems[0])
+	case len(s.found.serving) == 0:
+		return falseCondition(conditionReady, "NoHealthyBackend", name+" leads to no API server that is up")
+	case reachable.Status == metav1.ConditionFalse:
+		return falseCondition(conditionReady, "Unreachable", "connections to "+name+" fail")
+	default:
+		return trueCondition(conditionReady, "Serving", name+" leads to "+cluster.Join(s.found.serving))
+	}
+}
+
+// pathsOpen has one message for each broken hop, however many paths it stops.
+func (s summary) pathsOpen() metav1.Condition {
+	var hops []network.Hop
+	stopped := map[network.Hop][]Path{}
+	for _, path := range s.found.Broken() {
+		hop, _ := path.FirstBroken()
+		hops = lists.AppendNew(hops, hop)
+		stopped[hop] = append(stopped[hop], path)
+	}
+	if len(hops) == 0 {
+		return trueCondition(conditionPathsOpen, "NoHopBroken", "no hop that the API shows is broken")
+	}
+
+	var messages []string
+	for _, hop := range hops {
+		first := stopped[hop][0]
+		message := fmt.Sprintf("%s cannot reach %s on port %d", first.From, first.To, first.Port)
+		if more := len(stopped[hop]) - 1; more > 0 {
+			message += fmt.Sprintf(" (and %d more)", more)
+		}
+		messages = append(messages, message+": "+hop.String())
+	}
+	return falseCondition(conditionPathsOpen, "HopBroken", messages...)
+}
+
+func (s summary) apiServersReady() metav1.Condition {
+	controlPlanes := s.target.controlPlanes
+	if len(controlPlanes) == 0 {
+		return falseCondition(conditionAPIServers, "NoControlPlane", "no control plane was found")
+	}
+	var failing []string
+	for _, vm := range controlPlanes {
+		if !vm.running() {
+			failing = append(failing, fmt.Sprintf("%s is %s", vm, vm.State))
+		} else if !vm.answers() {
+			failing = append(failing, fmt.Sprintf("%s: %s", vm, vm.probe))
+		}
+	}
+	if len(failing) > 0 {
+		return falseCondition(conditionAPIServers, "ProbeFailed", failing...)
+	}
+	message := fmt.Sprintf("the API servers of all %d control planes answer", len(controlPlanes))
+	return trueCondition(conditionAPIServers, "ProbesPassed", message)
+}
+
+func (s summary) reachable(host string) metav1.Condition {
+	dial := s.dials.result
+	switch {
+	case dial.outcome == notProbed:
+		message := cmp.Or(dial.detail, "the endpoint has no address, or this process runs outside the cluster")
+		return unknownCondition(conditionReachable, "NotDialled", message)
+	case s.dials.failures < failuresToAct:
+		return trueCondition(conditionReachable, "Connected", s.target.endpoint.Name+" accepts connections")
+	case s.actual.readErr != nil, !s.shouldBeReachable():
+		return falseCondition(conditionReachable, "DialFailed", dial.String())
+	default:
+		return falseCondition(conditionReachable, reasonUnexplained, fmt.Sprintf(
+			"since %s, connections from host %s to the endpoint fail (%s), although the API shows every hop open. "+
+				"Look for a firewall on that host; if there is none, give this to Outscale's support: %s",
+			formatTime(s.dials.failingSince), host, dial, s.evidenceForSupport()))
+	}
+}
+
+// shouldBeReachable reports whether, by all that is known, a connection from any node must get through.
+func (s summary) shouldBeReachable() bool {
+	if len(s.found.serving) == 0 {
+		return false
+	}
+	for _, path := range s.found.Paths {
+		if path.Purpose == NodeToEndpoint && path.State() != network.Open {
+			return false
+		}
+	}
+	if s.target.lbu == nil {
+		return true
+	}
+	// Connections also fail while the LBU sends them to a backend that has stopped answering.
+	isWronglyUp := func(id cluster.VMID) bool {
+		return s.actual.health[id] == outscale.HealthUp && !slices.Contains(s.found.serving, id)
+	}
+	return s.actual.health != nil && !slices.ContainsFunc(s.target.lbu.Backends, isWronglyUp)
+}
+
+func (s summary) evidenceForSupport() string {
+	var sources, hops []string
+	for _, path := range s.found.Paths {
+		if path.Purpose != NodeToEndpoint {
+			continue
+		}
+		for _, source := range path.Sources {
+			sources = lists.AppendNew(sources, source.Addr().String())
+		}
+		for _, hop := range path.Hops {
+			hops = lists.AppendNew(hops, hop.String())
+		}
+	}
+	hops = hops[:min(len(hops), maxEvidenceHops)]
+
+	endpoint := s.target.endpoint
+	names := strings.TrimSpace(endpoint.Name + " " + endpoint.DNSName)
+	return strings.Join([]string{
+		fmt.Sprintf("Net %s", s.actual.cloud.Net),
+		fmt.Sprintf("endpoint %s, %s", names, addrPort(endpoint.Address, endpoint.Port)),
+		"sources " + cluster.Join(sources),
+		"backends that are up and answer directly " + cluster.Join(s.found.serving),
+		"open hops: " + strings.Join(hops, "; "),
+	}, "; ")
+}
+
+// repaired says what is left to repair, and why.
+func (s summary) repaired() metav1.Condition {
+	var pending []string
+	for _, batch := range s.found.Plan.Batches() {
+		pending = append(pending, fmt.Sprintf("%s: %s", batch.Why(), batch))
+	}
+	failures := lists.Map(change.Summarize(s.outcome.Failed), error.Error)
+	readErr := cmp.Or(s.freshReadErr, s.actual.readErr)
+
+	switch {
+	case len(failures) > 0:
+		return falseCondition(conditionRepaired, "RepairFailed", failures...)
+	case errors.Is(readErr, context.DeadlineExceeded):
+		return falseCondition(conditionRepaired, reasonUnreadable, errNoAnswer.Error())
+	case readErr != nil:
+		return falseCondition(conditionRepaired, reasonUnreadable, readErr.Error())
+	case len(pending) > 0 && s.repair == controller.Report:
+		heading := []string{"--drift-repair=report holds back these repairs"}
+		return falseCondition(conditionRepaired, "RepairHeld", slices.Concat(heading, pending, s.found.Problems)...)
+	case len(s.found.Problems) > 0:
+		return falseCondition(conditionRepaired, "CannotRepair", s.found.Problems...)
+	case len(pending) > 0:
+		return falseCondition(conditionRepaired, "RepairPending", pending...)
+	default:
+		return trueCondition(conditionRepaired, "NothingToRepair", "there is nothing to repair")
+	}
+}
+
+func (s summary) noWarnings() metav1.Condition {
+	warnings := slices.Clone(s.found.Warnings)
+	if s.actual.health == nil && s.actual.healthErr != nil {
+		warnings = append(warnings, "a backend that is stuck DOWN would go unnoticed: "+s.actual.healthErr.Error())
+	}
+	if len(warnings) > 0 {
+		return falseCondition(conditionNoWarnings, "Warning", warnings...)
+	}
+	return trueCondition(conditionNoWarnings, "NoWarning", "there is no warning")
+}
+
+func (s summary) failoverPossible() metav1.Condition {
+	ip := s.target.floatingIP
+	if len(ip.candidates) == 0 {
+		messages := append([]string{"no other control plane can take the IP"}, ip.skipped...)
+		return falseCondition(conditionFailover, "NoCandidate", messages...)
+	}
+	ids := lists.Map(ip.candidates, func(c candidate) cluster.VMID { return c.ID })
+	slices.Sort(ids) // The message then stays the same when only the order of preference changes.
+	messages := append([]string{cluster.Join(ids) + " can take the IP"}, ip.skipped...)
+	return trueCondition(conditionFailover, "CandidateReady", strings.Join(messages, ". "))
+}
