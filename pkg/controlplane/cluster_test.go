@@ -119,8 +119,22 @@ func kindAndHarsh(t *testing.T, test func(*testing.T, simulator.Options)) {
 	t.Helper()
 	t.Run("kind", func(t *testing.T) { test(t, simulator.Options{}) })
 	t.Run("harsh", func(t *testing.T) {
-		test(t, simulator.Options{Behavior: simulator.HarshBehavior(), Timing: simulator.Timing{ReadLag: 2 * time.Second, Reload: 2 * time.Second}})
+		test(
+			t,
+			simulator.Options{
+				Behavior: simulator.HarshBehavior(),
+				Timing:   simulator.Timing{ReadLag: 2 * time.Second, Reload: 2 * time.Second},
+			},
+		)
 	})
+}
+
+// skipIfShort is for a test that simulates many clusters, or hours of one.
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it is too slow for -short")
+	}
 }
 
 func ids(vms ...simulator.VM) (list []string) {
@@ -198,10 +212,12 @@ func (c *testCluster) say(o probeOutcome, vms ...simulator.VM) {
 func (c *testCluster) probe(_ context.Context, address netip.AddrPort) probeResult {
 	c.mu.Lock()
 	c.lost[address.Addr()]--
-	lost, said := c.lost[address.Addr()] >= 0, c.outcomes[address.Addr()]
+	lost := c.lost[address.Addr()] >= 0
+	said := c.outcomes[address.Addr()]
 	c.mu.Unlock()
 	for _, vm := range c.Cloud.Snapshot().VMs {
-		if vm.IP() == address.Addr() && !lost && vm.State == simulator.VMRunning && vm.Answers[apiPort] != simulator.Silent {
+		if vm.IP() == address.Addr() && !lost && vm.State == simulator.VMRunning &&
+			vm.Answers[apiPort] != simulator.Silent {
 			if said != "" {
 				return probeResult{outcome: said}
 			}
@@ -270,7 +286,11 @@ func (c *testCluster) within(limit time.Duration, what string, done func() bool)
 
 func (c *testCluster) awaitServed(limit time.Duration, vms ...simulator.VM) time.Duration {
 	c.Helper()
-	return c.within(limit, fmt.Sprint("requests reach ", ids(vms...)), func() bool { return slices.Equal(c.served(), ids(vms...)) })
+	return c.within(
+		limit,
+		fmt.Sprint("requests reach ", ids(vms...)),
+		func() bool { return slices.Equal(c.served(), ids(vms...)) },
+	)
 }
 
 func (c *testCluster) service() *v1.Service {

@@ -16,8 +16,9 @@ func filter(plan change.Plan, mode controller.RepairMode, probed bool) change.Pl
 	for i := range plan.Steps {
 		plan.Steps[i].Repair = true
 	}
-	return plan.Select(func(step change.Step) bool {
-		return !mode.Holds(step) && (probed || opensPath(step))
+	return plan.Without(func(step change.Step) bool {
+		waitsForProbes := !probed && !opensPath(step)
+		return waitsForProbes || mode.Holds(step)
 	})
 }
 

@@ -35,6 +35,7 @@ func TestOnePassOfAGuardRepairsAHopOrFailsWithTheReason(t *testing.T) {
 }
 
 func TestSeveralGuardsAndTheControllerAgree(t *testing.T) {
+	skipIfShort(t)
 	kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
 		withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
 			c.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
@@ -55,15 +56,20 @@ func TestSeveralGuardsAndTheControllerAgree(t *testing.T) {
 }
 
 func TestAGuardRemovesNothingAndLinksAfreshOnlyItsOwnVM(t *testing.T) {
-	withLBU(t, simulator.Options{Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers}}, simulator.ClusterSpec{}, func(c *testCluster) {
-		c.stick(c.planes...)
-		c.Cloud.TerminateVM(c.planes[2].ID)
-		go c.guard(c.planes[1].ID).Run(c.Life)
-		time.Sleep(10 * period)
+	withLBU(
+		t,
+		simulator.Options{Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers}},
+		simulator.ClusterSpec{},
+		func(c *testCluster) {
+			c.stick(c.planes...)
+			c.Cloud.TerminateVM(c.planes[2].ID)
+			go c.guard(c.planes[1].ID).Run(c.Life)
+			time.Sleep(10 * period)
 
-		require.Equal(c, ids(c.planes[1]), c.served())
-		require.ElementsMatch(c, ids(c.planes...), c.lbu().BackendIDs())
-	})
+			require.Equal(c, ids(c.planes[1]), c.served())
+			require.ElementsMatch(c, ids(c.planes...), c.lbu().BackendIDs())
+		},
+	)
 }
 
 func TestAGuardLinksItsOwnVMWhenNothingMarksItAsAControlPlane(t *testing.T) {
@@ -114,9 +120,14 @@ func TestCreateMakesAnLBUThatServesOnceTheFirstAPIServerIsUp(t *testing.T) {
 				require.Error(c, c.guard("").Once(c.Life, io.Discard))
 				require.Empty(c, c.writes(), "an LBU is never made unasked")
 
-				endpoint, err := c.guard("").Create(c.Life, NewLBU{internal: internal, clients: []string{ranges.ClientRange(0).String()}})
+				endpoint, err := c.guard("").
+					Create(c.Life, NewLBU{internal: internal, clients: []string{ranges.ClientRange(0).String()}})
 				require.NoError(c, err)
-				require.Equal(c, Endpoint{Name: "api", DNSName: c.lbu().DNSName, Address: c.lbu().Address(), Port: apiPort}, endpoint)
+				require.Equal(
+					c,
+					Endpoint{Name: "api", DNSName: c.lbu().DNSName, Address: c.lbu().Address(), Port: apiPort},
+					endpoint,
+				)
 				require.True(c, c.reach().Admitted)
 
 				go c.guard(c.planes[0].ID).Run(c.Life)
@@ -136,7 +147,10 @@ func TestCreateSurvivesTheLossOfAnyReplyAndChangesNothingTheSecondTime(t *testin
 			c.Cloud.Inject(simulator.Fault{Kind: simulator.LostReply, WritesOnly: true, Skip: skip, Times: 1})
 			first, err := c.guard("").Create(c.Life, want)
 			require.NoError(c, err)
-			require.True(c, slices.ContainsFunc(c.Cloud.ResetCalls(), func(cond simulator.Call) bool { return cond.Status == 0 }))
+			require.True(
+				c,
+				slices.ContainsFunc(c.Cloud.ResetCalls(), func(call simulator.Call) bool { return call.Status == 0 }),
+			)
 
 			second, err := c.guard("").Create(c.Life, want)
 			require.NoError(c, err)
@@ -191,7 +205,7 @@ func TestCreateOffersACheckOfReadyzAndNeverChangesACheck(t *testing.T) {
 	}
 }
 
-func TestAPassThatAShutdownCutsShortRaisesNoAlarm(t *testing.T) {
+func TestAReconcileThatAShutdownCutsShortRaisesNoAlarm(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
 		r := c.guard(c.planes[0].ID).reconciler
 		r.reconcile(c.Life)

@@ -53,7 +53,8 @@ func (c *testCluster) stick(vms ...simulator.VM) {
 
 func TestANewControlPlaneIsLinkedOnceItAnswersEvenWithNoNodeAndNoTag(t *testing.T) {
 	for _, layout := range []simulator.Layout{simulator.ClusterAPIv0, simulator.ClusterAPIv1} {
-		for o, links := range map[probeOutcome]bool{ready: true, anonymous: true, notReady: false, untrusted: false, unreachable: false} {
+		for _, o := range []probeOutcome{ready, anonymous, notReady, untrusted, unreachable} {
+			links := o == ready || o == anonymous
 			t.Run(fmt.Sprint(layout, "/", o), func(t *testing.T) {
 				withLBU(t, simulator.Options{}, simulator.ClusterSpec{Layout: layout}, func(c *testCluster) {
 					c.start()
@@ -84,9 +85,17 @@ func TestAnotherClusterInTheNetIsLeftAlone(t *testing.T) {
 	withServingLBU(t, func(c *testCluster) {
 		tags := simulator.Tags{"OscK8sClusterID/another": "owned", "OscK8sRole/controlplane": ""}
 		group := c.Cloud.AddGroup(simulator.Group{NetID: c.Cluster.NetID, Tags: tags})
-		c.boot(simulator.VMSpec{NICSpec: simulator.NICSpec{SubnetID: c.Cluster.Zones[0].ControlPlane.ID, GroupIDs: []string{group.ID}}, Tags: tags}, true)
+		c.boot(
+			simulator.VMSpec{
+				NICSpec: simulator.NICSpec{SubnetID: c.Cluster.Zones[0].ControlPlane.ID, GroupIDs: []string{group.ID}},
+				Tags:    tags,
+			},
+			true,
+		)
 		c.Cloud.AddLoadBalancer(simulator.LoadBalancer{
-			Name: "other-k8s", SubnetID: c.Cluster.Zones[0].Public.ID, Tags: simulator.Tags{"Name": "other-k8s-5c1e7d20-43aa-4f0b-9d61-ffffffffffff"},
+			Name:     "other-k8s",
+			SubnetID: c.Cluster.Zones[0].Public.ID,
+			Tags:     simulator.Tags{"Name": "other-k8s-5c1e7d20-43aa-4f0b-9d61-ffffffffffff"},
 		})
 		time.Sleep(2 * sweep)
 
@@ -97,7 +106,13 @@ func TestAnotherClusterInTheNetIsLeftAlone(t *testing.T) {
 
 func TestAServicesLBUIsNeverTakenForTheEndpoint(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
-		c.Cloud.AddLoadBalancer(simulator.LoadBalancer{Name: "web", SubnetID: c.Cluster.Zones[0].Public.ID, Tags: c.Cluster.Tags("OscK8sService", "web")})
+		c.Cloud.AddLoadBalancer(
+			simulator.LoadBalancer{
+				Name:     "web",
+				SubnetID: c.Cluster.Zones[0].Public.ID,
+				Tags:     c.Cluster.Tags("OscK8sService", "web"),
+			},
+		)
 		c.flags = []string{"--control-plane-lb=web"}
 		c.start()
 
@@ -155,7 +170,9 @@ func TestABackendThatIsOnlyDownOrStoppedStaysLinked(t *testing.T) {
 
 func TestABackendThatIsGoneIsUnlinkedButNeverTheLast(t *testing.T) {
 	for _, vanishes := range []bool{false, true} {
-		options := simulator.Options{Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers, TerminatedVanishes: vanishes}}
+		options := simulator.Options{
+			Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers, TerminatedVanishes: vanishes},
+		}
 		withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
 			c.start()
 			for _, vm := range c.planes {
@@ -185,7 +202,9 @@ func TestAWorkerIsUnlinkedAndAStrangerIsNot(t *testing.T) {
 }
 
 func TestEveryControlPlaneServesAgainAfterAStopAndAStart(t *testing.T) {
-	for _, fate := range []simulator.StoppedBackend{simulator.BackendKept, simulator.BackendDropped, simulator.BackendStuck} {
+	skipIfShort(t)
+	fates := []simulator.StoppedBackend{simulator.BackendKept, simulator.BackendDropped, simulator.BackendStuck}
+	for _, fate := range fates {
 		kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
 			options.Behavior.StoppedBackend = fate
 			withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
@@ -247,7 +266,11 @@ func TestAFailureWithEveryHopOpenIsReportedWithEvidenceAndChangesNothing(t *test
 
 		got := c.condition(conditionReachable)
 		require.Equal(c, reasonUnexplained, got.Reason)
-		for _, fact := range []string{c.Cluster.NetID, c.lbu().DNSName, c.Cluster.Zones[0].NATServiceID, c.Cluster.Zones[0].NATAddress.String(), c.planes[0].ID} {
+		zone := c.Cluster.Zones[0]
+		evidence := []string{
+			c.Cluster.NetID, c.lbu().DNSName, zone.NATServiceID, zone.NATAddress.String(), c.planes[0].ID,
+		}
+		for _, fact := range evidence {
 			require.Contains(c, got.Message, fact)
 		}
 		require.Len(c, c.eventsOf(reasonUnexplained), 1)
@@ -262,12 +285,15 @@ func TestAFailureWithEveryHopOpenIsReportedWithEvidenceAndChangesNothing(t *test
 }
 
 func TestARepairLandsWithinFiveSecondsOfDetectionBehindABacklog(t *testing.T) {
+	skipIfShort(t)
 	for name, tc := range map[string]struct {
 		damage  func(*testCluster)
 		shownBy string
 	}{
-		"backend": {func(c *testCluster) { c.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil }) }, "ReadLoadBalancers"},
-		"rule":    {func(c *testCluster) { closeLBU(c) }, "ReadSecurityGroups"},
+		"backend": {func(c *testCluster) {
+			c.editLBU(func(lb *simulator.LoadBalancer) { lb.Backends = nil })
+		}, "ReadLoadBalancers"},
+		"rule": {func(c *testCluster) { closeLBU(c) }, "ReadSecurityGroups"},
 	} {
 		var longest time.Duration
 		for offset := time.Duration(0); offset < sweep; offset += 2 * time.Second {
@@ -283,9 +309,14 @@ func TestARepairLandsWithinFiveSecondsOfDetectionBehindABacklog(t *testing.T) {
 				time.Sleep(time.Second)
 				damaged := time.Now()
 				tc.damage(c)
-				c.within(sweep, "requests are let in and led on", func() bool { return c.reach().Admitted && len(c.lbu().Backends) == 3 })
+				c.within(
+					sweep,
+					"requests are let in and led on",
+					func() bool { return c.reach().Admitted && len(c.lbu().Backends) == 3 },
+				)
 
-				calls := c.Cloud.Calls().Where(func(call simulator.Call) bool { return call.Time.After(damaged.Add(-latency)) })
+				calls := c.Cloud.Calls().
+					Where(func(call simulator.Call) bool { return call.Time.After(damaged.Add(-latency)) })
 				require.NotEmpty(c, calls.Of("DescribeLoadBalancerAttributes"))
 				longest = max(longest, time.Since(calls.Of(tc.shownBy)[0].Time))
 			})
@@ -316,6 +347,7 @@ func TestAtRestOnlyHealthIsReadBesideTheSweepAndNothingIsWritten(t *testing.T) {
 }
 
 func TestAnOutageOfTheCloudRemovesNothingAndRepairsResumeAfterIt(t *testing.T) {
+	skipIfShort(t)
 	for _, kind := range simulator.FaultKinds() {
 		t.Run(kind.String(), func(t *testing.T) {
 			withServingLBU(t, func(c *testCluster) {
@@ -374,7 +406,11 @@ func TestRepairsGoOnWhileTheStatusCannotBeWritten(t *testing.T) {
 }
 
 func TestTheCoolDownHoldsWhenTheLBUIsBusyBetweenUnlinkAndLink(t *testing.T) {
-	options := simulator.Options{Behavior: simulator.Behavior{BusyWhileReloading: true}, Timing: simulator.Timing{Reload: 2 * time.Second}}
+	skipIfShort(t)
+	options := simulator.Options{
+		Behavior: simulator.Behavior{BusyWhileReloading: true},
+		Timing:   simulator.Timing{Reload: 2 * time.Second},
+	}
 	withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
 		c.start()
 		c.editLBU(func(lb *simulator.LoadBalancer) { lb.Check.Protocol, lb.Check.Path = "HTTPS", "/readyz" })

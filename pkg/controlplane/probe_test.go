@@ -58,10 +58,19 @@ func TestAProbeTrustsOnlyTheClustersCAAndSendsTheTokenOnlyWhenAsked(t *testing.T
 					w.WriteHeader(c.anonymous)
 				}
 			}))
-			server.TLS, server.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{c.certificate.TLS}}, log.New(io.Discard, "", 0)
+			server.TLS, server.Config.ErrorLog = &tls.Config{
+				Certificates: []tls.Certificate{c.certificate.TLS},
+			}, log.New(
+				io.Discard,
+				"",
+				0,
+			)
 			server.StartTLS()
 			defer server.Close()
-			creds := credentials{caFiles: []string{filepath.Join(t.TempDir(), "absent"), writeFile(t, string(ca.PEM()))}, tokenFile: writeFile(t, c.token+"\n")}
+			creds := credentials{
+				caFiles:   []string{filepath.Join(t.TempDir(), "absent"), writeFile(t, string(ca.PEM()))},
+				tokenFile: writeFile(t, c.token+"\n"),
+			}
 
 			got := creds.probe(t.Context(), netip.MustParseAddrPort(server.Listener.Addr().String()))
 

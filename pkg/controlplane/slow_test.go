@@ -46,7 +46,10 @@ func TestTheIPMovesHoweverSlowTheCloud(t *testing.T) {
 			c.start()
 			c.slowDown(pace)
 			c.say(unreachable, c.planes[1])
-			c.Logf("moved after %s", c.within(period+4*pace, "the IP moves", func() bool { return c.holder() != c.planes[1].ID }))
+			c.Logf(
+				"moved after %s",
+				c.within(period+4*pace, "the IP moves", func() bool { return c.holder() != c.planes[1].ID }),
+			)
 		})
 	})
 }
@@ -87,7 +90,12 @@ func TestInAnOutageOnlyTheConditionsThatRestOnProbesStayTrue(t *testing.T) {
 				c.Cloud.Inject(simulator.Fault{Kind: kind})
 				time.Sleep(4 * period)
 				for name, status := range c.statuses() {
-					require.Equal(c, name == conditionAPIServers || name == conditionReachable, status == metav1.ConditionTrue, name)
+					require.Equal(
+						c,
+						name == conditionAPIServers || name == conditionReachable,
+						status == metav1.ConditionTrue,
+						name,
+					)
 				}
 				require.Equal(c, metav1.ConditionUnknown, c.condition(conditionReady).Status)
 
