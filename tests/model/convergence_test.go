@@ -21,7 +21,7 @@ import (
 
 // checkConvergence ends the faults, the quotas and the bad input. Everything must then come right by itself.
 func (m *machine) checkConvergence(t *rapid.T) {
-	m.endpointsPerCordoned = drawOne(t, "endpoints on a cordoned node", 1, 3)
+	m.endpointsPerCordoned = drawOne(t, "endpoints on a cordoned node", 5, 1)
 	m.clearFaults()
 	// Only an edit that follows a takeover applies the settings that the takeover kept.
 	if m.isOngoing(inherited, everyOwner) {
@@ -110,7 +110,7 @@ func (m *machine) trafficTimeout() time.Duration {
 		timeout += 3 * relinkInterval
 	}
 	// No sweep reads the PROXY setting, and an optional rule that a quota kept out waits for a read of the quotas.
-	if m.isOngoing(damaged, everyOwner) || m.isOngoing(limited, everyOwner) {
+	if m.isOngoing(proxyDamaged, everyOwner) || m.isOngoing(limited, everyOwner) {
 		timeout += slowRead
 	}
 	return timeout

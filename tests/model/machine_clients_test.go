@@ -102,7 +102,9 @@ func (m *machine) closingTime() time.Duration {
 
 // closingPossibleAt returns the moment from which the cloud has let the controller withdraw a client.
 func (m *machine) closingPossibleAt() time.Time {
-	possibleAt := m.startedAt
+	// A new process first has to read the cloud.
+	const startupTime = 10 * time.Second
+	possibleAt := m.startedAt.Add(startupTime)
 	// A new process learns of the last one's rules from its first sweep after reads show them.
 	if m.timing.ReadLag > 0 && m.isOngoing(restarted, everyOwner) {
 		possibleAt = possibleAt.Add(m.timing.ReadLag + period)

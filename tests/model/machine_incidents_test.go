@@ -60,6 +60,7 @@ const (
 	inherited         incidentKind = "a takeover"
 	orphaned          incidentKind = "an orphan"
 	damaged           incidentKind = "damage"
+	proxyDamaged      incidentKind = "damage to the PROXY setting"
 	lbuDeleted        incidentKind = "the deletion of an LBU"
 	noNodes           incidentKind = "a lack of nodes"
 	nodesChanged      incidentKind = "a change of nodes"
@@ -118,7 +119,7 @@ func (m *machine) recordUnderLongLag(kind incidentKind) {
 func (m *machine) prolong(i *incident) {
 	until := time.Now().Add(m.settleTime())
 	switch i.kind {
-	case damaged, limited:
+	case proxyDamaged, limited:
 		until = until.Add(slowRead)
 	case rebooted:
 		until = until.Add(relinkInterval)
@@ -189,7 +190,7 @@ func (m *machine) isUnfinished(i *incident) bool {
 	switch i.kind {
 	case edited, nodesChanged:
 		return m.hasQuotas || m.isOngoing(mistyped, i.owner)
-	case damaged, lbuDeleted:
+	case damaged, proxyDamaged, lbuDeleted:
 		return m.hasServiceOutOfSync(i.owner)
 	case rebooted:
 		return m.hasServiceOutOfSync(i.owner) || m.hasStuckBackend()
@@ -223,11 +224,11 @@ func (m *machine) hasStuckBackend() bool {
 // eventCauses has the incidents that explain an event, by its reason. Nothing explains a warning that is not listed.
 var eventCauses = map[string][]incidentKind{
 	// After a restart, a write that reads do not show yet looks like damage, or like a retained LBU's missing tag.
-	"Repaired":           {damaged, rebooted, restartedUnderLag},
-	"RepairHeld":         {damaged, rebooted, restartedUnderLag},
+	"Repaired":           {damaged, proxyDamaged, restartedUnderLag},
+	"RepairHeld":         {damaged, proxyDamaged, restartedUnderLag},
 	"OrphanLoadBalancer": {orphaned, restartedUnderLag},
 
-	"RepairRepeated":          {damaged, rebooted},
+	"RepairRepeated":          {damaged, proxyDamaged},
 	"LoadBalancerRecreated":   {lbuDeleted},
 	"GroupTooOpen":            {damaged},
 	"BackendStuck":            {rebooted},
@@ -251,8 +252,14 @@ func needsCause(event v1.Event) bool {
 	return eventCauses[event.Reason] != nil
 }
 
-func causesOf(event v1.Event, o owner) []incidentKind {
+func (m *machine) causesOf(event v1.Event, o owner) []incidentKind {
 	causes := slices.Clone(eventCauses[event.Reason])
+	// A reboot explains only the repairs of the VM that was rebooted.
+	for vm := range m.rebootedVMs {
+		if strings.HasPrefix(event.Reason, "Repair") && strings.Contains(event.Message, vm) {
+			causes = append(causes, rebooted)
+		}
+	}
 	// Nothing records that a quota kept the optional ICMP rules out, so they come back as a repair.
 	if strings.Contains(event.Message, ": allow icmp") {
 		causes = append(causes, limited)
@@ -284,7 +291,7 @@ func (m *machine) checkEvents() {
 			continue
 		}
 		at := event.FirstTimestamp.Time
-		explained := slices.ContainsFunc(causesOf(event, o), func(kind incidentKind) bool {
+		explained := slices.ContainsFunc(m.causesOf(event, o), func(kind incidentKind) bool {
 			// The event may be about an LBU that an earlier Service with this name left behind.
 			return m.wasOngoing(kind, o, at) || kind == orphaned && m.wasOngoing(kind, owner(name.String()), at)
 		})

@@ -30,6 +30,7 @@ func (m *machine) rebootNode(t *rapid.T) {
 	downtime := drawDuration(t)
 	if vm, ok := pick(t, "node", m.nodes); ok {
 		m.record(rebooted, everyOwner)
+		m.rebootedVMs.Insert(vm)
 		m.reboot(vm, downtime)
 		m.record(rebooted, everyOwner)
 	}

@@ -115,7 +115,7 @@ func (m *machine) drawEdit(t *rapid.T) serviceEdit {
 	case "ranges":
 		return m.drawRanges(t)
 	case "policy":
-		return policy(drawOne(t, "policy", v1.ServiceExternalTrafficPolicyCluster, v1.ServiceExternalTrafficPolicyLocal))
+		return policy(drawOne[v1.ServiceExternalTrafficPolicy](t, "policy", "Cluster", "Local"))
 	case "proxy":
 		return setOrRemove("proxy-protocol", "*")
 	case "selector":
@@ -163,9 +163,15 @@ func (m *machine) recordEdit(s *v1.Service) {
 func (m *machine) createService(t *rapid.T) {
 	name := drawOne(t, "service", serviceNames...)
 	edits := both(m.drawEdit(t), m.drawEdit(t))
-	share := annotated("share", drawOne(t, "share", "", shareKey))
+	kind := drawOne(t, "kind", "plain", "shared", "local")
+	switch kind {
+	case "shared":
+		edits = both(edits, annotated("share", shareKey))
+	case "local":
+		edits = both(edits, policy(v1.ServiceExternalTrafficPolicyLocal))
+	}
 	if m.service(name) == nil {
-		m.create(name, edits, share, m.recordEdit)
+		m.create(name, edits, m.recordEdit)
 	}
 	m.wait(t)
 }

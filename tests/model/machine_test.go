@@ -96,6 +96,8 @@ type machine struct {
 	inheritedLBUs map[string]owner
 	// takenOver are the inherited Services whose LBUs may still have the settings that the takeover kept.
 	takenOver sets.Set[types.UID]
+	// rebootedVMs are those that have ever been rebooted.
+	rebootedVMs sets.Set[string]
 	// mayStay are the owners whose LBUs were retained or orphaned.
 	mayStay sets.Set[owner]
 
@@ -174,6 +176,7 @@ func newMachine(t *rapid.T) *machine {
 		lastOwners:     map[types.NamespacedName]owner{},
 		inheritedLBUs:  map[string]owner{},
 		takenOver:      sets.New[types.UID](),
+		rebootedVMs:    sets.New[string](),
 		mayStay:        sets.New[owner](),
 		blockedActions: sets.New[string](),
 		clients:        map[types.UID]*serviceClients{},
@@ -322,7 +325,7 @@ func (m *machine) passChecking(d time.Duration) {
 	for time.Now().Before(end) {
 		interval := period
 		if m.hasPendingWithdrawal() {
-			interval = atOnce
+			interval = min(period, m.closingTime()/4)
 		}
 		m.Pass(min(interval, time.Until(end)))
 		m.checkInvariants()

@@ -72,8 +72,10 @@ func (m *machine) crashDuringRepair(t *rapid.T) {
 	m.start()
 }
 
-// damageWhilePaused pauses a Service and, once it is in sync, unlinks a backend. checkHeldRepairs then watches it.
+// damageWhilePaused pauses a Service and, once it is in sync, unlinks a backend. Then it edits the Service, since a
+// repair could ride along with an edit. checkHeldRepairs watches the backend from here on.
 func (m *machine) damageWhilePaused(t *rapid.T) {
+	edit := m.drawEdit(t)
 	name, ok := pick(t, "service", m.liveNames())
 	// The pause of one member of a shared LBU holds nothing back.
 	if !ok || isShared(m.service(name)) {
@@ -93,6 +95,8 @@ func (m *machine) damageWhilePaused(t *rapid.T) {
 	if _, stillHeld := m.held[name]; stillHeld {
 		require.Error(m.T, m.isInSync(name), "Service %s lacks a backend, and says that it is in sync", name)
 	}
+	m.edit(name, edit, m.recordEdit)
+	m.passChecking(period)
 }
 
 type damageKind string
@@ -122,6 +126,9 @@ func (m *machine) drift(t *rapid.T) {
 		return
 	}
 	m.record(damaged, m.ownerOfLBU(lbu))
+	if kind == dropProxy {
+		m.record(proxyDamaged, m.ownerOfLBU(lbu))
+	}
 	if kind == deleteLBU {
 		m.record(lbuDeleted, m.ownerOfLBU(lbu))
 		m.Cloud.DeleteLoadBalancer(lbu.Name)
@@ -153,8 +160,9 @@ func (m *machine) damageLBU(state *simulator.State, lbu *simulator.LoadBalancer,
 	case kind == dropProxy:
 		lbu.BackendPolicies = map[int][]string{}
 	case kind == dropNodeRules && groupIsOurs:
+		admitsLBU := func(r simulator.Rule) bool { return r.GroupID == group.ID }
 		for _, other := range state.Groups {
-			other.Inbound = slices.DeleteFunc(other.Inbound, func(r simulator.Rule) bool { return r.GroupID == group.ID })
+			other.Inbound = slices.DeleteFunc(other.Inbound, admitsLBU)
 		}
 	}
 }
