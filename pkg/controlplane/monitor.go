@@ -215,10 +215,13 @@ func (m *monitor) noteProbes(probes map[cluster.VMID]probeResult) (changed bool)
 	return changed
 }
 
+// answers reports whether a VM answered its last probe.
+func (m *monitor) answers(id cluster.VMID) bool { return m.probes[id].answers() }
+
 // hasAnswerFromStoppedVM reports whether a control plane answers although the cloud does not show it as running.
 func (m *monitor) hasAnswerFromStoppedVM(target targetState) bool {
 	return slices.ContainsFunc(target.controlPlanes, func(vm member) bool {
-		return !vm.running() && m.probes[vm.ID].answers()
+		return !vm.running() && m.answers(vm.ID)
 	})
 }
 

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
@@ -116,7 +117,9 @@ func (r *reconciler) checkHealth(ctx context.Context, target targetState, found 
 
 	failedDials := r.monitor.dials.failures
 	beginsToFail := failedDials == 1 && found.Plan.Empty() && time.Since(r.observer.pathsReadAt) >= r.timing.Recent()
-	pathMayBeClosed := len(found.serving) > 0 && (beginsToFail || failedDials == failuresToAct)
+	// If no API server behind the endpoint answers, that explains the failure. More reads would only delay a failover.
+	stillServes := slices.ContainsFunc(found.serving, r.monitor.answers)
+	pathMayBeClosed := stillServes && (beginsToFail || failedDials == failuresToAct)
 
 	// Reads lag, so the read that followed a VM's first answer may still show the VM as stopped.
 	vmHasStarted := r.monitor.hasAnswerFromStoppedVM(target) &&
