@@ -121,6 +121,7 @@ func TestASelectorThatMatchesNoNodeLinksNoVM(t *testing.T) {
 }
 
 func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) {
+	skipIfShort(t)
 	for says, spoil := range map[string]serviceEdit{
 		`"many" is not a whole`:   annotated("instances", "many"),
 		`"sg_1" is not a`:         annotated("security-group", "sg_1"),

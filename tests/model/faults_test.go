@@ -13,6 +13,7 @@ import (
 )
 
 func TestOutageRemovesNothingAndWorkResumesWithinOnePeriod(t *testing.T) {
+	skipIfShort(t)
 	outages := map[string]func(*testCluster) (end func()){
 		"a wrong account's keys": func(tc *testCluster) func() {
 			tc.UseKeys(simulator.StrangerCredentials())

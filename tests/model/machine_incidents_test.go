@@ -191,7 +191,8 @@ func (m *machine) isUnfinished(i *incident) bool {
 	case edited, nodesChanged:
 		return m.hasQuotas || m.isOngoing(mistyped, i.owner)
 	case damaged, proxyDamaged, lbuDeleted:
-		return m.hasServiceOutOfSync(i.owner)
+		// A missing rule between an LBU and its nodes is no drift until the LBU has a node.
+		return m.hasServiceOutOfSync(i.owner) || m.isOngoing(noNodes, i.owner)
 	case rebooted:
 		return m.hasServiceOutOfSync(i.owner) || m.hasStuckBackend()
 	case orphaned:

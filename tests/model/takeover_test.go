@@ -69,6 +69,7 @@ func underEachPolicy(t *testing.T, s setup, test func(*testCluster)) {
 }
 
 func TestTakeoverKeepsTheLBUServingAndOwnsItToTheEnd(t *testing.T) {
+	skipIfShort(t)
 	for name, c := range map[string]struct {
 		outscaleccm.Deployment
 		changes []serviceEdit

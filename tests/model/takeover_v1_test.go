@@ -81,6 +81,7 @@ func TestV1FindsWhatItNeedsAfterARollback(t *testing.T) {
 }
 
 func TestWithV1sActionsAllThatV1DidWorksAndAMissingActionIsNamedOnce(t *testing.T) {
+	skipIfShort(t)
 	run(t, realistic(2), func(tc *testCluster) {
 		tc.Cloud.AllowOnly(outscaleccm.V1Policy...)
 		empty, names := tc.footprint(), []string{"a", "b", "new"}
