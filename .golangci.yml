@@ -61,7 +61,8 @@ linters:
           allow: [github.com/osc-ccm/osc-ccm/tests/simulator, github.com/osc-ccm/osc-ccm/tests/testcerts]
           deny:
             - {pkg: github.com/osc-ccm/osc-ccm, desc: "the simulator judges the product, so it shares no code with it"}
-        planner:
-          files: ["**/internal/planner/**"]
+        stages:
+          files: ["**/pkg/loadbalancer/model/**", "**/pkg/loadbalancer/resolve/**", "**/pkg/loadbalancer/diff/**", "**/pkg/loadbalancer/drift/**"]
           deny:
-            - {pkg: k8s.io, desc: the planner knows no Kubernetes type}
+            - {pkg: k8s.io/api/, desc: only the build stage reads Kubernetes objects}
+            - {pkg: k8s.io/client-go, desc: a pure stage makes no call}

@@ -64,6 +64,8 @@ type Step struct {
 	// Closes marks a step that withdraws access. It goes ahead of other work and waits for no fresh read,
 	// since what is desired justifies it, not what was read.
 	Closes bool
+	// Postponed marks a step that is not sent. It is in the plan so that its failure is reported and remembered.
+	Postponed bool
 	// WasGone is set, once a group's deletion has succeeded, if the cloud no longer had that group.
 	WasGone bool
 }
@@ -129,6 +131,11 @@ func (p Plan) Without(drop func(Step) bool) Plan {
 
 // Empty reports whether there is nothing to do.
 func (p Plan) Empty() bool { return len(p.Steps) == 0 }
+
+// Closes reports whether any step withdraws access.
+func (p Plan) Closes() bool {
+	return slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Closes })
+}
 
 // Contains reports whether the plan makes an equal change.
 func (p Plan) Contains(change Change) bool {

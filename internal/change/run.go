@@ -3,6 +3,7 @@ package change
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -87,24 +88,31 @@ func (a *Applier) Start(owner cluster.OwnerID, retries *Retries) *Run {
 // NeedsFreshRead reports whether a creation or a removal of the plan could have its turn now.
 // Apply makes those only after a fresh read, because a cache can be wrong.
 func (r *Run) NeedsFreshRead(plan Plan) bool {
-	r.load(plan)
+	return slices.ContainsFunc(r.Due(plan, true), Step.needsFreshRead)
+}
+
+// Due returns the steps that Apply would send if all of them succeeded.
+func (r *Run) Due(plan Plan, fresh bool) []Step {
+	r.load(plan, fresh)
+	var due []Step
 	possible := make([]bool, len(plan.Steps))
 	willBeMet := func(need StepID) bool { return possible[need] || r.isMet(need) }
 	for i, step := range plan.Steps {
-		id := StepID(i)
-		possible[i] = !r.isSettled(id) && !r.busy.Has(step.Resource()) && plan.isReady(id, nil, willBeMet)
-		if possible[i] && step.needsFreshRead() {
-			return true
+		possible[i] = r.isDue(StepID(i)) && plan.isReady(StepID(i), nil, willBeMet)
+		if possible[i] {
+			due = append(due, step)
 		}
 	}
-	return false
+	return due
 }
+
+// Refused returns the optional steps that the EIM policy has refused in this run.
+func (r *Run) Refused() []Failure { return r.outcome.Refused }
 
 // Apply makes the calls of the plan that are due, in order. It stops after a creation, because later steps need the
 // new id. Unless the plan rests on a fresh read, it leaves out the creations and removals.
 func (r *Run) Apply(ctx context.Context, plan Plan, fresh bool) Round {
-	r.load(plan)
-	r.fresh = fresh
+	r.load(plan, fresh)
 	r.round = Round{}
 	for call := range plan.calls(r.isDue, r.isMet) {
 		if !r.beginWriting() {
@@ -150,8 +158,9 @@ func (r *Run) beginWriting() bool {
 }
 
 // load takes a new plan, and postpones those of its steps that have failed too recently.
-func (r *Run) load(plan Plan) {
+func (r *Run) load(plan Plan, fresh bool) {
 	r.plan = plan
+	r.fresh = fresh
 	r.keys = make([]Key, len(plan.Steps))
 	for i, step := range plan.Steps {
 		r.keys[i] = step.Key()
@@ -200,7 +209,7 @@ func (r *Run) isMet(id StepID) bool { return r.succeeded[r.keys[id]] }
 
 func (r *Run) isDue(id StepID) bool {
 	step := r.plan.Steps[id]
-	if r.isSettled(id) || r.busy.Has(step.Resource()) {
+	if step.Postponed || r.isSettled(id) || r.busy.Has(step.Resource()) {
 		return false
 	}
 	if step.needsFreshRead() && !r.fresh {

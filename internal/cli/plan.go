@@ -183,7 +183,7 @@ func (b *planBuilder) note(format string, args ...any) {
 }
 
 func (b *planBuilder) planServices(ctx context.Context) error {
-	dryRun, err := target.DryRun(ctx, b.inv, b.LoadBalancers, b.Cluster)
+	dryRun, err := loadbalancer.DryRun(ctx, b.inv, b.LoadBalancers, b.Cluster)
 	if err != nil {
 		return err
 	}
@@ -210,7 +210,7 @@ func (b *planBuilder) addServices(dryRun loadbalancer.Report, services []loadbal
 			Problems: s.Problems,
 			Warnings: s.Warnings,
 		}
-		changes := target.PlanOf(dryRun, s).Entries()
+		changes := s.SharedPlan.Entries()
 		switch {
 		case s.Share == "":
 			subject.Changes = changes

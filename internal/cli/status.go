@@ -144,7 +144,7 @@ type QuotaStatus struct {
 
 // Status lists what a dry run of the controller finds, with the health of each LBU. It changes nothing.
 func Status(ctx context.Context, inv *inventory.Inventory, req StatusRequest) (StatusReport, error) {
-	dryRun, err := target.DryRun(ctx, inv, req.LoadBalancers, req.Cluster)
+	dryRun, err := loadbalancer.DryRun(ctx, inv, req.LoadBalancers, req.Cluster)
 	if err != nil {
 		return StatusReport{}, err
 	}
@@ -159,7 +159,7 @@ func Status(ctx context.Context, inv *inventory.Inventory, req StatusRequest) (S
 	}
 	for _, service := range dryRun.Services {
 		if req.Only.Has(manifests.Key(service.Service)) {
-			b.addService(ctx, service, target.PlanOf(dryRun, service))
+			b.addService(ctx, service, service.SharedPlan)
 		}
 	}
 	b.report.Retained = lists.Map(b.selected(dryRun.Retained), b.describeLeftover)
@@ -195,7 +195,7 @@ func (b *statusBuilder) addService(ctx context.Context, s loadbalancer.ServiceRe
 		Problems: s.Problems,
 	}
 	unexplained := status.State != stateInSync && len(s.Problems) == 0
-	if refusal := target.Refusal(s); unexplained && refusal != "" {
+	if refusal := s.Refusal; unexplained && refusal != "" {
 		status.Problems = []string{refusal}
 	}
 	for _, lbu := range s.LBUs {

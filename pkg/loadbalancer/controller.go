@@ -1,179 +1,185 @@
+// Package loadbalancer gives each LoadBalancer Service its LBUs, and keeps them right.
+//
+// It watches Services, Nodes, endpoints and Secrets, sweeps the cloud, and queues the balancers that these concern.
+// Start reading at reconcile.go, which names every stage. The packages below this one are the pure stages.
 package loadbalancer
 
 import (
 	"context"
-	"net/netip"
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
-	"github.com/osc-ccm/osc-ccm/internal/kube"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/health"
 )
 
-// Controller implements cloudprovider.LoadBalancer.
-//
-// Run drives it from a watch on Services and Nodes and from a sweep of the cloud. Upstream's service controller can
-// drive it instead, through the interface. Both run the same sync.
-type Controller struct {
-	env         controller.Env
-	options     Options
-	services    corelisters.ServiceLister
-	nodes       *nodeWatch
-	endpoints   *endpointWatch
-	secrets     *secretWatch
-	requests    requestCache
-	slots       slots
-	collections chan struct{}
-	synced      []cache.InformerSynced
-	started     time.Time
+// Options are the settings that apply to every Service.
+type Options = build.Options
 
-	mu sync.Mutex
-	// queue is nil until Run, as upstream's controller has its own.
-	queue     workqueue.TypedDelayingInterface[cluster.OwnerID]
-	balancers map[cluster.OwnerID]*balancer
-	members   map[types.UID]*member
-	// finalized has the last copy of each Service that was let go, since the watch may still deliver older ones.
-	finalized map[types.UID]*v1.Service
-	nodePorts planner.PortRange
-	// releasedAt is when a Service last let go of an address.
-	releasedAt time.Time
-	// newcomers holds a token for each sync of a balancer that serves nobody yet, so that some workers stay free.
-	newcomers chan struct{}
-	// missingActions are the actions that the EIM policy was found to lack.
-	missingActions kube.Reported[outscale.Action]
+// ParseTags checks the value of --extra-loadbalancer-tags.
+func ParseTags(flag map[string]string) (cluster.Tags, error) { return build.ParseTags(flag) }
+
+// Controller keeps the load balancers of Services.
+type Controller struct {
+	env      controller.Env
+	options  Options
+	services *serviceCache
+	observer *observer
+	nodes    *nodeWatch
+	secrets  *secretWatch
+	gauges   serviceGauges
+	synced   []cache.InformerSynced
+
+	queue workqueue.TypedDelayingInterface[cluster.OwnerID]
+	// newBalancers has a token for each reconcile of a balancer that serves nobody yet, so that some workers stay free.
+	newBalancers chan struct{}
+	// collections wakes the collector.
+	collections chan struct{}
+
+	memory memory
 }
 
-// New returns a controller. Call it before the informers start.
+// New returns a controller. Call it before the informers start, and then call Run.
 func New(env controller.Env, options Options) *Controller {
 	registerMetrics()
 	options.ReportOnly = env.Repair == controller.Report
-	services, nodes := env.Informers.Core().V1().Services(), env.Informers.Core().V1().Nodes()
-	c := &Controller{
-		env: env, options: options, services: services.Lister(), started: time.Now(), balancers: map[cluster.OwnerID]*balancer{},
-		members: map[types.UID]*member{}, finalized: map[types.UID]*v1.Service{}, collections: make(chan struct{}, 1),
-	}
-	c.endpoints = newEndpointWatch(env.Informers, c.endpointsChanged)
+	c := &Controller{env: env, options: options, collections: make(chan struct{}, 1)}
+	c.queue = workqueue.NewTypedDelayingQueueWithConfig(
+		workqueue.TypedDelayingQueueConfig[cluster.OwnerID]{Name: "osc_load_balancer"})
+
+	core := env.Informers.Core().V1()
+	c.services = newServiceCache(core.Services().Informer(), options)
+	c.nodes = newNodeWatch(core.Nodes().Lister(), env.Inventory, c.enqueueAll)
 	c.secrets = newSecretWatch(env.Kube, options.SecretNamespaces, c.enqueueAll)
-	c.nodes = newNodeWatch(nodes.Lister(), env.Inventory, c.enqueueAll)
-	nodeHandler, err := nodes.Informer().AddEventHandler(c.nodes)
-	utilruntime.Must(err) // It fails only on an informer that has stopped.
-	c.synced = []cache.InformerSynced{services.Informer().HasSynced, nodeHandler.HasSynced}
+	endpoints := newEndpointWatch(env.Informers)
+	c.watch(core.Services().Informer(), c.serviceHandler())
+	c.watch(core.Nodes().Informer(), c.nodes)
+	c.watch(endpoints.informer, endpointHandler(c.endpointsChanged))
+
+	c.observer = &observer{
+		inv:     env.Inventory,
+		options: options,
+		cluster: watchedCluster{c.services, c.nodes, endpoints, c.secrets},
+		monitor: health.NewMonitor(env.Inventory, time.Now()),
+	}
 	return c
+}
+
+// watch adds a handler to an informer. No reconcile starts before the handler has seen the first list.
+func (c *Controller) watch(informer cache.SharedIndexInformer, handler cache.ResourceEventHandler) {
+	registration, err := informer.AddEventHandler(handler)
+	utilruntime.Must(err) // It fails only on an informer that has stopped.
+	c.synced = append(c.synced, registration.HasSynced)
 }
 
 // Run works until ctx ends.
 func (c *Controller) Run(ctx context.Context, workers int) {
-	c.mu.Lock()
-	c.queue = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[cluster.OwnerID]{Name: "osc_load_balancer"})
-	c.newcomers = make(chan struct{}, max(1, workers*7/8))
-	c.mu.Unlock()
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer c.queue.ShutDown()
-	handler, err := c.env.Informers.Core().V1().Services().Informer().AddEventHandler(serviceHandler{c})
-	if err != nil || !cache.WaitForCacheSync(ctx.Done(), append(c.synced, handler.HasSynced)...) {
+	if !cache.WaitForCacheSync(ctx.Done(), c.synced...) {
 		return
 	}
 	c.secrets.start(ctx)
-	// Work waits only briefly for the quotas.
+	// The first reconciles do better with the quotas, but can do without.
 	brief, cancel := context.WithTimeout(ctx, c.env.Inventory.Timing.Recent())
 	c.readAccount(brief)
 	cancel()
+
+	c.newBalancers = make(chan struct{}, max(1, workers*7/8))
 	for range workers {
 		loops.Go(func() { c.work(ctx) })
 	}
 	lastSweep.WithLabelValues().SetToCurrentTime()
-	loops.Go(func() {
-		c.env.Every(ctx, c.env.Inventory.Timing.Period, "the sweep", c.sweep)
-	})
+	loops.Go(func() { c.env.Every(ctx, c.env.Inventory.Timing.Period, "the sweep", c.sweep) })
 	loops.Go(func() { c.collectAfterSweeps(ctx) })
 	loops.Go(func() { c.followAccount(ctx) })
-	loops.Go(func() { c.pollDetails(ctx) })
+	loops.Go(func() { c.observer.monitor.Run(ctx, c.env.Watchdog, c.queue.Add) })
 	<-ctx.Done()
 }
 
+// work reconciles one balancer after another. The queue never hands one owner to two workers at once.
 func (c *Controller) work(ctx context.Context) {
 	for {
-		owner, shutDown := c.queue.Get()
-		if shutDown {
+		owner, isShutDown := c.queue.Get()
+		if isShutDown {
 			return
 		}
 		if ctx.Err() == nil {
-			if retryAt := c.reconcile(ctx, owner); !retryAt.IsZero() {
-				c.queue.AddAfter(owner, max(time.Until(retryAt), time.Millisecond))
-			}
+			c.env.Watchdog.Watch(ctx, "the reconcile of "+string(owner), func(ctx context.Context) {
+				if comeBackAt := c.process(ctx, owner); !comeBackAt.IsZero() {
+					c.queue.AddAfter(owner, max(time.Until(comeBackAt), time.Millisecond))
+				}
+			})
 		}
 		c.queue.Done(owner)
 	}
 }
 
-// reconcile syncs one balancer, and returns when to come back if that is before the next sweep.
-func (c *Controller) reconcile(ctx context.Context, owner cluster.OwnerID) (retryAt time.Time) {
-	c.mu.Lock()
-	b := c.balancers[owner]
-	isNew := b != nil && b.isNewLocked(c.options)
-	c.mu.Unlock()
-	if b == nil {
-		return time.Time{}
+// process gathers the Services of an owner and reconciles them. It returns when to come back, or the zero time if the
+// next sweep is soon enough.
+func (c *Controller) process(ctx context.Context, owner cluster.OwnerID) time.Time {
+	r, comeBackAt := c.begin(ctx, owner)
+	if r == nil {
+		return comeBackAt
 	}
-	if isNew {
+	defer r.end()
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("service", r.group.Owner.String()))
+
+	if r.servesNobodyYet() {
 		select {
-		case c.newcomers <- struct{}{}:
-			defer func() { <-c.newcomers }()
+		case c.newBalancers <- struct{}{}:
+			defer func() { <-c.newBalancers }()
 			ctx = outscale.WithPriority(ctx, outscale.NewService)
 		default:
 			return time.Now().Add(c.env.Inventory.Timing.Spacing() / 4)
 		}
 	}
-	return c.sync(ctx, b).retryAt
-}
-
-// isNewLocked reports whether no client depends on a balancer yet, and no Service waits for its deletion.
-func (b *balancer) isNewLocked(options Options) bool {
-	for _, m := range b.members {
-		if len(m.watched.Status.LoadBalancer.Ingress) > 0 || !options.wants(m.watched.Service) {
-			return false
-		}
-	}
-	return true
-}
-
-// released wakes the Services that may be waiting for a name, an address, an LBU or room in a quota.
-func (c *Controller) released(pins []netip.Addr) {
-	if len(pins) > 0 {
-		c.mu.Lock()
-		c.releasedAt = time.Now()
-		c.mu.Unlock()
-	}
-	c.enqueueAll()
+	return r.reconcile(ctx)
 }
 
 func (c *Controller) enqueueAll() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for owner := range c.balancers {
-		c.enqueueLocked(owner)
-	}
-}
-
-func (c *Controller) enqueue(owner cluster.OwnerID) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.enqueueLocked(owner)
-}
-
-func (c *Controller) enqueueLocked(owner cluster.OwnerID) {
-	if c.queue != nil {
+	for _, owner := range c.services.owners() {
 		c.queue.Add(owner)
 	}
+}
+
+// sweep reads the cloud once, and has every balancer reconciled against that. One that matches costs no call.
+func (c *Controller) sweep(ctx context.Context) {
+	inv := c.env.Inventory
+	// This tells the inventory which VMs the read must account for.
+	c.nodes.current(inv.Snapshot())
+
+	began := time.Now()
+	reported := false
+	// Trying twice a period leaves time to act within one period of the API's recovery.
+	err := wait.PollUntilContextCancel(ctx, inv.Timing.Period/2, true, func(ctx context.Context) (bool, error) {
+		err := inv.Read(ctx, inventory.Core, inventory.Latest)
+		if err == nil || ctx.Err() != nil {
+			return err == nil, nil
+		}
+		klog.FromContext(ctx).Error(err, "Cannot read the cloud, so drift goes unseen for now")
+		if !reported && time.Since(began) >= controller.Unrefreshed-inv.Timing.Period {
+			// Each reconcile then fails to read too, and says so in the conditions.
+			c.enqueueAll()
+			reported = true
+		}
+		return false, nil
+	})
+	if err != nil {
+		return
+	}
+	lastSweep.WithLabelValues().SetToCurrentTime()
+	c.enqueueAll()
+	c.collectSoon()
 }

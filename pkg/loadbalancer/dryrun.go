@@ -3,208 +3,185 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/osc-ccm/osc-ccm/internal/certs"
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/diff"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/drift"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/health"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/resolve"
 )
 
-// Cluster is what a dry run knows of Kubernetes.
+// Cluster is what a command knows of Kubernetes.
 type Cluster struct {
-	// Services that osc-ccm does not serve are left out of the report. Orphans make sense only if these are all of the cluster's.
+	// Services that osc-ccm does not serve are left out of the report.
 	Services []*v1.Service
-	// Nodes is nil if they are unknown. Each Service's backends are then taken to be those that are linked.
+	// Nodes is nil if Kubernetes could not be read. The backends are then taken to be those that are linked, and no
+	// LBU counts as an orphan, since the Services are not all known either.
 	Nodes []*v1.Node
 	// Client, if set, reads endpoints and TLS Secrets.
 	Client kubernetes.Interface
 }
 
-// Survey is DryRun without a client.
-func Survey(ctx context.Context, inv *inventory.Inventory, options Options, services []*v1.Service, nodes []*v1.Node) (Report, error) {
-	return DryRun(ctx, inv, options, Cluster{Services: services, Nodes: nodes})
-}
-
-// DryRun plans as a controller that had just started would, and changes nothing. It reads the settings of each LBU,
-// two calls apiece, and its health if a Node has come back.
-func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, client Cluster) (report Report, err error) {
-	inv.Track(kube.ProviderVMs(client.Nodes)...)
-	// The first read of the VMs may show another Net, which voids the others.
-	if err := cmp.Or(inv.VMs.Refresh(ctx, time.Time{}), inv.Refresh(ctx, inventory.Core, time.Time{})); err != nil {
+// DryRun goes down the pipeline as a controller that had just started would, and stops before it applies anything.
+// It reads the settings of each LBU, two calls apiece, and its health if a Node has come back or is cordoned.
+func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, known Cluster) (Report, error) {
+	listed := &listedCluster{Cluster: known, inv: inv}
+	inv.Track(kube.ProviderVMs(known.Nodes)...)
+	if err := inv.Read(ctx, inventory.Core, inventory.Cached); err != nil {
 		return Report{}, err
 	}
+	var report Report
 	if inv.ReadQuotas(outscale.WithoutRetries(ctx)) == nil {
 		report.Warnings = quotaWarnings(inv.Snapshot().Quotas)
 	}
-	run := dryRun{inv: inv, options: options, kube: client, all: neighboursAmong(client.Services, options, requestOf)}
-	run.view.returns = map[types.UID]nodeReturn{}
-	for _, node := range client.Nodes {
-		if back, ok := earlierReturn(node); ok {
-			run.view.returns[node.UID] = back
-		}
+
+	o := &observer{inv: inv, options: options, cluster: listed, monitor: health.NewMonitor(inv, time.Time{})}
+	listed.nodes(inv.Snapshot())
+	for _, group := range build.ParseAll(known.Services, options).Groups(options, inv.Snapshot()) {
+		report.Services = append(report.Services, dryRun(ctx, o, *group)...)
 	}
-	run.view.setNodes(inv.Snapshot(), client.Nodes)
-	inv.Track(slices.Collect(maps.Keys(run.view.nodes))...)
-	for _, service := range client.Services {
-		run.nodePorts = withNodePorts(run.nodePorts, service)
-	}
-	report.Services = run.all.reportByBalancer(options, inv.Snapshot(), func(owner planner.Owner, staying, leaving []*request) []ServiceReport {
-		return run.planBalancer(ctx, owner, staying, leaving)
-	})
-	found := run.all.leftovers(inv.Snapshot(), options)
-	report.Collection = run.all.planCollection(found, inv.Snapshot(), options, run.nodePorts)
-	report.OrphanLBUs, report.Retained = found.LBUs, found.Retained
-	for _, lbu := range found.LBUs {
-		report.Orphans = append(report.Orphans, "LBU "+string(lbu.Name)+" has outlived its Service "+lbu.Tags.Service())
-	}
-	for _, group := range found.Groups {
-		report.Orphans = append(report.Orphans, "security group "+string(group.ID)+" ("+group.Name+") has outlived its Service")
-	}
+	inOrderOf(known.Services, report.Services)
+	report.addLeftovers(inv.Snapshot(), options, listed)
 	return report, nil
 }
 
-type dryRun struct {
-	inv       *inventory.Inventory
-	options   Options
-	kube      Cluster
-	view      nodeView
-	all       neighbours
-	nodePorts planner.PortRange
-	// created counts the LBUs that the plans so far would make.
-	created int
+// dryRun is reconcile for a command.
+func dryRun(ctx context.Context, o *observer, group build.Group) []ServiceReport {
+	for _, service := range group.Staying {
+		o.readSecret(ctx, service)
+	}
+	desired := build.Build(group, o.inv.Snapshot())
+	settingsErr := readDetails(ctx, o, desired.Desired)
+	// A command has read the cloud a moment ago, so all that is known counts as fresh.
+	actual := o.observe(ctx, desired, question{freshness: inventory.Slow, since: time.Unix(1, 0)})
+	target := resolve.Resolve(desired.Desired, actual.Actual, model.Takeover{})
+	steps := diff.Diff(target, actual.Actual)
+	filtered := drift.Filter(steps, desired.Desired, target, actual.Actual, drift.History{})
+
+	if !slices.ContainsFunc(filtered.Plan.Batches(), createsLBU) {
+		o.quota.release(group.Owner.ID)
+	}
+	return round{desired, actual, target, steps, filtered}.serviceReports(settingsErr)
 }
 
-func (d *dryRun) planBalancer(ctx context.Context, owner planner.Owner, staying, leaving []*request) (reports []ServiceReport) {
-	var result planner.Result
-	if len(staying) == 0 {
-		result = planner.PlanDeletion(deletionFor(owner, leaving), planner.Observed{Cloud: d.inv.Snapshot()})
-	} else {
-		reports, result = d.planServices(ctx, owner, staying)
+// readDetails makes the reads that the health monitor makes for the controller.
+func readDetails(ctx context.Context, o *observer, desired model.Desired) (settingsErr error) {
+	if desired.Deleting {
+		return nil
 	}
-	for _, r := range leaving {
-		reports = append(reports, r.report(owner, result.LBUs, result.Notes))
+	ctx = outscale.WithoutRetries(ctx)
+	needsHealth := false
+	if nodes := o.cluster.nodes(o.inv.Snapshot()); nodes != nil {
+		for _, node := range nodes.ByVM {
+			needsHealth = needsHealth || node.IsCordoned() || !node.ReturnedAt.IsZero()
+		}
 	}
-	reports[0].Plan = result.Plan
-	return reports
+	for _, lbu := range resolve.OwnedLBUs(desired, o.inv.Snapshot()) {
+		if lbu.Starting() || lbu.Net == "" {
+			continue
+		}
+		settingsErr = cmp.Or(settingsErr, o.inv.ReadSettings(ctx, lbu.Name))
+		if needsHealth {
+			// The inventory keeps a failure, and the stages allow for it.
+			_ = o.inv.ReadHealth(ctx, lbu.Name)
+		}
+	}
+	return settingsErr
 }
 
-func (d *dryRun) planServices(ctx context.Context, owner planner.Owner, requests []*request) (reports []ServiceReport, result planner.Result) {
-	var readErr error
-	for _, r := range requests {
-		if r.parsed.Secret != "" && d.kube.Client != nil {
-			r.readSecret(func(namespace, name string) (*tlsSecret, error) { return d.secret(ctx, namespace, name) })
-			readErr = d.inv.Certificates.Refresh(ctx, time.Time{})
-		}
+// PlanCleanup plans the deletion of every LBU and group of the cluster that has no Service among the known ones. Of the
+// retained LBUs, it deletes those that are named. The snapshot needs VMs, LBUs and groups.
+func PlanCleanup(
+	cloud inventory.Snapshot, options Options, known Cluster, retained []cluster.LBUName,
+) (change.Plan, error) {
+	found, err := findLeftovers(known.Services, model.PortRange{}, cloud, options).WithRetained(cloud, retained)
+	if err != nil {
+		return change.Plan{}, err
 	}
-	design := designFor(owner, requests, d.inv.Snapshot())
-	owned := design.OwnedLBUs(d.inv.Snapshot())
-	if err := d.inv.Refresh(ctx, design.Reads(d.inv.Snapshot(), owned), time.Time{}); err != nil {
-		failed := planner.Notes{{Reason: planner.Failed, Message: "cannot plan for the Service: " + err.Error()}}
-		return lists.Map(requests, func(r *request) ServiceReport { return r.report(owner, owned, append(r.notes(owned), failed...)) }), result
-	}
-	settingsErr := readSettings(ctx, d.inv, owned)
-	ready := sync.OnceValue(func() endpoints { return d.endpoints(ctx, requests[0].service) })
-	design.Backends = d.backends(design, requests[0], ready)
-	hasEndpoint := func(node string) bool { return owner.Share != "" || ready().serve(node, requests[0].isLocal()) }
-	observed := planner.Observed{
-		Stuck: d.stuckBackends(ctx, owned, hasEndpoint), Cloud: d.inv.Snapshot(), Now: time.Now(), NoELB: settingsErr != nil,
-		History: recall(requests, design.Backends, owned),
-		Others:  othersOf(design.Desired, requests, d.options, d.nodePorts, func() neighbours { return d.all }),
-	}
-	if limit, known := observed.Cloud.Quotas.Limit(outscale.QuotaLBUs); known && len(observed.Cloud.LBUs)+d.created >= limit {
-		observed.NoRoom = noRoomFor(limit)
-	}
-	result = planner.Plan(design.Desired, observed)
-	d.created += len(lists.Select(result.Plan.Steps, createsLBU))
-	for _, r := range requests {
-		publication := r.publish(design.Desired, result, observed.History.Unknown.Has(planner.Instances) || result.MovesAddress(), false)
-		notes := slices.Concat(r.notes(result.LBUs), r.notesAmong(owner, result.Notes), publication.Notes)
-		if readErr != nil && r.parsed.Secret != "" {
-			notes.Add(planner.Failed, "cannot read the server certificates: %v", readErr)
-		}
-		report := r.report(owner, result.LBUs, notes)
-		report.Backends = design.Backends.IDs
-		if !r.isExposureInDoubt() && !design.Frozen.Has(planner.HealthCheck) {
-			report.Listeners = lists.Map(r.ports, func(p planner.Port) outscale.Listener { return p.Listener })
-			report.HealthCheck, report.SourceRanges = design.HealthCheck, r.parsed.SourceRanges
-		}
-		if publication.Damage != "" {
-			report.Warnings = append(report.Warnings, publication.Damage+"; the controller writes it")
-		}
-		if settingsErr != nil {
-			report.Warnings = append(report.Warnings, settingsErr.Error())
-		}
-		reports = append(reports, report)
-	}
-	return reports, result
+	return diff.Cleanup(found, cloud), nil
 }
 
-func (d *dryRun) secret(ctx context.Context, namespace, name string) (*tlsSecret, error) {
-	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
-	defer cancel()
-	secret, err := d.kube.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err), err == nil && secret.Type != v1.SecretTypeTLS:
-		return nil, errNoSecret
-	case err != nil:
-		return nil, err
-	default:
-		return trimSecret(secret), nil
+// listedCluster is a command's clusterReader.
+type listedCluster struct {
+	Cluster
+	inv      *inventory.Inventory
+	backends *model.Nodes
+}
+
+func (l *listedCluster) nodes(cloud inventory.Snapshot) *model.Nodes {
+	if l.Nodes != nil && l.backends == nil {
+		l.backends = build.Nodes(l.Nodes, nil, cloud, time.Now())
+		trackVMs(l.inv, l.Nodes, l.backends)
 	}
+	return l.backends
+}
+
+func (l *listedCluster) services() []*v1.Service { return l.Services }
+
+func (l *listedCluster) recordedLBUs() []cluster.LBUName {
+	var names []cluster.LBUName
+	for _, service := range l.Services {
+		names = lists.AppendNew(names, build.RecordOf(service).LBUs...)
+	}
+	return names
+}
+
+func (l *listedCluster) nodePorts() model.PortRange {
+	var ports model.PortRange
+	for _, service := range l.Services {
+		ports = build.WithNodePorts(ports, service)
+	}
+	return ports
 }
 
 // endpoints are unknown if they cannot be read.
-func (d *dryRun) endpoints(ctx context.Context, service *v1.Service) endpoints {
-	if d.kube.Client == nil {
+func (l *listedCluster) endpoints(ctx context.Context, service *v1.Service) model.Endpoints {
+	if l.Client == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	ofService := metav1.ListOptions{LabelSelector: discovery.LabelServiceName + "=" + service.Name}
-	list, err := d.kube.Client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, ofService)
+	list, err := l.Client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, ofService)
 	if err != nil {
 		return nil
 	}
 	return endpointsIn(lists.Map(lists.Pointers(list.Items), trimSlice))
 }
 
-func (d *dryRun) backends(design design, first *request, ready func() endpoints) *planner.Backends {
-	cloud := d.inv.Snapshot()
-	if d.kube.Nodes != nil {
-		return d.view.backendsFor(design, first, cloud, d.options, func(*v1.Service) endpoints { return ready() })
+func (l *listedCluster) secret(ctx context.Context, namespace, name string) (*certs.Pair, error) {
+	if l.Client == nil {
+		return nil, nil
 	}
-	linked, owned := map[cluster.VMID]planner.Node{}, design.OwnedLBUs(cloud)
-	for _, lbu := range owned[:min(len(owned), 1)] {
-		for _, id := range lbu.Backends {
-			linked[id] = planner.Node{Name: string(id)}
-		}
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	secret, err := l.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && secret.Type != v1.SecretTypeTLS {
+		return nil, errNoSecret
 	}
-	return planner.NewBackends(cloud, linked)
+	if err != nil {
+		return nil, err
+	}
+	return trimSecret(secret).validPair()
 }
 
-// stuckBackends also reads the health on which the unlinking of a cordoned node depends.
-func (d *dryRun) stuckBackends(ctx context.Context, lbus []*outscale.LBU, hasEndpoint func(node string) bool) map[cluster.LBUName]planner.StuckBackends {
-	stuck := map[cluster.LBUName]planner.StuckBackends{}
-	for _, lbu := range lbus {
-		if len(d.view.returns)+len(d.view.cordons) > 0 && d.inv.ReadHealth(outscale.WithoutRetries(ctx), lbu.Name) == nil {
-			var w rebootWatch
-			w.noteReturns(d.view, lbu, d.inv.Details(lbu.Name), time.Time{})
-			w.review(d.view, d.inv.Snapshot(), lbu, hasEndpoint)
-			stuck[lbu.Name] = w.stuck(d.inv.Snapshot(), lbu)
-		}
-	}
-	return stuck
+func createsLBU(batch change.Batch) bool {
+	_, creates := batch[0].Change.(change.CreateLBU)
+	return creates
 }

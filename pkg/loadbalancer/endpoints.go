@@ -13,22 +13,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
-
-// endpoints is the number of a Service's ready endpoints on each node. It is nil if that is unknown.
-type endpoints map[string]int
-
-// serve reports whether a node should pass the Service's check.
-func (e endpoints) serve(node string, local bool) bool {
-	return e[node] > 0 || !local && (e == nil || len(e) > 0)
-}
-
-func (e endpoints) areNone() bool { return e != nil && len(e) == 0 }
 
 // readySlice is all that is kept of an EndpointSlice.
 type readySlice struct {
 	metav1.ObjectMeta
-	service string
+	service cache.ObjectName
 	// nodes has the node of each ready endpoint.
 	nodes []string
 }
@@ -36,7 +27,7 @@ type readySlice struct {
 func trimSlice(slice *discovery.EndpointSlice) *readySlice {
 	trimmed := &readySlice{
 		ObjectMeta: metav1.ObjectMeta{Namespace: slice.Namespace, Name: slice.Name, ResourceVersion: slice.ResourceVersion},
-		service:    slice.Labels[discovery.LabelServiceName],
+		service:    cache.NewObjectName(slice.Namespace, slice.Labels[discovery.LabelServiceName]),
 	}
 	for _, endpoint := range slice.Endpoints {
 		if ptr.Deref(endpoint.Conditions.Ready, true) {
@@ -46,11 +37,12 @@ func trimSlice(slice *discovery.EndpointSlice) *readySlice {
 	return trimmed
 }
 
-func endpointsIn(all []*readySlice) endpoints {
+// endpointsIn counts the ready endpoints of a Service. They are unknown if it has no slice.
+func endpointsIn(all []*readySlice) model.Endpoints {
 	if len(all) == 0 {
 		return nil
 	}
-	counts := endpoints{}
+	counts := model.Endpoints{}
 	for _, slice := range all {
 		for _, node := range slice.nodes {
 			counts[node]++
@@ -64,7 +56,7 @@ type endpointWatch struct{ informer cache.SharedIndexInformer }
 
 const byService = "service"
 
-func newEndpointWatch(factory informers.SharedInformerFactory, changed func(namespace, name string)) *endpointWatch {
+func newEndpointWatch(factory informers.SharedInformerFactory) *endpointWatch {
 	informer := factory.Discovery().V1().EndpointSlices().Informer()
 	utilruntime.Must(informer.SetTransform(func(object any) (any, error) {
 		if slice, ok := object.(*discovery.EndpointSlice); ok {
@@ -72,37 +64,40 @@ func newEndpointWatch(factory informers.SharedInformerFactory, changed func(name
 		}
 		return object, nil
 	}))
-	utilruntime.Must(informer.AddIndexers(cache.Indexers{byService: func(object any) ([]string, error) {
-		slice := object.(*readySlice)
-		return []string{slice.Namespace + "/" + slice.service}, nil
-	}}))
-	tell := func(old, object any) {
-		before, _ := old.(*readySlice)
-		if slice, ok := object.(*readySlice); ok && (before == nil || !slices.Equal(before.nodes, slice.nodes)) {
-			changed(slice.Namespace, slice.service)
-		}
-	}
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(object any) { tell(nil, object) }, UpdateFunc: tell, DeleteFunc: func(object any) { tell(nil, object) },
-	})
-	utilruntime.Must(err) // It fails only on an informer that has stopped.
+	utilruntime.Must(informer.AddIndexers(cache.Indexers{
+		byService: func(object any) ([]string, error) { return []string{object.(*readySlice).service.String()}, nil },
+	}))
 	return &endpointWatch{informer}
 }
 
-func (w *endpointWatch) of(service *v1.Service) endpoints {
-	objects, _ := w.informer.GetIndexer().ByIndex(byService, service.Namespace+"/"+service.Name) // The index exists.
+func (w *endpointWatch) of(service *v1.Service) model.Endpoints {
+	// It fails only for an index that does not exist.
+	objects, _ := w.informer.GetIndexer().ByIndex(byService, cache.MetaObjectToName(service).String())
 	return endpointsIn(lists.Map(objects, func(object any) *readySlice { return object.(*readySlice) }))
 }
 
-func (c *Controller) endpointsChanged(namespace, name string) {
-	service, err := c.services.Services(namespace).Get(name)
-	if err != nil {
+// endpointHandler calls changed for each Service whose ready endpoints have changed.
+func endpointHandler(changed func(service cache.ObjectName)) cache.ResourceEventHandler {
+	return cache.ResourceEventHandlerFuncs{
+		AddFunc: func(object any) { changed(object.(*readySlice).service) },
+		UpdateFunc: func(old, object any) {
+			if slice := object.(*readySlice); !slices.Equal(old.(*readySlice).nodes, slice.nodes) {
+				changed(slice.service)
+			}
+		},
+		DeleteFunc: func(object any) { changed(unwrapTombstone(object).(*readySlice).service) },
+	}
+}
+
+func (c *Controller) endpointsChanged(name cache.ObjectName) {
+	service := c.services.get(name)
+	if service == nil {
 		return
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if m := c.members[service.UID]; m != nil {
-		m.watched.endpointsAt = time.Now()
-		c.enqueueLocked(m.balancer.owner.ID)
+	c.memory.mu.Lock()
+	if known := c.memory.members[service.UID]; known != nil {
+		known.endpointsAt = time.Now()
 	}
+	c.memory.mu.Unlock()
+	c.enqueueOwners(service)
 }

@@ -4,9 +4,12 @@ import (
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/health"
 )
 
 var (
@@ -60,51 +63,102 @@ var (
 	})
 )
 
-// gauges is one Service's share of the gauges.
+// gauges are one Service's values.
 type gauges struct {
-	outOfSync, isDown bool
-	up, down, unknown int
-	expiry            time.Time
+	service   cache.ObjectName
+	outOfSync bool
+	isDown    bool
+	backends  health.Counts
+	// expiry is that of the certificate from its Secret.
+	expiry time.Time
 }
 
-func (g gauges) byHealth() map[string]int {
-	return map[string]int{"up": g.up, "down": g.down, "unknown": g.unknown}
+// serviceGauges keeps the gauges of each Service, and their totals. The zero value is ready to use.
+type serviceGauges struct {
+	mu    sync.Mutex
+	byUID map[types.UID]gauges
+	// shown has the Service whose values stand under each name. A deleted Service may still be cleaned up while a new
+	// one has its name.
+	shown map[cache.ObjectName]types.UID
 }
 
-func (g *gauges) set(service *v1.Service, to gauges) {
-	g.setTotals(to)
-	namespace, name, asNumber := service.Namespace, service.Name, map[bool]float64{true: 1}
-	for health, count := range to.byHealth() {
-		serviceBackends.WithLabelValues(namespace, name, health).Set(float64(count))
+// set records the values of a Service. One that is gone counts only in the totals.
+func (g *serviceGauges) set(uid types.UID, values gauges, isGone bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.byUID == nil {
+		g.byUID = map[types.UID]gauges{}
+		g.shown = map[cache.ObjectName]types.UID{}
 	}
-	serviceInSync.WithLabelValues(namespace, name).Set(asNumber[!to.outOfSync])
-	serviceDown.WithLabelValues(namespace, name).Set(asNumber[to.isDown])
-	if to.expiry.IsZero() {
+	g.byUID[uid].addToTotals(-1)
+	values.addToTotals(1)
+	g.byUID[uid] = values
+	if !isGone {
+		g.shown[values.service] = uid
+		values.show()
+	}
+}
+
+// get returns the last values of a Service.
+func (g *serviceGauges) get(uid types.UID) gauges {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.byUID[uid]
+}
+
+func (g *serviceGauges) remove(uid types.UID) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	values, exists := g.byUID[uid]
+	if !exists {
+		return
+	}
+	delete(g.byUID, uid)
+	values.addToTotals(-1)
+	if g.shown[values.service] == uid {
+		delete(g.shown, values.service)
+		values.hide()
+	}
+}
+
+func (g gauges) backendsByHealth() map[string]int {
+	return map[string]int{"up": g.backends.Up, "down": g.backends.Down, "unknown": g.backends.Unknown}
+}
+
+func (g gauges) addToTotals(sign float64) {
+	servicesOutOfSync.Add(sign * asNumber(g.outOfSync))
+	for label, count := range g.backendsByHealth() {
+		backendsByHealth.WithLabelValues(label).Add(sign * float64(count))
+	}
+}
+
+func (g gauges) show() {
+	namespace, name := g.service.Parts()
+	for label, count := range g.backendsByHealth() {
+		serviceBackends.WithLabelValues(namespace, name, label).Set(float64(count))
+	}
+	serviceInSync.WithLabelValues(namespace, name).Set(asNumber(!g.outOfSync))
+	serviceDown.WithLabelValues(namespace, name).Set(asNumber(g.isDown))
+	if g.expiry.IsZero() {
 		certificateExpiry.DeleteLabelValues(namespace, name)
 	} else {
-		certificateExpiry.WithLabelValues(namespace, name).Set(float64(to.expiry.Unix()))
+		certificateExpiry.WithLabelValues(namespace, name).Set(float64(g.expiry.Unix()))
 	}
 }
 
-func (g *gauges) remove(service *v1.Service) {
-	g.setTotals(gauges{})
-	for health := range g.byHealth() {
-		serviceBackends.DeleteLabelValues(service.Namespace, service.Name, health)
+func (g gauges) hide() {
+	namespace, name := g.service.Parts()
+	for label := range g.backendsByHealth() {
+		serviceBackends.DeleteLabelValues(namespace, name, label)
 	}
-	for _, gauge := range []*metrics.GaugeVec{serviceInSync, serviceDown, certificateExpiry} {
-		gauge.DeleteLabelValues(service.Namespace, service.Name)
-	}
+	serviceInSync.DeleteLabelValues(namespace, name)
+	serviceDown.DeleteLabelValues(namespace, name)
+	certificateExpiry.DeleteLabelValues(namespace, name)
 }
 
-func (g *gauges) setTotals(to gauges) {
-	switch {
-	case to.outOfSync && !g.outOfSync:
-		servicesOutOfSync.Inc()
-	case !to.outOfSync && g.outOfSync:
-		servicesOutOfSync.Dec()
+func asNumber(isTrue bool) float64 {
+	if isTrue {
+		return 1
 	}
-	backendsByHealth.WithLabelValues("up").Add(float64(to.up - g.up))
-	backendsByHealth.WithLabelValues("down").Add(float64(to.down - g.down))
-	backendsByHealth.WithLabelValues("unknown").Add(float64(to.unknown - g.unknown))
-	*g = to
+	return 0
 }

@@ -7,194 +7,260 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/certs"
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/health"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/resolve"
 )
 
-// readsOf returns when a read must have begun to be of some age at most, and to follow the last cause for doubt.
-func (s *balancerSync) readsOf(age time.Duration) (since time.Time) {
-	return inventory.Later(s.retries.StaleBefore, s.start.Add(-age))
+// observer makes every read that a decision depends on. The controller and the commands share it.
+type observer struct {
+	inv     *inventory.Inventory
+	options Options
+	cluster clusterReader
+	monitor *health.Monitor
+	quota   lbuQuota
 }
 
-// observe makes the snapshot recent enough to plan on, and returns the balancer's LBUs. After a sweep, it makes no call.
-func (s *balancerSync) observe(ctx context.Context) ([]*outscale.LBU, error) {
-	if len(lists.Select(s.staying, (*memberSync).noticeEdit)) > 0 {
-		s.prepareEdit(ctx)
-	}
-	if err := s.readCore(ctx); err != nil {
-		return nil, err
-	}
-	cloud := s.inv.Snapshot()
-	if s.reseat(cloud); len(s.staying) == 0 {
-		return nil, nil
-	}
-	want := s.designNow(cloud).Desired
-	owned := want.OwnedLBUs(cloud)
-	if err := s.confirmLosses(ctx, want); err != nil {
-		return owned, err
-	}
-	since := s.readsOf(s.inv.Timing.Period)
-	if want.PinsPublicIP() {
-		s.c.mu.Lock()
-		since = inventory.Later(since, s.c.releasedAt)
-		s.c.mu.Unlock()
-	}
-	return owned, s.inv.Refresh(ctx, want.Reads(cloud, owned), since)
+// clusterReader is what is known of Kubernetes. The controller has it from watches, and a command from lists.
+type clusterReader interface {
+	// nodes returns nil if they are unknown.
+	nodes(cloud inventory.Snapshot) *model.Nodes
+	endpoints(ctx context.Context, service *v1.Service) model.Endpoints
+	// secret returns nil and no error if Secrets are unknown.
+	secret(ctx context.Context, namespace, name string) (*certs.Pair, error)
+	services() []*v1.Service
+	// recordedLBUs returns the LBUs that Services have, or have lost and still want.
+	recordedLBUs() []cluster.LBUName
+	nodePorts() model.PortRange
 }
 
-// prepareEdit gives what has failed a new try, and asks for new reads, since an edit often names something that was made just before.
-func (s *balancerSync) prepareEdit(ctx context.Context) {
-	s.retries.Steps, s.wait.refusedAt, s.elbReads.RetryAt = nil, time.Time{}, time.Time{}
-	if !s.isPlainAndNew() {
-		s.retries.StaleBefore = s.readsOf(s.inv.Timing.Spacing())
-	}
-	// What the edit withdraws does not wait for reads that are failing or slow.
-	brief, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
-	defer cancel()
-	if s.design != nil && s.inv.Refresh(brief, inventory.Core, s.retries.StaleBefore) != nil {
-		s.closeBlindly(ctx)
-	}
+// question says what an observation is for.
+type question struct {
+	freshness inventory.Freshness
+	// since is when the reconcile began. A read that began later counts as fresh.
+	since time.Time
+	// waitsOnLBU is true if an LBU is expected to change its state.
+	waitsOnLBU bool
+	// resumed is true if an earlier process may have worked on the balancer.
+	resumed  bool
+	failures change.Failures
 }
 
-// readCore accepts a sweep's reads, unless a Node has changed since or an LBU is awaited.
-func (s *balancerSync) readCore(ctx context.Context) error {
-	timing := s.inv.Timing
-	s.view = s.c.nodes.current(s.inv.Snapshot())
-	since := s.readsOf(2 * timing.Period)
-	lbusSince := inventory.Later(since, s.view.returnedAt)
-	if !s.wait.since.IsZero() {
-		lbusSince = inventory.Later(lbusSince, s.readsOf(timing.Spacing()/4))
+// observation is what was read. If a read failed, it has what the cache had.
+type observation struct {
+	model.Actual
+	err error
+	// certificatesErr is apart from err, since only the ports that use a Secret need that read.
+	certificatesErr error
+	// readAgainAt is set if a read may have come too early to show a new Node's VM.
+	readAgainAt time.Time
+	// hasNewRead is true if the LBUs were read during the observation.
+	hasNewRead bool
+}
+
+// isBlind reports whether the cloud has never been read.
+func (o observation) isBlind() bool {
+	return o.Cloud.VMs == nil || o.Cloud.LBUs == nil || o.Cloud.Groups == nil
+}
+
+// observe returns all that the later stages need to know for a balancer. After a sweep, it makes no call.
+func (o *observer) observe(ctx context.Context, desired build.Balancer, q question) observation {
+	var seen observation
+	lbusReadAt := o.inv.ReadAt(inventory.LBUs)
+	seen.err = o.readCloud(ctx, desired, q, &seen)
+	seen.hasNewRead = !o.inv.ReadAt(inventory.LBUs).Equal(lbusReadAt)
+
+	seen.Now = time.Now()
+	seen.Cloud = o.inv.Snapshot()
+	seen.Timing = o.inv.Timing
+	seen.Failures = q.failures
+	seen.MayLackWrites = q.resumed && o.inv.ReadAt(inventory.Groups).Before(o.inv.TakeoverEndsAt())
+	if desired.Deleting {
+		o.monitor.Forget(desired.Owner.ID)
+		return seen
 	}
-	if err := cmp.Or(s.inv.Refresh(ctx, inventory.Core, since), s.inv.LBUs.Refresh(ctx, lbusSince)); err != nil {
+	if seen.isBlind() {
+		return seen
+	}
+
+	seen.Nodes = o.cluster.nodes(seen.Cloud)
+	if !desired.Owner.IsShared() {
+		seen.Endpoints = o.cluster.endpoints(ctx, desired.Members[0].Service.Service)
+	}
+	seen.Health = o.monitor.Review(health.Subject{
+		Owner:     desired.Owner.ID,
+		LBUs:      resolve.OwnedLBUs(desired.Desired, seen.Cloud),
+		Nodes:     seen.Nodes,
+		Endpoints: seen.Endpoints,
+		Local:     desired.Local,
+	}, seen.Cloud)
+	seen.Others = o.others(desired, seen.Cloud)
+	if resolve.LacksLBU(desired.Desired, seen.Cloud) {
+		seen.NoRoom = o.quota.reserve(desired.Owner, seen.Cloud, o.cluster.recordedLBUs(), o.inv.Timing)
+	} else {
+		o.quota.forget(desired.Owner.ID)
+	}
+	return seen
+}
+
+// readCloud makes the snapshot as fresh as was asked for.
+func (o *observer) readCloud(ctx context.Context, desired build.Balancer, q question, seen *observation) error {
+	if q.freshness == inventory.Cached {
+		return o.inv.Read(ctx, inventory.Core, inventory.Cached)
+	}
+	if err := o.readCore(ctx, desired, q); err != nil {
 		return err
 	}
-	if s.view = s.c.nodes.current(s.inv.Snapshot()); s.view.outdated {
-		// The first read after a Node's change may lag, so one more follows it.
-		vmsSince := s.view.changedAt
-		if again := vmsSince.Add(timing.Lag()); s.start.Before(again) {
-			s.retryBy(again)
-		} else {
-			vmsSince = again
-		}
-		if err := s.inv.VMs.Refresh(ctx, vmsSince); err != nil {
+	if !desired.Deleting {
+		if err := o.readNewVMs(ctx, seen); err != nil {
 			return err
 		}
 	}
-	// The Nodes' VMs may just have shown another Net, which voids the other reads.
-	return s.inv.Refresh(ctx, inventory.Core, time.Time{})
-}
+	if err := o.confirmLosses(ctx, desired.Desired); err != nil {
+		return err
+	}
 
-// readCertificates is for balancers that use a Secret. The others find their old copies through the controller's own reads.
-func (s *balancerSync) readCertificates(ctx context.Context) error {
-	if !slices.ContainsFunc(slices.Concat(s.staying, s.leaving), func(m *memberSync) bool { return m.parsed.Secret != "" }) {
-		return nil
+	kinds := resolve.Reads(desired.Desired, o.inv.Snapshot())
+	if err := o.inv.Read(ctx, kinds, inventory.Periodic); err != nil {
+		return err
 	}
-	since := s.readsOf(s.inv.Timing.Slow())
-	if err := s.inv.Certificates.Refresh(ctx, since); err != nil {
-		return fmt.Errorf("cannot read the server certificates: %w", err)
+	if q.freshness == inventory.Fresh {
+		if err := o.read(ctx, kinds&inventory.PublicIPs, inventory.Fresh, q); err != nil {
+			return err
+		}
 	}
+	seen.certificatesErr = o.readCertificates(ctx, desired)
 	return nil
 }
 
-// readHealthForCordons makes the read that a cordoned node waits for. It is repeated until a node that stays is up.
-func (s *balancerSync) readHealthForCordons(ctx context.Context) {
-	cordonedAt := s.result.HealthWanted
-	if cordonedAt.IsZero() {
-		return
-	}
-	// A wait that lasts is left to the poller.
-	interval := max(s.inv.Timing.Spacing(), time.Since(cordonedAt)/8)
-	if interval > controller.HealthDue {
-		return
-	}
-	for _, lbu := range s.result.LBUs {
-		if at := s.inv.Details(lbu.Name).HealthAt; at.Before(cordonedAt) || time.Since(at) >= interval {
-			s.c.reportMissingAction(s.staying[0].service, s.inv.ReadHealth(outscale.WithoutRetries(ctx), lbu.Name), healthConsequence)
+// read is Inventory.Read, with one fresh read for a whole reconcile.
+func (o *observer) read(ctx context.Context, kinds inventory.Kinds, freshness inventory.Freshness, q question) error {
+	for _, kind := range []inventory.Kinds{inventory.VMs, inventory.LBUs, inventory.Groups, inventory.PublicIPs} {
+		if !o.inv.ReadAt(kind).Before(q.since) {
+			kinds &^= kind
 		}
 	}
-	if s.plan(); !s.result.HealthWanted.IsZero() {
-		s.retryIn(interval)
+	return o.inv.Read(ctx, kinds, freshness)
+}
+
+func (o *observer) readCore(ctx context.Context, desired build.Balancer, q question) error {
+	switch {
+	case desired.Deleting && q.freshness < inventory.Fresh:
+		// Nothing of ours adds to the groups any more, so any read of them since the deletion began will do.
+		return cmp.Or(o.read(ctx, inventory.LBUs, q.freshness, q), o.read(ctx, inventory.Groups, inventory.Periodic, q))
+	case desired.Deleting:
+		// The VMs are not needed, since the cloud itself refuses to delete a group that a VM has.
+		return o.read(ctx, inventory.LBUs|inventory.Groups, q.freshness, q)
+	case q.freshness == inventory.Fresh:
+		return o.read(ctx, inventory.Core, inventory.Fresh, q)
 	}
-}
-
-// noticeEdit reports whether the Service differs from what the last sync saw or, after a restart, from what was applied.
-func (m *memberSync) noticeEdit() bool {
-	before := cmp.Or(m.told.lastSpec, m.record.spec)
-	m.told.lastSpec = m.digests.spec
-	m.told.addressDue = m.told.addressDue || before != m.told.lastSpec || slices.Contains(m.record.applying, applyingAddress)
-	return before != m.told.lastSpec
-}
-
-// stillWaitingFor returns an LBU that the last sync waited for and that is still not active.
-func (s *balancerSync) stillWaitingFor(lbus []*outscale.LBU) cluster.LBUName {
-	i := slices.IndexFunc(lbus, func(l *outscale.LBU) bool { return l.State != outscale.LBUActive })
-	if s.wait.since.IsZero() || i < 0 {
-		return ""
+	if err := o.read(ctx, inventory.Core, inventory.Swept, q); err != nil {
+		return err
 	}
-	return lbus[i].Name
+	if err := o.read(ctx, inventory.LBUs|inventory.Groups, q.freshness, q); err != nil || !q.waitsOnLBU {
+		return err
+	}
+	return o.read(ctx, inventory.LBUs, inventory.Fresh, q)
 }
 
-// refresh reads afresh what a creation or a removal rests on.
-func (s *balancerSync) refresh(ctx context.Context) error {
-	for _, step := range s.result.Plan.Steps {
-		if relink, ok := step.Change.(change.Relink); ok && s.inv.Details(relink.LBU).HealthAt.Before(s.start) {
-			if err := s.inv.ReadHealth(outscale.WithoutRetries(ctx), relink.LBU); err != nil {
+// readNewVMs reads the VMs again if the Nodes show that they have changed. The first read after the change may lag,
+// so one more follows it.
+func (o *observer) readNewVMs(ctx context.Context, seen *observation) error {
+	nodes := o.cluster.nodes(o.inv.Snapshot())
+	if nodes != nil && nodes.AheadOfCloud {
+		mustFollow := nodes.ChangedAt.Add(o.inv.Timing.Lag())
+		if time.Now().Before(mustFollow) {
+			seen.readAgainAt = mustFollow
+			mustFollow = nodes.ChangedAt
+		}
+		if o.inv.ReadAt(inventory.VMs).Before(mustFollow) {
+			if err := o.inv.Read(ctx, inventory.VMs, inventory.Fresh); err != nil {
 				return err
 			}
 		}
 	}
-	kinds, since := inventory.Core|s.design.Reads(s.inv.Snapshot(), s.result.LBUs)&inventory.PublicIPs, s.start
-	if s.isPlainAndNew() && len(s.result.LBUs) == 0 && !slices.ContainsFunc(s.result.Plan.Steps, takesSomething) {
-		// The cloud refuses a name that is taken, so many first creations can share a read.
-		kinds, since = inventory.LBUs|inventory.Groups, s.readsOf(s.inv.Timing.Recent())
-	}
-	if err := s.inv.Refresh(ctx, kinds, since); err != nil {
-		return err
-	}
-	return s.confirmLosses(ctx, s.design.Desired)
+	// The Nodes' VMs may just have shown that the cluster is in another Net, which voids the other reads.
+	return o.inv.Read(ctx, inventory.Core, inventory.Cached)
 }
 
-// isPlainAndNew reports whether the balancer has never had an LBU, and its Services name nothing in the cloud.
-func (s *balancerSync) isPlainAndNew() bool {
-	return len(s.knownLBUs()) == 0 && !slices.ContainsFunc(s.staying, func(m *memberSync) bool {
-		d := m.desired
-		return len(d.Owner.Published)+len(d.Groups)+len(d.Adopt) > 0 || d.Named || d.PinsPublicIP() ||
-			slices.ContainsFunc(d.Instances, func(i planner.Instance) bool { return i.Subnet != "" })
-	})
-}
-
-func takesSomething(step change.Step) bool {
-	switch step.Change.(type) {
-	case change.AdoptLBU, change.DeleteGroup, change.Revoke:
-		return true
-	default:
-		return false
+// confirmLosses asks by name for each LBU that the balancer had and the list lacks, since a list can be wrong.
+func (o *observer) confirmLosses(ctx context.Context, desired model.Desired) error {
+	had := desired.Owner.Had
+	// A record of format 1 has no names, so the names that the LBUs would have stand in.
+	if len(had) == 0 && len(desired.Owner.Published) > 0 && len(resolve.OwnedLBUs(desired, o.inv.Snapshot())) == 0 {
+		for _, instance := range desired.Instances {
+			had = append(had, instance.Names[:min(1, len(instance.Names))]...)
+		}
 	}
-}
-
-// readSettings reads those settings of the LBUs that are unknown.
-func readSettings(ctx context.Context, inv *inventory.Inventory, lbus []*outscale.LBU) error {
-	ctx = outscale.WithoutRetries(ctx)
-	for _, lbu := range lbus {
-		if lbu.Starting() || lbu.Net == "" {
-			continue
-		}
-		var err error
-		details := inv.Details(lbu.Name)
-		if details.ProxyPorts == nil {
-			err = inv.ReadProxyPorts(ctx, lbu.Name)
-		}
-		if details.Attributes == nil {
-			err = cmp.Or(err, inv.ReadAttributes(ctx, lbu.Name))
-		}
-		if err != nil {
-			return fmt.Errorf("cannot read the settings of LBU %s: %w", lbu.Name, err)
+	for _, name := range had {
+		if err := o.inv.ConfirmLost(ctx, name); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// readCertificates is for balancers that use a Secret. The others find their old copies through readAccount.
+func (o *observer) readCertificates(ctx context.Context, desired build.Balancer) error {
+	usesSecret := func(member *build.Member) bool { return member.Parsed.Secret != "" }
+	if !slices.ContainsFunc(desired.Members, usesSecret) && !slices.ContainsFunc(desired.Leaving, usesSecret) {
+		return nil
+	}
+	err := o.inv.Read(ctx, inventory.Certificates, inventory.Slow)
+	// An EIM policy that does not allow this read has allowed no upload either, so a deletion has nothing to find.
+	if err == nil || desired.Deleting && !outscale.IsRetryable(err) {
+		return nil
+	}
+	return fmt.Errorf("cannot read the server certificates: %w", err)
+}
+
+// others returns what the balancer must know of the other Services. Few need more than the range of node ports.
+func (o *observer) others(desired build.Balancer, cloud inventory.Snapshot) model.Others {
+	others := model.Others{NodePorts: o.cluster.nodePorts()}
+	mayAdopt := resolve.MayNeedOwners(desired.Desired, cloud)
+	if !mayAdopt && !desired.PinsPublicIP() {
+		return others
+	}
+	all := build.ParseAll(o.cluster.services(), o.options)
+	others.Owners = all.Owners()
+	others.Claims = all.Claims(desired, o.options)
+	return others
+}
+
+// readSecret gives a Service the certificate of its Secret, if it names one.
+func (o *observer) readSecret(ctx context.Context, service *build.Service) {
+	if name := service.Parsed.Secret; name != "" {
+		service.UseSecret(o.cluster.secret(ctx, service.Namespace, name))
+	}
+}
+
+// watchedCluster is the controller's clusterReader.
+type watchedCluster struct {
+	serviceCache  *serviceCache
+	nodeWatch     *nodeWatch
+	endpointWatch *endpointWatch
+	secretWatch   *secretWatch
+}
+
+func (w watchedCluster) nodes(cloud inventory.Snapshot) *model.Nodes {
+	return w.nodeWatch.current(cloud)
+}
+func (w watchedCluster) services() []*v1.Service         { return w.serviceCache.list() }
+func (w watchedCluster) recordedLBUs() []cluster.LBUName { return w.serviceCache.recordedLBUs() }
+func (w watchedCluster) nodePorts() model.PortRange      { return w.serviceCache.nodePortRange() }
+
+func (w watchedCluster) endpoints(_ context.Context, service *v1.Service) model.Endpoints {
+	return w.endpointWatch.of(service)
+}
+
+func (w watchedCluster) secret(_ context.Context, namespace, name string) (*certs.Pair, error) {
+	return w.secretWatch.get(namespace, name)
 }

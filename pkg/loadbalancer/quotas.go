@@ -1,78 +1,136 @@
 package loadbalancer
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"strings"
+	"slices"
+	"sync"
 	"time"
 
-	"k8s.io/klog/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// nearQuota is the share of a quota from which the commands warn.
-const nearQuota = 0.8
-
-// followAccount reads the account now and then, and once a period while a Service waits for room.
-func (c *Controller) followAccount(ctx context.Context) {
-	timing, readAt := c.env.Inventory.Timing, time.Now()
-	c.env.Every(outscale.WithPriority(ctx, outscale.Background), timing.Period, "the read of the account", func(ctx context.Context) {
-		if age := time.Since(readAt); age >= timing.Slow() || age >= timing.Period/2 && c.slots.hasWaiting() {
-			readAt = time.Now()
-			c.readAccount(ctx)
-		}
-	})
+// lbuQuota shares out the account's room for LBUs, so that a Service that cannot have one costs no call.
+// The zero value is ready to use.
+type lbuQuota struct {
+	mu sync.Mutex
+	// creating are the owners whose reconcile may create an LBU now, and waiting those that were turned away.
+	creating, waiting sets.Set[cluster.OwnerID]
+	// refused has the owners that the cloud has refused an LBU for a quota, and its answer.
+	refused map[cluster.OwnerID]error
+	// lastRefusal came at refusedAt, when the account had lbusThen LBUs.
+	lastRefusal error
+	refusedAt   time.Time
+	lbusThen    int
 }
 
-// readAccount reads the quotas, and the copies of Secrets that may have been left. The policy need not allow either.
-func (c *Controller) readAccount(ctx context.Context) {
-	ctx = outscale.WithoutRetries(ctx)
-	c.readQuotas(ctx)
-	if inv := c.env.Inventory; len(c.options.SecretNamespaces) > 0 && !inv.Client.Denied(outscale.ReadServerCertificates) {
-		// The Services that need this read report its failure.
-		_ = inv.Certificates.Refresh(ctx, time.Now().Add(-inv.Timing.Slow()/2))
+// reserve lets an owner create an LBU until it calls release, or returns why not. recorded are the LBUs of all
+// Services. Those among them that are lost get their room back first.
+func (q *lbuQuota) reserve(
+	owner model.Owner, cloud inventory.Snapshot, recorded []cluster.LBUName, timing inventory.Timing,
+) *model.Note {
+	isLost := func(name cluster.LBUName) bool { return cloud.LBUs[name].IsLost() }
+	lost := 0
+	if !slices.ContainsFunc(owner.Had, isLost) {
+		lost = len(lists.Select(recorded, isLost))
+	}
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.creating == nil {
+		q.creating = sets.New[cluster.OwnerID]()
+		q.waiting = sets.New[cluster.OwnerID]()
+	}
+	q.creating.Delete(owner.ID)
+	if note := q.obstacle(owner.ID, cloud, lost, timing); note != nil {
+		q.waiting.Insert(owner.ID)
+		return note
+	}
+	q.waiting.Delete(owner.ID)
+	q.creating.Insert(owner.ID)
+	return nil
+}
+
+func (q *lbuQuota) obstacle(owner cluster.OwnerID, cloud inventory.Snapshot, lost int, timing inventory.Timing) *model.Note {
+	const remedy = "so the Service waits for an LBU; delete one, share one, or ask Outscale's support to raise it"
+	limit, isKnown := cloud.Quotas.ReadLimit(outscale.QuotaLBUs)
+	if isKnown && len(cloud.LBUs)+len(q.creating)+lost >= limit {
+		message := fmt.Sprintf("the quota of %s is reached at %d, %s", outscale.QuotaLBUs, limit, remedy)
+		return &model.Note{Reason: model.Failed, Message: message}
+	}
+	if len(q.refused) == 0 {
+		return nil
+	}
+
+	// After a refusal, creations go one at a time, and a refused owner tries again only if there may be new room.
+	mayHaveRoom := len(cloud.LBUs) < q.lbusThen || time.Since(q.refusedAt) >= 2*timing.Period
+	mustQueue := len(q.creating) > 0 || lost > 0
+	refusal := q.refused[owner]
+	// The cloud does not say which quota was met. One owner's refusal may be its own, but that of several is not.
+	if refusal == nil && len(q.refused) > 1 && !isKnown {
+		refusal = q.lastRefusal
+	}
+	switch {
+	case !mustQueue && (refusal == nil || mayHaveRoom):
+		return nil
+	case refusal == nil:
+		return &model.Note{Reason: model.Waiting, Message: "waiting for another Service to get its LBU first"}
+	case isKnown:
+		return &model.Note{Reason: model.Failed, Message: "cannot create the LBU: " + refusal.Error()}
+	default:
+		message := fmt.Sprintf("the quota of %s seems to be reached at %d, %s. The cloud's answer was: %v",
+			outscale.QuotaLBUs, q.lbusThen, remedy, refusal)
+		return &model.Note{Reason: model.Failed, Message: message}
 	}
 }
 
-func (c *Controller) readQuotas(ctx context.Context) {
-	if c.env.Inventory.Client.Denied(outscale.ReadQuotas) {
-		return
+// release ends a reservation, and returns the owners that may have been turned away for it.
+func (q *lbuQuota) release(owner cluster.OwnerID) []cluster.OwnerID {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.creating.Has(owner) {
+		return nil
 	}
-	if err := c.env.Inventory.ReadQuotas(ctx); err != nil {
-		klog.FromContext(ctx).V(2).Info("Cannot read the quotas", "err", err)
-		return
-	}
-	// A limit may have been lifted.
-	quotaUsed.Reset()
-	quotaLimit.Reset()
-	for _, quota := range c.env.Inventory.Snapshot().Quotas.Fullest() {
-		quotaUsed.WithLabelValues(string(quota.Name)).Set(float64(quota.Used))
-		quotaLimit.WithLabelValues(string(quota.Name)).Set(float64(quota.Max))
-	}
+	q.creating.Delete(owner)
+	return q.waiting.UnsortedList()
 }
 
-func quotaWarnings(quotas inventory.Quotas) (warnings []string) {
-	for _, quota := range quotas.Fullest() {
-		if float64(quota.Used) >= nearQuota*float64(quota.Max) {
-			warnings = append(warnings, fmt.Sprintf("%d of the quota of %d %s are in use%s; ask Outscale's support to raise it",
-				quota.Used, quota.Max, quota.Name, strings.TrimSuffix(" in "+quota.Resource, " in ")))
-		}
-	}
-	return warnings
+// noteCreation records that the cloud has made an LBU, so that it may have room for the next one too.
+func (q *lbuQuota) noteCreation(owner cluster.OwnerID) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.refusedAt = time.Time{}
+	delete(q.refused, owner)
 }
 
-// withQuota puts the quota that a failure has met in front of its text, which may be a long list.
-func withQuota(err error, quotas inventory.Quotas) error {
-	refusal, ok := errors.AsType[*outscale.Error](err)
-	if !ok || refusal.Class != outscale.Quota || refusal.Action.Quota() == "" {
-		return err
+// noteRefusal records that the cloud has refused an LBU for a quota, while the account had some number of them.
+func (q *lbuQuota) noteRefusal(owner cluster.OwnerID, err error, lbus int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.refused == nil {
+		q.refused = map[cluster.OwnerID]error{}
 	}
-	name := refusal.Action.Quota()
-	if limit, known := quotas.Limit(name); known {
-		return fmt.Errorf("the quota of %s is reached at %d: %w", name, limit, err)
-	}
-	return fmt.Errorf("the quota of %s is reached: %w", name, err)
+	q.refused[owner] = err
+	q.lastRefusal = err
+	q.refusedAt = time.Now()
+	q.lbusThen = lbus
+}
+
+// forget drops an owner that needs no LBU any more.
+func (q *lbuQuota) forget(owner cluster.OwnerID) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.waiting.Delete(owner)
+	delete(q.refused, owner)
+}
+
+func (q *lbuQuota) hasWaiting() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting) > 0
 }

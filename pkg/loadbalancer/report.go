@@ -1,80 +1,309 @@
 package loadbalancer
 
 import (
-	"net/netip"
+	"cmp"
+	"context"
 	"slices"
+	"strings"
+	"sync"
+	"time"
 
-	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/health"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// Report is the controller's view of some Services, for the read-only commands.
-type Report struct {
-	Services []ServiceReport
-	// Collection is what the controller would delete of Services that are gone.
-	Collection change.Plan
-	// Orphans describes the LBUs and groups whose Service is gone.
-	Orphans []string
-	// OrphanLBUs are those LBUs, and Retained the ones that were meant to outlive their Service.
-	OrphanLBUs, Retained []*outscale.LBU
-	// Warnings are about the account, such as a quota that is nearly reached.
-	Warnings []string
+// quickReads is how often a failed read is tried again ahead of the next sweep.
+const quickReads = 5
+
+// summary is how a reconcile has ended, for all its Services.
+type summary struct {
+	round
+	outcome change.Outcome
+	// notes are for all the Services.
+	notes model.Notes
+	// readErr is the failure of a read, and readsKeepFailing says whether the operator should hear of it.
+	readErr          error
+	readsKeepFailing bool
+	// isWaiting is true while an LBU is starting, busy or going.
+	isWaiting  bool
+	comeBackAt time.Time
 }
 
-// ServiceReport is what one Service has, what it should have, and the plan that leads there.
-type ServiceReport struct {
-	Service *v1.Service
-	LBUs    []*outscale.LBU
-	// Share is the key of a shared LBU. The plan for the whole LBU is then in the report of its first Service.
-	Share  string
-	Paused bool
-	// Listeners, HealthCheck and SourceRanges are what the Service asks for. They are empty if they are invalid, or it is being deleted.
-	Listeners    []outscale.Listener
-	HealthCheck  outscale.HealthCheck
-	SourceRanges []netip.Prefix
-	Backends     []cluster.VMID
-	// Plan leaves out the repairs that are held back. They are among the Problems.
-	Plan change.Plan
-	// Problems keep the Service from being in sync, and Warnings do not.
-	Problems, Warnings []string
-}
+func (s *summary) comeBackBy(at time.Time) { s.comeBackAt = change.Earlier(s.comeBackAt, at) }
 
-// reportByBalancer has the Services of each balancer reported on together, and returns the reports in the Services' order.
-func (n neighbours) reportByBalancer(options Options, cloud inventory.Snapshot,
-	report func(owner planner.Owner, staying, leaving []*request) []ServiceReport,
-) (all []ServiceReport) {
-	ours := lists.Pointers(lists.Select(n, func(r request) bool { return options.wants(r.service) || options.needsCleanup(r.service) }))
-	members, order := map[cluster.OwnerID][]*request{}, map[*v1.Service]int{}
-	for i, r := range ours {
-		members[r.owner(cloud).ID], order[r.service] = append(members[r.owner(cloud).ID], r), i
+// report tells the operator how a reconcile has ended, and returns when to come back.
+func (r *reconciliation) report(ctx context.Context, last round, outcome change.Outcome) time.Time {
+	s := r.summarize(last, outcome)
+	if last.desired.Deleting {
+		r.reportDeletion(ctx, &s)
+		return r.comeBackAt(s.comeBackAt)
 	}
-	for _, r := range ours {
-		if owner := r.owner(cloud); members[owner.ID][0] == r {
-			staying := lists.Select(members[owner.ID], func(r *request) bool { return options.wants(r.service) })
-			all = append(all, report(owner, staying, lists.Without(members[owner.ID], staying))...)
+	for _, refusal := range outcome.Refused {
+		r.reportRefusal(refusal)
+	}
+	if !last.actual.isBlind() {
+		if mustWait := r.consultMonitor(&s); mustWait {
+			return r.comeBackAt(s.comeBackAt)
 		}
 	}
-	slices.SortFunc(all, func(a, b ServiceReport) int { return order[a.Service] - order[b.Service] })
-	return all
+
+	var mu sync.Mutex
+	comeBackAt := s.comeBackAt
+	forEach(last.desired.Members, func(member *build.Member) {
+		recheckAt := r.reportMember(ctx, member, s)
+		mu.Lock()
+		defer mu.Unlock()
+		comeBackAt = change.Earlier(comeBackAt, recheckAt)
+	})
+	if last.actual.err == nil {
+		forEach(last.desired.Leaving, func(member *build.Member) { r.reportLeaving(ctx, member, s) })
+	}
+	return r.comeBackAt(comeBackAt)
 }
 
-func (r *request) report(owner planner.Owner, lbus []*outscale.LBU, notes planner.Notes) ServiceReport {
-	report := ServiceReport{Service: r.service, Share: owner.Share, Paused: r.parsed.Paused}
-	if owner.Share == "" || len(r.ports) > 0 {
-		report.LBUs = lbus
+// comeBackAt brings a time forward if a write to Kubernetes has failed.
+func (r *reconciliation) comeBackAt(at time.Time) time.Time {
+	if r.kubeFailed.Load() {
+		return change.Earlier(at, time.Now().Add(r.env.Inventory.Timing.Recent()))
 	}
+	return at
+}
+
+// summarize sorts out what the balancer waits for, and what has failed.
+func (r *reconciliation) summarize(last round, outcome change.Outcome) summary {
+	timing := r.env.Inventory.Timing
+	s := summary{round: last, outcome: outcome, readErr: cmp.Or(last.actual.err, last.actual.certificatesErr)}
+	s.comeBackBy(last.actual.readAgainAt)
+
+	r.reads.Note(timing, s.readErr)
+	s.readsKeepFailing = r.reads.IsLasting()
+	if s.readErr != nil && outscale.IsRetryable(s.readErr) && r.reads.Attempts <= quickReads {
+		s.comeBackBy(r.reads.RetryAt)
+	}
+
+	awaited := last.target.WaitsFor
+	for _, failure := range outcome.Failed {
+		if failure.State == change.LBUBusy {
+			awaited = cluster.LBUName(failure.Resource())
+			continue
+		}
+		if failure.State == change.GroupInUse {
+			s.notes.Add(model.Waiting, "waiting for the cloud to release the security group")
+		}
+		if failure.RetryAt.After(r.startedAt) {
+			s.comeBackBy(failure.RetryAt)
+		}
+	}
+	if awaited == "" {
+		r.waitingSince = time.Time{}
+	} else {
+		r.waitFor(awaited, &s)
+	}
+	return s
+}
+
+// waitFor polls an LBU quickly at first, and then ever more slowly. The polls of all Services share their reads.
+func (r *reconciliation) waitFor(lbu cluster.LBUName, s *summary) {
+	timing := r.env.Inventory.Timing
+	now := time.Now()
+	if r.waitingSince.IsZero() {
+		r.waitingSince = now
+	}
+	waited := now.Sub(r.waitingSince)
+	delay := min(max(waited/20, timing.Spacing()/2), timing.Period)
+	if state := s.actual.Cloud.LBUs[lbu]; state != nil && state.Starting() {
+		// No LBU starts at once.
+		delay = max(delay, 3*timing.Spacing()-waited)
+	}
+	s.isWaiting = true
+	s.comeBackBy(now.Add(delay))
+
+	if waited < change.CloudTimeout {
+		s.notes.Add(model.Waiting, "waiting for the cloud to finish with LBU %s", lbu)
+	} else {
+		s.notes.Add(model.Failed,
+			"LBU %s has been busy for over %s; if that lasts, ask Outscale's support", lbu, change.CloudTimeout)
+	}
+}
+
+// consultMonitor hands the health monitor what the balancer needs to have read, and reports what the monitor has
+// found. It returns true if nothing can be said of the Services before such a read, after which they are queued again.
+func (r *reconciliation) consultMonitor(s *summary) (mustWait bool) {
+	needs := health.Needs{
+		Settings:    s.filtered.AwaitsSettings,
+		HealthSince: s.target.WaitsForHealthSince,
+		ChangedAt:   s.actual.Nodes.ChangedAt,
+	}
+	for _, member := range s.desired.Members {
+		needs.ChangedAt = inventory.Later(needs.ChangedAt, r.endpointsAt(member.UID))
+	}
+	news := r.observer.monitor.Need(r.group.Owner.ID, needs)
+
+	for _, relink := range news.Cured {
+		r.env.Journal.Repaired(s.desired.Members[0].Service.Service, relink)
+	}
+	for _, denied := range news.Denied {
+		r.reportMissingAction(denied.Err, denied.Consequence)
+	}
+	if s.readErr == nil && news.Settings.Err != nil {
+		s.readErr = news.Settings.Err
+		s.readsKeepFailing = news.Settings.IsLasting()
+	}
+	return len(needs.Settings) > 0 && s.readErr == nil && !r.movedAddress
+}
+
+// reportMember writes the status of a Service that stays, and raises its events. It returns when to look again.
+func (r *reconciliation) reportMember(ctx context.Context, member *build.Member, s summary) time.Time {
+	known := r.members[member.UID]
+	notes, isRetrying := s.failureNotes(s.concerns(member))
+	next := status{ingress: member.Status.LoadBalancer.Ingress}
+	var comeBackAt time.Time
+
+	if s.actual.err == nil {
+		publication := s.publish(member, s.isAddressDue(member, r.movedAddress), isRetrying)
+		notes = slices.Concat(notes, s.notesFor(member))
+		if known.phase == editing && s.hasApplied(member, notes) {
+			known.phase = idle
+			r.event(member.Service, reasonEnsured, "Ensured load balancer")
+		}
+		notes = append(notes, publication.notes...)
+		if publication.isRepair {
+			r.env.Journal.Record(member.Service.Service, "restore-status", wrongStatus,
+				"write the address of "+member.Alone.Owner.String())
+		}
+		if publication.notes.Include(model.Waiting) {
+			r.env.Inventory.Invalidate(inventory.LBUs)
+			comeBackAt = time.Now().Add(s.actual.Timing.Spacing())
+		}
+		next.ingress = ingressOf(member, publication.addresses)
+		next.record = new(s.record(member, publication.isDue))
+	}
+	r.warn(member.Service, notes, s.round)
+
+	inSync := inSyncCondition(notes)
+	next.conditions = []metav1.Condition{inSync}
+	values := r.gauges.get(member.UID)
+	if !s.actual.isBlind() {
+		verdict := r.judgeHealth(ctx, member, s.round, notes)
+		next.conditions = append(next.conditions, verdict.Condition)
+		comeBackAt = change.Earlier(comeBackAt, verdict.RecheckAt)
+		values = gauges{isDown: verdict.IsDown, backends: verdict.Counts, expiry: s.certificateExpiry(member)}
+	}
+	r.setGauges(member.Service, values, inSync)
+	r.writeStatus(ctx, member.Service, next)
+	return comeBackAt
+}
+
+func (r *reconciliation) setGauges(service *build.Service, values gauges, inSync metav1.Condition) {
+	values.service = cache.MetaObjectToName(service)
+	values.outOfSync = inSync.Status != metav1.ConditionTrue
+	r.gauges.set(service.UID, values, r.services.isGone(service.Service))
+}
+
+// judgeHealth returns the verdict on a Service, and tells when it goes down or recovers.
+func (r *reconciliation) judgeHealth(
+	ctx context.Context, member *build.Member, round round, notes model.Notes,
+) health.Verdict {
+	known := r.members[member.UID]
+	before := meta.FindStatusCondition(member.Status.Conditions, build.ConditionHealthy)
+	service := health.Service{
+		Now:         round.actual.Now,
+		LBUs:        round.lbusOf(member),
+		Details:     round.actual.Cloud.Details,
+		Backends:    round.target.Backends,
+		Check:       round.desired.HealthCheck,
+		Local:       member.IsLocal(),
+		Endpoints:   r.observer.cluster.endpoints(ctx, member.Service.Service),
+		WroteAt:     round.actual.Health.ChangedAt,
+		EndpointsAt: r.endpointsAt(member.UID),
+		IsStalled:   notes.Include(model.Failed, model.Held) && !notes.Include(model.Waiting),
+		WasDown:     known.isDown || before != nil && before.Reason == string(model.NoHealthyBackend),
+	}
+	if len(member.Ports) > 1 && !round.desired.CustomCheck && service.Check.Port == member.Ports[0].BackendPort {
+		service.CheckedPort = member.Ports[0].Port
+	}
+
+	verdict := health.Judge(service)
+	verdict.Condition.Type = build.ConditionHealthy
+	if verdict.IsDown && !known.isDown {
+		r.warning(member.Service, string(model.NoHealthyBackend), "The Service gets no traffic: "+verdict.Condition.Message)
+	}
+	if service.WasDown && !verdict.IsDown && verdict.Counts.Up > 0 {
+		r.event(member.Service, reasonRecovered, "The Service gets traffic again: "+verdict.Counts.String())
+	}
+	known.isDown = verdict.IsDown
+	return verdict
+}
+
+// failureNotes returns the notes on the waits and on those failures that concern a Service. It also reports whether
+// something is about to be tried again.
+func (s summary) failureNotes(concerns func(change.Step) bool) (notes model.Notes, isRetrying bool) {
+	errorsIn := func(state change.FailureState) []error {
+		failures := lists.Select(s.outcome.Failed, func(f change.Failure) bool { return f.State == state && concerns(f.Step) })
+		return lists.Map(change.Summarize(failures), func(err error) error { return withQuota(err, s.actual.Cloud.Quotas) })
+	}
+	lasting := errorsIn(change.Lasting)
+	retrying := errorsIn(change.Retrying)
+	if s.readsKeepFailing {
+		lasting = append(lasting, s.readErr)
+	} else if s.readErr != nil {
+		retrying = append(retrying, s.readErr)
+	}
+
+	notes = slices.Clone(s.notes)
+	if len(lasting) > 0 {
+		notes.Add(model.Failed, "%s", joinErrors(lasting))
+	}
+	if len(retrying) > 0 {
+		notes.Add(model.Waiting, "trying again: %s", joinErrors(retrying))
+	}
+	return notes, s.isWaiting || len(retrying) > 0
+}
+
+func joinErrors(errs []error) string { return strings.Join(lists.Map(errs, error.Error), "; ") }
+
+// inSyncCondition takes its reason from the first note that is more than a wait.
+func inSyncCondition(notes model.Notes) metav1.Condition {
+	condition := metav1.Condition{
+		Type:    build.ConditionInSync,
+		Status:  metav1.ConditionTrue,
+		Reason:  "InSync",
+		Message: "The load balancer matches the Service",
+	}
+	var messages []string
+	reason := model.Waiting
 	for _, note := range notes {
-		if note.Reason.BreaksSync() {
-			report.Problems = append(report.Problems, note.Message)
-		} else {
-			report.Warnings = append(report.Warnings, note.Message)
+		if !note.Reason.BreaksSync() {
+			continue
+		}
+		messages = lists.AppendNew(messages, note.Message)
+		if reason == model.Waiting {
+			reason = note.Reason
 		}
 	}
-	return report
+	if len(messages) > 0 {
+		condition.Status = metav1.ConditionFalse
+		condition.Reason = string(reason)
+		condition.Message = strings.Join(messages, "; ")
+	}
+	return condition
+}
+
+// forEach keeps one slow call to the API server from holding up the other Services of a balancer.
+func forEach[T any](items []T, do func(T)) {
+	var all sync.WaitGroup
+	for _, item := range items {
+		all.Go(func() { do(item) })
+	}
+	all.Wait()
 }

@@ -3,9 +3,6 @@ package loadbalancer
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,18 +14,12 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/osc-ccm/osc-ccm/internal/certs"
-	"github.com/osc-ccm/osc-ccm/internal/controller"
-	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
 )
 
 // secretWatch follows the TLS Secrets of the namespaces in which it may.
 type secretWatch struct {
 	informers map[string]cache.SharedIndexInformer
-	once      sync.Once
 }
 
 // tlsSecret is all that is kept of a Secret.
@@ -52,7 +43,9 @@ func newSecretWatch(client kubernetes.Interface, namespaces []string, changed fu
 			return object, nil
 		}))
 		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-			AddFunc: func(any) { changed() }, UpdateFunc: func(_, _ any) { changed() }, DeleteFunc: func(any) { changed() },
+			AddFunc:    func(any) { changed() },
+			UpdateFunc: func(_, _ any) { changed() },
+			DeleteFunc: func(any) { changed() },
 		})
 		utilruntime.Must(err) // It fails only on an informer that has stopped.
 		w.informers[namespace] = informer
@@ -63,34 +56,34 @@ func newSecretWatch(client kubernetes.Interface, namespaces []string, changed fu
 func trimSecret(secret *v1.Secret) *tlsSecret {
 	return &tlsSecret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: secret.Namespace, Name: secret.Name, ResourceVersion: secret.ResourceVersion},
-		crt:        secret.Data[v1.TLSCertKey], key: secret.Data[v1.TLSPrivateKeyKey],
+		crt:        secret.Data[v1.TLSCertKey],
+		key:        secret.Data[v1.TLSPrivateKeyKey],
 	}
 }
 
 // start waits only briefly for the first lists: a namespace that lacks its Role must not hold up the others.
 func (w *secretWatch) start(ctx context.Context) {
-	w.once.Do(func() {
-		var synced []cache.InformerSynced
-		for _, informer := range w.informers {
-			go informer.RunWithContext(ctx)
-			synced = append(synced, informer.HasSynced)
-		}
-		brief, cancel := context.WithTimeout(ctx, kube.Timeout)
-		defer cancel()
-		cache.WaitForCacheSync(brief.Done(), synced...)
-	})
+	var synced []cache.InformerSynced
+	for _, informer := range w.informers {
+		go informer.RunWithContext(ctx)
+		synced = append(synced, informer.HasSynced)
+	}
+	brief, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	cache.WaitForCacheSync(brief.Done(), synced...)
 }
 
 var errNoSecret = errors.New("it does not exist, or is not of type " + string(v1.SecretTypeTLS))
 
-func (w *secretWatch) get(namespace, name string) (*tlsSecret, error) {
+func (w *secretWatch) get(namespace, name string) (*certs.Pair, error) {
 	informer := w.informers[namespace]
 	if !informer.HasSynced() {
-		return nil, errors.New("the namespace's Secrets cannot be listed; check that it has osc-ccm's Role, which the chart makes from tlsSecretNamespaces")
+		return nil, errors.New("the namespace's Secrets cannot be listed; " +
+			"check that it has osc-ccm's Role, which the chart makes from tlsSecretNamespaces")
 	}
 	object, _, _ := informer.GetStore().GetByKey(namespace + "/" + name) // A store in memory does not fail.
 	if secret, ok := object.(*tlsSecret); ok {
-		return secret, nil
+		return secret.validPair()
 	}
 	return nil, errNoSecret
 }
@@ -105,40 +98,4 @@ func (s *tlsSecret) validPair() (*certs.Pair, error) {
 	}
 	s.pair.Store(&pair)
 	return &pair, nil
-}
-
-// readSecret gives the Service's TLS ports their certificate, or says why it cannot.
-func (r *request) readSecret(get func(namespace, name string) (*tlsSecret, error)) {
-	if r.parsed.Secret == "" {
-		return
-	}
-	var pair *certs.Pair
-	secret, err := get(r.service.Namespace, r.parsed.Secret)
-	if err == nil {
-		pair, err = secret.validPair()
-	}
-	if err != nil {
-		r.parsed.Errors = append(slices.Clip(r.parsed.Errors),
-			fmt.Sprintf("Secret %s cannot be used: %v. Until it can, a TLS port keeps the certificate that it has, or stays closed", r.parsed.Secret, err))
-		return
-	}
-	r.desired.Ports = slices.Clone(r.desired.Ports)
-	for i, port := range r.desired.Ports {
-		if port.Certificate == planner.FromSecret {
-			r.desired.Ports[i].Pair = pair
-		}
-	}
-}
-
-// certificateExpiry returns when the first certificate from a Secret that the Service's ports serve expires, or the zero time.
-func (r *request) certificateExpiry(cloud inventory.Snapshot, lbus []*outscale.LBU) (first time.Time) {
-	for _, port := range lists.Select(r.ports, func(p planner.Port) bool { return p.Certificate == planner.FromSecret }) {
-		for _, lbu := range lbus {
-			listener, _ := lbu.Listener(port.Port)
-			for _, upload := range cloud.Certificates.Where(func(c *outscale.Certificate) bool { return c.ORN == listener.Certificate }) {
-				first = controller.Earlier(first, upload.Expires)
-			}
-		}
-	}
-	return first
 }

@@ -3,153 +3,148 @@ package loadbalancer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"strings"
-	"sync/atomic"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// The conditions of a Service.
-const (
-	conditionInSync  = "LoadBalancerInSync"
-	conditionHealthy = "LoadBalancerBackendsHealthy"
-	conditionApplied = "LoadBalancerApplied"
-)
+// This file has the writes to a Service: its status and its finalizer.
 
-var ownConditions = []string{conditionInSync, conditionHealthy, conditionApplied}
+var ownConditions = []string{build.ConditionInSync, build.ConditionHealthy, build.ConditionApplied}
 
-// The reasons of events that no plan raises.
-const (
-	reasonPermission = "PermissionMissing"
-	reasonAdopted    = "LoadBalancerAdopted"
-	reasonRecreated  = "LoadBalancerRecreated"
-	// reasonRecovered is the Normal event that follows NoHealthyBackend.
-	reasonRecovered = "BackendsRecovered"
-	reasonOrphan    = "OrphanLoadBalancer"
-)
-
-// publish reports on a sync that got as far as a plan, and gives the Services their addresses.
-func (s *balancerSync) publish(ctx context.Context) {
-	var awaited atomic.Bool
-	forEach(s.staying, func(m *memberSync) {
-		retrying := m.noteFailures()
-		m.notes = append(m.notes, m.request.notes(s.result.LBUs)...)
-		m.notes = append(m.notes, m.notesAmong(s.owner, s.result.Notes)...)
-		m.announceEnsured()
-		publication := m.publish(s.design.Desired, *s.result, m.told.addressDue, retrying)
-		if m.notes = append(m.notes, publication.Notes...); publication.Notes.Include(planner.Waiting) {
-			awaited.Store(true)
-		}
-		if publication.Damage != "" {
-			s.c.env.Journal.Record(m.service, "restore-status", publication.Damage, "write the address of "+m.desired.Owner.String())
-		}
-		m.told.addressDue = m.told.addressDue && !publication.Final
-		if written := m.report(ctx, lists.Map(publication.Addresses, m.ingressOf)); !written {
-			m.told.addressDue = true
-		}
-	})
-	if awaited.Load() {
-		s.retries.StaleBefore = time.Now()
-		s.retryIn(s.inv.Timing.Spacing())
-	}
+// status is what to write of a Service's status. Those of our conditions that it lacks stay as they are.
+type status struct {
+	ingress    []v1.LoadBalancerIngress
+	conditions []metav1.Condition
+	record     *model.Record
 }
 
-// report tells the operator how a sync ended. It writes nothing if that has not changed.
-func (m *memberSync) report(ctx context.Context, ingress []v1.LoadBalancerIngress) (written bool) {
-	m.warn()
-	conditions, counts := []metav1.Condition{inSyncCondition(m.notes)}, m.told.gauges
-	if s := m.sync; m.phase != deleting && s.design != nil {
-		var healthy metav1.Condition
-		healthy, counts = m.reportHealth()
-		conditions = append(conditions, healthy)
+// writeStatus makes no call if the Service has that status already.
+func (r *reconciliation) writeStatus(ctx context.Context, service *build.Service, next status) {
+	conditions := next.conditions
+	if next.record != nil {
+		r.members[service.UID].record = *next.record
+		conditions = append(conditions, build.RecordCondition(*next.record))
 	}
-	counts.outOfSync = conditions[0].Status != metav1.ConditionTrue
-	m.told.gauges.set(m.service, counts)
-	return m.writeStatus(ctx, ingress, conditions...)
-}
-
-// writeStatus writes the addresses, the record and the given conditions. Our other conditions stay as they are.
-func (m *memberSync) writeStatus(ctx context.Context, ingress []v1.LoadBalancerIngress, conditions ...metav1.Condition) bool {
-	if s := m.sync; m.phase != deleting && s.result != nil && s.design != nil {
-		m.record = m.record.next(m.inputs(s.design.Backends), s.history, m.told.addressDue).
-			withHoldings(&m.request, *s.design, *s.result, s.knownLBUs())
-		m.told.record, conditions = m.record, append(conditions, m.record.condition())
-	}
-	for _, c := range m.service.Status.Conditions {
-		if slices.Contains(ownConditions, c.Type) && meta.FindStatusCondition(conditions, c.Type) == nil {
-			conditions = append(conditions, c)
+	for _, condition := range service.Status.Conditions {
+		if slices.Contains(ownConditions, condition.Type) && meta.FindStatusCondition(conditions, condition.Type) == nil {
+			conditions = append(conditions, condition)
 		}
 	}
-	return m.setStatus(ctx, kube.Status{Ingress: ingress, Conditions: conditions})
+	r.replaceStatus(ctx, service, kube.Status{Ingress: next.ingress, Conditions: conditions})
 }
 
-func (m *memberSync) setStatus(ctx context.Context, status kube.Status) bool {
-	if m.gone {
+// replaceStatus writes all that osc-ccm owns of a status, and reports whether that worked.
+func (r *reconciliation) replaceStatus(ctx context.Context, service *build.Service, next kube.Status) bool {
+	if r.services.isGone(service.Service) {
 		return true
 	}
-	switch written, err := kube.WriteStatus(ctx, m.sync.c.env.Kube, m.service, status, ownConditions...); {
-	case err == nil && written != m.service:
-		m.wrote(written)
-	case err != nil && !apierrors.IsNotFound(err):
+	written, err := kube.WriteStatus(ctx, r.env.Kube, service.Service, next, ownConditions...)
+	if apierrors.IsNotFound(err) {
+		return true
+	}
+	if err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot write the status of the Service")
-		m.sync.retryIn(m.sync.inv.Timing.Recent())
+		r.kubeFailed.Store(true)
+		return false
+	}
+	if written != service.Service {
+		r.wrote(service, written)
+	}
+	return true
+}
+
+// wrote takes note of a Service as a write of ours returned it. The reconcile goes on with the spec that it has parsed.
+// If someone has edited that meanwhile, the watch queues the Service again.
+func (r *reconciliation) wrote(service *build.Service, written *v1.Service) {
+	r.services.wrote(written)
+	updated := *service.Service
+	updated.Finalizers = written.Finalizers
+	updated.Status = written.Status
+	service.Service = &updated
+}
+
+// addFinalizers makes sure that no Service can vanish without a clean-up. A Service that has nothing in the cloud yet
+// is left out of the reconcile until it has its finalizer.
+func (r *reconciliation) addFinalizers(ctx context.Context) {
+	forEach(r.group.Staying, func(service *build.Service) {
+		if build.HasFinalizer(service.Service) {
+			return
+		}
+		// The version makes sure that no deletion has begun meanwhile.
+		fields := fmt.Sprintf(`"resourceVersion":%q,"finalizers":[%q]`,
+			service.ResourceVersion, build.FinalizerOf(service.Service))
+		err := r.patchMetadata(ctx, service, fields)
+		// After a conflict or a deletion, the watch queues the Service again.
+		if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			r.kubeFailed.Store(true)
+			note := model.Note{Reason: model.Failed, Message: "cannot add the finalizer: " + err.Error()}
+			for range r.members[service.UID].warned.Add(note) {
+				r.warning(service, string(note.Reason), note.Message)
+			}
+		}
+	})
+	r.group.Staying = lists.Select(r.group.Staying, func(service *build.Service) bool {
+		return build.HasFinalizer(service.Service) || len(service.Alone.Owner.Published)+len(service.Record.LBUs) > 0
+	})
+}
+
+// removeFinalizer reports whether the Service is rid of our finalizer.
+func (r *reconciliation) removeFinalizer(ctx context.Context, service *build.Service) bool {
+	hasOne := slices.Contains(service.Finalizers, build.Finalizer) || slices.Contains(service.Finalizers, build.ClassFinalizer)
+	if !hasOne || r.services.isGone(service.Service) {
+		return true
+	}
+	fields := fmt.Sprintf(`"$deleteFromPrimitiveList/finalizers":[%q,%q]`, build.Finalizer, build.ClassFinalizer)
+	if err := r.patchMetadata(ctx, service, fields); err != nil && !apierrors.IsNotFound(err) {
+		klog.FromContext(ctx).Error(err, "Cannot remove the finalizer")
+		r.kubeFailed.Store(true)
 		return false
 	}
 	return true
 }
 
-// inSyncCondition takes its reason from the first note that is more than a wait.
-func inSyncCondition(notes planner.Notes) metav1.Condition {
-	condition := metav1.Condition{Type: conditionInSync, Status: metav1.ConditionTrue, Reason: "InSync", Message: "The load balancer matches the Service"}
-	var messages []string
-	for _, note := range notes {
-		if note.Reason.BreaksSync() && !slices.Contains(messages, note.Message) {
-			if messages = append(messages, note.Message); len(messages) == 1 || condition.Reason == string(planner.Waiting) {
-				condition.Status, condition.Reason = metav1.ConditionFalse, string(note.Reason)
-			}
-			condition.Message = strings.Join(messages, "; ")
+// patchMetadata goes through the status, as upstream does, so that the same RBAC rules are enough.
+func (r *reconciliation) patchMetadata(ctx context.Context, service *build.Service, fields string) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,%s}}`, service.UID, fields)
+	patched, err := r.env.Kube.CoreV1().Services(service.Namespace).
+		Patch(ctx, service.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	if err == nil {
+		r.wrote(service, patched)
+	}
+	return err
+}
+
+// Resign turns the conditions that say that all is well to Unknown, for a time in which no replica can refresh them.
+// It needs neither the cloud nor the Lease: it keeps the addresses and the record, and loses any race with a leader.
+func Resign(ctx context.Context, client kubernetes.Interface, options Options, reason, message string) error {
+	brief, cancel := context.WithTimeout(ctx, controller.FrameworkTimeout)
+	defer cancel()
+	all, err := client.CoreV1().Services("").List(brief, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot list the Services: %w", err)
+	}
+	var errs []error
+	for _, service := range lists.Select(lists.Pointers(all.Items), options.Serves) {
+		err := kube.Resign(ctx, client, service, reason, message, build.ConditionApplied)
+		if err != nil && !apierrors.IsNotFound(err) {
+			errs = append(errs, fmt.Errorf("cannot write the status of Service %s/%s: %w", service.Namespace, service.Name, err))
 		}
 	}
-	return condition
-}
-
-// warn raises each note once, and again only if it went away in between.
-func (m *memberSync) warn() {
-	s := m.sync
-	current := lists.Select(m.notes, func(note planner.Note) bool {
-		// The API may simply not show a new Node's VM yet.
-		early := note.Reason == planner.NodeSkipped && !m.told.warned.Has(note) && s.start.Sub(s.view.changedAt) < s.inv.Timing.Lag()
-		return !early && note.Reason != planner.Waiting && note.Reason != planner.Deleting
-	})
-	tell := m.told.warned.Update
-	if s.result == nil {
-		tell = m.told.warned.Add
-	}
-	for _, note := range tell(current...) {
-		s.c.env.Events.Event(m.service, v1.EventTypeWarning, string(note.Reason), kube.Shorten(note.Message))
-	}
-}
-
-// reportMissingAction says once per process that the policy lacks an action that is not essential.
-func (c *Controller) reportMissingAction(service *v1.Service, err error, consequence string) {
-	refusal, ok := errors.AsType[*outscale.Error](err)
-	if !ok || refusal.Class != outscale.Denied {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.missingActions.Add(refusal.Action)) > 0 {
-		c.env.Events.Eventf(service, v1.EventTypeWarning, reasonPermission, "%v. %s", refusal, consequence)
-	}
+	return errors.Join(errs...)
 }

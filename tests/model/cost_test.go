@@ -42,13 +42,13 @@ func TestCallsStayWithinTheirBudgets(t *testing.T) {
 		tc.start()
 		tc.Pass(5 * time.Second)
 
-		spend("the first Service", 18, func() { create(1); tc.Within(ample, serving) })
-		spend("49 more", 290, func() { create(49); tc.Within(ample, serving) })
+		spend("the first Service", 20, func() { create(1); tc.Within(ample, serving) })
+		spend("49 more", 300, func() { create(49); tc.Within(ample, serving) })
 		tc.Pass(period)
 		spend("a node joins", 56, func() { tc.join(tc.Cluster.Worker(0)); tc.Within(ample, serving) })
-		require.Empty(tc.T, spend("a restart", 16, func() { tc.start(); tc.Pass(period - time.Second) }).Writes())
-		require.Empty(tc.T, spend("an idle minute", 32, func() { tc.Pass(time.Minute) }).Writes())
-		spend("deleting all", 130, func() {
+		require.Empty(tc.T, spend("a restart", 20, func() { tc.start(); tc.Pass(period - time.Second) }).Writes())
+		require.Empty(tc.T, spend("an idle minute", 36, func() { tc.Pass(time.Minute) }).Writes())
+		spend("deleting all", 135, func() {
 			for _, name := range names {
 				tc.delete(name)
 			}

@@ -9,13 +9,17 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/diff"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/resolve"
 )
 
 // The ports of the service's LBU.
@@ -25,64 +29,67 @@ var (
 	subnetListener = tcpListener(82, subnetPort)
 )
 
-// describeService sets what the planner is asked for. It uses every kind of change that a plain Service does.
+// describeService sets what the pipeline is asked for. It uses every kind of change that a plain Service does.
 func (s *session) describeService(sources netip.Prefix) {
-	s.service = planner.Desired{
-		Owner:     planner.Owner{ID: cluster.OwnerID("selftest-" + s.id), Namespace: "selftest", Name: "web"},
-		Instances: []planner.Instance{{Names: []cluster.LBUName{s.lbuName("web")}, Subnet: s.edgeSubnet}},
-		Tags:      cluster.Tags{runTag: s.id}, HealthCheck: healthCheck(plainPort),
-		// Without a digest of annotations, the planner would take its own LBU for an inherited one.
-		Annotations: cluster.Digest(s.id),
+	s.service = model.Desired{
+		Owner:       model.Owner{ID: cluster.OwnerID("selftest-" + s.id), Namespace: "selftest", Name: "web"},
+		Instances:   []model.Instance{{Names: []cluster.LBUName{s.lbuName("web")}, Subnet: s.edgeSubnet}},
+		Tags:        cluster.Tags{runTag: s.id},
+		HealthCheck: healthCheck(plainPort),
 		Attributes:  outscale.Attributes{IdleTimeout: 120, Draining: true, DrainingTimeout: 30},
-		Ports: lists.Map([]outscale.Listener{plainListener, proxyListener, subnetListener}, func(l outscale.Listener) planner.Port {
-			return planner.Port{Listener: l, Proxy: l == proxyListener, Sources: []netip.Prefix{sources}}
-		}),
+		DrainingSet: true,
+		Selector:    labels.Everything(),
+	}
+	for _, listener := range []outscale.Listener{plainListener, proxyListener, subnetListener} {
+		port := model.Port{Listener: listener, Proxy: listener == proxyListener, Sources: []netip.Prefix{sources}}
+		s.service.Ports = append(s.service.Ports, port)
 	}
 }
 
-// reconciler runs the planner and the applier as the controller does, without Kubernetes.
+// reconciler runs the stages resolve, diff and apply as the controller does, without Kubernetes.
 type reconciler struct {
 	*session
+	desired model.Desired
 	inv     *inventory.Inventory
 	applier *change.Applier
-	// plan updates result from the inventory's snapshot.
-	plan   func() change.Plan
-	result planner.Result
+	// target and steps are the latest.
+	target model.Target
+	steps  diff.Steps
 }
 
 // newReconciler starts with no memory of earlier writes, as a restarted controller does.
-func (s *session) newReconciler(ctx context.Context, planFor func(planner.Desired, planner.Observed) planner.Result) *reconciler {
-	r := &reconciler{session: s, inv: inventory.New(ctx, s.Client, s.identity, s.net, inventory.Timing{Period: 30 * time.Second})}
-	r.applier, r.result.History.Unknown = change.NewApplier(r.inv), planner.AllSettings
-	nodes := map[cluster.VMID]planner.Node{}
-	if s.lacking[theVMs] == "" {
-		nodes[s.frontVM.ID], nodes[s.backVM.ID] = planner.Node{Name: "front"}, planner.Node{Name: "back"}
-	}
-	r.plan = func() change.Plan {
-		cloud, want := r.inv.Snapshot(), s.service
-		want.Backends = planner.NewBackends(cloud, nodes)
-		r.result = planFor(want, planner.Observed{Cloud: cloud, History: r.result.History, Now: time.Now()})
-		return r.result.Plan
-	}
-	return r
+func (s *session) newReconciler(ctx context.Context, desired model.Desired) *reconciler {
+	inv := inventory.New(ctx, s.Client, s.identity, s.net, inventory.Timing{Period: 30 * time.Second})
+	return &reconciler{session: s, desired: desired, inv: inv, applier: change.NewApplier(inv)}
 }
 
-func (r *reconciler) refresh(ctx context.Context) error {
-	return r.inv.Refresh(ctx, inventory.Core, time.Now())
+// plan resolves and diffs against the inventory's snapshot.
+func (r *reconciler) plan() change.Plan {
+	cloud := r.inv.Snapshot()
+	nodes := &model.Nodes{ByVM: map[cluster.VMID]model.Node{}, VMs: cloud.VMs}
+	if r.lacking[theVMs] == "" {
+		nodes.ByVM[r.frontVM.ID] = model.Node{Name: "front"}
+		nodes.ByVM[r.backVM.ID] = model.Node{Name: "back"}
+	}
+	actual := model.Actual{Now: time.Now(), Cloud: cloud, Timing: r.inv.Timing, Nodes: nodes}
+	r.target = resolve.Resolve(r.desired, actual, model.Takeover{})
+	r.steps = diff.Diff(r.target, actual)
+	return r.steps.Plan
 }
 
 // observeAll reads all that a plan depends on, and plans.
 func (r *reconciler) observeAll(ctx context.Context) error {
-	if err := cmp.Or(r.refresh(ctx), r.inv.Refresh(ctx, inventory.Subnets|inventory.RouteTables, time.Time{})); err != nil {
+	if err := r.inv.Read(ctx, inventory.Core, inventory.Fresh); err != nil {
 		return err
 	}
-	r.plan()
-	// The planner leaves most unread settings to a later read by the controller, so all are read here.
-	for _, lbu := range r.result.LBUs {
-		if known := r.inv.Details(lbu.Name); lbu.Starting() || known.ProxyPorts != nil && known.Attributes != nil {
+	if err := r.inv.Read(ctx, inventory.Subnets|inventory.RouteTables, inventory.Cached); err != nil {
+		return err
+	}
+	for _, lbu := range resolve.OwnedLBUs(r.desired, r.inv.Snapshot()) {
+		if lbu.Starting() || r.desired.Deleting {
 			continue
 		}
-		if err := cmp.Or(r.inv.ReadProxyPorts(ctx, lbu.Name), r.inv.ReadAttributes(ctx, lbu.Name)); err != nil {
+		if err := r.inv.ReadSettings(ctx, lbu.Name); err != nil {
 			return err
 		}
 	}
@@ -90,15 +97,26 @@ func (r *reconciler) observeAll(ctx context.Context) error {
 	return nil
 }
 
+func (r *reconciler) apply(ctx context.Context) error {
+	run := r.applier.Start(r.desired.Owner.ID, &change.Retries{})
+	for range change.MaxRounds {
+		if !run.Apply(ctx, r.plan(), true).Tried() {
+			break
+		}
+	}
+	return run.Finish().Err()
+}
+
 // converge applies plans until one is empty. It returns the error that stood in the way, if one did.
 func (r *reconciler) converge(ctx context.Context) error {
 	var failure error
 	done, err := r.poll(ctx, "the cloud to match the plan", patience, func() (bool, error) {
-		if failure = r.observeAll(ctx); failure == nil {
-			if r.result.Plan.Empty() {
-				return r.result.Waiting == "", nil
+		failure = r.observeAll(ctx)
+		if failure == nil {
+			if r.steps.Empty() {
+				return r.target.WaitsFor == "", nil
 			}
-			failure = r.applier.Converge(ctx, change.Work{Plan: r.plan, Refresh: r.refresh}).Err()
+			failure = r.apply(ctx)
 		}
 		if failure != nil && !outscale.IsRetryable(failure) {
 			return false, failure
@@ -113,10 +131,10 @@ func (r *reconciler) converge(ctx context.Context) error {
 
 // stillPlanned names the kinds of the last plan's steps, which are the program's own words.
 func (r *reconciler) stillPlanned() error {
-	if r.result.Plan.Empty() {
+	if r.steps.Plan.Empty() {
 		return obstacle("an LBU neither started nor went")
 	}
-	kinds := lists.Map(r.result.Plan.Steps, func(step change.Step) string { return string(step.Kind()) })
+	kinds := lists.Map(r.steps.Plan.Steps, func(step change.Step) string { return string(step.Kind()) })
 	return obstacle("the planner still asks for " + strings.Join(lists.Without(kinds, nil), ", "))
 }
 
@@ -136,15 +154,16 @@ func (s *session) applyService(ctx context.Context, sources netip.Prefix) error 
 	if err := s.settle(ctx); err != nil {
 		return err
 	}
-	r := s.newReconciler(ctx, planner.Plan)
+	r := s.newReconciler(ctx, s.service)
 	if err := r.converge(ctx); err != nil {
 		return err
 	}
-	if len(r.result.LBUs) != 1 || slices.ContainsFunc(r.result.Notes, func(n planner.Note) bool { return n.Reason.BreaksSync() }) {
-		s.progress("  the planner's notes: %v", r.result.Notes)
+	notes := slices.Concat(r.target.Notes, r.steps.Notes)
+	if len(r.target.Serving) != 1 || slices.ContainsFunc(notes, func(n model.Note) bool { return n.Reason.BreaksSync() }) {
+		s.progress("  the planner's notes: %v", notes)
 		return obstacle("the planner left something undone, and the progress log has its reason")
 	}
-	lbu, err := s.awaitIdle(ctx, r.result.LBUs[0].Name)
+	lbu, err := s.awaitIdle(ctx, r.target.Serving[0].Name)
 	if err == nil {
 		s.serviceLBU = lbu
 	}
@@ -164,16 +183,17 @@ func (s *session) checkPlan(ctx context.Context) error {
 		s.judgeConvergence(planApplies, err)
 		return err
 	}
-	second := s.newReconciler(ctx, planner.Plan)
+	second := s.newReconciler(ctx, s.service)
 	if err := second.observeAll(ctx); err != nil {
 		return err
 	}
-	s.judge(planApplies, second.result.Plan.Empty(), summarize(second.stillPlanned()))
+	s.judge(planApplies, second.steps.Plan.Empty(), summarize(second.stillPlanned()))
 	return nil
 }
 
 func (s *session) checkPlannedDeletion(ctx context.Context) error {
-	if err := s.newReconciler(ctx, planner.PlanDeletion).converge(ctx); err != nil {
+	deletion := model.Desired{Owner: s.service.Owner, Deleting: true}
+	if err := s.newReconciler(ctx, deletion).converge(ctx); err != nil {
 		s.judgeConvergence(planDeletes, err)
 		return nil
 	}

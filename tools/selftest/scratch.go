@@ -13,7 +13,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // scratch is what a run has built. LBUs and VMs are in different subnets, since groups may not apply within one.
@@ -34,7 +34,7 @@ type scratch struct {
 
 	// probe is the LBU on which single calls are tried, and service is what the planner is asked for.
 	probe   outscale.LBU
-	service planner.Desired
+	service model.Desired
 	// serviceLBU is the LBU that the planner made.
 	serviceLBU *outscale.LBU
 }

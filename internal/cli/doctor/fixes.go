@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/osc-ccm/osc-ccm/internal/cli/target"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -84,7 +83,7 @@ func (e *examination) serviceFix(service loadbalancer.ServiceReport, finding Fin
 	if !hasLBU && len(service.Problems) > 0 {
 		return service.Problems[0]
 	}
-	if refusal := target.Refusal(service); refusal != "" {
+	if refusal := service.Refusal; refusal != "" {
 		return "remove what stops the controller, which reports: " + refusal
 	}
 	return ""

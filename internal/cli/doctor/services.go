@@ -19,7 +19,7 @@ import (
 
 // examineServices walks the paths of the selected Services, as a dry run of the controller finds them.
 func (e *examination) examineServices(ctx context.Context) error {
-	dryRun, err := target.DryRun(ctx, e.inv, e.LoadBalancers, e.Cluster)
+	dryRun, err := loadbalancer.DryRun(ctx, e.inv, e.LoadBalancers, e.Cluster)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (e *examination) examineServices(ctx context.Context) error {
 	}
 	for _, service := range dryRun.Services {
 		if needsTraffic(service.Service) && e.Only.Has(manifests.Key(service.Service)) {
-			service.Plan = target.PlanOf(dryRun, service)
+			service.Plan = service.SharedPlan
 			e.examineService(ctx, service)
 		}
 	}

@@ -13,14 +13,14 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 var everyone = netip.MustParsePrefix("0.0.0.0/0")
 
 func TestAServiceWithoutAnnotationsGetsTheDefaults(t *testing.T) {
 	assert.Empty(t, diff(Result{Spec: Spec{
-		Instances: []planner.Instance{{Names: []cluster.LBUName{digits, cluster.LBUName(digits[:30] + "-a")}}},
+		Instances: []model.Instance{{Names: []cluster.LBUName{digits, cluster.LBUName(digits[:30] + "-a")}}},
 		Listeners: []outscale.Listener{
 			{Port: 80, Protocol: "TCP", BackendPort: 30080, BackendProtocol: "TCP"},
 			{Port: 443, Protocol: "TCP", BackendPort: 30443, BackendProtocol: "TCP"},
@@ -46,7 +46,7 @@ var effects = map[string]struct {
 	"name-length": {value: "4", with: keys{"name": "shopping"}, change: func(r *Result) { r.Instances[0].Names = toNames("shop", "shopping") }},
 	"internal":    {value: "true", change: func(r *Result) { r.Internal, r.TypeSet = true, true }},
 	"scheme":      {value: "internal", change: func(r *Result) { r.Internal, r.TypeSet = true, true }},
-	"instances":   {value: "2", with: keys{"name": "a,b"}, change: func(r *Result) { r.Instances = append(r.Instances, planner.Instance{Names: toNames("b")}) }},
+	"instances":   {value: "2", with: keys{"name": "a,b"}, change: func(r *Result) { r.Instances = append(r.Instances, model.Instance{Names: toNames("b")}) }},
 	"subregions":  {value: "eu-west-2b", change: func(r *Result) { r.Instances[0].Zone = "eu-west-2b" }},
 	"subnet-id":   {value: "subnet-0a1b2c3d", change: func(r *Result) { r.Instances[0].Subnet = "subnet-0a1b2c3d" }},
 	"ip-id":       {value: "eipalloc-0a1b2c3d", change: func(r *Result) { r.Instances[0].IP.ID = "eipalloc-0a1b2c3d" }},
@@ -74,7 +74,7 @@ var effects = map[string]struct {
 	"ssl-secret": {value: "web-tls", change: func(r *Result) {
 		r.Secret = "web-tls"
 		for i := range r.Listeners {
-			r.Listeners[i].Protocol, r.Listeners[i].Certificate = "SSL", planner.FromSecret
+			r.Listeners[i].Protocol, r.Listeners[i].Certificate = "SSL", model.FromSecret
 		}
 	}},
 	"ssl-ports": {value: "443", with: keys{"ssl-cert": orn},

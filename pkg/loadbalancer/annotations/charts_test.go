@@ -11,7 +11,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 func withPorts(ports ...v1.ServicePort) func(*v1.ServiceSpec) {
@@ -30,7 +30,7 @@ func TestServicesAsChartsWriteThemAreServedOrToldWhy(t *testing.T) {
 	}{
 		"AWS's scheme": {service(keys{aws + "scheme": "internal"}), func(r *Result) { r.Internal, r.TypeSet = true, true }, nil},
 		"a misspelt prefix": {service(keys{"service.beta.kubernetes.io/osc-loadbalancer-internal": "true"}),
-			func(r *Result) { r.Frozen = planner.Instances }, []string{"in doubt; use " + osc + "internal$"}},
+			func(r *Result) { r.Frozen = model.Instances }, []string{"in doubt; use " + osc + "internal$"}},
 		"HTTP/3 beside HTTPS": {service(nil, withPorts(v1.ServicePort{Name: "quic", Port: 443, NodePort: 30443, Protocol: v1.ProtocolUDP})),
 			func(r *Result) {
 				r.Unserved = []v1.PortStatus{{Port: 443, Protocol: v1.ProtocolUDP, Error: new("UnsupportedProtocol")}}
@@ -54,7 +54,7 @@ func TestServicesAsChartsWriteThemAreServedOrToldWhy(t *testing.T) {
 		"AWS's other keys": {service(keys{aws + "subnets": "a", aws + "type": "nlb", "service.beta.kubernetes.io/azure-load-balancer-internal": "true"}),
 			func(*Result) {}, []string{"no effect on Outscale; use osc-load-balancer-subnet-id$", "type.* has no effect on Outscale$"}},
 		"control characters": {service(keys{"connection-idle-timeout": "9\x1b[2J\n0"}),
-			func(r *Result) { r.Frozen = planner.Attributes }, []string{`"9\\x1b\[2J\\n0"`}},
+			func(r *Result) { r.Frozen = model.Attributes }, []string{`"9\\x1b\[2J\\n0"`}},
 	} {
 		want, got := Parse(service(nil)), Parse(c.service)
 		c.differs(&want)
@@ -77,7 +77,7 @@ func TestAServicePastALimitGetsNoLBUAndStillShutsClientsOut(t *testing.T) {
 	}
 	for _, s := range []*v1.Service{service(nil, withRanges(many...)), service(keys{rangesKey: strings.Join(many, ",")})} {
 		got := Parse(s)
-		assert.Equal(t, planner.Instances, got.Frozen)
+		assert.Equal(t, model.Instances, got.Frozen)
 		assert.Len(t, got.SourceRanges, maxListItems)
 		assert.Contains(t, cluster.Join(got.Errors), "201 items")
 	}
@@ -85,7 +85,7 @@ func TestAServicePastALimitGetsNoLBUAndStillShutsClientsOut(t *testing.T) {
 	for i := range int32(2000) {
 		ports = append(ports, v1.ServicePort{Port: 1000 + i, NodePort: 30500 + i})
 	}
-	assert.Equal(t, planner.Listeners, Parse(service(nil, withPorts(ports...), withRanges(many[0]))).Frozen)
-	assert.Equal(t, planner.Listeners|planner.Sources, Parse(service(nil, withPorts(ports...), withRanges(many[1:]...))).Frozen,
+	assert.Equal(t, model.Listeners, Parse(service(nil, withPorts(ports...), withRanges(many[0]))).Frozen)
+	assert.Equal(t, model.Listeners|model.Sources, Parse(service(nil, withPorts(ports...), withRanges(many[1:]...))).Frozen,
 		"that is more work than any valid Service asks for")
 }

@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // The keys are spelled out, so that a change to the parser's constants fails the tests.
@@ -48,5 +48,5 @@ func service(annotations keys, edits ...func(*v1.ServiceSpec)) *v1.Service {
 }
 
 func diff[T any](want, got T) string {
-	return cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(planner.PublicIP{}, everyone))
+	return cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(model.PublicIP{}, everyone))
 }

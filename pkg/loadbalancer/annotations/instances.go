@@ -8,7 +8,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 const maxName = 32
@@ -38,12 +38,12 @@ func (p *parser) buildInstances() {
 		p.IPPool = ""
 	}
 	for i := range count {
-		instance := planner.Instance{Names: p.namesOf(i), Zone: at(p.zones, i), Subnet: at(p.subnets, i), IP: at(p.ips, i)}
+		instance := model.Instance{Names: p.namesOf(i), Zone: at(p.zones, i), Subnet: at(p.subnets, i), IP: at(p.ips, i)}
 		for _, earlier := range p.Instances {
 			if len(instance.Names) > 0 && slices.Contains(earlier.Names, instance.Names[0]) {
 				p.fail(keyName, fmt.Sprintf("gives two LBUs the name %s, make the names differ within their first %d characters", instance.Names[0], p.nameLength))
 			}
-			if instance.IP != (planner.PublicIP{}) && instance.IP == earlier.IP {
+			if instance.IP != (model.PublicIP{}) && instance.IP == earlier.IP {
 				p.fail(keyIPs, "gives two LBUs the same IP, use one each")
 			}
 		}
@@ -73,17 +73,17 @@ func (p *parser) readLoadBalancerIP() {
 	ip, err := publicIP.parse(text)
 	switch text = clip(text); {
 	case !p.isTrusted():
-		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q %v", text, errUntrusted)
+		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q %v", text, errUntrusted)
 	case err != nil:
-		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q %v", text, err)
+		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q %v", text, err)
 	case p.Internal:
-		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q cannot be chosen for an internal LBU, remove it", text)
+		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q cannot be chosen for an internal LBU, remove it", text)
 	case p.instances > 1:
-		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q can serve only one LBU, list one IP each in %s", text, oscPrefix+keyIPs)
+		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q can serve only one LBU, list one IP each in %s", text, oscPrefix+keyIPs)
 	case len(p.ips) > 0 && p.ips[0] != ip:
-		p.failField(planner.PublicIPs, "spec.loadBalancerIP: %q differs from %s, keep one", text, oscPrefix+keyIPs)
+		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q differs from %s, keep one", text, oscPrefix+keyIPs)
 	default:
-		p.ips = []planner.PublicIP{ip}
+		p.ips = []model.PublicIP{ip}
 	}
 }
 

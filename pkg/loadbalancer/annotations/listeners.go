@@ -10,7 +10,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 func (p *parser) buildListeners() {
@@ -19,7 +19,7 @@ func (p *parser) buildListeners() {
 	if p.Secret != "" && p.has(keyCertificate) {
 		p.fail(keySecret, "cannot be combined with "+oscPrefix+keyCertificate+", remove one of them")
 	} else if p.Secret != "" {
-		p.certificate = planner.FromSecret
+		p.certificate = model.FromSecret
 	}
 	for _, port := range p.servedPorts() {
 		listener := outscale.Listener{Port: outscale.Port(port.Port), BackendPort: outscale.Port(port.NodePort)}
@@ -112,15 +112,15 @@ func (p *parser) servedPorts() (served []v1.ServicePort) {
 	const unsupported = "spec.ports: port %s, which an LBU cannot forward, so it is not served; use TCP, or reach it through its node port"
 	switch {
 	case len(served) > MaxPorts:
-		p.failField(planner.Listeners, "spec.ports has %d TCP ports, use at most %d", len(served), MaxPorts)
+		p.failField(model.Listeners, "spec.ports has %d TCP ports, use at most %d", len(served), MaxPorts)
 		// The ranges still apply to the ports that are open, unless that is more work than any valid Service asks for.
 		if len(served)*len(p.SourceRanges) > MaxPorts*maxListItems {
-			p.Frozen |= planner.Sources
+			p.Frozen |= model.Sources
 		}
 	case len(served) == 0 && len(otherProtocol) > 0:
-		p.failField(planner.Listeners|planner.HealthCheck, unsupported, cluster.Join(otherProtocol))
+		p.failField(model.Listeners|model.HealthCheck, unsupported, cluster.Join(otherProtocol))
 	case len(served) == 0:
-		p.failField(planner.Listeners|planner.HealthCheck,
+		p.failField(model.Listeners|model.HealthCheck,
 			"spec.ports: no port has a node port, and an LBU can reach nothing else; set spec.allocateLoadBalancerNodePorts to true")
 	case len(otherProtocol) > 0:
 		p.warnField(unsupported, cluster.Join(otherProtocol))
@@ -134,7 +134,7 @@ func (p *parser) checkCookie() {
 		suffix = keyCookieName
 	}
 	switch {
-	case p.Cookie == planner.Cookie{}:
+	case p.Cookie == model.Cookie{}:
 	case p.Cookie.Name != "" && p.Cookie.Seconds != 0:
 		p.fail(suffix, "cannot be combined with "+oscPrefix+keyCookieSeconds+", remove one of them")
 	case !slices.ContainsFunc(p.Listeners, func(l outscale.Listener) bool { return isHTTP(l.Protocol) }):

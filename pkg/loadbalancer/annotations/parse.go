@@ -11,7 +11,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // maxQuoted is how much of a value a message repeats.
@@ -129,7 +129,7 @@ func (p *parser) warn(suffix, problem string) {
 	p.Warnings = append(p.Warnings, p.given[suffix].message(problem))
 }
 
-func (p *parser) failField(freezes planner.Settings, format string, args ...any) {
+func (p *parser) failField(freezes model.Settings, format string, args ...any) {
 	p.Frozen |= freezes
 	p.Errors = append(p.Errors, fmt.Sprintf(format, args...))
 }
@@ -156,7 +156,7 @@ func (p *parser) checkService() {
 			affinity, oscPrefix+keyCookieSeconds)
 	}
 	if families := p.service.Spec.IPFamilies; slices.Contains(families, v1.IPv6Protocol) && !slices.Contains(families, v1.IPv4Protocol) {
-		p.failField(planner.Instances, `spec.ipFamilies: "IPv6" is not something an LBU speaks, use IPv4`)
+		p.failField(model.Instances, `spec.ipFamilies: "IPv6" is not something an LBU speaks, use IPv4`)
 	} else if slices.Contains(families, v1.IPv6Protocol) {
 		p.Warnings = append(p.Warnings, `spec.ipFamilies: "IPv6" is not something an LBU speaks, so only IPv4 is served`)
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 func TestListenerProtocolsFollowTheBackendProtocolAndTheCertificate(t *testing.T) {
@@ -90,9 +90,9 @@ func TestValuesPairUpWithInstancesByPosition(t *testing.T) {
 	got := Parse(service(keys{
 		"instances": "2", "name": "a,b", "subregions": "eu-west-2b,eu-west-2a", "subnet-id": "subnet-02,subnet-01", "ip-id": "192.0.2.7,eipalloc-01",
 	}))
-	assert.Empty(t, diff([]planner.Instance{
-		{Names: toNames("a"), Zone: "eu-west-2b", Subnet: "subnet-02", IP: planner.PublicIP{Address: netip.MustParseAddr("192.0.2.7")}},
-		{Names: toNames("b"), Zone: "eu-west-2a", Subnet: "subnet-01", IP: planner.PublicIP{ID: "eipalloc-01"}},
+	assert.Empty(t, diff([]model.Instance{
+		{Names: toNames("a"), Zone: "eu-west-2b", Subnet: "subnet-02", IP: model.PublicIP{Address: netip.MustParseAddr("192.0.2.7")}},
+		{Names: toNames("b"), Zone: "eu-west-2a", Subnet: "subnet-01", IP: model.PublicIP{ID: "eipalloc-01"}},
 	}, got.Instances))
 }
 

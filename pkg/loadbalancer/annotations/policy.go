@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 var errUntrusted = errors.New("is refused, as it reaches beyond the Service and the namespace is not in --trusted-namespaces; remove it")
@@ -45,7 +45,7 @@ func (d *Defaults) Set(text string) error {
 		case rows[suffix].suffix != "":
 			added[suffix], last = clean(value), suffix
 		case suffix == "":
-		case last != "" && rows[last].freezes == planner.Tags:
+		case last != "" && rows[last].freezes == model.Tags:
 			added[last] += "," + part
 		default:
 			return fmt.Errorf("%q is not the suffix of an annotation%s", suffix, suggest(table, suffix))

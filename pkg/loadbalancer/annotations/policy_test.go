@@ -7,19 +7,19 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 func TestAnUntrustedNamespaceReachesNothingBeyondItsService(t *testing.T) {
 	untrusted, trusted := Policy{Trusted: []string{"ingress"}}, Policy{Trusted: []string{"ingress", "shop"}}
-	for frozen, services := range map[planner.Settings][]*v1.Service{
-		planner.Instances: {
+	for frozen, services := range map[model.Settings][]*v1.Service{
+		model.Instances: {
 			service(keys{"name": "web"}), service(keys{"subnet-id": "subnet-01"}), service(keys{"adopt": "old"}), service(keys{aws + "share": "edge"}),
 		},
-		planner.PublicIPs:   {service(keys{"ip-id": "192.0.2.7"}), service(keys{"ip-pool": "front"}), service(nil, withIP("192.0.2.7"))},
-		planner.Groups:      {service(keys{aws + "security-groups": "sg-01"}), service(keys{"extra-security-groups": "sg-01"})},
-		planner.NodeRules:   {service(keys{"target-role": "controlplane"})},
-		planner.HealthCheck: {service(keys{"healthcheck-port": "22"}), service(keys{"healthcheck-port": "80"})},
+		model.PublicIPs:   {service(keys{"ip-id": "192.0.2.7"}), service(keys{"ip-pool": "front"}), service(nil, withIP("192.0.2.7"))},
+		model.Groups:      {service(keys{aws + "security-groups": "sg-01"}), service(keys{"extra-security-groups": "sg-01"})},
+		model.NodeRules:   {service(keys{"target-role": "controlplane"})},
+		model.HealthCheck: {service(keys{"healthcheck-port": "22"}), service(keys{"healthcheck-port": "80"})},
 	} {
 		for _, s := range services {
 			got := untrusted.Parse(s)
@@ -55,7 +55,7 @@ func TestADefaultAppliesOnlyWhereNoSpellingIsSet(t *testing.T) {
 }
 
 func TestADefaultNeverHidesAMisspeltKey(t *testing.T) {
-	assert.Equal(t, planner.Instances, withDefaults(t, "internal=false").Parse(service(keys{"intrenal": "true"})).Frozen)
+	assert.Equal(t, model.Instances, withDefaults(t, "internal=false").Parse(service(keys{"intrenal": "true"})).Frozen)
 }
 
 func TestADefaultBreaksNoService(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // problem is a value, what else the Service has, and the end of the one message about it.
@@ -86,7 +86,7 @@ func TestABadValueIsOneErrorWithKeyValueAndRemedy(t *testing.T) {
 		got := p.parse()
 		assert.Equal(t, p.message(), got.Errors)
 		assert.Empty(t, got.Warnings, "nothing follows from %s: %q", p.suffix, p.value)
-		assert.Equal(t, p.suffix == "target-node-labels", got.Frozen.Has(planner.BackendSet))
+		assert.Equal(t, p.suffix == "target-node-labels", got.Frozen.Has(model.BackendSet))
 	}
 }
 
@@ -113,17 +113,17 @@ func TestASettingWithoutEffectIsOneWarning(t *testing.T) {
 func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
 	for key, want := range map[string]struct {
 		meant  string
-		frozen planner.Settings
+		frozen model.Settings
 	}{
-		osc + "intrenal":                         {osc + "internal", planner.Instances},
-		aws + "schema":                           {osc + "scheme", planner.Instances},
-		osc + "security-groups":                  {osc + "security-group", planner.Groups},
-		osc + "ssl_cert":                         {osc + "ssl-cert", planner.Listeners},
-		osc + "source-ranges":                    {"spec.loadBalancerSourceRanges", planner.Sources},
-		"example.com/osc-load-balancer-internal": {osc + "internal", planner.Instances},
-		"service.beta.kubernetes.io/ocs-load-balancer-internal": {osc + "internal", planner.Instances},
-		"service.beta.kubernetes.io/osc-lb-ssl-secret":          {osc + "ssl-secret", planner.Listeners},
-		"service.kubernetes.io/load-balancer-source-ranges":     {"spec.loadBalancerSourceRanges", planner.Sources},
+		osc + "intrenal":                         {osc + "internal", model.Instances},
+		aws + "schema":                           {osc + "scheme", model.Instances},
+		osc + "security-groups":                  {osc + "security-group", model.Groups},
+		osc + "ssl_cert":                         {osc + "ssl-cert", model.Listeners},
+		osc + "source-ranges":                    {"spec.loadBalancerSourceRanges", model.Sources},
+		"example.com/osc-load-balancer-internal": {osc + "internal", model.Instances},
+		"service.beta.kubernetes.io/ocs-load-balancer-internal": {osc + "internal", model.Instances},
+		"service.beta.kubernetes.io/osc-lb-ssl-secret":          {osc + "ssl-secret", model.Listeners},
+		"service.kubernetes.io/load-balancer-source-ranges":     {"spec.loadBalancerSourceRanges", model.Sources},
 	} {
 		got := Parse(service(keys{key: "true"}))
 		assert.Equal(t, want.frozen, got.Frozen, key)
@@ -135,7 +135,7 @@ func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
 
 func TestBlankRangesDoNotHideAMisspeltKeyForThem(t *testing.T) {
 	for _, blank := range []string{"", " ", "\n"} {
-		assert.Equal(t, planner.Sources, Parse(service(keys{rangesKey: blank, "source-ranges": "192.0.2.0/24"})).Frozen, "%q", blank)
+		assert.Equal(t, model.Sources, Parse(service(keys{rangesKey: blank, "source-ranges": "192.0.2.0/24"})).Frozen, "%q", blank)
 	}
 }
 

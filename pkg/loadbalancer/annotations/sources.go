@@ -11,13 +11,13 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // firstRanges cuts a list that is too long. Freezing it would go on admitting the clients of the previous list.
 func (p *parser) firstRanges(field string, ranges []string) []string {
 	if len(ranges) > maxListItems {
-		p.failField(planner.Instances, "%s has %d items, use at most %d; the others are not admitted", field, len(ranges), maxListItems)
+		p.failField(model.Instances, "%s has %d items, use at most %d; the others are not admitted", field, len(ranges), maxListItems)
 	}
 	return ranges[:min(len(ranges), maxListItems)]
 }
@@ -31,7 +31,7 @@ func (p *parser) readSourceRanges() {
 		for _, text := range p.firstRanges("spec.loadBalancerSourceRanges", field) {
 			ipRange, err := sourceRange.parse(clean(text))
 			if err != nil {
-				p.failField(planner.Sources, "spec.loadBalancerSourceRanges: %q %v", text, err)
+				p.failField(model.Sources, "spec.loadBalancerSourceRanges: %q %v", text, err)
 			}
 			p.SourceRanges = append(p.SourceRanges, ipRange)
 		}
@@ -43,7 +43,7 @@ func (p *parser) readSourceRanges() {
 			err = errors.New("lists no range, use one such as 192.0.2.0/24")
 		}
 		if err != nil {
-			p.failField(planner.Sources, "%s", entry{key: v1.AnnotationLoadBalancerSourceRangesKey, text: text}.message(err.Error()))
+			p.failField(model.Sources, "%s", entry{key: v1.AnnotationLoadBalancerSourceRangesKey, text: text}.message(err.Error()))
 		}
 	} else {
 		p.SourceRanges, p.DefaultRanges = []netip.Prefix{network.Anywhere}, true

@@ -8,12 +8,12 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // Spec is what a Service asks for.
 type Spec struct {
-	Instances []planner.Instance
+	Instances []model.Instance
 	Internal  bool
 	IPPool    string
 	// Groups are the user's, attached beside ours.
@@ -42,9 +42,9 @@ type Spec struct {
 	Retain bool
 	Adopt  []cluster.LBUName
 	Share  string
-	// Secret names the TLS Secret. Its listeners then have the certificate planner.FromSecret.
+	// Secret names the TLS Secret. Its listeners then have the certificate model.FromSecret.
 	Secret string
-	Cookie planner.Cookie
+	Cookie model.Cookie
 }
 
 type deletionPolicy string
@@ -79,7 +79,7 @@ type Result struct {
 	Paused bool
 	// Errors are about values that cannot be used, and Frozen has the settings that follow from those.
 	Errors []string
-	Frozen planner.Settings
+	Frozen model.Settings
 	// Named and TypeSet are true if the Service itself chose the names or the type of its LBUs.
 	Named, TypeSet bool
 	// DrainingSet and PolicySet are true if the Service or a default chose the draining or the deletion policy.

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // awsEquivalents says what does the job of the keys that charts set for AWS.
@@ -40,7 +40,7 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 		near, isNear := p.typoOf(suffix)
 		switch {
 		case isTypo(suffix, "source-ranges") && !p.hasRanges():
-			p.failField(planner.Sources, "%s", e.message("has no effect, so who may connect is in doubt; use spec.loadBalancerSourceRanges"))
+			p.failField(model.Sources, "%s", e.message("has no effect, so who may connect is in doubt; use spec.loadBalancerSourceRanges"))
 		case isNear && near.guards && !p.hasOwn(near.suffix):
 			p.failField(near.freezes, "%s", e.message("has a misspelt key, so the LBU's exposure is in doubt; use "+domain+oscPrefix+near.suffix))
 		case !wellFormed && isNear:

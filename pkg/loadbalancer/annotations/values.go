@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/planner"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // Limits on what one annotation may hold. With osc-ccm's own tags, MaxTags stays under the 50 that an LBU is assumed to take.
@@ -257,14 +257,14 @@ var zone = scalar[cluster.Zone]{zoneForm.kind, func(text string) (cluster.Zone, 
 	return cluster.Zone(strings.TrimSuffix(z.Region(), "-")) + z[len(z.Region()):], err
 }}
 
-var publicIP = scalar[planner.PublicIP]{"public IP ids or addresses", func(text string) (planner.PublicIP, error) {
+var publicIP = scalar[model.PublicIP]{"public IP ids or addresses", func(text string) (model.PublicIP, error) {
 	if match := publicIPIDForm.FindStringSubmatch(strings.ToLower(text)); match != nil {
-		return planner.PublicIP{ID: cluster.PublicIPID("e" + match[1])}, nil
+		return model.PublicIP{ID: cluster.PublicIPID("e" + match[1])}, nil
 	}
 	if address, err := netip.ParseAddr(text); err == nil && address.Is4() {
-		return planner.PublicIP{Address: address}, nil
+		return model.PublicIP{Address: address}, nil
 	}
-	return planner.PublicIP{}, errors.New("is not a public IP, use an IPv4 address or an id such as eipalloc-0a1b2c3d")
+	return model.PublicIP{}, errors.New("is not a public IP, use an IPv4 address or an id such as eipalloc-0a1b2c3d")
 }}
 
 var sourceRange = scalar[netip.Prefix]{"IPv4 ranges", func(text string) (netip.Prefix, error) {

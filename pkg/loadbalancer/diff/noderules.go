@@ -1,0 +1,208 @@
+package diff
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+)
+
+// nodeGrants are the steps that let the LBUs into the nodes.
+type nodeGrants struct {
+	// ruleGroups has the group that takes the rules of each pool, if there is one.
+	ruleGroups map[*model.Pool]cluster.GroupID
+	all        needs
+	// byPool and byPort have the steps without which an LBU cannot reach a pool, or a port.
+	byPool map[*model.Pool]needs
+	byPort map[outscale.Port]needs
+	// full has the groups on which a quota keeps a rule out.
+	full sets.Set[cluster.GroupID]
+}
+
+// missingRule is a rule that some pools lack.
+type missingRule struct {
+	change.Grant
+	pools []*model.Pool
+}
+
+// diffNodeGrants opens each node port and the port of the health check on every backend. Rules are under a quota, so
+// it writes one only where the way is closed.
+func (d *differ) diffNodeGrants() nodeGrants {
+	target := d.target.NodeRules
+	grants := nodeGrants{
+		ruleGroups: map[*model.Pool]cluster.GroupID{},
+		byPool:     map[*model.Pool]needs{},
+		byPort:     map[outscale.Port]needs{},
+		full:       sets.New[cluster.GroupID](),
+	}
+	for _, pool := range target.Pools {
+		if id, found := network.RuleGroup(d.cloud, pool.Groups, target.Role); found {
+			grants.ruleGroups[pool] = id
+		}
+	}
+
+	missing := d.missingNodeRules(grants)
+	closedPools := map[outscale.Port]int{}
+	for _, rule := range missing {
+		closedPools[rule.Rule.From] += len(rule.pools)
+	}
+	for _, rule := range missing {
+		port := rule.Rule.From
+		why := fmt.Sprintf("the nodes with group %s do not admit the LBU", rule.Group)
+		step := d.add(d.nodeRulePurpose(rule), rule.Grant, why, d.groupExists...)
+		grants.all = append(grants.all, step...)
+		grants.byPort[port] = append(grants.byPort[port], step...)
+
+		refusal := d.actual.RefusalOf(rule.Grant)
+		if refusal.Quota {
+			grants.full.Insert(rule.Group)
+		}
+		// A port that stays closed on every node must not keep new nodes from serving the other ports.
+		if refusal.Refused && closedPools[port] == len(target.Pools) && port != target.CheckPort {
+			continue
+		}
+		for _, pool := range rule.pools {
+			grants.byPool[pool] = append(grants.byPool[pool], step...)
+		}
+	}
+	return grants
+}
+
+// missingNodeRules returns the rules to add. Pools that have a group in common share a rule on it.
+func (d *differ) missingNodeRules(grants nodeGrants) []*missingRule {
+	var missing []*missingRule
+	byPort := map[outscale.Port][]*missingRule{}
+	for _, pool := range d.target.NodeRules.Pools {
+		closed := d.closedPorts(grants, pool)
+		mayWrite := !d.target.NodeRules.Forbidden && d.target.Group != nil && grants.ruleGroups[pool] != ""
+		if len(closed) > 0 && !mayWrite {
+			d.Notes.Add(model.Blocked, "no group among %s admits the LBU on port %d, and osc-ccm may not write "+
+				"that rule; add it", cluster.Join(pool.Groups), closed[0])
+			d.Pending.AddAll(model.NodeRules)
+			continue
+		}
+		for _, port := range closed {
+			i := slices.IndexFunc(byPort[port], func(r *missingRule) bool { return slices.Contains(pool.Groups, r.Group) })
+			if i >= 0 {
+				byPort[port][i].pools = append(byPort[port][i].pools, pool)
+				continue
+			}
+			grant := change.Grant{Group: grants.ruleGroups[pool], Rule: network.FromGroup(port, d.target.Group.ID)}
+			rule := &missingRule{Grant: grant, pools: []*model.Pool{pool}}
+			missing = append(missing, rule)
+			byPort[port] = append(byPort[port], rule)
+		}
+	}
+	return missing
+}
+
+func nodeRuleItem(group cluster.GroupID, rule outscale.Rule) model.Item {
+	return model.Item{Setting: model.NodeRules, ID: string(group) + " " + rule.String()}
+}
+
+// nodeRulePurpose makes a rule follow an edit of its port or of the LBUs, or the arrival of all nodes that lack it.
+func (d *differ) nodeRulePurpose(rule *missingRule) Purpose {
+	purpose := serving(nodeRuleItem(rule.Group, rule.Rule))
+	purpose.Follows = []model.Item{model.PortItem(model.NodeRules, rule.Rule.From), model.NodeRuleSourceItem}
+	for _, pool := range rule.pools {
+		for _, id := range pool.VMs {
+			// A cordoned node that is not linked may have joined without any edit of the backends.
+			if d.target.Backends.Has(id) || outscale.IsLinked(d.target.Serving, id) {
+				purpose.ForNodes = append(purpose.ForNodes, id)
+			}
+		}
+	}
+	purpose.Expected = len(purpose.ForNodes) == 0
+	return purpose
+}
+
+// closedPorts returns the ports on which some LBU does not get into a pool by a rule that will stay.
+func (d *differ) closedPorts(grants nodeGrants, pool *model.Pool) []outscale.Port {
+	var closed []outscale.Port
+	for _, lbu := range d.target.LBUs {
+		open := d.rulesThatAdmit(lbu, pool, grants)
+		for _, port := range d.target.NodeRules.Ports {
+			if !slices.ContainsFunc(open, func(rule outscale.Rule) bool { return network.CoversPort(rule, port) }) {
+				closed = lists.AppendNew(closed, port)
+			}
+		}
+	}
+	return closed
+}
+
+// rulesThatAdmit returns the rules of a pool that admit an LBU, and will stay.
+func (d *differ) rulesThatAdmit(lbu *model.LBU, pool *model.Pool, grants nodeGrants) []outscale.Rule {
+	peer := network.LBUPeer(d.cloud, lbu.Actual)
+	peer.Groups = lbu.Groups
+	// The empty id stands for the rules that admit a range of addresses.
+	sources := append([]cluster.GroupID{""}, lbu.Groups...)
+
+	var rules []outscale.Rule
+	for _, source := range sources {
+		for _, id := range pool.Groups {
+			for _, rule := range d.cloud.RulesFrom(source)[id] {
+				if network.NamesPeer(rule, peer) && !d.isStale(grants, id, rule) {
+					rules = append(rules, rule)
+				}
+			}
+		}
+	}
+	return rules
+}
+
+// isStale reports whether an inbound rule on a group is ours, and a new creation would not have written it.
+// Rules have no tags, so one is ours only if its source is our group.
+func (d *differ) isStale(grants nodeGrants, on cluster.GroupID, rule outscale.Rule) bool {
+	own := d.target.Group
+	target := d.target.NodeRules
+	if own == nil || rule.Group != own.ID || on == own.ID || target.Forbidden {
+		return false
+	}
+	servesPort := func(port outscale.Port) bool {
+		return rule == network.FromGroup(port, own.ID) || target.KeepUseful && network.CoversPort(rule, port)
+	}
+	servesPool := func(pool *model.Pool) bool {
+		if target.KeepUseful || grants.ruleGroups[pool] == "" {
+			return slices.Contains(pool.Groups, on)
+		}
+		return grants.ruleGroups[pool] == on
+	}
+	isForPort := slices.ContainsFunc(target.Ports, servesPort) || servesPort(target.CheckPort)
+	return !isForPort || !slices.ContainsFunc(target.Pools, servesPool)
+}
+
+// diffNodeRevokes withdraws our stale rules, wherever they are, once nothing relies on them.
+func (d *differ) diffNodeRevokes(grants nodeGrants, moved needs) {
+	if d.target.Group == nil || d.target.NodeRules.KeepAll {
+		d.Pending.AddAll(model.NodeRules)
+		return
+	}
+	inUse := sets.New(slices.Collect(maps.Values(grants.ruleGroups))...)
+	ours := d.cloud.RulesFrom(d.target.Group.ID)
+	for _, group := range slices.Sorted(maps.Keys(ours)) {
+		before := slices.Concat(grants.all, moved)
+		if grants.full.Has(group) {
+			// The old rules make room for the new ones.
+			before = nil
+		}
+		for _, rule := range ours[group] {
+			if !d.isStale(grants, group, rule) {
+				continue
+			}
+			purpose := serving(nodeRuleItem(group, rule))
+			purpose.Follows = []model.Item{model.PortItem(model.NodeRules, rule.From)}
+			// A rule that has outlived its nodes is no drift.
+			purpose.Expected = !inUse.Has(group)
+			why := "the LBU no longer needs this way into group " + string(group)
+			d.add(purpose, change.Revoke{Group: group, Rule: rule}, why, before...)
+		}
+	}
+}

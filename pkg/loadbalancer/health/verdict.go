@@ -1,0 +1,173 @@
+package health
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+)
+
+// Service is all that the verdict on one Service depends on.
+type Service struct {
+	Now     time.Time
+	LBUs    []*outscale.LBU
+	Details map[cluster.LBUName]inventory.Details
+	// Backends and Check are those that the LBUs should have.
+	Backends *model.Backends
+	Check    outscale.HealthCheck
+	// CheckedPort is set if the Service has several ports, and the check tests only the pods of this one.
+	CheckedPort outscale.Port
+	Local       bool
+	Endpoints   model.Endpoints
+	// WroteAt is our last write that bears on health, and EndpointsAt the last change of the ready endpoints.
+	WroteAt, EndpointsAt time.Time
+	// IsStalled is true if failures or a pause keep backends from being linked.
+	IsStalled bool
+	// WasDown is the last verdict.
+	WasDown bool
+}
+
+// Verdict says whether a Service gets traffic.
+type Verdict struct {
+	// Condition lacks its type.
+	Condition metav1.Condition
+	Counts    Counts
+	IsDown    bool
+	// RecheckAt is set if the verdict may change with time alone.
+	RecheckAt time.Time
+}
+
+// Counts are the backends by their health when it was last read.
+type Counts struct{ Up, Down, Unknown int }
+
+func (c Counts) String() string {
+	return fmt.Sprintf("%d of %d checked backends are up", c.Up, c.Up+c.Down)
+}
+
+// reading is the health of all backends of a Service.
+type reading struct {
+	Counts
+	downNodes sets.Set[string]
+	// at is the oldest of the reads, and err the failure of a later one.
+	at  time.Time
+	err error
+}
+
+// Judge sums up the last read of each LBU's health. It is pure.
+func Judge(s Service) Verdict {
+	read := s.reading()
+	verdict := Verdict{Counts: read.Counts}
+	hasLBU := len(s.LBUs) > 0
+	noneLinked := hasLBU && read.Counts == Counts{}
+
+	// What has just changed needs its checks, and a new pod its start, before the Service counts as down.
+	graceEndsAt := inventory.Later(s.WroteAt, s.EndpointsAt).Add(timeToBeUp(s.Check))
+	verdictAt := graceEndsAt
+	if s.Endpoints.AreNone() {
+		verdictAt = s.WroteAt.Add(timeToBeUp(s.Check))
+	}
+	switch {
+	case !hasLBU:
+	case noneLinked && (len(s.Backends.IDs) == 0 || s.IsStalled):
+		verdict.IsDown = true
+	case read.Up == 0 && (s.WasDown || read.Down > 0 && !read.at.Before(verdictAt)):
+		verdict.IsDown = true
+	case s.Endpoints.AreNone() && !s.WasDown && s.Now.Before(graceEndsAt):
+		verdict.RecheckAt = graceEndsAt
+	case s.Endpoints.AreNone():
+		verdict.IsDown = true
+	}
+
+	switch {
+	case noneLinked:
+		verdict.Condition = condition(metav1.ConditionFalse, "NoBackends", "No node is linked")
+	case verdict.IsDown:
+		verdict.Condition = condition(metav1.ConditionFalse, string(model.NoHealthyBackend),
+			read.String()+"; "+s.causeOfOutage())
+	default:
+		verdict.Condition = read.condition(s.Local)
+	}
+	read.addAge(&verdict.Condition, s.Now)
+	return verdict
+}
+
+func (s Service) reading() reading {
+	read := reading{downNodes: sets.New[string]()}
+	for _, lbu := range s.LBUs {
+		details := s.Details[lbu.Name]
+		read.at = change.Earlier(read.at, details.HealthAt)
+		read.err = cmp.Or(read.err, details.HealthErr)
+		for _, id := range lbu.Backends {
+			switch details.Health[id] {
+			case outscale.HealthUp:
+				read.Up++
+			case outscale.HealthDown:
+				read.Down++
+				read.downNodes.Insert(s.Backends.Name(id))
+			default:
+				read.Unknown++
+			}
+		}
+	}
+	return read
+}
+
+func (s Service) causeOfOutage() string {
+	switch {
+	case s.Endpoints.AreNone():
+		return "this is because the Service has no ready endpoint; check its pods and its selector"
+	case s.CheckedPort != 0:
+		return fmt.Sprintf("the check tests only the pods of the first port, %d, so if nothing answers there the "+
+			"other ports go down with it; put a port that always answers first, or name it in the annotation "+
+			"osc-load-balancer-healthcheck-port", s.CheckedPort)
+	default:
+		return "check that the Service has ready endpoints, then run osc-ccm doctor"
+	}
+}
+
+func condition(status metav1.ConditionStatus, reason, message string) metav1.Condition {
+	return metav1.Condition{Status: status, Reason: reason, Message: message}
+}
+
+// condition is that of a Service that is not down.
+func (r reading) condition(local bool) metav1.Condition {
+	switch {
+	case r.Up+r.Down == 0:
+		return condition(metav1.ConditionUnknown, "NotChecked", "The health of the backends has not been read yet")
+	case r.Up == 0:
+		return condition(metav1.ConditionUnknown, "NotChecked", "The backends have not had the time that their checks need")
+	case r.Down == 0:
+		return condition(metav1.ConditionTrue, "Healthy", r.String())
+	case local:
+		return condition(metav1.ConditionTrue, "Healthy",
+			r.String()+"; under the Local policy, nodes without endpoints are down by design")
+	default:
+		return condition(metav1.ConditionFalse, "SomeBackendsDown",
+			r.String()+"; down: "+cluster.Join(sets.List(r.downNodes)))
+	}
+}
+
+// addAge says when a reading is stale. One that cannot be refreshed stops saying that all is well.
+func (r reading) addAge(c *metav1.Condition, now time.Time) {
+	isStale := !r.at.IsZero() && now.Sub(r.at) > controller.HealthStale
+	if isStale {
+		c.Message += fmt.Sprintf("; this is stale, as it was read over %.0f s ago", controller.HealthStale.Seconds())
+	}
+	if r.err == nil || !isStale && !r.at.IsZero() {
+		return
+	}
+	c.Message += "; cannot read the health: " + r.err.Error()
+	if c.Status == metav1.ConditionTrue {
+		c.Status = metav1.ConditionUnknown
+		c.Reason = "Stale"
+	}
+}

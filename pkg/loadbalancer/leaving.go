@@ -1,0 +1,122 @@
+package loadbalancer
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+)
+
+// This file decides when a Service that no longer wants a load balancer may go. Its finalizer comes off last.
+
+// isDeleted reports whether a deletion has nothing left to do, but for steps that the EIM policy has refused.
+func isDeleted(last round, refused []change.Failure) bool {
+	isLeft := func(step change.Step) bool {
+		return !slices.ContainsFunc(refused, func(failure change.Failure) bool { return failure.Key() == step.Key() })
+	}
+	return last.target.WaitsFor == "" && !slices.ContainsFunc(last.filtered.Plan.Steps, isLeft)
+}
+
+// reportDeletion reports on a balancer that no Service wants any more.
+func (r *reconciliation) reportDeletion(ctx context.Context, s *summary) {
+	s.notes = append(s.notes, s.target.Notes...)
+	isDone := s.readErr == nil && isDeleted(s.round, s.outcome.Refused)
+	// Deleting the group, or finding the LBU that is retained, proves that the reads show the balancer.
+	if isDone && !r.deletedGroup && len(s.target.Serving) == 0 {
+		isDone = r.trustsEmptyReads(s)
+	}
+	notes, _ := s.failureNotes(func(change.Step) bool { return true })
+	forEach(s.desired.Leaving, func(member *build.Member) { r.leave(ctx, member.Service, s.round, notes, isDone) })
+	if isDone {
+		// Services that waited for a port of a shared LBU now start afresh.
+		*r.balancer = balancer{}
+	}
+}
+
+// trustsEmptyReads decides whether reads that show nothing of the balancer prove that there is nothing.
+func (r *reconciliation) trustsEmptyReads(s *summary) bool {
+	inv := r.env.Inventory
+	provenAt := inv.AbsenceProvenAt(r.group.Owner.ID)
+	wasServed := false
+	for _, service := range r.group.Leaving {
+		wasServed = wasServed || len(service.Alone.Owner.Published) > 0 || service.Record.WasApplied()
+		existedBefore := service.CreationTimestamp.Add(inventory.MaxLag).Before(inv.TakeoverEndsAt())
+		if existedBefore && mayHaveCreated(service) {
+			provenAt = inventory.Later(provenAt, inv.TakeoverEndsAt())
+		}
+	}
+
+	// A process that starts with the keys of another account sees nothing either.
+	cloud := s.actual.Cloud
+	seesCluster := cloud.Located() || cloud.Groups.Any(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })
+	if wasServed && !seesCluster {
+		s.notes.Add(model.Blocked, "the credentials see no VM and no security group of cluster %s, so the Service's "+
+			"LBU may still exist; check the cluster id, and the credentials' account and region", cloud.Cluster.ID())
+		return false
+	}
+	if r.startedAt.Before(provenAt) {
+		s.comeBackBy(provenAt)
+		return false
+	}
+	return true
+}
+
+// mayHaveCreated reports whether an earlier process may have created something for a Service. It has not if it said
+// that it could not.
+func mayHaveCreated(service *build.Service) bool {
+	inSync := meta.FindStatusCondition(service.Status.Conditions, build.ConditionInSync)
+	if inSync == nil || len(service.Record.LBUs) > 0 {
+		return true
+	}
+	reason := model.Reason(inSync.Reason)
+	return reason != model.Invalid && reason != model.Blocked
+}
+
+// reportLeaving lets a Service go once a shared LBU that others still use has nothing left of its ports.
+func (r *reconciliation) reportLeaving(ctx context.Context, member *build.Member, s summary) {
+	isOpen := slices.ContainsFunc(member.Alone.Ports, func(port model.Port) bool {
+		return build.Forwards(s.target.Serving, port)
+	})
+	// A Service that is gone may have lost its node ports to another member already.
+	isOpen = isOpen && !r.services.isGone(member.Service.Service)
+	isClosing := slices.ContainsFunc(s.filtered.Plan.Steps, func(step change.Step) bool {
+		return step.Closes && hasPortOf(member, step)
+	})
+
+	var notes model.Notes
+	if isOpen || isClosing {
+		notes, _ = s.failureNotes(func(change.Step) bool { return true })
+	}
+	r.leave(ctx, member.Service, s.round, notes, !isOpen && !isClosing)
+}
+
+// leave lets a Service go if it has nothing left in the cloud. Otherwise it says what the Service waits for.
+func (r *reconciliation) leave(ctx context.Context, service *build.Service, last round, notes model.Notes, isDone bool) {
+	r.warn(service, notes, last)
+	ingress := service.Status.LoadBalancer.Ingress
+	if !isDone {
+		notes = slices.Clone(notes)
+		notes.Add(model.Deleting, "deleting the load balancer")
+		inSync := inSyncCondition(notes)
+		r.setGauges(service, r.gauges.get(service.UID), inSync)
+		r.writeStatus(ctx, service, status{ingress: ingress, conditions: []metav1.Condition{inSync}})
+		return
+	}
+
+	if !r.replaceStatus(ctx, service, kube.Status{Ingress: ingress}) || !r.removeFinalizer(ctx, service) {
+		return
+	}
+	r.event(service, reasonDeleted, "Deleted load balancer")
+	r.memory.mu.Lock()
+	r.forgetServiceLocked(service.Service)
+	r.memory.mu.Unlock()
+	r.wakeWaiters(len(service.Record.Pins) > 0)
+}

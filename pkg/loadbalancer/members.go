@@ -1,0 +1,180 @@
+package loadbalancer
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+)
+
+// This file answers what a round means for one Service. It is pure. For a Service with an LBU of its own the answer
+// is usually "everything". On a shared LBU, a Service hears only of its own ports and of the LBU as a whole.
+
+// isServed reports whether a Service has a part in the balancer. One that waits for a shared port has none.
+func (r round) isServed(member *build.Member) bool {
+	return !r.desired.Owner.IsShared() || len(member.Ports) > 0
+}
+
+// concerns returns a test for the steps that a Service should hear of.
+func (r round) concerns(member *build.Member) func(change.Step) bool {
+	return func(step change.Step) bool {
+		if !r.desired.Owner.IsShared() {
+			return true
+		}
+		if isAboutPorts(step) {
+			return hasPortOf(member, step)
+		}
+		return r.isServed(member)
+	}
+}
+
+// concerned returns the Services that a call is for.
+func (r round) concerned(batch change.Batch) []*build.Member {
+	return lists.Select(r.desired.Members, func(member *build.Member) bool {
+		return slices.ContainsFunc(batch, r.concerns(member))
+	})
+}
+
+func isAboutPorts(step change.Step) bool {
+	if _, isUpload := step.Change.(change.UploadCertificate); isUpload {
+		return true
+	}
+	first, _ := portsOf(step)
+	return first != 0
+}
+
+// portsOf returns the range of ports or node ports that a step is about, or zeros if it is about the whole balancer.
+func portsOf(step change.Step) (first, last outscale.Port) {
+	switch c := step.Change.(type) {
+	case change.CreateListener:
+		return c.Listener.BackendPort, c.Listener.BackendPort
+	case change.DeleteListener:
+		return c.Listener.Port, c.Listener.Port
+	case change.SetCertificate:
+		return c.Port, c.Port
+	case change.SetSticky:
+		return c.Port, c.Port
+	case change.SetProxy:
+		return c.BackendPort, c.BackendPort
+	case change.Revoke:
+		return c.Rule.From, c.Rule.To
+	case change.Grant:
+		// The rule for the health check serves all members.
+		if c.Rule.From != network.KubeProxyPort {
+			return c.Rule.From, c.Rule.To
+		}
+	}
+	return 0, 0
+}
+
+// hasPortOf reports whether a step is about a port that a Service has, or had.
+func hasPortOf(member *build.Member, step change.Step) bool {
+	if upload, isUpload := step.Change.(change.UploadCertificate); isUpload {
+		return slices.ContainsFunc(member.Ports, func(p model.Port) bool { return p.Pair != nil && *p.Pair == upload.Pair })
+	}
+	first, last := portsOf(step)
+	within := func(port outscale.Port) bool { return first <= port && port <= last }
+	return slices.ContainsFunc(member.Record.Ports, within) ||
+		slices.ContainsFunc(member.Ports, func(p model.Port) bool { return within(p.Port) || within(p.BackendPort) })
+}
+
+// notesFor returns what the stages have to say to a Service.
+func (r round) notesFor(member *build.Member) model.Notes {
+	notes := member.Problems(r.target.Serving)
+	if !r.isServed(member) {
+		return notes
+	}
+	for _, note := range slices.Concat(r.target.Notes, r.steps.Notes, r.filtered.Notes) {
+		if note.Port == 0 || slices.Contains(member.FrontPorts(), note.Port) {
+			notes = append(notes, note)
+		}
+	}
+	return notes
+}
+
+// hasApplied reports whether nothing is left to do for a Service's edit.
+func (r round) hasApplied(member *build.Member, notes model.Notes) bool {
+	if len(r.filtered.AwaitsSettings) > 0 || notes.Include(model.Invalid, model.Blocked, model.Waiting, model.Failed) {
+		return false
+	}
+	return !slices.ContainsFunc(lists.Select(r.filtered.Plan.Steps, isEdit), r.concerns(member))
+}
+
+// knownLBUs returns the LBUs that the balancer has, and those that it has lost and not replaced.
+func (r round) knownLBUs() []cluster.LBUName {
+	names := lists.Map(r.target.Serving, func(lbu *outscale.LBU) cluster.LBUName { return lbu.Name })
+	most := max(len(names), len(r.desired.Instances))
+	names = lists.AppendNew(names, r.desired.Owner.Had...)
+	return names[:min(len(names), most)]
+}
+
+// lbusOf returns the LBUs that serve a Service.
+func (r round) lbusOf(member *build.Member) []*outscale.LBU {
+	if !r.isServed(member) {
+		return nil
+	}
+	return r.target.Serving
+}
+
+// record returns the record that a Service should have. isAddressDue says that an address is still to come.
+func (r round) record(member *build.Member, isAddressDue bool) model.Record {
+	desired := r.desired
+	record := r.filtered.History.Record(desired.Records[slices.Index(desired.Members, member)])
+	if isAddressDue {
+		record.Applying = append(record.Applying, model.AddressPart)
+	}
+	if !r.isServed(member) {
+		return model.Record{Digests: record.Digests, First: record.First, Applying: record.Applying, Share: desired.Owner.Share}
+	}
+
+	record.LBUs = r.knownLBUs()
+	record.Share = desired.Owner.Share
+	record.SharedSettings = cmp.Or(desired.SharedSettings, record.SharedSettings)
+	record.Ports = nil
+	if desired.Owner.IsShared() {
+		record.Ports = member.FrontPorts()
+	}
+	// The pinned address of a lost LBU stays this Service's until the LBU is replaced.
+	mayPin := desired.PinsPublicIP() || desired.Frozen.Has(model.PublicIPs)
+	if !mayPin || len(r.target.Serving) >= len(desired.Instances) {
+		record.Pins = r.target.PinnedIPs()
+	}
+
+	switch {
+	case member.Alone.TypeSet:
+		record.KeptType = ""
+	case len(r.target.Serving) == 0 || !r.target.KeepsType && !member.Alone.TypeByDefault:
+	case r.target.Serving[0].Internal:
+		record.KeptType = model.InternalType
+	default:
+		record.KeptType = model.PublicType
+	}
+	return record
+}
+
+// certificateExpiry returns when the first certificate from a Secret that a Service's ports serve expires, or the
+// zero time.
+func (r round) certificateExpiry(member *build.Member) time.Time {
+	var first time.Time
+	for _, port := range member.Ports {
+		if port.Certificate != model.FromSecret {
+			continue
+		}
+		for _, lbu := range r.lbusOf(member) {
+			listener, _ := lbu.Listener(port.Port)
+			for _, certificate := range r.actual.Cloud.Certificates {
+				if certificate.ORN == listener.Certificate {
+					first = change.Earlier(first, certificate.Expires)
+				}
+			}
+		}
+	}
+	return first
+}

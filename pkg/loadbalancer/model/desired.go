@@ -1,0 +1,178 @@
+// Package model holds the values that go down the pipeline of a load balancer:
+//
+//   - Desired is what the Services ask for.
+//   - Actual is what the cloud and the rest of the cluster have.
+//   - Target is what the cloud should have, given both.
+//
+// A balancer is one or more LBUs that serve the same ports for one owner. The owner is a Service, or a share key.
+package model
+
+import (
+	"net/netip"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/osc-ccm/osc-ccm/internal/certs"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// Desired is what the Services of one balancer ask for.
+type Desired struct {
+	Owner Owner
+	// Deleting is true if no Service wants the balancer any more. Only Owner, Retain and PolicySet count then.
+	Deleting bool
+
+	// Instances has one entry for each LBU.
+	Instances []Instance
+	Internal  bool
+	// Named is true if the Service chose the names of its LBUs, and TypeSet if it chose their type.
+	Named, TypeSet bool
+	// TypeByDefault is true if the operator's default decides the type. It never changes an LBU that exists.
+	TypeByDefault bool
+	// Adopt names retained LBUs to take.
+	Adopt []cluster.LBUName
+	// Retain keeps the LBUs when their owner goes. Without PolicySet, their tag decides that.
+	Retain, PolicySet bool
+	// PolicyUnknown leaves that tag as it is.
+	PolicyUnknown bool
+	IPPool        string
+	// Groups are the user's security groups, which are attached beside ours.
+	Groups []cluster.GroupID
+	Tags   cluster.Tags
+	Ports  []Port
+
+	HealthCheck outscale.HealthCheck
+	// CustomCheck is true if annotations chose the port of the check, where nothing is known to answer.
+	CustomCheck bool
+	AccessLog   outscale.AccessLog
+	Attributes  outscale.Attributes
+	// DrainingSet is false if nobody chose the draining, so that it may be turned on for a node that leaves.
+	DrainingSet bool
+
+	// Selector chooses the nodes. It is nil if its annotation is unreadable.
+	Selector labels.Selector
+	// Local is true under externalTrafficPolicy Local.
+	Local bool
+	// KeepCordoned leaves cordoned nodes linked.
+	KeepCordoned bool
+	TargetRole   cluster.Role
+	// NoNodeRules forbids rules on the security groups of the nodes.
+	NoNodeRules bool
+
+	// Frozen are the settings whose value is unusable. The cloud keeps what it has for them.
+	Frozen Settings
+	// PausedBy names what pauses repairs. It is empty if nothing does.
+	PausedBy string
+	// Annotations is a digest of the owner's annotations.
+	Annotations string
+	// SharedSettings is a digest of what the Services of a shared LBU agree on. It is empty while they do not.
+	SharedSettings string
+	// Records has what each Service's condition says of earlier work.
+	Records []ServiceRecord
+}
+
+// Owner is whom a balancer is for.
+type Owner struct {
+	ID              cluster.OwnerID
+	Namespace, Name string
+	// Share is the key of a balancer that several Services use.
+	Share string
+	// Class is the loadBalancerClass.
+	Class string
+	// Had are the LBUs that the owner was last known to have, lost ones included.
+	Had []cluster.LBUName
+	// Published are the addresses that clients have been given, in order.
+	Published Addresses
+}
+
+func (o Owner) String() string { return o.Namespace + "/" + o.Name }
+
+// IsShared reports whether the owner is a share key.
+func (o Owner) IsShared() bool { return o.Share != "" }
+
+// Port is a listener, and what else is particular to it.
+type Port struct {
+	outscale.Listener
+	// Proxy sends the PROXY header to the backend port.
+	Proxy bool
+	// Sources are the clients to admit, sorted.
+	Sources []netip.Prefix
+	// DefaultSources is true if nobody chose the sources.
+	DefaultSources bool
+	// Pair is set if the listener's certificate is FromSecret, and the Secret is usable.
+	Pair   *certs.Pair
+	Cookie Cookie
+	// Frozen is Desired.Frozen for the PortSettings.
+	Frozen Settings
+}
+
+// FromSecret stands for the certificate of a listener until the copy of its Secret has an ORN.
+const FromSecret = "(from a Secret)"
+
+// Cookie is a kind of sticky session: the LBU's own cookie, or the application's. The zero value is none.
+type Cookie struct {
+	Seconds int32
+	Name    string
+}
+
+// Instance is what is particular to one of a balancer's LBUs.
+type Instance struct {
+	// Names are what osc-ccm and the two versions of Outscale's CCM would each call the LBU. A new LBU gets the
+	// first. There are none if the name is invalid.
+	Names  []cluster.LBUName
+	Zone   cluster.Zone
+	Subnet cluster.SubnetID
+	IP     PublicIP
+}
+
+// PublicIP names a public address by id or by value. The zero value names none.
+type PublicIP struct {
+	ID      cluster.PublicIPID
+	Address netip.Addr
+}
+
+func (ip PublicIP) String() string {
+	if ip.ID != "" {
+		return string(ip.ID)
+	}
+	return ip.Address.String()
+}
+
+// IsSet reports whether an address is named.
+func (ip PublicIP) IsSet() bool { return ip != PublicIP{} }
+
+// Is reports whether this is the name of a public IP of the account.
+func (ip PublicIP) Is(other *outscale.PublicIP) bool {
+	return ip.ID == other.ID || ip.Address == other.Address
+}
+
+// PinsPublicIP reports whether the owner chooses an address.
+func (d Desired) PinsPublicIP() bool {
+	if d.Frozen.Has(PublicIPs) {
+		return false
+	}
+	return d.IPPool != "" || slices.ContainsFunc(d.Instances, func(i Instance) bool { return i.IP.IsSet() })
+}
+
+// WantsProxy reports whether any port asks for the PROXY header.
+func (d Desired) WantsProxy() bool {
+	return slices.ContainsFunc(d.Ports, func(p Port) bool { return p.Proxy && !p.Frozen.Has(Proxy) })
+}
+
+// UsesELB reports whether any setting needs the ELB-compatible API.
+func (d Desired) UsesELB() bool { return d.WantsProxy() || d.Attributes != outscale.DefaultAttributes }
+
+// AsksForName reports whether an LBU of the owner would have this name. A name alone proves no ownership.
+func (d Desired) AsksForName(name cluster.LBUName) bool {
+	return slices.ContainsFunc(d.Instances, func(i Instance) bool { return slices.Contains(i.Names, name) })
+}
+
+// TypeName is Outscale's word for the type of an LBU.
+func TypeName(internal bool) string {
+	if internal {
+		return "internal"
+	}
+	return "internet-facing"
+}

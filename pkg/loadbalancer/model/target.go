@@ -1,0 +1,243 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+	"sort"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+)
+
+// Target is what the cloud should have for one balancer. Where a setting is to stay as it is, the target has the
+// cloud's own value, so the diff need not know why.
+type Target struct {
+	Owner Owner
+
+	// LBUs are those to keep in line or to create, in the order of the instances.
+	LBUs []*LBU
+	// Group is the owner's own security group, or nil if it cannot be had. A new one has the id change.NewGroup.
+	Group   *outscale.Group
+	Clients Clients
+	// Backends is nil for a balancer that is being deleted.
+	Backends  *Backends
+	NodeRules NodeRuleTarget
+	// Certificates are the copies of Secrets that should exist.
+	Certificates CertificateTarget
+	// Relink is a backend that is stuck down, and is to be unlinked and linked again.
+	Relink *change.Relink
+
+	// Adopt is an LBU to take over. Everything else about it follows in the next round.
+	Adopt *Adoption
+	// Postponed are LBUs that the cloud has refused to create, and whose next try is not due.
+	Postponed []*LBU
+	// Close are listeners that must go at once, whatever else fails or is paused.
+	Close []Closing
+	// Extra are LBUs beyond the number asked for that stay. Only their backends are kept in line.
+	Extra []*LBU
+	// Removal is what should no longer exist.
+	Removal Removal
+
+	// Serving are the LBUs that exist and serve the owner, in the order of their addresses.
+	Serving []*outscale.LBU
+	// Matched is true if the LBUs were paired with the instances. Otherwise they are all that the owner has.
+	Matched bool
+	// KeepsType is true if the type of the LBUs that exist decides, and not the desired one.
+	KeepsType bool
+	// WaitsFor names an LBU that has yet to start or to go.
+	WaitsFor cluster.LBUName
+	// WaitsForHealthSince is when a node was cordoned that stays linked until another backend is seen up.
+	WaitsForHealthSince time.Time
+	// Unready are the ports that must not be published yet.
+	Unready []LBUPort
+
+	// Frozen are the settings that stay as they are because their value is unusable, or cannot be had.
+	Frozen Settings
+	// Kept are the settings that stay as they are because of a takeover.
+	Kept Settings
+	// Pending are the items that could not be decided yet. An edit of one is not over.
+	Pending Items
+	// Takeover is for the next reconcile.
+	Takeover Takeover
+	Notes    Notes
+}
+
+// LBU is what one LBU should become.
+type LBU struct {
+	// Index is the position of its instance.
+	Index int
+	// Actual is the LBU that exists. If IsNew, it is the LBU that the creation will give.
+	Actual *outscale.LBU
+	IsNew  bool
+	// Details are its settings that no sweep reads, which may be unknown.
+	Details inventory.Details
+
+	Groups      []cluster.GroupID
+	Listeners   []Listener
+	HealthCheck outscale.HealthCheck
+	AccessLog   outscale.AccessLog
+	Attributes  outscale.Attributes
+	// MayDrain allows draining to be turned on before a running node is unlinked.
+	MayDrain bool
+	// PinnedIP is the public IP that the owner chooses, if it does.
+	PinnedIP netip.Addr
+	// Tags are all that it should have, other people's included.
+	Tags cluster.Tags
+	// TagsRequired is true if the user asked for a change of tags, so that a refusal is a failure.
+	TagsRequired bool
+	// Staying are VMs that are no longer backends, and stay linked for now.
+	Staying sets.Set[cluster.VMID]
+	// OpensNoPort is true while the backends are another cluster's, where our node ports lead to other Services.
+	OpensNoPort bool
+	// Inherited is true until a takeover has compared all its settings.
+	Inherited bool
+}
+
+// Name returns the name of the LBU.
+func (l *LBU) Name() cluster.LBUName { return l.Actual.Name }
+
+// Listener is a listener, and the settings that go with it.
+type Listener struct {
+	outscale.Listener
+	Proxy bool
+	// Cookie is the policy for sticky sessions. It has no name if there is none.
+	Cookie outscale.CookiePolicy
+	// FromSecret is true if the certificate is the copy of a Secret.
+	FromSecret bool
+}
+
+// LBUPort is one port of one LBU. Port zero stands for the whole LBU.
+type LBUPort struct {
+	LBU  cluster.LBUName
+	Port outscale.Port
+}
+
+// FirstTrialPort starts the ports on which a listener is tried before it replaces one that works.
+const FirstTrialPort outscale.Port = 65500
+
+// Clients says whom the owner's security group admits.
+type Clients struct {
+	// Ports has every port that an LBU will listen on, sorted.
+	Ports []ClientPort
+	// Rules are the inbound rules that admit those clients.
+	Rules []outscale.Rule
+}
+
+// ClientPort is a port, and the clients that it admits.
+type ClientPort struct {
+	Port    outscale.Port
+	Sources []netip.Prefix
+	// Listening is false if LBUs exist and none listens on the port yet.
+	Listening bool
+	// OnlyInRules is true if the sources were read from the group's rules, so that they would be lost with those.
+	OnlyInRules bool
+}
+
+// Admits reports whether all the addresses of a range are allowed.
+func (p ClientPort) Admits(source netip.Prefix) bool {
+	// The sources are usually sorted, which spares a scan for each rule of each port.
+	if _, listed := slices.BinarySearchFunc(p.Sources, source, netip.Prefix.Compare); listed {
+		return true
+	}
+	return slices.ContainsFunc(p.Sources, func(allowed netip.Prefix) bool { return network.Covers(allowed, source) })
+}
+
+// CoveredBy returns the ports that a rule is about.
+func (c Clients) CoveredBy(rule outscale.Rule) []ClientPort {
+	if rule.Protocol != outscale.TCP {
+		return nil
+	}
+	first := sort.Search(len(c.Ports), func(i int) bool { return c.Ports[i].Port >= rule.From })
+	end := sort.Search(len(c.Ports), func(i int) bool { return c.Ports[i].Port > rule.To })
+	return c.Ports[first:max(first, end)]
+}
+
+// ICMPRuleFor admits the ICMP message "fragmentation needed" from some clients. Without it, path MTU discovery fails
+// and large replies hang. The rule is optional: it is left out if the quota has no room.
+func ICMPRuleFor(clients netip.Prefix) outscale.Rule {
+	const unreachable, fragmentationNeeded = 3, 4
+	return outscale.Rule{
+		Flow: outscale.Inbound, Protocol: outscale.ICMP, From: unreachable, To: fragmentationNeeded, Range: clients,
+	}
+}
+
+// NodeRuleTarget says which ports of the nodes the LBUs must reach.
+type NodeRuleTarget struct {
+	// Pools are the backends that are in the Net of the LBUs.
+	Pools []*Pool
+	// Ports are sorted.
+	Ports []outscale.Port
+	// CheckPort is the port of the health check that the owner asks for. Its rule stays even while it is unused.
+	CheckPort outscale.Port
+	// Own are the node ports of the owner's Services.
+	Own  sets.Set[outscale.Port]
+	Role cluster.Role
+	// Forbidden is true if osc-ccm may not write rules on the nodes' groups.
+	Forbidden bool
+	// KeepUseful keeps any rule of ours that serves a backend, even if we would have written it elsewhere.
+	KeepUseful bool
+	// KeepAll keeps every rule of ours, because the groups of some backend are unknown.
+	KeepAll bool
+}
+
+// CertificateTarget says which copies of Secrets should exist.
+type CertificateTarget struct {
+	Upload []change.UploadCertificate
+	// Owners are those whose copies are deleted once no listener uses them.
+	Owners []cluster.OwnerID
+	// Wanted has the ORN of each copy that a port is meant to use.
+	Wanted sets.Set[string]
+}
+
+// Adoption is the takeover of an LBU whose Service is gone.
+type Adoption struct {
+	change.AdoptLBU
+	Why string
+}
+
+// Closing is a listener that lets in the wrong clients, or leads to the wrong Service.
+type Closing struct {
+	LBU      cluster.LBUName
+	Listener outscale.Listener
+	Why      string
+	// ForQuota is true if the listener is right, but the quota leaves no room for its rules.
+	ForQuota bool
+}
+
+// Removal is what a balancer no longer needs.
+type Removal struct {
+	Why string
+	// LBUs are deleted.
+	LBUs []*outscale.LBU
+	// Retain are LBUs that stay and must be tagged so.
+	Retain []change.TagLBU
+	// ClaimGroups are inherited groups. They get the owner's tag before their LBU goes, which is their only other tie.
+	ClaimGroups []*outscale.Group
+	// Groups are deleted.
+	Groups []*outscale.Group
+	// CloseGroups stay with a retained LBU, and lose their rules.
+	CloseGroups []*outscale.Group
+}
+
+// Takeover is how far the takeover of an LBU from Outscale's CCM has got. The tag TagAdoptedWith says the same,
+// where the EIM policy allows tagging.
+type Takeover struct {
+	// Annotations is the digest of the owner's annotations when they were last seen.
+	Annotations string
+	// Edited is set once the annotations have changed. Nothing is kept from then on.
+	Edited bool
+	// Matched is set once a full comparison has found nothing to keep. Later differences are drift.
+	Matched bool
+}
+
+// PinnedIPs returns the addresses that the owner has, and has asked for.
+func (t Target) PinnedIPs() []netip.Addr {
+	return lists.Select(lists.Map(t.Serving, PinnedIP), netip.Addr.IsValid)
+}

@@ -1,0 +1,154 @@
+// Package resolve decides what the cloud should have for a balancer: which LBUs are its own, where new ones go, and
+// which settings stay as they are. It is pure: it makes no call and reads no clock.
+package resolve
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+)
+
+// resolver builds one target.
+type resolver struct {
+	model.Target
+	desired model.Desired
+	actual  model.Actual
+	cloud   inventory.Snapshot
+	owned   resources
+
+	// ports are the desired ones, with the certificates of their Secrets, and without those that cannot be had.
+	ports []model.Port
+	// internal is the type that the LBUs should have.
+	internal bool
+}
+
+// Resolve returns the target for a balancer. takeover is what the last target handed on, or the zero value.
+func Resolve(desired model.Desired, actual model.Actual, takeover model.Takeover) model.Target {
+	r := newResolver(desired, actual)
+	r.Takeover = advanceTakeover(takeover, desired)
+	if desired.Deleting {
+		r.resolveDeletion()
+		return r.Target
+	}
+
+	r.resolveBackends()
+	if r.isOutsideNet() {
+		r.Notes.Add(model.Blocked, "the cluster is not in a Net, and osc-ccm manages load balancers only in one; "+
+			"an existing LBU is left as it is")
+		r.Pending.AddAll(model.AllSettings)
+		return r.Target
+	}
+	if mustWait := r.resolveAdoption(); mustWait {
+		r.Pending.AddAll(model.AllSettings)
+		return r.Target
+	}
+
+	r.closeMisdirectedListeners()
+	r.resolveCertificates()
+	surplus := r.chooseLBUs()
+	if len(r.LBUs) == 0 {
+		r.releaseGroups()
+		r.Pending.AddAll(model.AllSettings)
+		return r.Target
+	}
+
+	r.refuseCrowdingPorts()
+	for _, lbu := range r.LBUs {
+		r.resolveSettings(lbu)
+	}
+	r.resolveClients()
+	r.resolveNodeRules()
+	r.resolveSurplus(surplus)
+	r.resolveRelink()
+	r.Certificates.Owners = r.certificateOwners()
+
+	for _, lbu := range r.Serving {
+		if lbu.Starting() {
+			r.WaitsFor = lbu.Name
+			r.Pending.Add(model.SetupItem(lbu.Name))
+		}
+	}
+	r.Pending.AddAll(r.Frozen)
+	r.noteTakeoverMatched()
+	return r.Target
+}
+
+func newResolver(desired model.Desired, actual model.Actual) *resolver {
+	r := &resolver{
+		desired:  desired,
+		actual:   actual,
+		cloud:    actual.Cloud,
+		owned:    findOwned(actual.Cloud, desired),
+		ports:    slices.Clone(desired.Ports),
+		internal: desired.Internal,
+	}
+	r.Owner = desired.Owner
+	r.Frozen = desired.Frozen
+	r.NodeRules.Own = sets.New[outscale.Port]()
+	for _, port := range desired.Ports {
+		r.NodeRules.Own.Insert(port.BackendPort)
+	}
+	return r
+}
+
+func (r *resolver) isOutsideNet() bool {
+	return r.cloud.PublicCloud || slices.ContainsFunc(r.owned.LBUs, func(l *outscale.LBU) bool { return l.Net == "" })
+}
+
+// net returns the Net of the LBUs. There must be one.
+func (r *resolver) net() cluster.NetID { return r.LBUs[0].Actual.Net }
+
+// port returns the wanted port with a number.
+func (r *resolver) port(number outscale.Port) (model.Port, bool) {
+	i := slices.IndexFunc(r.ports, func(port model.Port) bool { return port.Port == number })
+	if i < 0 {
+		return model.Port{}, false
+	}
+	return r.ports[i], true
+}
+
+// Reads returns the kinds of resources that Resolve needs beyond inventory.Core.
+func Reads(desired model.Desired, cloud inventory.Snapshot) inventory.Kinds {
+	if cloud.PublicCloud || desired.Deleting {
+		return 0
+	}
+	var kinds inventory.Kinds
+	if LacksLBU(desired, cloud) {
+		kinds |= inventory.Subnets | inventory.RouteTables
+	}
+	// The range of a subnet never changes, so one read of it lasts.
+	for _, lbu := range OwnedLBUs(desired, cloud) {
+		if lbu.Subnet != "" && cloud.Subnets[lbu.Subnet] == nil {
+			kinds |= inventory.Subnets
+		}
+	}
+	if desired.PinsPublicIP() {
+		kinds |= inventory.PublicIPs
+	}
+	return kinds
+}
+
+// LacksLBU reports whether the owner has fewer LBUs than it asks for.
+func LacksLBU(desired model.Desired, cloud inventory.Snapshot) bool {
+	if desired.Deleting || desired.Frozen.Has(model.Instances) {
+		return false
+	}
+	return len(OwnedLBUs(desired, cloud)) < len(desired.Instances)
+}
+
+// MayNeedOwners reports whether Resolve may have to know which other owners exist: the balancer adopts an LBU, or it
+// lacks one and finds another owner's under its name.
+func MayNeedOwners(desired model.Desired, cloud inventory.Snapshot) bool {
+	if len(desired.Adopt) > 0 {
+		return true
+	}
+	return LacksLBU(desired, cloud) && cloud.LBUs.Any(func(lbu *outscale.LBU) bool {
+		hasName := lbu.Tags[cluster.TagService] == desired.Owner.Name || desired.AsksForName(lbu.Name)
+		return hasName && model.OwnerTag(lbu) != desired.Owner.ID
+	})
+}

@@ -1,0 +1,173 @@
+package loadbalancer
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+)
+
+// Report is the controller's view of some Services, for the commands.
+type Report struct {
+	Services []ServiceReport
+	// Collection is what the controller would delete of Services that are gone.
+	Collection change.Plan
+	// Orphans describes the LBUs and groups whose Service is gone.
+	Orphans []string
+	// OrphanLBUs are those LBUs, and Retained the ones that were meant to outlive their Service.
+	OrphanLBUs, Retained []*outscale.LBU
+	// Warnings are about no one Service, such as a quota that is nearly reached.
+	Warnings []string
+}
+
+// ServiceReport is what one Service has, what it should have, and the plan that leads there.
+type ServiceReport struct {
+	Service *v1.Service
+	LBUs    []*outscale.LBU
+	// Share is the key of a shared LBU.
+	Share  string
+	Paused bool
+	// Listeners, HealthCheck and SourceRanges are what the Service asks for. They are empty if they are invalid, or if
+	// the Service is being deleted.
+	Listeners    []outscale.Listener
+	HealthCheck  outscale.HealthCheck
+	SourceRanges []netip.Prefix
+	Backends     []cluster.VMID
+	// SharedPlan is the plan for the Service's whole balancer. It leaves out the repairs that are held back, which are
+	// among the Problems. Plan is the same, but only the first Service of a shared LBU has it.
+	Plan, SharedPlan change.Plan
+	// Problems keep the Service from being in sync, and Warnings do not.
+	Problems, Warnings []string
+	// Refusal is what stops the running controller from changing the Service's LBU. A command cannot find that out by
+	// itself, because only the controller has seen what the cloud answered to its writes.
+	Refusal string
+}
+
+// serviceReports returns a report for each Service of a balancer.
+func (r round) serviceReports(settingsErr error) []ServiceReport {
+	var reports []ServiceReport
+	for _, member := range r.desired.Members {
+		report := r.memberReport(member)
+		if settingsErr != nil {
+			report.Warnings = append(report.Warnings, settingsErr.Error())
+		}
+		reports = append(reports, report)
+	}
+	for _, member := range r.desired.Leaving {
+		reports = append(reports, r.serviceReport(member, r.target.Notes))
+	}
+	if r.actual.err == nil {
+		for i := range reports {
+			reports[i].SharedPlan = r.filtered.Plan
+		}
+		reports[0].Plan = r.filtered.Plan
+	}
+	return reports
+}
+
+func (r round) memberReport(member *build.Member) ServiceReport {
+	if r.actual.err != nil {
+		notes := member.Problems(r.target.Serving)
+		notes.Add(model.Failed, "cannot plan for the Service: %v", r.actual.err)
+		return r.serviceReport(member, notes)
+	}
+	publication := r.publish(member, r.isAddressDue(member, movesAddress(r.filtered.Plan)), false)
+	notes := append(r.notesFor(member), publication.notes...)
+	if r.actual.certificatesErr != nil && member.Parsed.Secret != "" {
+		notes.Add(model.Failed, "%v", r.actual.certificatesErr)
+	}
+
+	report := r.serviceReport(member, notes)
+	report.Backends = r.target.Backends.IDs
+	if !member.IsExposureUnknown() && !r.desired.Frozen.Has(model.HealthCheck) {
+		report.Listeners = lists.Map(member.Ports, func(port model.Port) outscale.Listener { return port.Listener })
+		report.HealthCheck = r.desired.HealthCheck
+		report.SourceRanges = member.Parsed.SourceRanges
+	}
+	if publication.isRepair {
+		report.Warnings = append(report.Warnings, wrongStatus+"; the controller writes it")
+	}
+	return report
+}
+
+func (r round) serviceReport(member *build.Member, notes model.Notes) ServiceReport {
+	report := ServiceReport{
+		Service: member.Service.Service,
+		LBUs:    r.lbusOf(member),
+		Share:   r.desired.Owner.Share,
+		Paused:  member.Parsed.Paused,
+	}
+	for _, note := range notes {
+		if note.Reason.BreaksSync() {
+			report.Problems = append(report.Problems, note.Message)
+		} else {
+			report.Warnings = append(report.Warnings, note.Message)
+		}
+	}
+	inSync := meta.FindStatusCondition(member.Status.Conditions, build.ConditionInSync)
+	refusals := []model.Reason{model.Failed, model.Blocked, model.Held}
+	if inSync != nil && inSync.Status == metav1.ConditionFalse && slices.Contains(refusals, model.Reason(inSync.Reason)) {
+		report.Refusal = inSync.Message
+	}
+	return report
+}
+
+// inOrderOf sorts reports as their Services are.
+func inOrderOf(services []*v1.Service, reports []ServiceReport) {
+	position := map[*v1.Service]int{}
+	for i, service := range services {
+		position[service] = i
+	}
+	slices.SortFunc(reports, func(a, b ServiceReport) int { return position[a.Service] - position[b.Service] })
+}
+
+func (r *Report) addLeftovers(cloud inventory.Snapshot, options Options, listed *listedCluster) {
+	serviceLBUs := cloud.LBUs.Where(func(lbu *outscale.LBU) bool {
+		return cloud.Cluster.Owns(lbu.Tags) && lbu.Tags.Service() != "" && !cloud.InOtherNet(lbu.Net) && !lbu.IsLost()
+	})
+	r.Warnings = append(r.Warnings, classesLeftOut(serviceLBUs, options, listed.Services)...)
+	if listed.Nodes == nil {
+		// Without the Services, an LBU is taken to be retained if it has that policy and is closed.
+		r.Retained = lists.Select(serviceLBUs, func(lbu *outscale.LBU) bool {
+			return lbu.Tags.Retains() && len(lbu.Listeners) == 0
+		})
+		return
+	}
+
+	found := findLeftovers(listed.Services, listed.nodePorts(), cloud, options)
+	r.Collection = collection(found, cloud, options)
+	r.OrphanLBUs = found.Orphans
+	r.Retained = found.Retained
+	for _, lbu := range found.Orphans {
+		r.Orphans = append(r.Orphans, fmt.Sprintf("LBU %s has outlived its Service %s", lbu.Name, lbu.Tags.Service()))
+	}
+	for _, group := range found.Groups {
+		r.Orphans = append(r.Orphans, fmt.Sprintf("security group %s (%s) has outlived its Service", group.ID, group.Name))
+	}
+}
+
+// classesLeftOut names each class that osc-ccm has made an LBU for, as a canary does, and that the options do not have.
+// A report would otherwise pass over those Services in silence.
+func classesLeftOut(lbus []*outscale.LBU, options Options, services []*v1.Service) []string {
+	made := sets.New(lists.Map(lbus, func(lbu *outscale.LBU) string { return lbu.Tags[cluster.TagClass] })...)
+	var warnings []string
+	for _, service := range services {
+		if class := service.Spec.LoadBalancerClass; class != nil && made.Has(*class) && !options.Serves(service) {
+			warnings = lists.AppendNew(warnings, fmt.Sprintf(
+				"the Services of class %s are left out; pass --load-balancer-class=%[1]s, as their controller has", *class))
+		}
+	}
+	return warnings
+}
