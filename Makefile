@@ -9,7 +9,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 PLATFORMS ?= linux/amd64 linux/arm64
 IMAGE ?= localhost/osc-ccm
 
-.PHONY: build quick test demo lab bench selftest selftest-sweep generate fmt lint dist image
+.PHONY: build quick test test-upgrade demo lab bench selftest selftest-sweep generate fmt lint dist image
 
 build:
 	go build -o bin/ ./cmd/...
@@ -22,6 +22,14 @@ quick:
 test:
 	@hack/tools.sh kube >/dev/null
 	python=$$(hack/tools.sh python) && PATH="$$PATH:$$python" go test -count=1 -timeout=20m ./...
+
+# Builds the release FROM, lets it serve some Services, and replaces it with this code while clients send requests.
+FROM ?= f090dc9
+test-upgrade:
+	rm -rf .tools/previous && mkdir -p .tools/previous
+	git archive $(FROM) | tar -x -C .tools/previous
+	cd .tools/previous && go build -o osc-ccm ./cmd/osc-ccm
+	go test -count=1 -tags=grpcnotrace,upgrade ./tests/e2e -run TestUpgrade -v -previous=$(CURDIR)/.tools/previous/osc-ccm
 
 # KEEP=1 leaves the cluster running.
 demo:

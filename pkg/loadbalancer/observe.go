@@ -62,7 +62,7 @@ type observation struct {
 	certificatesErr error
 	// readAgainAt is set if a read may have come too early to show a new Node's VM.
 	readAgainAt time.Time
-	// hasNewRead is true if the LBUs were read during the observation.
+	// hasNewRead is true if the observation succeeded, and has read the LBUs again.
 	hasNewRead bool
 }
 
@@ -76,7 +76,7 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 	var seen observation
 	lbusReadAt := o.inv.ReadAt(inventory.LBUs)
 	seen.err = o.readCloud(ctx, desired, q, &seen)
-	seen.hasNewRead = !o.inv.ReadAt(inventory.LBUs).Equal(lbusReadAt)
+	seen.hasNewRead = seen.err == nil && !o.inv.ReadAt(inventory.LBUs).Equal(lbusReadAt)
 
 	seen.Now = time.Now()
 	seen.Cloud = o.inv.Snapshot()

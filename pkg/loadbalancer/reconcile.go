@@ -62,9 +62,9 @@ func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 			last = round{desired: desired, actual: actual}
 			break
 		}
-		if actual.hasNewRead && r.group.Owner.IsShared() {
-			// Who holds which port of a shared LBU depends on what was just read.
-			desired = build.Build(r.group, actual.Cloud)
+		if actual.hasNewRead {
+			// The build stage looks at the cloud too, to see who has which port of a shared LBU.
+			continue
 		}
 		target := resolve.Resolve(desired.Desired, actual.Actual, r.takeover)
 		steps := diff.Diff(target, actual.Actual)

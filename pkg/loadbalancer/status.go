@@ -89,7 +89,7 @@ func (r *reconciliation) addFinalizers(ctx context.Context) {
 			service.ResourceVersion, build.FinalizerOf(service.Service))
 		err := r.patchMetadata(ctx, service, fields)
 		// After a conflict or a deletion, the watch queues the Service again.
-		if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			r.kubeFailed.Store(true)
 			note := model.Note{Reason: model.Failed, Message: "cannot add the finalizer: " + err.Error()}
 			for range r.members[service.UID].warned.Add(note) {

@@ -77,9 +77,9 @@ var (
 )
 
 var (
-	planApplies = reliedOn("plan-applies", "The planner's changes are accepted, and read back so that a second plan is empty",
+	planApplies = reliedOn("plan-applies", "The controller's changes are accepted, and read back so that a second plan is empty",
 		"A Service fails, or is repaired again and again")
-	planDeletes = reliedOn("plan-deletes", "The planner's deletion leaves no LBU, rule or group", "A deleted Service keeps its finalizer")
+	planDeletes = reliedOn("plan-deletes", "The controller's deletion leaves no LBU, rule or group", "A deleted Service keeps its finalizer")
 	lbuCarries  = reliedOn("lbu-carries", "The planned LBU finds its backends healthy and carries traffic", "No Service works")
 	proxyV1     = reliedOn("proxy-v1", "The PROXY header is version 1", "A backend that expects version 1 refuses every connection")
 	subnetRule  = reliedOn("subnet-rule", "A rule that covers an LBU's subnet admits the LBU", "Backends stay down under Cluster API")

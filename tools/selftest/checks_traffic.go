@@ -57,7 +57,7 @@ func (s *session) checkTraffic(ctx context.Context) error {
 	s.judge(proxyV1, open && last.Proxied, "no request arrived with a header of version 1")
 
 	if masked, err := s.hasRule(ctx, s.nodeGroup, network.FromGroup(subnetPort, s.serviceLBU.Groups[0])); masked || err != nil {
-		s.skip(subnetRule, "the planner opened the port to the LBU's group too, or that could not be read")
+		s.skip(subnetRule, "the pipeline opened the port to the LBU's group too, or that could not be read")
 		return err
 	}
 	if _, open, err = s.opens(ctx, s.toService(subnetListener)); err == nil {

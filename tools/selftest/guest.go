@@ -20,7 +20,7 @@ import (
 const (
 	// controlPort is open to anyone.
 	controlPort outscale.Port = 30000 + iota
-	// plainPort and proxyPort are opened by the planner.
+	// plainPort and proxyPort are opened by the pipeline.
 	plainPort
 	proxyPort
 	// subnetPort is open to the LBUs' subnet, and podPort to the pods' range.

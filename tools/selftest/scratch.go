@@ -22,7 +22,7 @@ type scratch struct {
 	// The edge subnet has the LBUs and the NAT service. The front subnet is public too, and the back one is private.
 	edgeSubnet, frontSubnet, backSubnet cluster.SubnetID
 	publicTable, privateTable           cluster.RouteTableID
-	// nodeGroup is the VMs'. closedGroup admits nobody, and is for the LBUs that the planner does not manage.
+	// nodeGroup is the VMs'. closedGroup admits nobody, and is for the LBUs that the pipeline does not manage.
 	nodeGroup, closedGroup cluster.GroupID
 
 	frontVM, backVM         *outscale.VM
@@ -32,10 +32,10 @@ type scratch struct {
 	// client is the address from which the cloud sees this machine.
 	client netip.Addr
 
-	// probe is the LBU on which single calls are tried, and service is what the planner is asked for.
+	// probe is the LBU on which single calls are tried, and service is what the pipeline is asked for.
 	probe   outscale.LBU
 	service model.Desired
-	// serviceLBU is the LBU that the planner made.
+	// serviceLBU is the LBU that the pipeline made.
 	serviceLBU *outscale.LBU
 }
 

@@ -56,7 +56,7 @@ var steps = []step{
 	{"Setting a cookie policy", (*session).checkCookies, []need{theProbe}, nothing, checks(cookieReadBack, repeatCookie, repeatDeleteCookie)},
 	{"Giving an LBU a public IP", (*session).checkHeldIP, []need{theProbe}, theSpareIP, checks(heldIPLink, heldIPRefused)},
 
-	{"Applying the planner's plan", (*session).checkPlan, []need{aNet}, theService, checks(planApplies)},
+	{"Applying the pipeline's plan", (*session).checkPlan, []need{aNet}, theService, checks(planApplies)},
 	{"Waiting for the VMs to boot", (*session).awaitGuests, []need{theVMs}, theGuests, nil},
 	{"Sending pod traffic", (*session).checkPodTraffic, []need{theGuests, aPodRoute}, nothing, checks(podForwarding)},
 	{"Sending traffic through the LBU", (*session).checkTraffic, []need{theGuests, theService}, traffic, checks(lbuCarries, proxyV1, subnetRule)},
@@ -73,7 +73,7 @@ var steps = []step{
 		checks(certificateDelay, unknownCertificate, certificateRefusal, certificatePaths, certificateInUse)},
 	{"Sending traffic over TLS", (*session).checkTLS, []need{traffic}, nothing, checks(tlsCarries, deletedCertificate)},
 	{"Deleting an LBU twice", (*session).checkDeletion, []need{theProbe}, nothing, checks(deleteDeleting)},
-	{"Applying the planner's deletion", (*session).checkPlannedDeletion, []need{theService}, nothing, checks(planDeletes)},
+	{"Applying the pipeline's deletion", (*session).checkPlannedDeletion, []need{theService}, nothing, checks(planDeletes)},
 	{"Starting a VM beside the other", (*session).checkNeighbour, []need{oneVM}, nothing, checks(lanVMs)},
 	{"Looking back at the ELB calls", (*session).checkThrottle, nil, nothing, checks(elbThrottle)},
 }

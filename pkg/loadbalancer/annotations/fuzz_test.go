@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// FuzzParse holds Parse to what the planner relies on, whatever two annotations say.
+// FuzzParse holds Parse to what the pipeline relies on, whatever two annotations say.
 func FuzzParse(f *testing.F) {
 	suffixes := []string{rangesKey}
 	for _, a := range annotations(&settings{}) {

@@ -22,7 +22,7 @@ func (d *differ) diffUploads() {
 func (d *differ) diffCertificate(lbu *model.LBU, have outscale.Listener, want model.Listener) {
 	purpose := listenerPurpose(want.Port)
 	// A listener that serves an earlier copy of the Secret shows a renewal, even one that no process saw.
-	ours := model.CertificatePath(d.cloud.Net, d.target.Owner.ID)
+	ours := model.CertificatePath(d.target.Certificates.Net, d.target.Owner.ID)
 	purpose.Expected = want.FromSecret && d.cloud.Certificates.Any(func(c *outscale.Certificate) bool {
 		return c.ORN == have.Certificate && c.Path == ours
 	})
@@ -59,7 +59,7 @@ func deleteUnusedCertificates(plan *change.Plan, cloud inventory.Snapshot, targe
 	}
 	paths := sets.New[string]()
 	for _, owner := range target.Owners {
-		paths.Insert(model.CertificatePath(cloud.Net, owner))
+		paths.Insert(model.CertificatePath(target.Net, owner))
 	}
 	for _, certificate := range cloud.Certificates.Where(func(c *outscale.Certificate) bool { return paths.Has(c.Path) }) {
 		isServed := cloud.LBUs.Any(func(lbu *outscale.LBU) bool {

@@ -4,7 +4,6 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
@@ -18,7 +17,10 @@ func Collection(leftovers model.Leftovers, cloud inventory.Snapshot) change.Plan
 	for _, closing := range leftovers.Close {
 		plan.Add(change.DeleteListener{LBU: closing.LBU, Listener: closing.Listener}, closing.Why)
 	}
-	deleteUnusedCertificates(&plan, cloud, model.CertificateTarget{Owners: lists.Map(leftovers.LBUs(), model.OwnerTag)})
+	for _, lbu := range leftovers.LBUs() {
+		copies := model.CertificateTarget{Net: lbu.Net, Owners: []cluster.OwnerID{model.OwnerTag(lbu)}}
+		deleteUnusedCertificates(&plan, cloud, copies)
+	}
 	for _, group := range leftovers.Groups {
 		mayGo := cloud.MarkOf(group).Owner != "" || group.Tags.Has(cluster.TagToDelete)
 		if mayGo && cloud.UserOf(group.ID, nil) == "" {

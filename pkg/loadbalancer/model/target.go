@@ -189,6 +189,8 @@ type NodeRuleTarget struct {
 
 // CertificateTarget says which copies of Secrets should exist.
 type CertificateTarget struct {
+	// Net is part of the path of each copy.
+	Net    cluster.NetID
 	Upload []change.UploadCertificate
 	// Owners are those whose copies are deleted once no listener uses them.
 	Owners []cluster.OwnerID

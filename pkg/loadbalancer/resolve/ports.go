@@ -79,12 +79,12 @@ func (r *resolver) findCopy(port *model.Port) bool {
 	if port.Pair == nil || r.cloud.Certificates == nil || port.Frozen.Has(model.Listeners) {
 		return false
 	}
-	name := model.CertificateName(r.cloud.Net, r.Owner.ID, *port.Pair)
+	name := model.CertificateName(r.Certificates.Net, r.Owner.ID, *port.Pair)
 	if uploaded := r.cloud.Certificates[name]; uploaded != nil {
 		port.Certificate = uploaded.ORN
 		return true
 	}
-	upload := change.UploadCertificate{Name: name, Path: model.CertificatePath(r.cloud.Net, r.Owner.ID), Pair: *port.Pair}
+	upload := change.UploadCertificate{Name: name, Path: model.CertificatePath(r.Certificates.Net, r.Owner.ID), Pair: *port.Pair}
 	r.Certificates.Upload = lists.AppendNew(r.Certificates.Upload, upload)
 	return false
 }

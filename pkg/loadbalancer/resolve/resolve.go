@@ -89,6 +89,7 @@ func newResolver(desired model.Desired, actual model.Actual) *resolver {
 	}
 	r.Owner = desired.Owner
 	r.Frozen = desired.Frozen
+	r.Certificates.Net = r.clusterNet()
 	r.NodeRules.Own = sets.New[outscale.Port]()
 	for _, port := range desired.Ports {
 		r.NodeRules.Own.Insert(port.BackendPort)
@@ -98,6 +99,24 @@ func newResolver(desired model.Desired, actual model.Actual) *resolver {
 
 func (r *resolver) isOutsideNet() bool {
 	return r.cloud.PublicCloud || slices.ContainsFunc(r.owned.LBUs, func(l *outscale.LBU) bool { return l.Net == "" })
+}
+
+// clusterNet returns the cluster's Net. Until a VM shows that, the owner's resources or the cluster's subnets do.
+func (r *resolver) clusterNet() cluster.NetID {
+	if r.cloud.Net != "" {
+		return r.cloud.Net
+	}
+	if len(r.owned.LBUs) > 0 {
+		return r.owned.LBUs[0].Net
+	}
+	if len(r.owned.Groups) > 0 {
+		return r.owned.Groups[0].Net
+	}
+	subnets := r.cloud.Subnets.Where(func(s *outscale.Subnet) bool { return r.cloud.Cluster.Owns(s.Tags) })
+	if len(subnets) > 0 {
+		return subnets[0].Net
+	}
+	return ""
 }
 
 // net returns the Net of the LBUs. There must be one.

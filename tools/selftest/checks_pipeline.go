@@ -135,7 +135,7 @@ func (r *reconciler) stillPlanned() error {
 		return obstacle("an LBU neither started nor went")
 	}
 	kinds := lists.Map(r.steps.Plan.Steps, func(step change.Step) string { return string(step.Kind()) })
-	return obstacle("the planner still asks for " + strings.Join(lists.Without(kinds, nil), ", "))
+	return obstacle("the pipeline still asks for " + strings.Join(lists.Without(kinds, nil), ", "))
 }
 
 // judgeConvergence takes a refusal or a plan that never empties for a contradiction.
@@ -147,7 +147,7 @@ func (s *session) judgeConvergence(a *assumption, err error) {
 	}
 }
 
-// applyService has the planner make the service admit one range.
+// applyService has the pipeline make the service admit one range.
 func (s *session) applyService(ctx context.Context, sources netip.Prefix) error {
 	s.describeService(sources)
 	// A new inventory knows of earlier writes only through its reads.
@@ -160,8 +160,8 @@ func (s *session) applyService(ctx context.Context, sources netip.Prefix) error 
 	}
 	notes := slices.Concat(r.target.Notes, r.steps.Notes)
 	if len(r.target.Serving) != 1 || slices.ContainsFunc(notes, func(n model.Note) bool { return n.Reason.BreaksSync() }) {
-		s.progress("  the planner's notes: %v", notes)
-		return obstacle("the planner left something undone, and the progress log has its reason")
+		s.progress("  the pipeline's notes: %v", notes)
+		return obstacle("the pipeline left something undone, and the progress log has its reason")
 	}
 	lbu, err := s.awaitIdle(ctx, r.target.Serving[0].Name)
 	if err == nil {
@@ -171,7 +171,7 @@ func (s *session) applyService(ctx context.Context, sources netip.Prefix) error 
 }
 
 func (s *session) checkPlan(ctx context.Context) error {
-	// With this rule in place, the planner has no reason to open the port to the LBU's group.
+	// With this rule in place, the pipeline has no reason to open the port to the LBU's group.
 	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{network.FromRange(subnetPort, s.edgeRange())}); err != nil {
 		return err
 	}
