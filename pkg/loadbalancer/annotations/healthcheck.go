@@ -17,24 +17,18 @@ import (
 const trafficPort = "traffic-port"
 
 func (p *parser) buildHealthCheck() {
-	check, port := &p.HealthCheck, p.readCheckPort()
-	switch {
-	case port != 0:
-		p.CustomCheck = true
-		check.Port, check.Protocol = port, cmp.Or(p.checkProtocol, outscale.ProtocolTCP)
-		if p.checkProtocol == "" && p.checkPath != "" {
-			check.Protocol = outscale.ProtocolHTTP
-		}
-		if isHTTP(check.Protocol) {
-			check.Path = cmp.Or(p.checkPath, "/")
-		} else if p.checkPath != "" {
-			p.warn(keyCheckPath, "is ignored, as the check is not HTTP or HTTPS")
-		}
+	if port := p.readCheckPort(); port != 0 {
+		p.buildCustomCheck(port)
 		return
-	case p.service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal && p.service.Spec.HealthCheckNodePort != 0:
-		check.Protocol, check.Port, check.Path = outscale.ProtocolHTTP, outscale.Port(p.service.Spec.HealthCheckNodePort), "/healthz"
-	case len(p.Listeners) > 0:
-		check.Protocol, check.Port = outscale.ProtocolTCP, p.Listeners[0].BackendPort
+	}
+	check := &p.HealthCheck
+	if p.isLocal() && p.service.Spec.HealthCheckNodePort != 0 {
+		check.Protocol = outscale.ProtocolHTTP
+		check.Port = outscale.Port(p.service.Spec.HealthCheckNodePort)
+		check.Path = "/healthz"
+	} else if len(p.Listeners) > 0 {
+		check.Protocol = outscale.ProtocolTCP
+		check.Port = p.Listeners[0].BackendPort
 	}
 	for _, suffix := range []string{keyCheckProtocol, keyCheckPath} {
 		if p.has(suffix) && !p.unreadable[suffix] && !p.unreadable[keyCheckPort] {
@@ -43,37 +37,78 @@ func (p *parser) buildHealthCheck() {
 	}
 }
 
+func (p *parser) isLocal() bool {
+	return p.service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
+}
+
+func (p *parser) buildCustomCheck(port outscale.Port) {
+	p.CustomCheck = true
+	check := &p.HealthCheck
+	check.Port = port
+	check.Protocol = cmp.Or(p.checkProtocol, outscale.ProtocolTCP)
+	if p.checkProtocol == "" && p.checkPath != "" {
+		check.Protocol = outscale.ProtocolHTTP
+	}
+	if isHTTP(check.Protocol) {
+		check.Path = cmp.Or(p.checkPath, "/")
+	} else if p.checkPath != "" {
+		p.warn(keyCheckPath, "is ignored, as the check is not HTTP or HTTPS")
+	}
+}
+
 // readCheckPort returns the port of the node that the annotation asks to check, or zero for the default check.
 func (p *parser) readCheckPort() outscale.Port {
-	ports := p.service.Spec.Ports
-	named := slices.IndexFunc(ports, func(port v1.ServicePort) bool { return port.Name == p.checkPort })
+	if p.checkPort == "" {
+		return 0
+	}
+	if p.checkPort == trafficPort {
+		// With no protocol and no path, this asks for the default check.
+		if len(p.Listeners) == 0 || p.checkProtocol == "" && p.checkPath == "" {
+			return 0
+		}
+		return p.Listeners[0].BackendPort
+	}
+	for _, port := range p.service.Spec.Ports {
+		if port.Name == p.checkPort && port.NodePort != 0 && isTCP(port) {
+			return outscale.Port(port.NodePort)
+		}
+	}
+
 	number, err := parseInt(p.checkPort)
 	switch {
-	case p.checkPort == "", errors.Is(err, errUsePreset):
-	case p.checkPort == trafficPort:
-		if len(p.Listeners) > 0 && (p.checkProtocol != "" || p.checkPath != "") {
-			return p.Listeners[0].BackendPort
-		}
-	case named >= 0 && ports[named].NodePort != 0 && cmp.Or(ports[named].Protocol, v1.ProtocolTCP) == v1.ProtocolTCP:
-		return outscale.Port(ports[named].NodePort)
+	case errors.Is(err, errUsePreset):
 	case errors.Is(err, strconv.ErrSyntax):
-		p.refuse(keyCheckPort, errors.New("is not a whole number, nor the name of a TCP port that has a node port; use one of them"))
+		p.refuse(keyCheckPort,
+			errors.New("is not a whole number, nor the name of a TCP port that has a node port; use one of them"))
 	case err != nil || number < 1 || number > math.MaxUint16:
 		p.refuse(keyCheckPort, errors.New("is out of range, use 1 to 65535"))
-	case number == p.service.Spec.HealthCheckNodePort || slices.ContainsFunc(ports, func(port v1.ServicePort) bool { return port.NodePort == number }):
-		return outscale.Port(number)
-	case !p.isTrusted():
-		p.refuse(keyCheckPort, errUntrusted)
 	default:
-		if i := slices.IndexFunc(ports, func(port v1.ServicePort) bool { return port.Port == number }); i >= 0 {
-			// Only a Service's single port can lack a name.
-			selector := trafficPort
-			if ports[i].Name != "" {
-				selector = fmt.Sprintf("its name, %q,", ports[i].Name)
-			}
-			p.warn(keyCheckPort, fmt.Sprintf("is checked on the node itself, but %d is a port of the Service; %s selects its node port", number, selector))
-		}
-		return outscale.Port(number)
+		return p.numberedCheckPort(number)
 	}
 	return 0
 }
+
+func (p *parser) numberedCheckPort(number int32) outscale.Port {
+	ports := p.service.Spec.Ports
+	isNodePort := slices.ContainsFunc(ports, func(port v1.ServicePort) bool { return port.NodePort == number })
+	if isNodePort || number == p.service.Spec.HealthCheckNodePort {
+		return outscale.Port(number)
+	}
+	// Any other port of the node is not the Service's own.
+	if !p.isTrusted() {
+		p.refuse(keyCheckPort, errUntrusted)
+		return 0
+	}
+	if i := slices.IndexFunc(ports, func(port v1.ServicePort) bool { return port.Port == number }); i >= 0 {
+		// Only a Service's single port can lack a name.
+		selector := trafficPort
+		if ports[i].Name != "" {
+			selector = fmt.Sprintf("its name, %q,", ports[i].Name)
+		}
+		p.warn(keyCheckPort, fmt.Sprintf(
+			"is checked on the node itself, but %d is a port of the Service; %s selects its node port", number, selector))
+	}
+	return outscale.Port(number)
+}
+
+func isTCP(port v1.ServicePort) bool { return cmp.Or(port.Protocol, v1.ProtocolTCP) == v1.ProtocolTCP }

@@ -43,7 +43,7 @@ func (p *parser) buildInstances() {
 			if len(instance.Names) > 0 && slices.Contains(earlier.Names, instance.Names[0]) {
 				p.fail(keyName, fmt.Sprintf("gives two LBUs the name %s, make the names differ within their first %d characters", instance.Names[0], p.nameLength))
 			}
-			if instance.IP != (model.PublicIP{}) && instance.IP == earlier.IP {
+			if instance.IP.IsSet() && instance.IP == earlier.IP {
 				p.fail(keyIPs, "gives two LBUs the same IP, use one each")
 			}
 		}
@@ -51,6 +51,7 @@ func (p *parser) buildInstances() {
 	}
 }
 
+// at returns an item of a list, or the zero value if the list is too short.
 func at[T any](items []T, i int) (item T) {
 	if i < len(items) {
 		item = items[i]
@@ -71,7 +72,8 @@ func (p *parser) readLoadBalancerIP() {
 		return
 	}
 	ip, err := publicIP.parse(text)
-	switch text = clip(text); {
+	text = clip(text)
+	switch {
 	case !p.isTrusted():
 		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q %v", text, errUntrusted)
 	case err != nil:
@@ -87,6 +89,7 @@ func (p *parser) readLoadBalancerIP() {
 	}
 }
 
+// namesOf returns the name of the LBU at a position, followed by the names that Outscale's CCM may have given it.
 func (p *parser) namesOf(i int) []cluster.LBUName {
 	digits := cluster.OwnerID(p.service.UID).Digits()
 	length := int(p.nameLength)
@@ -99,7 +102,8 @@ func (p *parser) namesOf(i int) []cluster.LBUName {
 	}
 	// The first LBU keeps its name when the number of instances crosses one.
 	letter := "-" + string(rune('a'+i))
-	lettered, plain := cut(digits, maxName-len(letter))+letter, cut(digits, maxName)
+	lettered := cut(digits, maxName-len(letter)) + letter
+	plain := cut(digits, maxName)
 	switch {
 	case i > 0:
 		return toNames(lettered)

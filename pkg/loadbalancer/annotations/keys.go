@@ -24,7 +24,7 @@ func (a annotation) spellings() []string {
 	case a.alias == "":
 		return keys
 	case strings.HasPrefix(a.alias, awsPrefix):
-		// v1 lets this one spelling beat its own.
+		// Outscale's CCM v1 prefers this one spelling to its own.
 		return append([]string{a.alias}, keys...)
 	default:
 		return []string{keys[0], oscPrefix + a.alias, keys[1], awsPrefix + a.alias}
@@ -44,17 +44,19 @@ func (e entry) short() string { return strings.TrimPrefix(e.key, domain) }
 // entries are a Service's load balancer annotations that have a value, by lower-case key without the domain.
 type entries map[string][]entry
 
-// indexEntries puts the standard form of a key ahead of those in another letter case or without the domain, which v1 also took.
+// indexEntries puts the standard form of a key first. Outscale's CCM v1 also takes a key in another letter case, or
+// without the domain.
 func indexEntries(all map[string]string) entries {
 	found := entries{}
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		name := strings.TrimPrefix(strings.ToLower(key), domain)
-		if text := clean(all[key]); text != "" && (strings.HasPrefix(name, oscPrefix) || strings.HasPrefix(name, awsPrefix)) {
-			if key == domain+name {
-				found[name] = slices.Insert(found[name], 0, entry{key: key, text: text})
-			} else {
-				found[name] = append(found[name], entry{key: key, text: text})
-			}
+		e := entry{key: key, text: clean(all[key])}
+		switch {
+		case e.text == "" || !hasKnownPrefix(name):
+		case key == domain+name:
+			found[name] = slices.Insert(found[name], 0, e)
+		default:
+			found[name] = append(found[name], e)
 		}
 	}
 	return found
@@ -75,3 +77,7 @@ func (e entries) take(a annotation) []entry {
 }
 
 func (e entry) hasDomain() bool { return strings.HasPrefix(strings.ToLower(e.key), domain) }
+
+func hasKnownPrefix(name string) bool {
+	return strings.HasPrefix(name, oscPrefix) || strings.HasPrefix(name, awsPrefix)
+}

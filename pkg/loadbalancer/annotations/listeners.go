@@ -97,9 +97,11 @@ func (p *parser) servedPorts() (served []v1.ServicePort) {
 		status := v1.PortStatus{Port: port.Port, Protocol: cmp.Or(port.Protocol, v1.ProtocolTCP)}
 		switch {
 		case status.Protocol != v1.ProtocolTCP:
-			otherProtocol, status.Error = append(otherProtocol, fmt.Sprintf("%d is %s", port.Port, port.Protocol)), new("UnsupportedProtocol")
+			otherProtocol = append(otherProtocol, fmt.Sprintf("%d is %s", port.Port, port.Protocol))
+			status.Error = new("UnsupportedProtocol")
 		case port.NodePort == 0:
-			noNodePort, status.Error = append(noNodePort, strconv.Itoa(int(port.Port))), new("NoNodePort")
+			noNodePort = append(noNodePort, strconv.Itoa(int(port.Port)))
+			status.Error = new("NoNodePort")
 		default:
 			served = append(served, port)
 			continue
@@ -139,7 +141,7 @@ func (p *parser) checkCookie() {
 		p.fail(suffix, "cannot be combined with "+oscPrefix+keyCookieSeconds+", remove one of them")
 	case !slices.ContainsFunc(p.Listeners, func(l outscale.Listener) bool { return isHTTP(l.Protocol) }):
 		p.warn(suffix, "has no effect, as no port speaks HTTP; set "+oscPrefix+keyBackend+" to http")
-	case p.service.Spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal:
+	case !p.isLocal():
 		p.warn(suffix, "keeps a session on one node, and so on one pod only under the Local policy; set spec.externalTrafficPolicy to Local")
 	}
 }

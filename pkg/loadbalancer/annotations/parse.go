@@ -50,7 +50,8 @@ func (policy Policy) Parse(service *v1.Service) Result {
 	if p.tlsPolicy != "" {
 		p.warn(keyTLSPolicy, "has no effect, remove it")
 	}
-	p.DrainingSet, p.PolicySet = p.has(keyDraining), p.has(keyDeletion)
+	p.DrainingSet = p.has(keyDraining)
+	p.PolicySet = p.has(keyDeletion)
 	p.Retain = p.deletionPolicy == retainLBU || p.unreadable[keyDeletion]
 	p.Paused = p.Paused || p.unreadable[keyPaused]
 	return p.Result

@@ -38,12 +38,15 @@ func (d *Defaults) Set(text string) error {
 	for _, a := range table {
 		rows[a.suffix] = a
 	}
-	added, last := Defaults{}, ""
+	added := Defaults{}
+	last := ""
 	for part := range strings.SplitSeq(text, ",") {
 		suffix, value, _ := strings.Cut(part, "=")
-		switch suffix = clean(suffix); {
+		suffix = clean(suffix)
+		switch {
 		case rows[suffix].suffix != "":
-			added[suffix], last = clean(value), suffix
+			added[suffix] = clean(value)
+			last = suffix
 		case suffix == "":
 		case last != "" && rows[last].freezes == model.Tags:
 			added[last] += "," + part
@@ -79,7 +82,8 @@ func (d Defaults) DecidesType() bool { return d[keyInternal] != "" }
 func (p *parser) readType() {
 	own := p.hasOwn(keyInternal)
 	p.TypeSet = own || p.has(keyScheme)
-	switch internal := p.scheme == schemeInternal; {
+	internal := p.scheme == schemeInternal
+	switch {
 	case !p.TypeSet && p.policy.Internal != nil:
 		p.Internal = *p.policy.Internal
 	case p.scheme == "":

@@ -15,7 +15,9 @@ var referencePage string
 func Reference() string {
 	var table strings.Builder
 	for _, a := range annotations(&settings{}) {
-		preset, changes, help := "", "yes", a.help
+		preset := ""
+		changes := "yes"
+		help := a.help
 		if a.preset != "" {
 			preset = "`" + a.preset + "`"
 		}

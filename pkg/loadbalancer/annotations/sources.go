@@ -46,12 +46,14 @@ func (p *parser) readSourceRanges() {
 			p.failField(model.Sources, "%s", entry{key: v1.AnnotationLoadBalancerSourceRangesKey, text: text}.message(err.Error()))
 		}
 	} else {
-		p.SourceRanges, p.DefaultRanges = []netip.Prefix{network.Anywhere}, true
+		p.SourceRanges = []netip.Prefix{network.Anywhere}
+		p.DefaultRanges = true
 	}
 	slices.SortFunc(p.SourceRanges, netip.Prefix.Compare)
 	skipped := lists.Select(p.SourceRanges, func(r netip.Prefix) bool { return r.Addr().Is6() })
 	p.SourceRanges = slices.Compact(lists.Select(p.SourceRanges, func(r netip.Prefix) bool { return r.Addr().Is4() }))
-	if names := cluster.Join(lists.Map(skipped, netip.Prefix.String)); len(skipped) > 0 && len(p.SourceRanges) == 0 {
+	names := cluster.Join(lists.Map(skipped, netip.Prefix.String))
+	if len(skipped) > 0 && len(p.SourceRanges) == 0 {
 		p.warnField("the source range %s is IPv6, which an LBU lacks, so nobody gets in; add an IPv4 range", names)
 	} else if len(skipped) > 0 {
 		p.warnField("the source range %s is IPv6, which an LBU lacks, so it is skipped", names)

@@ -11,7 +11,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// Spec is what a Service asks for.
+// Spec is what a Service asks for. Stored format 1 has a digest of its JSON form, so a field may be added, and none
+// may be renamed.
 type Spec struct {
 	Instances []model.Instance
 	Internal  bool

@@ -27,14 +27,15 @@ var awsEquivalents = map[string]string{
 const maxTypo = 2
 
 // checkUnknownKeys names every key that looks like ours and has no effect. If it was meant to narrow the exposure,
-// that setting is in doubt.
+// that setting is frozen.
 func (p *parser) checkUnknownKeys(remaining entries) {
 	for _, key := range slices.Sorted(maps.Keys(p.service.Annotations)) {
 		e := entry{key: key, text: clean(p.service.Annotations[key])}
 		name := strings.TrimPrefix(strings.ToLower(key), domain)
-		wellFormed := strings.HasPrefix(name, oscPrefix) || strings.HasPrefix(name, awsPrefix)
+		wellFormed := hasKnownPrefix(name)
+		wasRead := key == v1.AnnotationLoadBalancerSourceRangesKey || wellFormed && remaining[name] == nil
 		suffix, looksOurs := splitPrefix(name)
-		if e.text == "" || key == v1.AnnotationLoadBalancerSourceRangesKey || !looksOurs || wellFormed && remaining[name] == nil {
+		if e.text == "" || wasRead || !looksOurs {
 			continue
 		}
 		near, isNear := p.typoOf(suffix)

@@ -79,9 +79,11 @@ func list[T any](into *[]T, s scalar[T]) value {
 		}
 		parsed := make([]T, len(items))
 		for i, item := range items {
-			if parsed[i], err = s.parse(item); err != nil && len(items) > 1 {
+			parsed[i], err = s.parse(item)
+			if err != nil && len(items) > 1 {
 				return fmt.Errorf("has %q, which %w", clip(item), err)
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -143,7 +145,7 @@ var boolean = scalar[bool]{"true or false", func(text string) (bool, error) {
 	}
 }}
 
-// booleanOrRange also takes a range such as 0.0.0.0/0 for true, as v0's users write it.
+// booleanOrRange also takes a range such as 0.0.0.0/0 for true, as users of Outscale's CCM v0 write it.
 func booleanOrRange(into *bool) value {
 	return single(into, scalar[bool]{boolean.kind, func(text string) (bool, error) {
 		if _, err := netip.ParsePrefix(text); err == nil {
@@ -156,7 +158,7 @@ func booleanOrRange(into *bool) value {
 // errUsePreset is how an integer says "0", which means the default.
 var errUsePreset = errors.New("use the default")
 
-// parseInt takes base prefixes, as v1 does.
+// parseInt takes prefixes such as 0x, as Outscale's CCM v1 does.
 func parseInt(text string) (int32, error) {
 	n, err := strconv.ParseInt(text, 0, 32)
 	if err != nil {
@@ -171,7 +173,8 @@ func parseInt(text string) (int32, error) {
 func integer(into *int32, least, most int32, unit string) value {
 	kind := strings.TrimSpace(fmt.Sprintf("%d to %d %s", least, most, unit))
 	v := single(into, scalar[int32]{kind, func(text string) (int32, error) {
-		switch n, err := parseInt(text); {
+		n, err := parseInt(text)
+		switch {
 		case errors.Is(err, errUsePreset):
 			return 0, err
 		case errors.Is(err, strconv.ErrSyntax):
