@@ -47,7 +47,7 @@ func (r round) isAddressDue(member *build.Member, movedAddress bool) bool {
 // publish returns the addresses for a Service's status. A new one appears only once its LBU has the settings that its
 // backends depend on, and nothing is about to be tried again. The last address is never withdrawn.
 func (r round) publish(member *build.Member, isDue, isRetrying bool) publication {
-	published := member.Alone.Owner.Published
+	published := member.Unshared.Owner.Published
 	if !r.isServed(member) {
 		return publication{isDue: isDue}
 	}

@@ -129,11 +129,11 @@ func (c *Controller) work(ctx context.Context) {
 // process gathers the Services of an owner and reconciles them. It returns when to come back, or the zero time if the
 // next sweep is soon enough.
 func (c *Controller) process(ctx context.Context, owner cluster.OwnerID) time.Time {
-	r, comeBackAt := c.begin(ctx, owner)
+	r, comeBackAt := c.claimServices(ctx, owner)
 	if r == nil {
 		return comeBackAt
 	}
-	defer r.end()
+	defer r.releaseServices()
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("service", r.group.Owner.String()))
 
 	if r.servesNobodyYet() {

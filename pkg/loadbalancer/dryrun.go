@@ -77,7 +77,8 @@ func dryRun(ctx context.Context, o *observer, group build.Group) []ServiceReport
 	if !slices.ContainsFunc(filtered.Plan.Batches(), createsLBU) {
 		o.quota.release(group.Owner.ID)
 	}
-	return round{desired, actual, target, steps, filtered}.serviceReports(settingsErr)
+	last := round{desired: desired, actual: actual, target: target, steps: steps, filtered: filtered}
+	return last.serviceReports(settingsErr)
 }
 
 // readDetails makes the reads that the health monitor makes for the controller.

@@ -137,7 +137,7 @@ func (r *reconciliation) noteCalls(round round, tried change.Round) {
 
 func (r *reconciliation) announceRecreation(round round, step change.Step) {
 	for _, member := range round.concerned(change.Batch{step}) {
-		hadBefore := min(len(member.Alone.Owner.Published), len(round.desired.Instances))
+		hadBefore := min(len(member.Unshared.Owner.Published), len(round.desired.Instances))
 		if step.Repair || len(round.target.Serving) < hadBefore {
 			r.warning(member.Service, reasonRecreated, fmt.Sprintf("LBU %s had been deleted and was created again. "+
 				"Its address may have changed; update whatever points at the old one", step.Resource()))

@@ -47,7 +47,7 @@ func (r *reconciliation) trustsEmptyReads(s *summary) bool {
 	provenAt := inv.AbsenceProvenAt(r.group.Owner.ID)
 	wasServed := false
 	for _, service := range r.group.Leaving {
-		wasServed = wasServed || len(service.Alone.Owner.Published) > 0 || service.Record.WasApplied()
+		wasServed = wasServed || len(service.Unshared.Owner.Published) > 0 || service.Record.WasApplied()
 		existedBefore := service.CreationTimestamp.Add(inventory.MaxLag).Before(inv.TakeoverEndsAt())
 		if existedBefore && mayHaveCreated(service) {
 			provenAt = inventory.Later(provenAt, inv.TakeoverEndsAt())
@@ -82,7 +82,7 @@ func mayHaveCreated(service *build.Service) bool {
 
 // reportLeaving lets a Service go once a shared LBU that others still use has nothing left of its ports.
 func (r *reconciliation) reportLeaving(ctx context.Context, member *build.Member, s summary) {
-	isOpen := slices.ContainsFunc(member.Alone.Ports, func(port model.Port) bool {
+	isOpen := slices.ContainsFunc(member.Unshared.Ports, func(port model.Port) bool {
 		return build.Forwards(s.target.Serving, port)
 	})
 	// A Service that is gone may have lost its node ports to another member already.

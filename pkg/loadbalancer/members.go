@@ -148,9 +148,9 @@ func (r round) record(member *build.Member, isAddressDue bool) model.Record {
 	}
 
 	switch {
-	case member.Alone.TypeSet:
+	case member.Unshared.TypeSet:
 		record.KeptType = ""
-	case len(r.target.Serving) == 0 || !r.target.KeepsType && !member.Alone.TypeByDefault:
+	case len(r.target.Serving) == 0 || !r.target.KeepsType && !member.Unshared.TypeByDefault:
 	case r.target.Serving[0].Internal:
 		record.KeptType = model.InternalType
 	default:

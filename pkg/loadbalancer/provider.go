@@ -72,7 +72,7 @@ func (c *Controller) GetLoadBalancer(
 
 // GetLoadBalancerName returns the name that the first LBU of a Service with an LBU of its own would be created with.
 func (c *Controller) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
-	if names := build.Parse(service, c.options).Alone.Instances[0].Names; len(names) > 0 {
+	if names := build.Parse(service, c.options).Unshared.Instances[0].Names; len(names) > 0 {
 		return string(names[0])
 	}
 	return ""

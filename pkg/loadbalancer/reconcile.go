@@ -3,7 +3,6 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -40,6 +39,8 @@ type round struct {
 	target   model.Target
 	steps    diff.Steps
 	filtered drift.Result
+	// isFresh is true if the reads are fresh enough for creations and removals.
+	isFresh bool
 }
 
 // reconcile brings the cloud as close to the Services as it can get without waiting. It returns when to come back, or
@@ -69,20 +70,19 @@ func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 		target := resolve.Resolve(desired.Desired, actual.Actual, r.takeover)
 		steps := diff.Diff(target, actual.Actual)
 		filtered := drift.Filter(steps, desired.Desired, target, actual.Actual, r.history)
-		last = round{desired, actual, target, steps, filtered}
+		last = round{desired: desired, actual: actual, target: target, steps: steps, filtered: filtered}
 
-		if needed := r.freshnessFor(last, run); actual.err != nil || freshness < needed {
-			// A withdrawal of access is justified by what is desired, so it waits for no read.
-			if filtered.Plan.Closes() {
-				r.apply(ctx, run, last, false)
-			}
-			if actual.err != nil {
-				break
-			}
+		if actual.err != nil {
+			r.withdrawAccess(ctx, run, last)
+			break
+		}
+		if needed := r.freshnessNeeded(last, run); freshness < needed {
+			r.withdrawAccess(ctx, run, last)
 			freshness = needed
 			continue
 		}
-		if tried := r.apply(ctx, run, last, freshness >= r.freshnessToRemove(last)); !tried {
+		last.isFresh = freshness >= r.freshnessToCreateOrRemove(last)
+		if triedAnything := r.apply(ctx, run, last); !triedAnything {
 			break
 		}
 	}
@@ -92,15 +92,23 @@ func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 	return r.report(ctx, last, run.Finish())
 }
 
-// apply makes the calls of a round, and reports whether it tried any. Unless the round rests on a fresh read, it
-// leaves out creations and removals.
-func (r *reconciliation) apply(ctx context.Context, run *change.Run, round round, fresh bool) bool {
+// withdrawAccess applies a round at once if it shuts clients out. What is desired justifies that, so it waits for no
+// read, which may be slow or failing.
+func (r *reconciliation) withdrawAccess(ctx context.Context, run *change.Run, round round) {
+	if round.filtered.Plan.Closes() {
+		r.apply(ctx, run, round)
+	}
+}
+
+// apply makes the calls of a round, and reports whether it tried any. Unless the round is fresh, it leaves out the
+// creations and removals.
+func (r *reconciliation) apply(ctx context.Context, run *change.Run, round round) bool {
 	r.history = round.filtered.History
 	r.takeover = round.target.Takeover
 	r.movedAddress = r.movedAddress || movesAddress(round.filtered.Plan)
 
-	r.announceEdit(ctx, round, run.Due(round.filtered.Plan, fresh))
-	tried := run.Apply(ctx, round.filtered.Plan, fresh)
+	r.announceEdit(ctx, round, run.Due(round.filtered.Plan, round.isFresh))
+	tried := run.Apply(ctx, round.filtered.Plan, round.isFresh)
 	r.observer.monitor.Wrote(r.group.Owner.ID, tried)
 	r.noteCalls(round, tried)
 	return tried.Tried()
@@ -133,67 +141,6 @@ func (r *reconciliation) noticeEdits() bool {
 		member.lastSpec = service.Digests.Spec
 	}
 	return edited
-}
-
-// firstFreshness starts from the cache if a read would be needed, so that a withdrawal does not wait for it.
-func (r *reconciliation) firstFreshness() inventory.Freshness {
-	if r.env.Inventory.Has(inventory.Core, inventory.Swept) && len(r.group.Staying) > 0 {
-		return inventory.Swept
-	}
-	return inventory.Cached
-}
-
-// freshnessFor returns how fresh the reads must be for a round to be applied and reported on.
-func (r *reconciliation) freshnessFor(round round, run *change.Run) inventory.Freshness {
-	if run.NeedsFreshRead(round.filtered.Plan) {
-		return r.freshnessToRemove(round)
-	}
-	if !round.desired.Deleting {
-		return inventory.Swept
-	}
-	// The cloud refuses to delete a group that an LBU has, so that deletion proves that no LBU is left. Otherwise only
-	// a fresh read does.
-	if isDeleted(round, run.Refused()) && !r.deletedGroup {
-		return inventory.Fresh
-	}
-	return inventory.Latest
-}
-
-// freshnessToRemove returns how fresh the reads must be for the creations and removals of a round. A cache can be
-// wrong, so that is a fresh read, but for two cases in which many Services can share one.
-func (r *reconciliation) freshnessToRemove(round round) inventory.Freshness {
-	if round.desired.Deleting {
-		return inventory.Latest
-	}
-	// The cloud itself refuses a name that is taken.
-	if r.isFirstCreation() && len(round.target.Serving) == 0 && !takesSomething(round.filtered.Plan) {
-		return inventory.Recent
-	}
-	return inventory.Fresh
-}
-
-// isFirstCreation reports whether the balancer has never had an LBU, and its Services name nothing in the cloud.
-func (r *reconciliation) isFirstCreation() bool {
-	for _, service := range r.group.Staying {
-		d := service.Alone
-		namesSubnet := slices.ContainsFunc(d.Instances, func(i model.Instance) bool { return i.Subnet != "" })
-		namesSomething := d.Named || d.PinsPublicIP() || namesSubnet || len(d.Groups)+len(d.Adopt) > 0
-		if namesSomething || len(d.Owner.Had)+len(d.Owner.Published) > 0 {
-			return false
-		}
-	}
-	return true
-}
-
-func takesSomething(plan change.Plan) bool {
-	return slices.ContainsFunc(plan.Steps, func(step change.Step) bool {
-		switch step.Change.(type) {
-		case change.AdoptLBU, change.DeleteGroup, change.Revoke:
-			return true
-		default:
-			return false
-		}
-	})
 }
 
 func (r *reconciliation) question(freshness inventory.Freshness) question {

@@ -179,7 +179,7 @@ func (r *reconciliation) reportMember(ctx context.Context, member *build.Member,
 		notes = append(notes, publication.notes...)
 		if publication.isRepair {
 			r.env.Journal.Record(member.Service.Service, "restore-status", wrongStatus,
-				"write the address of "+member.Alone.Owner.String())
+				"write the address of "+member.Unshared.Owner.String())
 		}
 		if publication.notes.Include(model.Waiting) {
 			r.env.Inventory.Invalidate(inventory.LBUs)

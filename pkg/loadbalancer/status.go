@@ -98,7 +98,7 @@ func (r *reconciliation) addFinalizers(ctx context.Context) {
 		}
 	})
 	r.group.Staying = lists.Select(r.group.Staying, func(service *build.Service) bool {
-		return build.HasFinalizer(service.Service) || len(service.Alone.Owner.Published)+len(service.Record.LBUs) > 0
+		return build.HasFinalizer(service.Service) || len(service.Unshared.Owner.Published)+len(service.Record.LBUs) > 0
 	})
 }
 

@@ -68,7 +68,7 @@ func Build(group Group, cloud inventory.Snapshot) Balancer {
 	if group.Owner.IsShared() {
 		b.Desired = share(group.withHoldings(), b.Members, cloud)
 	} else {
-		b.Desired = b.Members[0].Alone
+		b.Desired = b.Members[0].Unshared
 		b.Members[0].Ports = b.Ports
 	}
 	if b.Selector == nil {
@@ -93,7 +93,7 @@ func (g Group) isOver(cloud inventory.Snapshot) bool {
 
 // deletion returns what a deletion needs to know.
 func (g Group) deletion() model.Desired {
-	desired := g.Leaving[0].Alone
+	desired := g.Leaving[0].Unshared
 	if g.Owner.IsShared() {
 		desired = model.Desired{Owner: g.withHoldings()}
 		for _, service := range g.Leaving {
@@ -114,7 +114,7 @@ func (g Group) withHoldings() model.Owner {
 		}
 		owner.Had = lists.AppendNew(owner.Had, service.Record.LBUs...)
 		if len(owner.Published) == 0 {
-			owner.Published = service.Alone.Owner.Published
+			owner.Published = service.Unshared.Owner.Published
 		}
 	}
 	return owner
@@ -122,7 +122,7 @@ func (g Group) withHoldings() model.Owner {
 
 // OwnerIDs returns the owners that may serve a Service. Which one does can depend on the cloud.
 func (s *Service) OwnerIDs() []cluster.OwnerID {
-	ids := []cluster.OwnerID{s.Alone.Owner.ID}
+	ids := []cluster.OwnerID{s.Unshared.Owner.ID}
 	for _, key := range []string{s.Record.Share, s.Parsed.Share} {
 		if key != "" {
 			ids = lists.AppendNew(ids, s.sharedOwner(key).ID)
@@ -136,15 +136,15 @@ func (s *Service) Owner(cloud inventory.Snapshot) model.Owner {
 	if s.Record.HasSharedPorts() {
 		return s.sharedOwner(s.Record.Share)
 	}
-	if s.Parsed.Share == "" || len(resolve.OwnedLBUs(s.Alone, cloud)) > 0 {
-		return s.Alone.Owner
+	if s.Parsed.Share == "" || len(resolve.OwnedLBUs(s.Unshared, cloud)) > 0 {
+		return s.Unshared.Owner
 	}
 	shared := s.sharedOwner(s.Parsed.Share)
-	published := s.Alone.Owner.Published
+	published := s.Unshared.Owner.Published
 	wasServedAlone := s.Record.Share == "" && len(published)+len(s.Record.LBUs) > 0
 	// A Service that has lost its record still has the address of the shared LBU.
 	if wasServedAlone && !slices.ContainsFunc(resolve.OwnedLBUs(model.Desired{Owner: shared}, cloud), published.Has) {
-		return s.Alone.Owner
+		return s.Unshared.Owner
 	}
 	return shared
 }
@@ -155,7 +155,7 @@ func (s *Service) sharedOwner(key string) model.Owner {
 		Namespace: sharedNamespace,
 		Name:      key,
 		Share:     key,
-		Class:     s.Alone.Owner.Class,
+		Class:     s.Unshared.Owner.Class,
 	}
 }
 

@@ -81,7 +81,7 @@ func (s *Service) fromFormat1(lbus []*outscale.LBU) model.Digests {
 	matches := func(tags cluster.Tags) bool {
 		old.Tags = tags
 		digest := cluster.Digest([]string{cluster.Digest(old), cluster.Digest(s.Parsed.Errors)})
-		return s.Record.Spec == s.Alone.Annotations+"-"+digest
+		return s.Record.Spec == s.Unshared.Annotations+"-"+digest
 	}
 	if matches(s.Parsed.Tags) {
 		digests.Spec = s.Digests.Spec

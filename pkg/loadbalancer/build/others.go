@@ -61,7 +61,7 @@ func (g *Group) Add(service *Service, options Options) {
 func (a All) Owners() sets.Set[cluster.OwnerID] {
 	owners := sets.New[cluster.OwnerID]()
 	for _, service := range a {
-		owners.Insert(service.Alone.Owner.ID, service.Owner(inventory.Snapshot{}).ID)
+		owners.Insert(service.Unshared.Owner.ID, service.Owner(inventory.Snapshot{}).ID)
 	}
 	return owners
 }
@@ -70,15 +70,15 @@ func (a All) Owners() sets.Set[cluster.OwnerID] {
 func (a All) Cluster(nodePorts model.PortRange) resolve.Cluster {
 	all := resolve.Cluster{NodePorts: nodePorts}
 	for _, service := range a {
-		alone := service.Alone
+		unshared := service.Unshared
 		for _, id := range service.OwnerIDs()[1:] {
 			all.Balancers = append(all.Balancers, model.Desired{Owner: model.Owner{ID: id, Namespace: sharedNamespace}})
 		}
 		if service.Owner(inventory.Snapshot{}).IsShared() {
 			// Its ports are on the shared LBU, so it takes back no LBU of an earlier Service of its name.
-			alone.Ports = nil
+			unshared.Ports = nil
 		}
-		all.Balancers = append(all.Balancers, alone)
+		all.Balancers = append(all.Balancers, unshared)
 		all.Annotations = slices.AppendSeq(all.Annotations, maps.Values(service.Annotations))
 	}
 	return all
@@ -102,11 +102,11 @@ func (a All) Claims(b Balancer, options Options) []model.Claim {
 		for _, address := range other.Record.Pins {
 			claims = append(claims, model.Claim{IP: model.PublicIP{Address: address}, Holder: other.String(), Prior: true})
 		}
-		if other.Alone.Frozen.Has(model.PublicIPs) {
+		if other.Unshared.Frozen.Has(model.PublicIPs) {
 			continue
 		}
 		prior := len(claimant.Record.Pins) == 0 && OldestFirst(other, claimant) < 0
-		for _, instance := range other.Alone.Instances {
+		for _, instance := range other.Unshared.Instances {
 			if instance.IP.IsSet() {
 				claims = append(claims, model.Claim{IP: instance.IP, Holder: other.String(), Prior: prior})
 			}

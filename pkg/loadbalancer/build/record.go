@@ -84,5 +84,5 @@ func (s *Service) specDigest(options Options) string {
 		fields = append(fields, fmt.Sprintf("%s %s %d %d", port.Name, port.Protocol, port.Port, port.NodePort))
 	}
 	fields = append(fields, annotations.Defaults(options.Defaults).Pairs()...)
-	return s.Alone.Annotations + "-" + cluster.Digest(fields)
+	return s.Unshared.Annotations + "-" + cluster.Digest(fields)
 }

@@ -25,9 +25,9 @@ type Service struct {
 	Record model.Record
 	// Digests cover what it says now. They lack that of the nodes.
 	Digests model.Digests
-	// Alone is the balancer that it would have to itself.
-	Alone model.Desired
-	Form  model.AddressForm
+	// Unshared is the balancer that it would have to itself.
+	Unshared model.Desired
+	Form     model.AddressForm
 }
 
 // Parse reads a Service. A bad value is in Parsed.Errors, and freezes its setting.
@@ -49,9 +49,9 @@ func ParseWithRecord(object *v1.Service, record model.Record, options Options) *
 	s.Parsed = policy.Parse(object)
 	s.applyOptions(options)
 
-	s.Alone = s.desiredAlone(options)
-	s.Alone.Owner.Published = published
-	s.Alone.TypeByDefault = !s.Parsed.TypeSet && (policy.Internal != nil || policy.Defaults.DecidesType())
+	s.Unshared = s.desiredIfUnshared(options)
+	s.Unshared.Owner.Published = published
+	s.Unshared.TypeByDefault = !s.Parsed.TypeSet && (policy.Internal != nil || policy.Defaults.DecidesType())
 	s.Digests = model.Digests{Spec: s.specDigest(options), Tags: cluster.Digest(options.Tags.With(nil))}
 	if !s.Parsed.Frozen.Has(model.Status) {
 		s.Form = model.AddressForm{
@@ -90,7 +90,7 @@ func (s *Service) fail(format string, args ...any) {
 	s.Parsed.Errors = append(s.Parsed.Errors, fmt.Sprintf(format, args...))
 }
 
-func (s *Service) desiredAlone(options Options) model.Desired {
+func (s *Service) desiredIfUnshared(options Options) model.Desired {
 	parsed := s.Parsed
 	desired := model.Desired{
 		Owner: model.Owner{
@@ -150,14 +150,14 @@ func (s *Service) UseSecret(pair *certs.Pair, err error) {
 			"or stays closed", s.Parsed.Secret, err)
 		return
 	}
-	for i, port := range s.Alone.Ports {
+	for i, port := range s.Unshared.Ports {
 		if port.Certificate == model.FromSecret {
-			s.Alone.Ports[i].Pair = pair
+			s.Unshared.Ports[i].Pair = pair
 		}
 	}
 }
 
-func (s *Service) String() string { return "Service " + s.Alone.Owner.String() }
+func (s *Service) String() string { return "Service " + s.Unshared.Owner.String() }
 
 // IsLocal reports whether the Service has externalTrafficPolicy Local.
 func (s *Service) IsLocal() bool {

@@ -37,7 +37,7 @@ func share(owner model.Owner, members []*Member, cloud inventory.Snapshot) model
 	s.grantPorts(admitted)
 
 	source := cmp.Or(s.reference, cmp.Or(s.holders...), members[0])
-	desired := source.Alone
+	desired := source.Unshared
 	desired.Owner = owner
 	desired.HealthCheck = source.sharedCheck()
 	desired.SharedSettings = source.sharedSettingsDigest()
@@ -58,7 +58,7 @@ func share(owner model.Owner, members []*Member, cloud inventory.Snapshot) model
 	for _, member := range admitted {
 		desired.Ports = append(desired.Ports, member.Ports...)
 		// Repairs pause only if every Service on the LBU is paused.
-		if member.Alone.PausedBy == "" {
+		if member.Unshared.PausedBy == "" {
 			desired.PausedBy = ""
 		}
 	}
@@ -86,7 +86,7 @@ func Forwards(lbus []*outscale.LBU, port model.Port) bool {
 // hasPortsOn reports whether a Service has ports on a shared LBU already.
 func (s *Service) hasPortsOn(lbus []*outscale.LBU) bool {
 	isForwarded := func(port model.Port) bool { return Forwards(lbus, port) }
-	return len(s.Record.Ports) > 0 || slices.ContainsFunc(s.Alone.Ports, isForwarded)
+	return len(s.Record.Ports) > 0 || slices.ContainsFunc(s.Unshared.Ports, isForwarded)
 }
 
 func (s *Service) hasReadableCommonSettings() bool { return !s.Parsed.Frozen.Has(commonSettings) }
@@ -122,11 +122,11 @@ func (s *sharing) agreedSelector() labels.Selector {
 	}
 	first := s.holders[0]
 	for _, holder := range s.holders {
-		if holder.Alone.Selector == nil || !maps.Equal(holder.Parsed.TargetLabels, first.Parsed.TargetLabels) {
+		if holder.Unshared.Selector == nil || !maps.Equal(holder.Parsed.TargetLabels, first.Parsed.TargetLabels) {
 			return nil
 		}
 	}
-	return first.Alone.Selector
+	return first.Unshared.Selector
 }
 
 // obstacle says why a Service does not belong on the LBU, or returns "".
@@ -135,7 +135,7 @@ func (s *sharing) obstacle(m *Member) string {
 		return "it has externalTrafficPolicy Local, which needs a health check of its own; " +
 			"use Cluster, or an LBU of its own"
 	}
-	if len(s.lbus) > 0 && s.lbus[0].Internal != m.Alone.Internal {
+	if len(s.lbus) > 0 && s.lbus[0].Internal != m.Unshared.Internal {
 		return fmt.Sprintf("LBU %s is %s; set the annotation osc-load-balancer-internal to match, or use another key",
 			s.lbus[0].Name, model.TypeName(s.lbus[0].Internal))
 	}
@@ -180,7 +180,7 @@ func (s *sharing) grantPorts(admitted []*Member) {
 	for _, m := range admitted {
 		// A Service whose share key is refused or unreadable keeps its ports, and gets no more.
 		mayGain := !m.Parsed.Frozen.Has(model.Instances)
-		for _, port := range m.Alone.Ports {
+		for _, port := range m.Unshared.Ports {
 			holder := holderOf[port.Port]
 			if holder == m || holder == nil && mayGain {
 				m.Ports = append(m.Ports, port)
@@ -189,7 +189,7 @@ func (s *sharing) grantPorts(admitted []*Member) {
 					"port %d of the shared LBU is taken by %s; use another port, or another key", port.Port, holder)
 			}
 		}
-		if len(m.Ports) < len(m.Alone.Ports) && !slices.Contains(s.holders, m) {
+		if len(m.Ports) < len(m.Unshared.Ports) && !slices.Contains(s.holders, m) {
 			m.Ports = nil
 		}
 		for _, port := range m.Ports {
@@ -202,14 +202,14 @@ func (s *sharing) grantPorts(admitted []*Member) {
 func (s *sharing) portHolders(admitted []*Member) map[outscale.Port]*Member {
 	holderOf := map[outscale.Port]*Member{}
 	for _, m := range admitted {
-		for _, port := range m.Alone.Ports {
+		for _, port := range m.Unshared.Ports {
 			if holderOf[port.Port] == nil && Forwards(s.lbus, port) {
 				holderOf[port.Port] = m
 			}
 		}
 	}
 	for _, m := range admitted {
-		for _, port := range m.Alone.Ports {
+		for _, port := range m.Unshared.Ports {
 			if holderOf[port.Port] == nil && slices.Contains(m.Record.Ports, port.Port) {
 				holderOf[port.Port] = m
 			}

@@ -12,14 +12,15 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// sharedSetting is one setting of a whole LBU. The values go into a stored digest, so their form must stay.
+// sharedSetting is one setting of a whole LBU. The values go into a stored digest, so their form must stay. A new
+// setting may join the list only when its value is not the default.
 type sharedSetting struct{ name, value string }
 
 // sharedCheck returns the health check that the Service asks for on a shared LBU. No member's node port can speak for
 // the others, so the default is kube-proxy's own check.
 func (s *Service) sharedCheck() outscale.HealthCheck {
-	check := s.Alone.HealthCheck
-	if !s.Alone.CustomCheck {
+	check := s.Unshared.HealthCheck
+	if !s.Unshared.CustomCheck {
 		check.Protocol = outscale.ProtocolHTTP
 		check.Port = network.KubeProxyPort
 		check.Path = "/healthz"
@@ -28,7 +29,7 @@ func (s *Service) sharedCheck() outscale.HealthCheck {
 }
 
 func (s *Service) sharedSettings() []sharedSetting {
-	d := s.Alone
+	d := s.Unshared
 	var names, places, addresses []string
 	for _, instance := range d.Instances {
 		if d.Named {

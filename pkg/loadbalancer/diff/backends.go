@@ -21,8 +21,8 @@ func (d *differ) diffBackends(lbu *model.LBU, grants nodeGrants, proxied needs) 
 	var unlinked needs
 	for _, id := range unwanted {
 		why := fmt.Sprintf("LBU %s sends traffic to %s, which is not one of the Service's nodes", lbu.Name(), id)
-		if node, isCordoned := d.target.Backends.Nodes[id]; isCordoned {
-			why = fmt.Sprintf("node %s is cordoned", node.Name)
+		if d.target.Backends.LeftForCordon(id) {
+			why = fmt.Sprintf("node %s is cordoned", d.target.Backends.Name(id))
 		}
 		unlinked = append(unlinked, d.add(d.unlinkPurpose(id), change.Unlink{LBU: lbu.Name(), VM: id}, why, linked...)...)
 	}
@@ -58,13 +58,12 @@ func (d *differ) link(lbu *model.LBU, grants nodeGrants, proxied needs) needs {
 
 func (d *differ) toUnlink(lbu *model.LBU) []cluster.VMID {
 	_, unwanted := model.CompareSorted(d.target.Backends.IDs, lbu.Actual.Backends)
-	return slices.DeleteFunc(unwanted, lbu.Staying.Has)
+	return slices.DeleteFunc(unwanted, lbu.KeepLinked.Has)
 }
 
 func (d *differ) unlinkPurpose(id cluster.VMID) Purpose {
 	purpose := serving(model.BackendItem(id))
-	// A VM that is still one of the nodes is unlinked only because it is cordoned.
-	_, purpose.Expected = d.target.Backends.Nodes[id]
+	purpose.Expected = d.target.Backends.LeftForCordon(id)
 	// Nobody tampered with the link of a VM that is gone.
 	purpose.Quiet = d.cloud.VMs[id] == nil
 	return purpose

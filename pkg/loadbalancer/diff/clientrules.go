@@ -59,7 +59,7 @@ func (d *differ) diffClientGrants() clientGrants {
 				purpose.Serves = append(purpose.Serves, model.SourceItem(network.FromRange(port.Port, rule.Range)))
 			}
 		}
-		before := slices.Concat(d.groupExists, d.closingsUnder(rule))
+		before := slices.Concat(d.beforeGroupWrites, d.closingsUnder(rule))
 		step := d.add(purpose, change.Grant{Group: group.ID, Rule: rule},
 			"the Service's group does not admit its clients", before...)
 		if isTCP(rule) {
@@ -69,7 +69,7 @@ func (d *differ) diffClientGrants() clientGrants {
 
 	if !slices.Contains(group.Rules, network.AllowAllOut) && !d.reachesBackends() {
 		d.add(serving(model.SourceItem(network.AllowAllOut)), change.Grant{Group: group.ID, Rule: network.AllowAllOut},
-			"the Service's group does not let the LBU out to its nodes", d.groupExists...)
+			"the Service's group does not let the LBU out to its nodes", d.beforeGroupWrites...)
 	}
 	d.noteLeftOut(grants.refused)
 	return grants

@@ -1,5 +1,5 @@
 // Package diff lists the steps that lead from what the cloud has to a target, in a safe order. It is pure, and it has
-// no memory: it knows nothing of earlier reconciles, of pauses, or of why the target is what it is.
+// no memory. All that it knows of the past is which steps the cloud has refused, and that is part of its input.
 package diff
 
 import (
@@ -54,9 +54,10 @@ type differ struct {
 	actual model.Actual
 	cloud  inventory.Snapshot
 
-	// groupExists is what each step needs that names the owner's group, and lbuExists each step on an LBU.
-	groupExists needs
-	lbuExists   map[cluster.LBUName]needs
+	// beforeGroupWrites is what each step needs that names the owner's group: its creation, and that of a first LBU.
+	beforeGroupWrites needs
+	// lbuExists has the creation of each new LBU.
+	lbuExists map[cluster.LBUName]needs
 	// closed has the steps that close listeners, and revoked those that take away the rules of clients.
 	closed  map[model.LBUPort]needs
 	revoked map[outscale.Rule]needs

@@ -23,18 +23,18 @@ func (d *differ) diffAdoption() {
 func (d *differ) diffCreations() {
 	if group := d.target.Group; group != nil && group.ID == change.NewGroup {
 		create := change.CreateGroup{Net: group.Net, Name: group.Name, Description: group.Description}
-		d.groupExists = d.add(serving(model.OwnGroupItem), create, "the Service has no security group of its own")
+		d.beforeGroupWrites = d.add(serving(model.OwnGroupItem), create, "the Service has no security group of its own")
 		d.Pending.AddAll(model.AllSettings)
 	}
 	for _, lbu := range d.target.LBUs {
 		if lbu.IsNew {
 			purpose, create, why := creationOf(lbu)
-			d.lbuExists[lbu.Name()] = d.add(purpose, create, why, d.groupExists...)
+			d.lbuExists[lbu.Name()] = d.add(purpose, create, why, d.beforeGroupWrites...)
 		}
 	}
 	// Rules are under a quota, so none is written for an owner that gets no LBU.
 	if len(d.target.Serving) == 0 {
-		d.groupExists = slices.Concat(d.groupExists, d.lbuExists[d.target.LBUs[0].Name()])
+		d.beforeGroupWrites = slices.Concat(d.beforeGroupWrites, d.lbuExists[d.target.LBUs[0].Name()])
 	}
 }
 
@@ -61,7 +61,7 @@ func (d *differ) diffAttachments(lbu *model.LBU) needs {
 			item = model.OwnGroupItem
 		}
 		attach := change.SetLBUGroup{LBU: lbu.Name(), Group: id, Attached: true}
-		steps = append(steps, d.add(serving(item), attach, groupsWhy(lbu), d.groupExists...)...)
+		steps = append(steps, d.add(serving(item), attach, groupsWhy(lbu), d.beforeGroupWrites...)...)
 	}
 	return steps
 }
@@ -137,7 +137,7 @@ func (d *differ) diffGroupTags() {
 	// Outscale's CCM finds its groups by the cluster's tag, which matters to a user who goes back to it.
 	if claimed == nil && !d.cloud.Cluster.Owns(group.Tags) {
 		tag := change.TagGroup{Group: group.ID, Tags: d.cloud.Cluster.Tags()}
-		d.AddOptional(tag, "the Service's group lacks the cluster's tag", d.groupExists...)
+		d.AddOptional(tag, "the Service's group lacks the cluster's tag", d.beforeGroupWrites...)
 	}
 	if mark, isMarked := group.Tags[cluster.TagToDelete]; isMarked {
 		untag := change.UntagGroup{Group: group.ID, Tags: cluster.Tags{cluster.TagToDelete: mark}}

@@ -57,7 +57,7 @@ func (d *differ) diffNodeGrants() nodeGrants {
 	for _, rule := range missing {
 		port := rule.Rule.From
 		why := fmt.Sprintf("the nodes with group %s do not admit the LBU", rule.Group)
-		step := d.add(d.nodeRulePurpose(rule), rule.Grant, why, d.groupExists...)
+		step := d.add(d.nodeRulePurpose(rule), rule.Grant, why, d.beforeGroupWrites...)
 		grants.all = append(grants.all, step...)
 		grants.byPort[port] = append(grants.byPort[port], step...)
 

@@ -88,7 +88,7 @@ func (d *differ) diffDraining(lbu *model.LBU) bool {
 
 	attributes := lbu.Attributes
 	attributes.Draining = true
-	// The idle timeout has a step of its own, which a pause may hold back.
+	// This step changes nothing else. The idle timeout has a step of its own.
 	if have := lbu.Details.Attributes; have != nil {
 		attributes.IdleTimeout = have.IdleTimeout
 	}

@@ -193,7 +193,9 @@ func (f *filter) awaitSettings(desired model.Desired, target model.Target, pendi
 
 		isEdited := f.edited.Settings().Has(unread) || f.edited.HasSingle(model.SetupItem(lbu.Name()))
 		servesProxy := unread.Has(model.Proxy) && desired.WantsProxy()
-		matters := isEdited || servesProxy || len(lbu.Actual.Backends) == 0 || f.wasHeld.Len() > 0 || lbu.Inherited
+		// Under a pause, draining can be turned on for a cordoned node only if the other attributes are known.
+		mattersToPause := f.wasHeld.Len() > 0 || f.pausedBy != "" && !target.WaitsForHealthSince.IsZero()
+		matters := isEdited || servesProxy || mattersToPause || len(lbu.Actual.Backends) == 0 || lbu.Inherited
 		if matters && !lbu.Actual.Starting() {
 			awaited = append(awaited, lbu.Name())
 		}

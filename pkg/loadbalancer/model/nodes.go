@@ -151,6 +151,9 @@ func (b *Backends) PoolOf(vm *outscale.VM) *Pool {
 // Name returns the name of a VM's Node, or else the VM's id.
 func (b *Backends) Name(vm cluster.VMID) string { return cmp.Or(b.Nodes[vm].Name, string(vm)) }
 
+// LeftForCordon reports whether a VM is not to be linked only because its Node is cordoned.
+func (b *Backends) LeftForCordon(vm cluster.VMID) bool { return b.Nodes[vm].IsCordoned() && !b.Has(vm) }
+
 // Has reports whether a VM is to be linked.
 func (b *Backends) Has(vm cluster.VMID) bool {
 	_, found := slices.BinarySearch(b.IDs, vm)

@@ -92,8 +92,8 @@ type LBU struct {
 	Tags cluster.Tags
 	// TagsRequired is true if the user asked for a change of tags, so that a refusal is a failure.
 	TagsRequired bool
-	// Staying are VMs that are no longer backends, and stay linked for now.
-	Staying sets.Set[cluster.VMID]
+	// KeepLinked are VMs that are no longer backends, and stay linked for now.
+	KeepLinked sets.Set[cluster.VMID]
 	// OpensNoPort is true while the backends are another cluster's, where our node ports lead to other Services.
 	OpensNoPort bool
 	// Inherited is true until a takeover has compared all its settings.

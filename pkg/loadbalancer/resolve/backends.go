@@ -58,14 +58,14 @@ func (r *resolver) linkedVMs(lbus []*outscale.LBU) *model.Backends {
 	return model.NewBackends(r.cloud.VMs, linked)
 }
 
-// resolveStaying finds the VMs that are linked, are no longer backends, and must not be unlinked yet.
-func (r *resolver) resolveStaying(lbu *model.LBU) {
-	lbu.Staying = sets.New(r.cordonedButNeeded(lbu.Actual)...)
+// resolveKeepLinked finds the VMs that are linked, are no longer backends, and must not be unlinked yet.
+func (r *resolver) resolveKeepLinked(lbu *model.LBU) {
+	lbu.KeepLinked = sets.New(r.cordonedButNeeded(lbu.Actual)...)
 	if r.Backends.NoNodes {
 		// Deleting every Node is an accident, and the VMs may well go on serving.
-		lbu.Staying.Insert(lists.Select(lbu.Actual.Backends, r.actual.IsRunning)...)
+		lbu.KeepLinked.Insert(lists.Select(lbu.Actual.Backends, r.actual.IsRunning)...)
 	}
-	for id := range lbu.Staying {
+	for id := range lbu.KeepLinked {
 		r.Pending.Add(model.BackendItem(id))
 	}
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// This file has the whole rule for a cordoned node. The node is unlinked if all of these hold:
+// This file has the whole rule for a cordoned node. Unless --unlink-cordoned is false, the node is unlinked if all of
+// these hold:
 //
 //  1. No more than half of the balancer's nodes are cordoned, and another node is Ready.
 //  2. Under the Local policy, the node has no endpoint, or the nodes that stay have at least half of them.
@@ -49,11 +50,11 @@ func (r *resolver) withoutCordoned(backends *model.Backends) *model.Backends {
 }
 
 // cordonedButNeeded returns the cordoned nodes that stay linked to an LBU because the third condition is not met.
-// It asks the health monitor for the read that they wait for.
+// It records the read that they wait for, which the report then asks of the health monitor.
 func (r *resolver) cordonedButNeeded(lbu *outscale.LBU) []cluster.VMID {
 	var needed []cluster.VMID
 	for _, id := range r.Backends.Cordoned {
-		if r.Backends.Has(id) || !lbu.HasBackend(id) {
+		if !r.Backends.LeftForCordon(id) || !lbu.HasBackend(id) {
 			continue
 		}
 		cordonedAt := r.Backends.Nodes[id].CordonedAt

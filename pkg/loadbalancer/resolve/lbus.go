@@ -235,7 +235,7 @@ func (r *resolver) resolveSurplus(surplus []*outscale.LBU) {
 			r.keep(model.Instances, "LBU %s is one more than the Service asks for", actual.Name)
 			extra := &model.LBU{Actual: actual, Details: r.cloud.Details[actual.Name]}
 			r.resolveAttributes(extra)
-			r.resolveStaying(extra)
+			r.resolveKeepLinked(extra)
 			r.Extra = append(r.Extra, extra)
 		default:
 			r.Removal.Why = "the Service asks for fewer LBUs"

@@ -50,7 +50,7 @@ func (r *resolver) resolveSettings(lbu *model.LBU) {
 	}
 	lbu.PinnedIP = r.pinnedIPOf(lbu)
 	r.resolveTags(lbu)
-	r.resolveStaying(lbu)
+	r.resolveKeepLinked(lbu)
 
 	if lbu.IsNew {
 		lbu.Actual.Groups = lbu.Groups
@@ -193,8 +193,9 @@ func (r *resolver) resolveAttributes(lbu *model.LBU) {
 		// Draining stays on once it was turned on for a node that left.
 		lbu.Attributes.Draining = have.Draining
 	}
-	// One call writes all the attributes, so frozen ones must be known.
-	lbu.MayDrain = !r.desired.DrainingSet && (have != nil || !frozen)
+	// One call writes all the attributes. So if the others must stay as they are, they must be known.
+	othersMustStay := frozen || r.desired.PausedBy != ""
+	lbu.MayDrain = !r.desired.DrainingSet && (have != nil || !othersMustStay)
 }
 
 func (r *resolver) pinnedIPOf(lbu *model.LBU) netip.Addr {
