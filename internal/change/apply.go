@@ -8,10 +8,10 @@ import (
 
 // Applier makes changes and records them in the inventory. One is shared by all controllers.
 type Applier struct {
-	inv     *inventory.Inventory
-	rules   sharedCalls[outscale.Rule]
-	tagged  sharedCalls[cluster.GroupID]
-	running runningWork
+	inv       *inventory.Inventory
+	ruleCalls sharedCalls[outscale.Rule]
+	tagCalls  sharedCalls[cluster.GroupID]
+	running   runningWork
 }
 
 // NewApplier returns an applier that writes through the inventory's client.
@@ -33,15 +33,10 @@ func (s Step) fillsResource() bool {
 // quotaKey is equal for the steps that count against one quota.
 func (s Step) quotaKey() callKey { return callKey{kind: s.Kind(), resource: s.Resource()} }
 
-// ignoreLoneNotFound is ignoreNotFound for a call with one item. Of several, any one may be what was not found.
-func ignoreLoneNotFound(b Batch, err error) error {
-	if len(b) == 1 {
-		return ignoreNotFound(err)
-	}
-	return err
-}
+// mayHaveApplied reports whether a write failed without a clear answer, so that the cloud may have made it.
+func mayHaveApplied(err error) bool { return outscale.ClassOf(err) == outscale.Transient }
 
-// ignoreNotFound makes removing what is gone already a success.
+// ignoreNotFound counts the removal of something that is already gone as a success.
 func ignoreNotFound(err error) error {
 	if outscale.ClassOf(err) == outscale.NotFound {
 		return nil

@@ -18,13 +18,17 @@ type SetLBUGroup struct {
 	Attached bool
 }
 
-func (c SetLBUGroup) Kind() Kind       { return "set-lbu-groups" }
-func (c SetLBUGroup) Resource() string { return string(c.LBU) }
-func (c SetLBUGroup) String() string   { return c.describe(Batch{{Change: c}}) }
-func (c SetLBUGroup) item() string     { return fmt.Sprint(c.Group, " ", c.Attached) }
-func (c SetLBUGroup) effect() effect   { return removes }
+func (c SetLBUGroup) describe() description {
+	return description{
+		kind:     "set-lbu-groups",
+		resource: string(c.LBU),
+		item:     fmt.Sprint(c.Group, " ", c.Attached),
+		effect:   removes,
+		text:     c.batchText,
+	}
+}
 
-func (c SetLBUGroup) describe(b Batch) string {
+func (c SetLBUGroup) batchText(b Batch) string {
 	var parts []string
 	attach, detach := splitGroups(b)
 	if len(attach) > 0 {
@@ -37,7 +41,8 @@ func (c SetLBUGroup) describe(b Batch) string {
 }
 
 func (c SetLBUGroup) isDone(s inventory.Snapshot) bool {
-	return s.LBUs[c.LBU] != nil && slices.Contains(s.LBUs[c.LBU].Groups, c.Group) == c.Attached
+	lbu := s.LBUs[c.LBU]
+	return lbu != nil && slices.Contains(lbu.Groups, c.Group) == c.Attached
 }
 
 func (c SetLBUGroup) apply(ctx context.Context, a *Applier, b Batch) error {
@@ -52,7 +57,8 @@ func (c SetLBUGroup) apply(ctx context.Context, a *Applier, b Batch) error {
 
 func splitGroups(b Batch) (attach, detach []cluster.GroupID) {
 	for _, step := range b {
-		if change := step.Change.(SetLBUGroup); change.Attached {
+		change := step.Change.(SetLBUGroup)
+		if change.Attached {
 			attach = append(attach, change.Group)
 		} else {
 			detach = append(detach, change.Group)
@@ -67,11 +73,15 @@ type JoinGroup struct {
 	Group cluster.GroupID
 }
 
-func (c JoinGroup) Kind() Kind       { return "add-vm-group" }
-func (c JoinGroup) Resource() string { return string(c.VM) }
-func (c JoinGroup) item() string     { return string(c.Group) }
-func (c JoinGroup) String() string   { return fmt.Sprintf("add security group %s to %s", c.Group, c.VM) }
-func (c JoinGroup) effect() effect   { return adds }
+func (c JoinGroup) describe() description {
+	return description{
+		kind:     "add-vm-group",
+		resource: string(c.VM),
+		item:     string(c.Group),
+		effect:   adds,
+		text:     textf("add security group %s to %s", c.Group, c.VM),
+	}
+}
 
 func (c JoinGroup) apply(ctx context.Context, a *Applier, _ Batch) error {
 	return a.editVMGroups(ctx, c.VM, []cluster.GroupID{c.Group}, nil)
@@ -83,12 +93,14 @@ type LeaveGroup struct {
 	Group cluster.GroupID
 }
 
-func (c LeaveGroup) Kind() Kind       { return "remove-vm-group" }
-func (c LeaveGroup) Resource() string { return string(c.VM) }
-func (c LeaveGroup) item() string     { return string(c.Group) }
-func (c LeaveGroup) effect() effect   { return removes }
-func (c LeaveGroup) String() string {
-	return fmt.Sprintf("take security group %s off %s", c.Group, c.VM)
+func (c LeaveGroup) describe() description {
+	return description{
+		kind:     "remove-vm-group",
+		resource: string(c.VM),
+		item:     string(c.Group),
+		effect:   removes,
+		text:     textf("take security group %s off %s", c.Group, c.VM),
+	}
 }
 
 func (c LeaveGroup) apply(ctx context.Context, a *Applier, _ Batch) error {
@@ -106,13 +118,19 @@ func (a *Applier) editVMGroups(ctx context.Context, id cluster.VMID, add, remove
 	if err := replaceGroups(ctx, vms[0].Groups, add, remove, id, a.inv.Client.SetVMGroups); err != nil {
 		return err
 	}
-	a.inv.VMs.Changed(id, func(vm *outscale.VM) { vm.Groups = slices.Sorted(slices.Values(edited(vm.Groups, add, remove))) })
+	a.inv.VMs.Changed(id, func(vm *outscale.VM) {
+		vm.Groups = edited(vm.Groups, add, remove)
+		slices.Sort(vm.Groups)
+	})
 	return nil
 }
 
-// replaceGroups edits a list of groups that was just read. The API replaces the list whole, so the write neither
-// queues nor is retried: a group that another tool attached meanwhile would be dropped.
-func replaceGroups[ID ~string](ctx context.Context, have, add, remove []cluster.GroupID, id ID,
+// replaceGroups edits a list of groups that was just read. The API replaces the whole list, so a late write would
+// drop a group that another tool has attached meanwhile. The write therefore goes first and is not retried.
+func replaceGroups[ID ~string](
+	ctx context.Context,
+	have, add, remove []cluster.GroupID,
+	id ID,
 	write func(context.Context, ID, []cluster.GroupID) error,
 ) error {
 	groups := edited(have, add, remove)

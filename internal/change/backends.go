@@ -17,18 +17,23 @@ type Link struct {
 	VM  cluster.VMID
 }
 
-func (c Link) Kind() Kind       { return "link-backends" }
-func (c Link) Resource() string { return string(c.LBU) }
-func (c Link) String() string   { return c.describe(Batch{{Change: c}}) }
-func (c Link) item() string     { return string(c.VM) }
-func (c Link) effect() effect   { return adds }
+func (c Link) describe() description {
+	return description{
+		kind:     "link-backends",
+		resource: string(c.LBU),
+		item:     string(c.VM),
+		effect:   adds,
+		text:     c.batchText,
+	}
+}
 
-func (c Link) describe(b Batch) string {
+func (c Link) batchText(b Batch) string {
 	return fmt.Sprintf("link %s to LBU %s", cluster.Join(itemsOf(b, Link.vm)), c.LBU)
 }
 
 func (c Link) isDone(s inventory.Snapshot) bool {
-	return s.LBUs[c.LBU] != nil && s.LBUs[c.LBU].HasBackend(c.VM)
+	lbu := s.LBUs[c.LBU]
+	return lbu != nil && lbu.HasBackend(c.VM)
 }
 
 func (c Link) apply(ctx context.Context, a *Applier, b Batch) error {
@@ -43,13 +48,17 @@ type Unlink struct {
 	VM  cluster.VMID
 }
 
-func (c Unlink) Kind() Kind       { return "unlink-backends" }
-func (c Unlink) Resource() string { return string(c.LBU) }
-func (c Unlink) String() string   { return c.describe(Batch{{Change: c}}) }
-func (c Unlink) item() string     { return string(c.VM) }
-func (c Unlink) effect() effect   { return removes }
+func (c Unlink) describe() description {
+	return description{
+		kind:     "unlink-backends",
+		resource: string(c.LBU),
+		item:     string(c.VM),
+		effect:   removes,
+		text:     c.batchText,
+	}
+}
 
-func (c Unlink) describe(b Batch) string {
+func (c Unlink) batchText(b Batch) string {
 	return fmt.Sprintf("unlink %s from LBU %s", cluster.Join(itemsOf(b, Unlink.vm)), c.LBU)
 }
 
@@ -60,7 +69,9 @@ func (c Unlink) isDone(s inventory.Snapshot) bool {
 func (c Unlink) apply(ctx context.Context, a *Applier, b Batch) error {
 	vms := itemsOf(b, Unlink.vm)
 	err := a.unlink(ctx, c.LBU, vms)
-	if len(vms) == 1 && outscale.ClassOf(err) == outscale.NotFound && a.inv.VMs.Current()[c.VM] == nil {
+	vmIsDeleted := outscale.ClassOf(err) == outscale.NotFound && a.inv.VMs.Current()[c.VM] == nil
+	if len(vms) == 1 && vmIsDeleted {
+		// The LBU may go on listing a deleted VM and refuse to unlink it. Hide that backend, so that we stop trying.
 		a.inv.ChangedDetails(c.LBU, func(d *inventory.Details) { d.Unremovable = d.Unremovable.Clone().Insert(c.VM) })
 		return a.changedLBU(c.LBU, nil, func(l *outscale.LBU) { l.Backends = edited(l.Backends, nil, vms) })
 	}
@@ -75,11 +86,15 @@ type Relink struct {
 	VM  cluster.VMID
 }
 
-func (c Relink) Kind() Kind       { return "relink-backend" }
-func (c Relink) Resource() string { return string(c.LBU) }
-func (c Relink) item() string     { return string(c.VM) }
-func (c Relink) String() string   { return fmt.Sprintf("link %s to LBU %s afresh", c.VM, c.LBU) }
-func (c Relink) effect() effect   { return removes }
+func (c Relink) describe() description {
+	return description{
+		kind:     "relink-backend",
+		resource: string(c.LBU),
+		item:     string(c.VM),
+		effect:   removes,
+		text:     textf("link %s to LBU %s afresh", c.VM, c.LBU),
+	}
+}
 
 func (c Relink) apply(ctx context.Context, a *Applier, _ Batch) error {
 	vms := []cluster.VMID{c.VM}
@@ -94,16 +109,17 @@ func (a *Applier) link(ctx context.Context, name cluster.LBUName, vms []cluster.
 	if before := a.inv.LBUs.Current()[name]; before != nil {
 		added = lists.Without(vms, before.Backends)
 	}
-	return a.changedLBU(name, a.inv.Client.LinkBackends(ctx, name, vms), func(l *outscale.LBU) {
-		// A read that shows part of the call shows all of it, so what it lacks is damage.
+	err := a.inv.Client.LinkBackends(ctx, name, vms)
+	return a.changedLBU(name, err, func(l *outscale.LBU) {
+		// The call is atomic. If a read shows one of the VMs, that read is current, so do not add the others to it.
 		if !slices.ContainsFunc(added, l.HasBackend) {
-			l.Backends = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Backends, vms))))
+			l.Backends = edited(l.Backends, vms, nil)
+			slices.Sort(l.Backends)
 		}
 	})
 }
 
 func (a *Applier) unlink(ctx context.Context, name cluster.LBUName, vms []cluster.VMID) error {
-	return a.changedLBU(name, a.inv.Client.UnlinkBackends(ctx, name, vms), func(l *outscale.LBU) {
-		l.Backends = edited(l.Backends, nil, vms)
-	})
+	err := a.inv.Client.UnlinkBackends(ctx, name, vms)
+	return a.changedLBU(name, err, func(l *outscale.LBU) { l.Backends = edited(l.Backends, nil, vms) })
 }

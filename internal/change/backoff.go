@@ -27,8 +27,9 @@ type Backoff struct {
 
 // Note records the outcome of an attempt.
 //
-// A failure that may pass is retried ever more slowly, down to once a period. One that needs a person starts there.
-// Only a refusal of the request itself slows further, so that work resumes within a period of an outage's end.
+// A failure that may pass by itself is retried ever more slowly, down to once a period. Any other is retried once a
+// period from the start. So work resumes within a period of the end of an outage. Only a request that the cloud refuses
+// as such is retried more slowly still.
 func (b *Backoff) Note(timing inventory.Timing, err error) {
 	now := time.Now()
 	if err == nil || b.Attempts == 0 {

@@ -17,42 +17,42 @@ type Batch []Step
 // batchable is a change that can share a call with others of its kind on its resource.
 type batchable interface {
 	verifiable
-	// describe is String for a whole batch.
-	describe(Batch) string
+	// batchText says what one call with all the changes of a batch does.
+	batchText(Batch) string
 }
 
 // callKey is equal for the steps that may share a call.
 type callKey struct {
 	kind     Kind
 	resource string
-	// variant is what else a call has only one of.
-	variant                  string
-	optional, repair, closes bool
+	// variant separates the steps of one kind and resource that still cannot share a call.
+	variant  string
+	optional bool
+	repair   bool
+	closes   bool
 }
 
 func (s Step) callKey() callKey {
-	key := callKey{kind: s.Kind(), resource: s.Resource(), optional: s.Optional, repair: s.Repair, closes: s.Closes}
+	d := s.describe()
+	key := callKey{kind: d.kind, resource: d.resource, optional: s.Optional, repair: s.Repair, closes: s.Closes}
 	switch change := s.Change.(type) {
 	case Grant:
 		key.variant = string(change.Rule.Flow)
 	case Revoke:
 		key.variant = string(change.Rule.Flow)
 	case SetLBUGroup:
-		// One call replaces the whole list.
+		// One call replaces the whole list, so attaching and detaching must share it.
 		key.closes = false
 	case batchable:
+		// Any two of these can share a call.
 	default:
-		key.variant = s.item()
+		key.variant = d.item
 	}
 	return key
 }
 
-func (b Batch) String() string {
-	if change, ok := b[0].Change.(batchable); ok {
-		return change.describe(b)
-	}
-	return b[0].String()
-}
+// String says what the call does, in the imperative.
+func (b Batch) String() string { return b[0].describe().text(b) }
 
 // Why lists the steps' reasons.
 func (b Batch) Why() string {
@@ -69,13 +69,16 @@ func itemsOf[C Change, T any](b Batch, field func(C) T) []T {
 }
 
 // Batches returns the calls that the plan takes if every step succeeds.
-func (p Plan) Batches() (batches []Batch) {
+func (p Plan) Batches() []Batch {
 	done := make([]bool, len(p.Steps))
-	for ids := range p.calls(func(id StepID) bool { return !done[id] }, func(id StepID) bool { return done[id] }) {
-		for _, id := range ids {
+	isDue := func(id StepID) bool { return !done[id] }
+	isMet := func(id StepID) bool { return done[id] }
+	var batches []Batch
+	for call := range p.calls(isDue, isMet) {
+		for _, id := range call {
 			done[id] = true
 		}
-		batches = append(batches, p.batch(ids))
+		batches = append(batches, p.batch(call))
 	}
 	return batches
 }
@@ -88,7 +91,9 @@ func (p Plan) batch(ids []StepID) Batch {
 // is met, or is in that call too.
 func (p Plan) calls(isDue, isMet func(StepID) bool) iter.Seq[[]StepID] {
 	return func(yield func([]StepID) bool) {
-		keys, waiting := make([]callKey, len(p.Steps)), map[callKey][]StepID{}
+		keys := make([]callKey, len(p.Steps))
+		// waiting has, for each key, the steps that the loop below has not passed yet.
+		waiting := map[callKey][]StepID{}
 		for i, step := range p.Steps {
 			keys[i] = step.callKey()
 			waiting[keys[i]] = append(waiting[keys[i]], StepID(i))
@@ -96,7 +101,7 @@ func (p Plan) calls(isDue, isMet func(StepID) bool) iter.Seq[[]StepID] {
 		for i, key := range keys {
 			candidates := waiting[key]
 			waiting[key] = candidates[1:]
-			if id := StepID(i); !isDue(id) || !p.isReady(id, nil, isMet) {
+			if !isDue(StepID(i)) || !p.isReady(StepID(i), nil, isMet) {
 				continue
 			}
 			var call []StepID
@@ -115,6 +120,12 @@ func (p Plan) calls(isDue, isMet func(StepID) bool) iter.Seq[[]StepID] {
 	}
 }
 
+// isReady reports whether each need of a step is met, or is part of a call.
 func (p Plan) isReady(id StepID, call []StepID, isMet func(StepID) bool) bool {
-	return !slices.ContainsFunc(p.Steps[id].Needs, func(need StepID) bool { return !isMet(need) && !slices.Contains(call, need) })
+	for _, need := range p.Steps[id].Needs {
+		if !isMet(need) && !slices.Contains(call, need) {
+			return false
+		}
+	}
+	return true
 }

@@ -12,12 +12,13 @@ type UploadCertificate struct {
 	Pair       certs.Pair
 }
 
-func (c UploadCertificate) Kind() Kind       { return "upload-certificate" }
-func (c UploadCertificate) Resource() string { return c.Name }
-func (c UploadCertificate) item() string     { return "" }
-func (c UploadCertificate) effect() effect   { return creates }
-func (c UploadCertificate) String() string {
-	return "upload server certificate " + c.Name
+func (c UploadCertificate) describe() description {
+	return description{
+		kind:     "upload-certificate",
+		resource: c.Name,
+		effect:   creates,
+		text:     textf("upload server certificate %s", c.Name),
+	}
 }
 
 func (c UploadCertificate) apply(ctx context.Context, a *Applier, _ Batch) error {
@@ -34,12 +35,13 @@ type DeleteCertificate struct {
 	Name string
 }
 
-func (c DeleteCertificate) Kind() Kind       { return "delete-certificate" }
-func (c DeleteCertificate) Resource() string { return c.Name }
-func (c DeleteCertificate) item() string     { return "" }
-func (c DeleteCertificate) effect() effect   { return removes }
-func (c DeleteCertificate) String() string {
-	return "delete server certificate " + c.Name
+func (c DeleteCertificate) describe() description {
+	return description{
+		kind:     "delete-certificate",
+		resource: c.Name,
+		effect:   removes,
+		text:     textf("delete server certificate %s", c.Name),
+	}
 }
 
 func (c DeleteCertificate) apply(ctx context.Context, a *Applier, _ Batch) error {

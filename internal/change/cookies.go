@@ -16,16 +16,19 @@ type CreateCookiePolicy struct {
 	Policy outscale.CookiePolicy
 }
 
-func (c CreateCookiePolicy) Kind() Kind       { return "create-cookie-policy" }
-func (c CreateCookiePolicy) Resource() string { return string(c.LBU) }
-func (c CreateCookiePolicy) item() string     { return c.Policy.Name }
-func (c CreateCookiePolicy) effect() effect   { return adds }
-func (c CreateCookiePolicy) String() string {
-	return fmt.Sprintf("define cookie policy %s on LBU %s", c.Policy, c.LBU)
+func (c CreateCookiePolicy) describe() description {
+	return description{
+		kind:     "create-cookie-policy",
+		resource: string(c.LBU),
+		item:     c.Policy.Name,
+		effect:   adds,
+		text:     textf("define cookie policy %s on LBU %s", c.Policy, c.LBU),
+	}
 }
 
 func (c CreateCookiePolicy) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, a.inv.Client.CreateCookiePolicy(ctx, c.LBU, c.Policy), func(l *outscale.LBU) {
+	err := a.inv.Client.CreateCookiePolicy(ctx, c.LBU, c.Policy)
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) {
 		if _, ok := l.CookiePolicy(c.Policy.Name); !ok {
 			l.CookiePolicies = append(slices.Clone(l.CookiePolicies), c.Policy)
 		}
@@ -38,16 +41,19 @@ type DeleteCookiePolicy struct {
 	Policy outscale.CookiePolicy
 }
 
-func (c DeleteCookiePolicy) Kind() Kind       { return "delete-cookie-policy" }
-func (c DeleteCookiePolicy) Resource() string { return string(c.LBU) }
-func (c DeleteCookiePolicy) item() string     { return c.Policy.Name }
-func (c DeleteCookiePolicy) effect() effect   { return removes }
-func (c DeleteCookiePolicy) String() string {
-	return fmt.Sprintf("delete cookie policy %s from LBU %s", c.Policy, c.LBU)
+func (c DeleteCookiePolicy) describe() description {
+	return description{
+		kind:     "delete-cookie-policy",
+		resource: string(c.LBU),
+		item:     c.Policy.Name,
+		effect:   removes,
+		text:     textf("delete cookie policy %s from LBU %s", c.Policy, c.LBU),
+	}
 }
 
 func (c DeleteCookiePolicy) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, ignoreNotFound(a.inv.Client.DeleteCookiePolicy(ctx, c.LBU, c.Policy.Name)), func(l *outscale.LBU) {
+	err := ignoreNotFound(a.inv.Client.DeleteCookiePolicy(ctx, c.LBU, c.Policy.Name))
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) {
 		if slices.Contains(l.CookiePolicies, c.Policy) {
 			l.CookiePolicies = edited(l.CookiePolicies, nil, []outscale.CookiePolicy{c.Policy})
 		}
@@ -61,16 +67,19 @@ type SetSticky struct {
 	Policy string
 }
 
-func (c SetSticky) Kind() Kind       { return "set-sticky-sessions" }
-func (c SetSticky) Resource() string { return string(c.LBU) }
-func (c SetSticky) item() string     { return fmt.Sprint(c.Port, " ", c.Policy) }
-func (c SetSticky) effect() effect   { return adds }
-func (c SetSticky) String() string {
-	return fmt.Sprintf("turn sticky sessions %s for port %d of LBU %s", onOff(c.Policy != ""), c.Port, c.LBU)
+func (c SetSticky) describe() description {
+	return description{
+		kind:     "set-sticky-sessions",
+		resource: string(c.LBU),
+		item:     fmt.Sprint(c.Port, " ", c.Policy),
+		effect:   adds,
+		text:     textf("turn sticky sessions %s for port %d of LBU %s", onOff(c.Policy != ""), c.Port, c.LBU),
+	}
 }
 
 func (c SetSticky) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, a.inv.Client.SetSticky(ctx, c.LBU, c.Port, c.Policy), func(l *outscale.LBU) { setSticky(l, c.Port, c.Policy) })
+	err := a.inv.Client.SetSticky(ctx, c.LBU, c.Port, c.Policy)
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) { setSticky(l, c.Port, c.Policy) })
 }
 
 func setSticky(l *outscale.LBU, port outscale.Port, policy string) {
@@ -79,8 +88,10 @@ func setSticky(l *outscale.LBU, port outscale.Port, policy string) {
 	}
 	sticky := map[outscale.Port]string{}
 	maps.Copy(sticky, l.Sticky)
-	if sticky[port] = policy; policy == "" {
+	if policy == "" {
 		delete(sticky, port)
+	} else {
+		sticky[port] = policy
 	}
 	l.Sticky = sticky
 }

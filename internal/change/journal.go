@@ -6,14 +6,16 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
 )
 
-// The same repair fightRepairs times, each within fightWindow of the last, is a fight with another tool.
-// The window outlasts the hour or so between two prunings by Cluster API.
+// If the same repair is needed fightRepairs times, each within fightWindow of the last, another tool is probably
+// undoing it. The window is long, because Cluster API removes the rules that it does not know about once an hour.
 const (
 	fightRepairs = 3
 	fightWindow  = 2 * time.Hour
@@ -32,7 +34,8 @@ var (
 	}, []string{"kind"})
 	repeatedRepairs = metrics.NewCounterVec(&metrics.CounterOpts{
 		Name: "osc_ccm_repeated_repairs_total",
-		Help: "Repairs that were made for at least the third time in a row, which points at another tool undoing them.",
+		Help: "Repairs that were made for at least the third time in a row, " +
+			"which points at another tool undoing them.",
 	}, []string{"kind"})
 
 	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(repairs, repeatedRepairs) })
@@ -43,9 +46,10 @@ type Journal struct {
 	events record.EventRecorder
 
 	mu      sync.Mutex
-	streaks map[string]streak
+	streaks map[Key]streak
 }
 
+// streak is how often one repair was made in a row.
 type streak struct {
 	count int
 	last  time.Time
@@ -54,34 +58,50 @@ type streak struct {
 // NewJournal returns a journal that writes to events.
 func NewJournal(events record.EventRecorder) *Journal {
 	registerMetrics()
-	return &Journal{events: events, streaks: map[string]streak{}}
+	return &Journal{events: events, streaks: map[Key]streak{}}
 }
 
-// Repaired reports a call if it undid damage to the subject.
+// Repaired reports a call on the subject, if the call undid drift.
 func (j *Journal) Repaired(subject runtime.Object, batch Batch) {
-	if batch[0].Repair {
-		j.Record(subject, batch[0].Kind(), batch.Why(), batch.String())
+	if !batch[0].Repair {
+		return
 	}
+	longest := 0
+	for _, step := range batch {
+		longest = max(longest, j.extendStreak(step.Key()))
+	}
+	j.report(subject, batch[0].Kind(), batch.Why(), batch.String(), longest)
 }
 
-// Record reports a repair: what was wrong, and what was done, in the imperative.
+// Record reports a repair of the subject itself, which is no step of a plan. It takes what was wrong, and what was
+// done, in the imperative.
 func (j *Journal) Record(subject runtime.Object, kind Kind, wrong, done string) {
+	key := Key{Kind: kind}
+	if object, ok := subject.(metav1.Object); ok {
+		key.Resource = cache.MetaObjectToName(object).String()
+	}
+	j.report(subject, kind, wrong, done, j.extendStreak(key))
+}
+
+func (j *Journal) report(subject runtime.Object, kind Kind, wrong, done string, count int) {
 	repairs.WithLabelValues(string(kind)).Inc()
 	j.events.Eventf(subject, v1.EventTypeNormal, ReasonRepaired, "%s; repaired: %s", wrong, done)
-	count := j.count(done)
 	if count >= fightRepairs {
 		repeatedRepairs.WithLabelValues(string(kind)).Inc()
 	}
 	if count == fightRepairs {
 		j.events.Eventf(subject, v1.EventTypeWarning, ReasonFight,
-			"The same repair was needed %d times (%s). Another tool may be fighting osc-ccm over it; look in Outscale's API logs for who undoes it", count, done)
+			"The same repair was needed %d times (%s). Another tool may be fighting osc-ccm over it; "+
+				"look in Outscale's API logs for who undoes it", count, done)
 	}
 }
 
-func (j *Journal) count(repair string) int {
+// extendStreak counts one more repair, and returns how often it has now been made in a row.
+func (j *Journal) extendStreak(repair Key) int {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	maps.DeleteFunc(j.streaks, func(_ string, s streak) bool { return time.Since(s.last) > fightWindow })
-	j.streaks[repair] = streak{count: j.streaks[repair].count + 1, last: time.Now()}
-	return j.streaks[repair].count
+	maps.DeleteFunc(j.streaks, func(_ Key, s streak) bool { return time.Since(s.last) > fightWindow })
+	count := j.streaks[repair].count + 1
+	j.streaks[repair] = streak{count: count, last: time.Now()}
+	return count
 }

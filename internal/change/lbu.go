@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
-	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -23,16 +22,20 @@ func (a *Applier) changedLBU(name cluster.LBUName, err error, change func(*outsc
 // CreateLBU creates an LBU with the name, type, subnet, groups, listeners, tags and public IP of LBU.
 type CreateLBU struct{ LBU outscale.LBU }
 
-func (c CreateLBU) Kind() Kind       { return "create-lbu" }
-func (c CreateLBU) Resource() string { return string(c.LBU.Name) }
-func (c CreateLBU) item() string     { return "" }
-func (c CreateLBU) effect() effect   { return creates }
-func (c CreateLBU) String() string {
-	kind := "internet-facing"
-	if c.LBU.Internal {
-		kind = "internal"
+func (c CreateLBU) describe() description {
+	return description{
+		kind:     "create-lbu",
+		resource: string(c.LBU.Name),
+		effect:   creates,
+		text: func(Batch) string {
+			scheme := "internet-facing"
+			if c.LBU.Internal {
+				scheme = "internal"
+			}
+			return fmt.Sprintf("create %s LBU %s in %s with %s",
+				scheme, c.LBU.Name, c.LBU.Subnet, list(c.LBU.Listeners))
+		},
 	}
-	return fmt.Sprintf("create %s LBU %s in %s with %s", kind, c.LBU.Name, c.LBU.Subnet, list(c.LBU.Listeners))
 }
 
 func (c CreateLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
@@ -58,11 +61,14 @@ func (c CreateLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 // DeleteLBU starts the deletion of an LBU.
 type DeleteLBU struct{ LBU cluster.LBUName }
 
-func (c DeleteLBU) Kind() Kind       { return "delete-lbu" }
-func (c DeleteLBU) Resource() string { return string(c.LBU) }
-func (c DeleteLBU) item() string     { return "" }
-func (c DeleteLBU) String() string   { return fmt.Sprintf("delete LBU %s", c.LBU) }
-func (c DeleteLBU) effect() effect   { return removes }
+func (c DeleteLBU) describe() description {
+	return description{
+		kind:     "delete-lbu",
+		resource: string(c.LBU),
+		effect:   removes,
+		text:     textf("delete LBU %s", c.LBU),
+	}
+}
 
 func (c DeleteLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := ignoreNotFound(a.inv.Client.DeleteLBU(ctx, c.LBU))
@@ -78,20 +84,24 @@ type SetHealthCheck struct {
 	Check outscale.HealthCheck
 }
 
-func (c SetHealthCheck) Kind() Kind       { return "set-health-check" }
-func (c SetHealthCheck) Resource() string { return string(c.LBU) }
-func (c SetHealthCheck) item() string     { return c.Check.String() }
-func (c SetHealthCheck) effect() effect   { return adds }
-func (c SetHealthCheck) String() string {
-	return fmt.Sprintf("set the health check of LBU %s to %s", c.LBU, c.Check)
+func (c SetHealthCheck) describe() description {
+	return description{
+		kind:     "set-health-check",
+		resource: string(c.LBU),
+		item:     c.Check.String(),
+		effect:   adds,
+		text:     textf("set the health check of LBU %s to %s", c.LBU, c.Check),
+	}
 }
 
 func (c SetHealthCheck) isDone(s inventory.Snapshot) bool {
-	return s.LBUs[c.LBU] != nil && s.LBUs[c.LBU].HealthCheck == c.Check
+	lbu := s.LBUs[c.LBU]
+	return lbu != nil && lbu.HealthCheck == c.Check
 }
 
 func (c SetHealthCheck) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, a.inv.Client.SetHealthCheck(ctx, c.LBU, c.Check), func(l *outscale.LBU) { l.HealthCheck = c.Check })
+	err := a.inv.Client.SetHealthCheck(ctx, c.LBU, c.Check)
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) { l.HealthCheck = c.Check })
 }
 
 // SetPublicIP swaps an LBU's public address. The zero address asks for one of Outscale's.
@@ -100,19 +110,23 @@ type SetPublicIP struct {
 	From, To netip.Addr
 }
 
-func (c SetPublicIP) Kind() Kind       { return "set-public-ip" }
-func (c SetPublicIP) Resource() string { return string(c.LBU) }
-func (c SetPublicIP) item() string     { return c.To.String() }
-func (c SetPublicIP) effect() effect   { return removes }
-func (c SetPublicIP) String() string {
+func (c SetPublicIP) describe() description {
+	text := textf("give LBU %s the public IP %s", c.LBU, c.To)
 	if !c.To.IsValid() {
-		return fmt.Sprintf("give LBU %s one of Outscale's public IPs", c.LBU)
+		text = textf("give LBU %s one of Outscale's public IPs", c.LBU)
 	}
-	return fmt.Sprintf("give LBU %s the public IP %s", c.LBU, c.To)
+	return description{
+		kind:     "set-public-ip",
+		resource: string(c.LBU),
+		item:     c.To.String(),
+		effect:   removes,
+		text:     text,
+	}
 }
 
 func (c SetPublicIP) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, a.inv.Client.SetLBUPublicIP(ctx, c.LBU, c.To), func(l *outscale.LBU) {
+	err := a.inv.Client.SetLBUPublicIP(ctx, c.LBU, c.To)
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) {
 		if l.PublicIP == c.From {
 			l.PublicIP = c.To
 		}
@@ -120,7 +134,7 @@ func (c SetPublicIP) apply(ctx context.Context, a *Applier, _ Batch) error {
 }
 
 func (a *Applier) freshLBU(ctx context.Context, name cluster.LBUName) (*outscale.LBU, error) {
-	if err := a.inv.LBUs.Refresh(ctx, time.Now()); err != nil {
+	if err := a.inv.Read(ctx, inventory.LBUs, inventory.Fresh); err != nil {
 		return nil, err
 	}
 	lbu := a.inv.LBUs.Current()[name]
@@ -136,22 +150,31 @@ type TagLBU struct {
 	Tags cluster.Tags
 }
 
-func (c TagLBU) Kind() Kind       { return "tag-lbu" }
-func (c TagLBU) Resource() string { return string(c.LBU) }
-func (c TagLBU) item() string     { return listTags(c.Tags) }
-func (c TagLBU) String() string   { return fmt.Sprintf("tag LBU %s with %s", c.LBU, listTags(c.Tags)) }
-func (c TagLBU) effect() effect   { return adds }
+func (c TagLBU) describe() description {
+	return description{
+		kind:     "tag-lbu",
+		resource: string(c.LBU),
+		item:     listTags(c.Tags),
+		effect:   adds,
+		text:     textf("tag LBU %s with %s", c.LBU, listTags(c.Tags)),
+	}
+}
 
 func (c TagLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, a.inv.Client.TagLBU(ctx, c.LBU, c.Tags), func(l *outscale.LBU) { l.Tags = l.Tags.With(c.Tags) })
+	err := a.inv.Client.TagLBU(ctx, c.LBU, c.Tags)
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) { l.Tags = l.Tags.With(c.Tags) })
 }
 
 // AdoptLBU gives an LBU the tags of its new owner.
 type AdoptLBU struct{ TagLBU }
 
-func (c AdoptLBU) Kind() Kind     { return "adopt-lbu" }
-func (c AdoptLBU) String() string { return fmt.Sprintf("take over LBU %s", c.LBU) }
-func (c AdoptLBU) effect() effect { return creates }
+func (c AdoptLBU) describe() description {
+	d := c.TagLBU.describe()
+	d.kind = "adopt-lbu"
+	d.effect = creates
+	d.text = textf("take over LBU %s", c.LBU)
+	return d
+}
 
 // UntagLBU removes tags from an LBU.
 type UntagLBU struct {
@@ -159,14 +182,17 @@ type UntagLBU struct {
 	Keys []string
 }
 
-func (c UntagLBU) Kind() Kind       { return "untag-lbu" }
-func (c UntagLBU) Resource() string { return string(c.LBU) }
-func (c UntagLBU) item() string     { return strings.Join(c.Keys, " ") }
-func (c UntagLBU) effect() effect   { return removes }
-func (c UntagLBU) String() string {
-	return fmt.Sprintf("remove tag %s from LBU %s", cluster.Printable(strings.Join(c.Keys, ", ")), c.LBU)
+func (c UntagLBU) describe() description {
+	return description{
+		kind:     "untag-lbu",
+		resource: string(c.LBU),
+		item:     strings.Join(c.Keys, " "),
+		effect:   removes,
+		text:     textf("remove tag %s from LBU %s", cluster.Printable(strings.Join(c.Keys, ", ")), c.LBU),
+	}
 }
 
 func (c UntagLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, a.inv.Client.UntagLBU(ctx, c.LBU, c.Keys), func(l *outscale.LBU) { l.Tags = withoutTags(l.Tags, c.Keys) })
+	err := a.inv.Client.UntagLBU(ctx, c.LBU, c.Keys)
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) { l.Tags = withoutTags(l.Tags, c.Keys) })
 }

@@ -19,18 +19,23 @@ type CreateListener struct {
 	Replaces outscale.Listener
 }
 
-func (c CreateListener) Kind() Kind       { return "add-listeners" }
-func (c CreateListener) Resource() string { return string(c.LBU) }
-func (c CreateListener) String() string   { return c.describe(Batch{{Change: c}}) }
-func (c CreateListener) item() string     { return c.Listener.String() + " " + c.Listener.Certificate }
-func (c CreateListener) effect() effect   { return adds }
+func (c CreateListener) describe() description {
+	return description{
+		kind:     "add-listeners",
+		resource: string(c.LBU),
+		item:     listenerItem(c.Listener),
+		effect:   adds,
+		text:     c.batchText,
+	}
+}
 
-func (c CreateListener) describe(b Batch) string {
+func (c CreateListener) batchText(b Batch) string {
 	return fmt.Sprintf("add listener %s to LBU %s", list(itemsOf(b, CreateListener.listener)), c.LBU)
 }
 
 func (c CreateListener) isDone(s inventory.Snapshot) bool {
-	return s.LBUs[c.LBU] != nil && slices.Contains(s.LBUs[c.LBU].Listeners, c.Listener)
+	lbu := s.LBUs[c.LBU]
+	return lbu != nil && slices.Contains(lbu.Listeners, c.Listener)
 }
 
 func (c CreateListener) apply(ctx context.Context, a *Applier, b Batch) error {
@@ -40,7 +45,8 @@ func (c CreateListener) apply(ctx context.Context, a *Applier, b Batch) error {
 	if err == nil || mayHaveApplied(err) {
 		// A PROXY binding may or may not have outlived an earlier listener on the same backend port.
 		a.inv.ChangedDetails(c.LBU, func(d *inventory.Details) {
-			d.ProxyPorts, d.ProxyUnsure = nil, d.ProxyUnsure.Clone()
+			d.ProxyPorts = nil
+			d.ProxyUnsure = d.ProxyUnsure.Clone()
 			for _, listener := range listeners {
 				d.ProxyUnsure.Insert(listener.BackendPort)
 			}
@@ -60,13 +66,17 @@ type DeleteListener struct {
 	Listener outscale.Listener
 }
 
-func (c DeleteListener) Kind() Kind       { return "remove-listeners" }
-func (c DeleteListener) Resource() string { return string(c.LBU) }
-func (c DeleteListener) String() string   { return c.describe(Batch{{Change: c}}) }
-func (c DeleteListener) item() string     { return CreateListener{LBU: c.LBU, Listener: c.Listener}.item() }
-func (c DeleteListener) effect() effect   { return removes }
+func (c DeleteListener) describe() description {
+	return description{
+		kind:     "remove-listeners",
+		resource: string(c.LBU),
+		item:     listenerItem(c.Listener),
+		effect:   removes,
+		text:     c.batchText,
+	}
+}
 
-func (c DeleteListener) describe(b Batch) string {
+func (c DeleteListener) batchText(b Batch) string {
 	return fmt.Sprintf("remove listener %s from LBU %s", list(itemsOf(b, DeleteListener.listener)), c.LBU)
 }
 
@@ -77,7 +87,12 @@ func (c DeleteListener) isDone(s inventory.Snapshot) bool {
 func (c DeleteListener) apply(ctx context.Context, a *Applier, b Batch) error {
 	listeners := itemsOf(b, DeleteListener.listener)
 	a.inv.ListenersChanged(c.LBU)
-	return a.changedLBU(c.LBU, ignoreLoneNotFound(b, a.inv.Client.DeleteListeners(ctx, c.LBU, portsOf(listeners))), func(l *outscale.LBU) {
+	err := a.inv.Client.DeleteListeners(ctx, c.LBU, portsOf(listeners))
+	// With several listeners, "not found" may be about only one of them.
+	if len(listeners) == 1 {
+		err = ignoreNotFound(err)
+	}
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) {
 		for _, listener := range listeners {
 			if slices.Contains(l.Listeners, listener) {
 				l.Listeners = edited(l.Listeners, nil, []outscale.Listener{listener})
@@ -96,17 +111,20 @@ type SetCertificate struct {
 	Certificate string
 }
 
-func (c SetCertificate) Kind() Kind       { return "set-certificate" }
-func (c SetCertificate) Resource() string { return string(c.LBU) }
-func (c SetCertificate) item() string     { return fmt.Sprint(c.Port, " ", c.Certificate) }
-func (c SetCertificate) effect() effect   { return adds }
-func (c SetCertificate) String() string {
-	return fmt.Sprintf("serve certificate %s on port %d of LBU %s", c.Certificate, c.Port, c.LBU)
+func (c SetCertificate) describe() description {
+	return description{
+		kind:     "set-certificate",
+		resource: string(c.LBU),
+		item:     fmt.Sprint(c.Port, " ", c.Certificate),
+		effect:   adds,
+		text:     textf("serve certificate %s on port %d of LBU %s", c.Certificate, c.Port, c.LBU),
+	}
 }
 
 func (c SetCertificate) apply(ctx context.Context, a *Applier, _ Batch) error {
 	a.inv.ListenersChanged(c.LBU)
-	return a.changedLBU(c.LBU, a.inv.Client.SetCertificate(ctx, c.LBU, c.Port, c.Certificate), func(l *outscale.LBU) {
+	err := a.inv.Client.SetCertificate(ctx, c.LBU, c.Port, c.Certificate)
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) {
 		l.Listeners = slices.Clone(l.Listeners)
 		for i := range l.Listeners {
 			if l.Listeners[i].Port == c.Port {
@@ -116,10 +134,15 @@ func (c SetCertificate) apply(ctx context.Context, a *Applier, _ Batch) error {
 	})
 }
 
+func listenerItem(l outscale.Listener) string { return l.String() + " " + l.Certificate }
+
 func portsOf(listeners []outscale.Listener) []outscale.Port {
 	return lists.Map(listeners, func(l outscale.Listener) outscale.Port { return l.Port })
 }
 
 func withoutPorts(listeners []outscale.Listener, ports []outscale.Port) []outscale.Listener {
-	return slices.DeleteFunc(slices.Clone(listeners), func(l outscale.Listener) bool { return slices.Contains(ports, l.Port) })
+	return slices.DeleteFunc(
+		slices.Clone(listeners),
+		func(l outscale.Listener) bool { return slices.Contains(ports, l.Port) },
+	)
 }

@@ -1,50 +1,9 @@
-// Package change holds changes to the cloud as values, so that they can be printed, compared and applied in order.
 package change
 
 import (
-	"context"
-	"fmt"
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-)
-
-// Kind names a kind of change. It is a label in metrics and a field in JSON output.
-type Kind string
-
-// Change is a write of one item, such as a VM, a rule or a listener.
-type Change interface {
-	// String says what the change does, in the imperative.
-	fmt.Stringer
-	Kind() Kind
-	// Resource is the name or id of what is changed.
-	Resource() string
-
-	// item tells the change from the others of its kind on its resource.
-	item() string
-	effect() effect
-	// apply makes the write and records it in the inventory. The batch holds this change and all that share its call.
-	apply(ctx context.Context, a *Applier, batch Batch) error
-}
-
-// Key identifies a change from one plan to the next.
-type Key struct {
-	Kind           Kind
-	Resource, Item string
-}
-
-// KeyOf returns the key of a change.
-func KeyOf(change Change) Key { return Key{change.Kind(), change.Resource(), change.item()} }
-
-type effect int
-
-const (
-	// adds is safe on an old snapshot: at worst, the cloud answers that it is done already.
-	adds effect = iota
-	// creates makes a resource whose id later steps need, so the plan is made again after it.
-	creates
-	// removes takes something away, or overwrites it, and so needs a fresh read.
-	removes
 )
 
 // StepID is the position of a step in its plan.
@@ -59,16 +18,27 @@ type Step struct {
 	Needs []StepID
 	// Optional marks a step whose refusal by the EIM policy is no failure.
 	Optional bool
-	// Repair marks a step that undoes damage. The others follow an edit, or a Node that came or went.
+	// Repair marks a step that undoes drift. The others follow an edit, or a Node that came or went.
 	Repair bool
-	// Closes marks a step that withdraws access. It goes ahead of other work and waits for no fresh read,
-	// since what is desired justifies it, not what was read.
+	// Closes marks a step that withdraws access. It goes ahead of other work. It also needs no fresh read, because
+	// the desired state alone justifies it.
 	Closes bool
 	// Postponed marks a step that is not sent. It is in the plan so that its failure is reported and remembered.
 	Postponed bool
 	// WasGone is set, once a group's deletion has succeeded, if the cloud no longer had that group.
 	WasGone bool
 }
+
+// Kind returns the kind of the step's change.
+func (s Step) Kind() Kind { return s.describe().kind }
+
+// Resource returns the name or id of what the step changes.
+func (s Step) Resource() string { return s.describe().resource }
+
+// String says what the step does, in the imperative.
+func (s Step) String() string { return Batch{s}.String() }
+
+func (s Step) effect() effect { return s.describe().effect }
 
 func (s Step) needsFreshRead() bool { return s.effect() != adds && !s.Closes }
 
@@ -83,7 +53,7 @@ type Plan struct {
 	Steps []Step
 }
 
-// Add appends a step. It returns a list, ready to be a later step's needs.
+// Add appends a step. It returns the step's id in a list, so that a later step can take it as its needs.
 func (p *Plan) Add(change Change, why string, needs ...StepID) []StepID {
 	p.Steps = append(p.Steps, Step{Change: change, Why: why, Needs: slices.Clip(needs)})
 	return []StepID{StepID(len(p.Steps) - 1)}
@@ -155,6 +125,8 @@ type Entry struct {
 func (p Plan) Entries() []Entry { return lists.Map(p.Batches(), Batch.Entry) }
 
 // Entry describes a call.
-func (b Batch) Entry() Entry { return Entry{b[0].Kind(), b[0].Resource(), b.String(), b.Why()} }
+func (b Batch) Entry() Entry {
+	return Entry{Kind: b[0].Kind(), Resource: b[0].Resource(), Change: b.String(), Reason: b.Why()}
+}
 
 func (e Entry) String() string { return e.Change + "\n      because " + e.Reason }

@@ -2,7 +2,6 @@ package change
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -14,32 +13,40 @@ import (
 type LinkPublicIP struct {
 	IP      cluster.PublicIPID
 	Address netip.Addr
-	// From is the VM that loses the address. Without one, the cloud refuses the call if somebody was faster.
+	// From is the VM that loses the address. If it is empty, the cloud refuses an address that is in use.
 	From    cluster.VMID
 	To      cluster.VMID
 	NIC     cluster.NICID
 	Private netip.Addr
 }
 
-func (c LinkPublicIP) Kind() Kind       { return "link-public-ip" }
-func (c LinkPublicIP) Resource() string { return string(c.IP) }
-func (c LinkPublicIP) item() string     { return string(c.To) }
-func (c LinkPublicIP) effect() effect   { return removes }
-func (c LinkPublicIP) String() string {
-	if c.From == "" {
-		return fmt.Sprintf("link public IP %s to %s (%s)", c.Address, c.To, c.Private)
+func (c LinkPublicIP) describe() description {
+	text := textf("link public IP %s to %s (%s)", c.Address, c.To, c.Private)
+	if c.From != "" {
+		text = textf("move public IP %s from %s to %s (%s)", c.Address, c.From, c.To, c.Private)
 	}
-	return fmt.Sprintf("move public IP %s from %s to %s (%s)", c.Address, c.From, c.To, c.Private)
+	return description{
+		kind:     "link-public-ip",
+		resource: string(c.IP),
+		item:     string(c.To),
+		effect:   removes,
+		text:     text,
+	}
 }
 
 func (c LinkPublicIP) apply(ctx context.Context, a *Applier, _ Batch) error {
-	if err := a.inv.Client.LinkPublicIP(ctx, c.IP, a.inv.Snapshot().VMs[c.To], c.NIC, c.Private, c.From != ""); err != nil {
+	vm := a.inv.VMs.Current()[c.To]
+	isMove := c.From != ""
+	if err := a.inv.Client.LinkPublicIP(ctx, c.IP, vm, c.NIC, c.Private, isMove); err != nil {
 		return err
 	}
 	a.inv.PublicIPs.Changed(c.IP, func(ip *outscale.PublicIP) {
-		ip.Linked, ip.VM, ip.NIC, ip.PrivateIP = true, c.To, c.NIC, c.Private
+		ip.Linked = true
+		ip.VM = c.To
+		ip.NIC = c.NIC
+		ip.PrivateIP = c.Private
 	})
-	if c.From != "" {
+	if isMove {
 		a.inv.VMs.Changed(c.From, c.showOn)
 	}
 	a.inv.VMs.Changed(c.To, c.showOn)
@@ -58,7 +65,8 @@ func (c LinkPublicIP) showOn(vm *outscale.VM) {
 			return public
 		}
 	}
-	if vm.PublicIP = linked(vm.PrivateIP, vm.PublicIP); !vm.PublicIP.IsValid() {
+	vm.PublicIP = linked(vm.PrivateIP, vm.PublicIP)
+	if !vm.PublicIP.IsValid() {
 		vm.PublicDNS = ""
 	}
 	vm.NICs = slices.Clone(vm.NICs)
@@ -69,26 +77,4 @@ func (c LinkPublicIP) showOn(vm *outscale.VM) {
 		}
 		vm.NICs[i].Addresses = addresses
 	}
-}
-
-// UntagVM removes a tag from a VM, if it still has that value.
-type UntagVM struct {
-	VM         cluster.VMID
-	Key, Value string
-}
-
-func (c UntagVM) Kind() Kind       { return "untag-vm" }
-func (c UntagVM) Resource() string { return string(c.VM) }
-func (c UntagVM) item() string     { return c.Key }
-func (c UntagVM) effect() effect   { return removes }
-func (c UntagVM) String() string {
-	return fmt.Sprintf("remove tag %s=%s from %s", c.Key, c.Value, c.VM)
-}
-
-func (c UntagVM) apply(ctx context.Context, a *Applier, _ Batch) error {
-	err := ignoreNotFound(a.inv.Client.UntagVM(ctx, c.VM, cluster.Tags{c.Key: c.Value}))
-	if err == nil {
-		a.inv.VMs.Changed(c.VM, func(vm *outscale.VM) { vm.Tags = withoutTags(vm.Tags, []string{c.Key}) })
-	}
-	return err
 }

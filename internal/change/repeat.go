@@ -20,6 +20,7 @@ type repeatable struct{ Step }
 func (r repeatable) ShowsIn(cloud inventory.Snapshot) bool {
 	return r.Change.(verifiable).isDone(cloud)
 }
+
 func (r repeatable) ShownBy() inventory.Kinds { return r.shownBy() }
 
 func (r *Run) noteRepeatable(batch Batch) {

@@ -95,11 +95,13 @@ func Summarize(failures []Failure) []error {
 		text string
 	}
 	var order []cause
-	steps, errs := map[cause]Batch{}, map[cause]error{}
+	steps := map[cause]Batch{}
+	errs := map[cause]error{}
 	for _, failure := range failures {
 		key := cause{failure.callKey(), failure.Err.Error()}
 		if steps[key] == nil {
-			order, errs[key] = append(order, key), failure.Err
+			order = append(order, key)
+			errs[key] = failure.Err
 		}
 		steps[key] = append(steps[key], failure.Step)
 	}

@@ -2,7 +2,6 @@ package change
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -17,26 +16,29 @@ type CreateRoute struct {
 	Route outscale.Route
 }
 
-func (c CreateRoute) Kind() Kind       { return "create-route" }
-func (c CreateRoute) Resource() string { return string(c.Table) }
-func (c CreateRoute) item() string     { return c.Route.Destination.String() + " " + c.Route.Target() }
-func (c CreateRoute) effect() effect   { return adds }
-func (c CreateRoute) String() string {
-	return fmt.Sprintf("route %s to %s in %s", c.Route.Destination, c.Route.Target(), c.Table)
+func (c CreateRoute) describe() description {
+	return description{
+		kind:     "create-route",
+		resource: string(c.Table),
+		item:     routeItem(c.Route),
+		effect:   adds,
+		text:     textf("route %s to %s in %s", c.Route.Destination, c.Route.Target(), c.Table),
+	}
 }
 
 func (c CreateRoute) isDone(s inventory.Snapshot) bool {
-	if table := s.RouteTables[c.Table]; table != nil {
-		_, ok := table.Route(c.Route.Destination)
-		return ok
+	table := s.RouteTables[c.Table]
+	if table == nil {
+		return false
 	}
-	return false
+	_, exists := table.Route(c.Route.Destination)
+	return exists
 }
 
 func (c CreateRoute) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := a.inv.Client.CreateRoute(ctx, c.Table, c.Route)
 	if err == nil {
-		a.routed(c.Table, c.Route)
+		a.recordRoute(c.Table, c.Route)
 	}
 	return err
 }
@@ -47,18 +49,20 @@ type UpdateRoute struct {
 	Route outscale.Route
 }
 
-func (c UpdateRoute) Kind() Kind       { return "update-route" }
-func (c UpdateRoute) Resource() string { return string(c.Table) }
-func (c UpdateRoute) item() string     { return c.Route.Destination.String() + " " + c.Route.Target() }
-func (c UpdateRoute) effect() effect   { return removes }
-func (c UpdateRoute) String() string {
-	return fmt.Sprintf("point the route of %s in %s at %s", c.Route.Destination, c.Table, c.Route.Target())
+func (c UpdateRoute) describe() description {
+	return description{
+		kind:     "update-route",
+		resource: string(c.Table),
+		item:     routeItem(c.Route),
+		effect:   removes,
+		text:     textf("point the route of %s in %s at %s", c.Route.Destination, c.Table, c.Route.Target()),
+	}
 }
 
 func (c UpdateRoute) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := a.inv.Client.UpdateRoute(ctx, c.Table, c.Route)
 	if err == nil {
-		a.routed(c.Table, c.Route)
+		a.recordRoute(c.Table, c.Route)
 	}
 	return err
 }
@@ -69,12 +73,14 @@ type DeleteRoute struct {
 	Destination netip.Prefix
 }
 
-func (c DeleteRoute) Kind() Kind       { return "delete-route" }
-func (c DeleteRoute) Resource() string { return string(c.Table) }
-func (c DeleteRoute) item() string     { return c.Destination.String() }
-func (c DeleteRoute) effect() effect   { return removes }
-func (c DeleteRoute) String() string {
-	return fmt.Sprintf("delete the route of %s from %s", c.Destination, c.Table)
+func (c DeleteRoute) describe() description {
+	return description{
+		kind:     "delete-route",
+		resource: string(c.Table),
+		item:     c.Destination.String(),
+		effect:   removes,
+		text:     textf("delete the route of %s from %s", c.Destination, c.Table),
+	}
 }
 
 func (c DeleteRoute) apply(ctx context.Context, a *Applier, _ Batch) error {
@@ -89,10 +95,13 @@ func (c DeleteRoute) apply(ctx context.Context, a *Applier, _ Batch) error {
 	return err
 }
 
-func (a *Applier) routed(table cluster.RouteTableID, route outscale.Route) {
+func routeItem(r outscale.Route) string { return r.Destination.String() + " " + r.Target() }
+
+func (a *Applier) recordRoute(table cluster.RouteTableID, route outscale.Route) {
 	a.inv.RouteTables.Changed(table, func(t *outscale.RouteTable) {
-		// A read may name the VM beside the NIC, or not.
-		if have, ok := t.Route(route.Destination); !ok || have.NAT != route.NAT || have.NIC != route.NIC {
+		// The VM is not compared, because a read may name only the NIC.
+		have, exists := t.Route(route.Destination)
+		if !exists || have.NAT != route.NAT || have.NIC != route.NIC {
 			t.Routes = append(withoutRoute(t.Routes, route.Destination), route)
 		}
 	})

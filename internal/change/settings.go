@@ -16,16 +16,18 @@ type SetProxy struct {
 	On          bool
 }
 
-func (c SetProxy) Kind() Kind       { return "set-proxy-protocol" }
-func (c SetProxy) Resource() string { return string(c.LBU) }
-func (c SetProxy) item() string     { return fmt.Sprint(c.BackendPort, c.On) }
-func (c SetProxy) effect() effect   { return adds }
-func (c SetProxy) String() string {
-	return fmt.Sprintf("turn the PROXY protocol %s for node port %d of LBU %s", onOff(c.On), c.BackendPort, c.LBU)
+func (c SetProxy) describe() description {
+	return description{
+		kind:     "set-proxy-protocol",
+		resource: string(c.LBU),
+		item:     fmt.Sprint(c.BackendPort, c.On),
+		effect:   adds,
+		text:     textf("turn the PROXY protocol %s for node port %d of LBU %s", onOff(c.On), c.BackendPort, c.LBU),
+	}
 }
 
 func (c SetProxy) apply(ctx context.Context, a *Applier, _ Batch) error {
-	// A port that has the policy shows that it exists.
+	// The policy must exist first. It surely does if another port uses it.
 	if c.On && len(a.inv.Details(c.LBU).ProxyPorts) == 0 {
 		if err := a.inv.Client.CreateProxyPolicy(ctx, c.LBU); err != nil {
 			return err
@@ -38,8 +40,10 @@ func (c SetProxy) apply(ctx context.Context, a *Applier, _ Batch) error {
 		}
 		switch {
 		case mayHaveApplied(err):
+			// No sweep reads this setting, so forget it. The next reconcile then reads it.
 			d.ProxyPorts = nil
 		case err != nil || d.ProxyPorts == nil:
+			// Either nothing has changed, or the other ports are not known.
 		case c.On:
 			d.ProxyPorts = d.ProxyPorts.Clone().Insert(c.BackendPort)
 		default:
@@ -55,16 +59,19 @@ type SetAttributes struct {
 	Attributes outscale.Attributes
 }
 
-func (c SetAttributes) Kind() Kind       { return "set-attributes" }
-func (c SetAttributes) Resource() string { return string(c.LBU) }
-func (c SetAttributes) item() string     { return fmt.Sprint(c.Attributes) }
-func (c SetAttributes) effect() effect   { return adds }
-func (c SetAttributes) String() string {
+func (c SetAttributes) describe() description {
 	draining := "off"
 	if c.Attributes.Draining {
 		draining = fmt.Sprintf("%ds", c.Attributes.DrainingTimeout)
 	}
-	return fmt.Sprintf("set LBU %s to idle timeout %ds, connection draining %s", c.LBU, c.Attributes.IdleTimeout, draining)
+	text := textf("set LBU %s to idle timeout %ds, connection draining %s", c.LBU, c.Attributes.IdleTimeout, draining)
+	return description{
+		kind:     "set-attributes",
+		resource: string(c.LBU),
+		item:     fmt.Sprint(c.Attributes),
+		effect:   adds,
+		text:     text,
+	}
 }
 
 func (c SetAttributes) apply(ctx context.Context, a *Applier, _ Batch) error {
@@ -73,6 +80,7 @@ func (c SetAttributes) apply(ctx context.Context, a *Applier, _ Batch) error {
 		if err == nil {
 			d.Attributes = &c.Attributes
 		} else if mayHaveApplied(err) {
+			// No sweep reads this setting, so forget it. The next reconcile then reads it.
 			d.Attributes = nil
 		}
 	})
@@ -85,27 +93,30 @@ type SetAccessLog struct {
 	Log outscale.AccessLog
 }
 
-func (c SetAccessLog) Kind() Kind       { return "set-access-log" }
-func (c SetAccessLog) Resource() string { return string(c.LBU) }
-func (c SetAccessLog) item() string     { return fmt.Sprint(c.Log) }
-func (c SetAccessLog) effect() effect   { return adds }
-func (c SetAccessLog) String() string {
-	if !c.Log.Enabled {
-		return fmt.Sprintf("turn the access log of LBU %s off", c.LBU)
+func (c SetAccessLog) describe() description {
+	text := textf("turn the access log of LBU %s off", c.LBU)
+	if c.Log.Enabled {
+		text = textf("publish the access log of LBU %s to %s/%s every %d minutes",
+			c.LBU, cluster.Printable(c.Log.Bucket), cluster.Printable(c.Log.Prefix), c.Log.Interval)
 	}
-	return fmt.Sprintf("publish the access log of LBU %s to %s/%s every %d minutes", c.LBU, cluster.Printable(c.Log.Bucket), cluster.Printable(c.Log.Prefix), c.Log.Interval)
+	return description{
+		kind:     "set-access-log",
+		resource: string(c.LBU),
+		item:     fmt.Sprint(c.Log),
+		effect:   adds,
+		text:     text,
+	}
 }
 
 func (c SetAccessLog) apply(ctx context.Context, a *Applier, _ Batch) error {
-	return a.changedLBU(c.LBU, a.inv.Client.SetAccessLog(ctx, c.LBU, a.inv.Snapshot().LBUs[c.LBU], c.Log), func(l *outscale.LBU) {
-		if l.AccessLog.Enabled = c.Log.Enabled; c.Log.Enabled {
+	err := a.inv.Client.SetAccessLog(ctx, c.LBU, a.inv.LBUs.Current()[c.LBU], c.Log)
+	return a.changedLBU(c.LBU, err, func(l *outscale.LBU) {
+		l.AccessLog.Enabled = c.Log.Enabled
+		if c.Log.Enabled {
 			l.AccessLog = c.Log
 		}
 	})
 }
-
-// mayHaveApplied reports a failure after which a setting is unknown. No sweep reads settings, so they must be forgotten.
-func mayHaveApplied(err error) bool { return outscale.ClassOf(err) == outscale.Transient }
 
 func onOff(on bool) string {
 	if on {

@@ -6,7 +6,7 @@ import (
 )
 
 // sharedCalls merges the writes of many Services that one call can make, such as rules on one node group.
-// There is no time window: writes that arrive while a call waits its turn share the next call.
+// It waits for no time window: the writes that arrive while one call is under way share the next call.
 type sharedCalls[T comparable] struct {
 	mu sync.Mutex
 	// last is the newest call of each key that has not finished.
@@ -16,56 +16,67 @@ type sharedCalls[T comparable] struct {
 type sharedCall[T comparable] struct {
 	items   []T
 	writers int
-	sent    bool
-	done    chan struct{}
-	err     error
+	// previous is closed when the call before this one has finished. It is nil if there was none.
+	previous <-chan struct{}
+	sent     bool
+	done     chan struct{}
+	err      error
 }
 
-func (b *sharedCalls[T]) write(ctx context.Context, key callKey, items []T, send func([]T) error) error {
-	mine, before, leads := b.join(key, items)
-	if leads {
-		if before != nil {
-			<-before.done
-		}
-		b.mu.Lock()
-		mine.sent = true
-		b.mu.Unlock()
-		mine.err = send(mine.items)
-		b.finish(key, mine)
+// write sends some items, perhaps together with those of other writers that have the same key.
+func (s *sharedCalls[T]) write(ctx context.Context, key callKey, items []T, send func([]T) error) error {
+	call, isFirstWriter := s.join(key, items)
+	if isFirstWriter {
+		s.sendInTurn(key, call, send)
 	}
 	select {
-	case <-mine.done:
+	case <-call.done:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	// A refusal may be about someone else's item, or about the sum, so each writer then tries alone.
-	if mine.writers > 1 && mayBlameItem(mine.err) {
+	// A refusal may be about the item of another writer, or about the sum, so each writer then tries alone.
+	if call.writers > 1 && mayBlameItem(call.err) {
 		return send(items)
 	}
-	return mine.err
+	return call.err
 }
 
-func (b *sharedCalls[T]) join(key callKey, items []T) (mine, before *sharedCall[T], leads bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.last == nil {
-		b.last = map[callKey]*sharedCall[T]{}
+// join adds items to the call that has not been sent yet, or else to a new call.
+func (s *sharedCalls[T]) join(key callKey, items []T) (call *sharedCall[T], isFirstWriter bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.last == nil {
+		s.last = map[callKey]*sharedCall[T]{}
 	}
-	mine = b.last[key]
-	if leads = mine == nil || mine.sent || len(mine.items)+len(items) > maxBatch; leads {
-		before, mine = mine, &sharedCall[T]{done: make(chan struct{})}
-		b.last[key] = mine
+	last := s.last[key]
+	switch {
+	case last == nil:
+		call = &sharedCall[T]{done: make(chan struct{})}
+	case last.sent || len(last.items)+len(items) > maxBatch:
+		call = &sharedCall[T]{done: make(chan struct{}), previous: last.done}
+	default:
+		call = last
 	}
-	mine.items = edited(mine.items, items, nil)
-	mine.writers++
-	return mine, before, leads
+	s.last[key] = call
+	call.items = edited(call.items, items, nil)
+	call.writers++
+	return call, call.writers == 1
 }
 
-func (b *sharedCalls[T]) finish(key callKey, done *sharedCall[T]) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.last[key] == done {
-		delete(b.last, key)
+func (s *sharedCalls[T]) sendInTurn(key callKey, call *sharedCall[T], send func([]T) error) {
+	if call.previous != nil {
+		<-call.previous
 	}
-	close(done.done)
+	s.mu.Lock()
+	call.sent = true
+	s.mu.Unlock()
+
+	call.err = send(call.items)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.last[key] == call {
+		delete(s.last, key)
+	}
+	close(call.done)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// runningWork counts the runs of Converge that have begun to write, so that a process that stops can let them end.
+// runningWork counts the runs that have begun to write, so that a process that is stopping can let them end.
 type runningWork struct {
 	mu       sync.Mutex
 	stopping bool
@@ -32,9 +32,9 @@ func (r *runningWork) isStopping() bool {
 	return r.stopping
 }
 
-// Shutdown lets no new write begin, but for those that complete a pair: the listener that follows a deleted one, its
-// PROXY header, a link, a rule. It returns once the work under way has ended, or ctx has. Call it before the
-// controllers' context is cancelled.
+// Shutdown lets no new run write, and returns once the runs that are writing have ended, or ctx has. Those runs make
+// only the steps without which a port could stay closed or open by mistake. Call it before the controllers' context is
+// cancelled.
 func (a *Applier) Shutdown(ctx context.Context) {
 	a.running.mu.Lock()
 	a.running.stopping = true
@@ -50,12 +50,15 @@ func (a *Applier) Shutdown(ctx context.Context) {
 	}
 }
 
-// finishPair repeats the second write of a pair while the LBU is busy with the first. The controller would come back
-// for it, but a process that is stopping will not.
-func (a *Applier) finishPair(ctx context.Context, write func() error) (err error) {
-	_ = wait.PollUntilContextTimeout(ctx, a.inv.Timing.Spacing()/2, a.inv.Timing.Recent(), true, func(context.Context) (bool, error) {
+// finishPair makes a write. While the process is stopping, it repeats the write for as long as the LBU is busy, because
+// no later reconcile will. The write may be the second of a pair, such as the listener that replaces a deleted one.
+func (a *Applier) finishPair(ctx context.Context, write func() error) error {
+	var err error
+	isFinished := func(context.Context) (bool, error) {
 		err = write()
 		return !a.running.isStopping() || outscale.ClassOf(err) != outscale.Busy, nil
-	})
+	}
+	// If the time runs out, the error of the last write says more than the timeout.
+	_ = wait.PollUntilContextTimeout(ctx, a.inv.Timing.Spacing()/2, a.inv.Timing.Recent(), true, isFinished)
 	return err
 }

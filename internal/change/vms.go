@@ -2,7 +2,6 @@ package change
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -11,18 +10,43 @@ import (
 // DisableSourceDestCheck lets a VM carry the packets of its pods.
 type DisableSourceDestCheck struct{ VM cluster.VMID }
 
-func (c DisableSourceDestCheck) Kind() Kind       { return "disable-source-dest-check" }
-func (c DisableSourceDestCheck) Resource() string { return string(c.VM) }
-func (c DisableSourceDestCheck) item() string     { return "" }
-func (c DisableSourceDestCheck) effect() effect   { return adds }
-func (c DisableSourceDestCheck) String() string {
-	return fmt.Sprintf("turn off the source/destination check of %s", c.VM)
+func (c DisableSourceDestCheck) describe() description {
+	return description{
+		kind:     "disable-source-dest-check",
+		resource: string(c.VM),
+		effect:   adds,
+		text:     textf("turn off the source/destination check of %s", c.VM),
+	}
 }
 
 func (c DisableSourceDestCheck) apply(ctx context.Context, a *Applier, _ Batch) error {
 	err := a.inv.Client.DisableSourceDestCheck(ctx, c.VM)
 	if err == nil {
 		a.inv.VMs.Changed(c.VM, func(vm *outscale.VM) { vm.SourceDestChecked = false })
+	}
+	return err
+}
+
+// UntagVM removes a tag from a VM, if it still has that value.
+type UntagVM struct {
+	VM         cluster.VMID
+	Key, Value string
+}
+
+func (c UntagVM) describe() description {
+	return description{
+		kind:     "untag-vm",
+		resource: string(c.VM),
+		item:     c.Key,
+		effect:   removes,
+		text:     textf("remove tag %s=%s from %s", c.Key, c.Value, c.VM),
+	}
+}
+
+func (c UntagVM) apply(ctx context.Context, a *Applier, _ Batch) error {
+	err := ignoreNotFound(a.inv.Client.UntagVM(ctx, c.VM, cluster.Tags{c.Key: c.Value}))
+	if err == nil {
+		a.inv.VMs.Changed(c.VM, func(vm *outscale.VM) { vm.Tags = withoutTags(vm.Tags, []string{c.Key}) })
 	}
 	return err
 }

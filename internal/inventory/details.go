@@ -29,11 +29,13 @@ type Details struct {
 	SettingsErr error
 	// ListenersChangedAt is our last change to a listener. The LBU may use the old certificate for a while after it.
 	ListenersChangedAt time.Time
-	// ProxyUnsure are the backend ports whose listener was just made. Their binding may have gone with the last one.
+	// ProxyUnsure are the backend ports whose listener was just made. The cloud may have dropped their PROXY setting
+	// together with the previous listener, and reads may not show that yet.
 	ProxyUnsure sets.Set[outscale.Port]
-	// Unremovable are dead VMs that the LBU still lists and refuses to unlink. Snapshots leave them out.
+	// Unremovable are deleted VMs that the LBU still lists and refuses to unlink. Snapshots leave them out.
 	Unremovable sets.Set[cluster.VMID]
 
+	// changedAt is our last write.
 	changedAt time.Time
 }
 
@@ -73,34 +75,37 @@ func (l *lbuDetails) update(name cluster.LBUName, change func(*Details)) {
 func (inv *Inventory) ReadAttributes(ctx context.Context, name cluster.LBUName) error {
 	started := time.Now()
 	attributes, err := inv.Client.ReadAttributes(ctx, name)
-	if err == nil {
-		inv.details.update(name, func(d *Details) {
-			if d.Attributes == nil || inv.showsWrites(d, started) {
-				d.Attributes = &attributes
-			}
-		})
+	if err != nil {
+		return err
 	}
-	return err
+	inv.details.update(name, func(d *Details) {
+		if d.Attributes == nil || d.writesShowAt(started) {
+			d.Attributes = &attributes
+		}
+	})
+	return nil
 }
 
 // ReadProxyPorts reads Details.ProxyPorts.
 func (inv *Inventory) ReadProxyPorts(ctx context.Context, name cluster.LBUName) error {
 	started := time.Now()
 	ports, err := inv.Client.ReadProxyPorts(ctx, name)
-	if err == nil {
-		inv.details.update(name, func(d *Details) {
-			if d.ProxyPorts == nil || inv.showsWrites(d, started) {
-				d.ProxyPorts = ports
-			}
-			if inv.showsWrites(d, started) {
-				d.ProxyUnsure = nil
-			}
-		})
+	if err != nil {
+		return err
 	}
-	return err
+	inv.details.update(name, func(d *Details) {
+		if d.ProxyPorts == nil || d.writesShowAt(started) {
+			d.ProxyPorts = ports
+		}
+		if d.writesShowAt(started) {
+			d.ProxyUnsure = nil
+		}
+	})
+	return nil
 }
 
-func (inv *Inventory) showsWrites(d *Details, readStarted time.Time) bool {
+// writesShowAt reports whether a read that began at some time is late enough to show all our writes.
+func (d Details) writesShowAt(readStarted time.Time) bool {
 	return readStarted.Sub(d.changedAt) > MaxLag
 }
 
@@ -109,8 +114,10 @@ func (inv *Inventory) ReadHealth(ctx context.Context, name cluster.LBUName) erro
 	started := time.Now()
 	health, err := inv.Client.ReadHealth(ctx, name)
 	inv.details.update(name, func(d *Details) {
-		if d.HealthErr = err; err == nil {
-			d.Health, d.HealthAt = health, started
+		d.HealthErr = err
+		if err == nil {
+			d.Health = health
+			d.HealthAt = started
 		}
 	})
 	return err
@@ -133,7 +140,7 @@ func (inv *Inventory) ReadSettings(ctx context.Context, name cluster.LBUName) er
 	return err
 }
 
-// HasSettings reports whether the settings are known that only the ELB-compatible API shows.
+// HasSettings reports whether we know the settings that only the ELB-compatible API shows.
 func (d Details) HasSettings() bool { return d.ProxyPorts != nil && d.Attributes != nil }
 
 // ListenersChanged records that we are changing a listener of an LBU.
@@ -154,15 +161,18 @@ func (inv *Inventory) readLBUs(ctx context.Context, _ cluster.NetID) ([]*outscal
 	listed := sets.New[cluster.LBUName]()
 	for i, lbu := range lbus {
 		listed.Insert(lbu.Name)
-		if d := inv.details.byName[lbu.Name]; len(d.Unremovable) > 0 {
-			d.Unremovable = d.Unremovable.Intersection(sets.New(lbu.Backends...))
-			inv.details.byName[lbu.Name] = d
-			lbus[i] = new(*lbu)
-			lbus[i].Backends = slices.DeleteFunc(slices.Clone(lbu.Backends), d.Unremovable.Has)
+		d := inv.details.byName[lbu.Name]
+		if len(d.Unremovable) == 0 {
+			continue
 		}
+		d.Unremovable = d.Unremovable.Intersection(sets.New(lbu.Backends...))
+		inv.details.byName[lbu.Name] = d
+		cleaned := *lbu
+		cleaned.Backends = slices.DeleteFunc(slices.Clone(lbu.Backends), d.Unremovable.Has)
+		lbus[i] = &cleaned
 	}
 	maps.DeleteFunc(inv.details.byName, func(name cluster.LBUName, d Details) bool {
-		return !listed.Has(name) && inv.showsWrites(&d, started)
+		return !listed.Has(name) && d.writesShowAt(started)
 	})
 	return lbus, nil
 }

@@ -9,9 +9,10 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// A sweep plans every balancer. These indexes spare each plan a look at the resources and rules of all the others.
+// A sweep makes a plan for every load balancer. With these indexes, each plan need not search the resources and rules
+// of all the others.
 
-// byOwner has the ids of a set's resources under the owner that each names, which may be none.
+// byOwner has the ids of resources by their owner. Those that name no owner are under "".
 type byOwner[ID ~string] map[cluster.OwnerID][]ID
 
 func indexOwners[ID ~string, T any](set Set[ID, T], ownerOf func(*T) cluster.OwnerID) byOwner[ID] {
@@ -23,6 +24,7 @@ func indexOwners[ID ~string, T any](set Set[ID, T], ownerOf func(*T) cluster.Own
 	return index
 }
 
+// candidates returns the matching resources that name an owner or none, in the order of their ids.
 func candidates[ID ~string, T any](set Set[ID, T], index byOwner[ID], owner cluster.OwnerID, match func(*T) bool) []*T {
 	ids := lists.Select(slices.Concat(index[owner], index[""]), func(id ID) bool { return match(set[id]) })
 	slices.Sort(ids)
@@ -30,7 +32,8 @@ func candidates[ID ~string, T any](set Set[ID, T], index byOwner[ID], owner clus
 }
 
 func indexLBUs(lbus Set[cluster.LBUName, outscale.LBU]) byOwner[cluster.LBUName] {
-	return indexOwners(lbus, func(l *outscale.LBU) cluster.OwnerID { return cluster.OwnerID(l.Tags[cluster.TagServiceUID]) })
+	ownerOf := func(l *outscale.LBU) cluster.OwnerID { return cluster.OwnerID(l.Tags[cluster.TagServiceUID]) }
+	return indexOwners(lbus, ownerOf)
 }
 
 type groupIndex struct {
@@ -40,8 +43,9 @@ type groupIndex struct {
 }
 
 func indexGroups(groups Set[cluster.GroupID, outscale.Group]) groupIndex {
+	ownerOf := func(g *outscale.Group) cluster.OwnerID { return cluster.GroupOwner(g.Description, g.Tags) }
 	index := groupIndex{
-		owners:  indexOwners(groups, func(g *outscale.Group) cluster.OwnerID { return cluster.GroupOwner(g.Description, g.Tags) }),
+		owners:  indexOwners(groups, ownerOf),
 		inbound: map[cluster.GroupID]map[cluster.GroupID][]outscale.Rule{},
 	}
 	for id, group := range groups {
@@ -65,6 +69,7 @@ type lazyIndex[Index any] struct {
 	index   Index
 }
 
+// at returns the index for a version of the source, which is this one if the source has not changed.
 func (l *lazyIndex[Index]) at(version uint64) *lazyIndex[Index] {
 	if l != nil && l.version == version {
 		return l
@@ -72,7 +77,7 @@ func (l *lazyIndex[Index]) at(version uint64) *lazyIndex[Index] {
 	return &lazyIndex[Index]{version: version}
 }
 
-// indexOf also serves a snapshot that no inventory made.
+// indexOf returns the index, and builds it if need be. l is nil in a snapshot that no inventory made.
 func indexOf[Items, Index any](l *lazyIndex[Index], items Items, build func(Items) Index) Index {
 	if l == nil {
 		return build(items)
@@ -81,12 +86,12 @@ func indexOf[Items, Index any](l *lazyIndex[Index], items Items, build func(Item
 	return l.index
 }
 
-// LBUsFor is LBUs.Where among those that name an owner, or nobody.
+// LBUsFor returns the matching LBUs among those whose tags name this owner or none.
 func (s Snapshot) LBUsFor(owner cluster.OwnerID, match func(*outscale.LBU) bool) []*outscale.LBU {
 	return candidates(s.LBUs, indexOf(s.lbuIndex, s.LBUs, indexLBUs), owner, match)
 }
 
-// GroupsFor is Groups.Where among those that name an owner, or nobody.
+// GroupsFor returns the matching security groups among those that name this owner or none.
 func (s Snapshot) GroupsFor(owner cluster.OwnerID, match func(*outscale.Group) bool) []*outscale.Group {
 	return candidates(s.Groups, indexOf(s.groupIndex, s.Groups, indexGroups).owners, owner, match)
 }

@@ -142,7 +142,11 @@ func TestAWriteThatNeverShowsIsForgotten(t *testing.T) {
 func TestOnlyTheClustersNetIsReadButATrackedVMIsFoundAnywhere(t *testing.T) {
 	inWorld(t, simulator.Timing{}, func(t *testing.T, w *world) {
 		other := w.Cloud.BuildCluster(simulator.ClusterSpec{Name: "other"})
-		tracked, ignored := cluster.VMID(w.Cloud.AddVM(other.Worker(0)).ID), cluster.VMID(w.Cloud.AddVM(other.Worker(0)).ID)
+		tracked, ignored := cluster.VMID(
+			w.Cloud.AddVM(other.Worker(0)).ID,
+		), cluster.VMID(
+			w.Cloud.AddVM(other.Worker(0)).ID,
+		)
 		w.TrackOthers(tracked)
 		require.NoError(t, w.fresh(t, inventory.VMs|inventory.Groups))
 		snapshot := w.Snapshot()

@@ -24,6 +24,9 @@ type ledger struct {
 	unseen       []unseenWrite
 	// unconfirmedCreations has, for each owner, the last creation that got no clear answer.
 	unconfirmedCreations map[cluster.OwnerID]time.Time
+	// unconfirmedRules has the rules that a call without a clear answer may have added, and when.
+	// It is replaced, never modified, so that snapshots can share it.
+	unconfirmedRules map[GroupRule]time.Time
 	// deleted has the LBUs that are confirmed to be deleted, and when they were.
 	deleted map[cluster.LBUName]time.Time
 }
@@ -182,6 +185,57 @@ func (inv *Inventory) ConfirmGone(ctx context.Context, name cluster.LBUName) err
 	default:
 		return fmt.Errorf("cannot confirm that LBU %s is gone: %w", name, answer)
 	}
+}
+
+// GroupRule is one rule of one group.
+type GroupRule struct {
+	Group cluster.GroupID
+	Rule  outscale.Rule
+}
+
+// MayHaveGranted records that a call to add rules to a group got no clear answer.
+func (inv *Inventory) MayHaveGranted(group cluster.GroupID, rules []outscale.Rule) {
+	inv.ledger.mu.Lock()
+	defer inv.ledger.mu.Unlock()
+	unconfirmed := inv.ledger.copyUnconfirmedRules()
+	for _, rule := range rules {
+		unconfirmed[GroupRule{group, rule}] = time.Now()
+	}
+	inv.ledger.unconfirmedRules = unconfirmed
+}
+
+// Revoked records that the cloud has confirmed that a group no longer has some rules.
+func (inv *Inventory) Revoked(group cluster.GroupID, rules []outscale.Rule) {
+	inv.ledger.mu.Lock()
+	defer inv.ledger.mu.Unlock()
+	unconfirmed := inv.ledger.copyUnconfirmedRules()
+	for _, rule := range rules {
+		delete(unconfirmed, GroupRule{group, rule})
+	}
+	inv.ledger.unconfirmedRules = unconfirmed
+}
+
+// copyUnconfirmedRules leaves out the rules that reads would show by now. The caller holds the lock.
+func (l *ledger) copyUnconfirmedRules() map[GroupRule]time.Time {
+	recent := map[GroupRule]time.Time{}
+	for rule, at := range l.unconfirmedRules {
+		if time.Since(at) <= MaxLag {
+			recent[rule] = at
+		}
+	}
+	return recent
+}
+
+func (l *ledger) currentUnconfirmedRules() map[GroupRule]time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unconfirmedRules
+}
+
+// IsUnconfirmed reports whether a call that got no clear answer may have added a rule to a group.
+func (s Snapshot) IsUnconfirmed(group cluster.GroupID, rule outscale.Rule) bool {
+	_, unconfirmed := s.DoubtfulRules[GroupRule{group, rule}]
+	return unconfirmed
 }
 
 // UnconfirmedRules returns the rules that a group may have although no read shows them, because the call that added

@@ -48,17 +48,26 @@ func (s Snapshot) Located() bool { return s.Net != "" || s.PublicCloud }
 
 // UserOf returns a VM, or an LBU other than the given ones, that carries a group, or "" if there is none.
 func (s Snapshot) UserOf(group cluster.GroupID, except []*outscale.LBU) string {
-	if lbus := s.LBUs.Where(func(l *outscale.LBU) bool {
-		return slices.Contains(l.Groups, group) && !slices.ContainsFunc(except, func(e *outscale.LBU) bool { return e.Name == l.Name })
-	}); len(lbus) > 0 {
-		return "LBU " + string(lbus[0].Name)
+	lbus := s.LBUs.Where(func(lbu *outscale.LBU) bool { return slices.Contains(lbu.Groups, group) })
+	for _, lbu := range lbus {
+		if !slices.ContainsFunc(except, func(other *outscale.LBU) bool { return other.Name == lbu.Name }) {
+			return "LBU " + string(lbu.Name)
+		}
 	}
-	if vms := s.VMs.Where(func(vm *outscale.VM) bool {
-		return slices.Contains(vm.Groups, group) || slices.ContainsFunc(vm.NICs, func(nic outscale.NIC) bool { return slices.Contains(nic.Groups, group) })
-	}); len(vms) > 0 {
+	vms := s.VMs.Where(func(vm *outscale.VM) bool { return hasGroupOnAnyNIC(vm, group) })
+	if len(vms) > 0 {
 		return "VM " + string(vms[0].ID)
 	}
 	return ""
+}
+
+func hasGroupOnAnyNIC(vm *outscale.VM, group cluster.GroupID) bool {
+	for _, nic := range vm.NICs {
+		if slices.Contains(nic.Groups, group) {
+			return true
+		}
+	}
+	return slices.Contains(vm.Groups, group)
 }
 
 // MarkOf says whose a group is, and what it is for.
@@ -77,7 +86,10 @@ func (s Snapshot) OwnGroups(kind cluster.GroupKind) []*outscale.Group {
 // InCluster reports whether the cloud shows a VM to be the cluster's. Under Cluster API a new VM has no tag yet,
 // so the groups that only nodes carry count too. A VM that has a Node is the cluster's whatever this says.
 func (s Snapshot) InCluster(vm *outscale.VM) bool {
-	return s.Cluster.Owns(vm.Tags) || !s.Cluster.IsForeign(vm.Tags) && slices.ContainsFunc(vm.Groups, s.isNodeGroup)
+	if s.Cluster.Owns(vm.Tags) {
+		return true
+	}
+	return !s.Cluster.IsForeign(vm.Tags) && slices.ContainsFunc(vm.Groups, s.isNodeGroup)
 }
 
 func (s Snapshot) isNodeGroup(id cluster.GroupID) bool {
@@ -86,21 +98,27 @@ func (s Snapshot) isNodeGroup(id cluster.GroupID) bool {
 		return false
 	}
 	role := s.Cluster.GroupRole(group.Name, group.Tags)
-	return role == cluster.RoleControlPlane || role == cluster.RoleWorker || s.Cluster.IsMainGroup(group.Tags) ||
-		s.MarkOf(group) == cluster.GroupMark{Kind: cluster.PodGroup, Ours: true}
+	hasNodeRole := role == cluster.RoleControlPlane || role == cluster.RoleWorker
+	isPodGroup := s.MarkOf(group) == cluster.GroupMark{Kind: cluster.PodGroup, Ours: true}
+	return hasNodeRole || isPodGroup || s.Cluster.IsMainGroup(group.Tags)
 }
 
 // HasRole reports whether a VM's own tags, or one of its groups, give it a role in the cluster.
 func (s Snapshot) HasRole(vm *outscale.VM, role cluster.Role) bool {
-	return vm.Tags.HasRole(role) && s.Cluster.Owns(vm.Tags) || slices.ContainsFunc(vm.Groups, func(id cluster.GroupID) bool {
-		return s.Groups[id] != nil && s.Cluster.GroupRole(s.Groups[id].Name, s.Groups[id].Tags) == role
+	if vm.Tags.HasRole(role) && s.Cluster.Owns(vm.Tags) {
+		return true
+	}
+	return slices.ContainsFunc(vm.Groups, func(id cluster.GroupID) bool {
+		group := s.Groups[id]
+		return group != nil && s.Cluster.GroupRole(group.Name, group.Tags) == role
 	})
 }
 
 // ServesOthers reports whether an LBU has backends whose VMs exist, while none of them is one of our Nodes.
-// Such an LBU is another cluster's, whatever its tags say: a clone has the same ones.
+// Such an LBU is another cluster's, whatever its tags say, because a copy of this cluster has the same tags.
 func (s Snapshot) ServesOthers(lbu *outscale.LBU) bool {
-	return !slices.ContainsFunc(lbu.Backends, s.Nodes.Has) && slices.ContainsFunc(lbu.Backends, func(id cluster.VMID) bool { return s.VMs[id] != nil })
+	exists := func(id cluster.VMID) bool { return s.VMs[id] != nil }
+	return slices.ContainsFunc(lbu.Backends, exists) && !slices.ContainsFunc(lbu.Backends, s.Nodes.Has)
 }
 
 // InOtherNet reports whether something is in a Net that is known not to be the cluster's.

@@ -14,43 +14,11 @@ import (
 // readBurst is how many reads of one kind may follow each other before Timing.Spacing applies.
 const readBurst = 8
 
-// Set is all resources of one kind, by id. It is nil if they were never read. Neither it nor its values may be changed.
-type Set[ID ~string, T any] map[ID]*T
-
-// Sorted returns the resources in the order of their ids, which keeps plans deterministic.
-func (s Set[ID, T]) Sorted() []*T { return s.Where(func(*T) bool { return true }) }
-
-// Where returns the resources that match, in the order of their ids.
-func (s Set[ID, T]) Where(match func(*T) bool) []*T {
-	var ids []ID
-	for id, item := range s {
-		if match(item) {
-			ids = append(ids, id)
-		}
-	}
-	slices.Sort(ids)
-	items := make([]*T, len(ids))
-	for i, id := range ids {
-		items[i] = s[id]
-	}
-	return items
-}
-
-// Any reports whether a resource matches.
-func (s Set[ID, T]) Any(match func(*T) bool) bool {
-	for _, item := range s {
-		if match(item) {
-			return true
-		}
-	}
-	return false
-}
-
-// Source keeps the latest read of one kind of resource, with our own writes applied, and shares reads between callers.
+// Source keeps the latest read of one kind of resource, with our own writes laid over it. Callers share its reads.
 type Source[ID ~string, T any] struct {
 	// lifetime bounds reads, which belong to no one caller.
 	lifetime context.Context
-	fetch    func(ctx context.Context, previous Set[ID, T]) (Set[ID, T], error)
+	fetch    fetcher[ID, T]
 	spacing  *rate.Limiter
 
 	mu    sync.Mutex
@@ -58,13 +26,16 @@ type Source[ID ~string, T any] struct {
 	// asRead is the latest read without our writes.
 	asRead Set[ID, T]
 	readAt time.Time
-	// invalidAt is the last sign that older reads are wrong.
+	// invalidAt is the last call of Invalidate. Reads that began before it may be wrong.
 	invalidAt time.Time
 	version   uint64
 	edits     []edit[ID, T]
 	// queued is the read that has yet to start, and running the one in flight.
 	queued, running *read
 }
+
+// fetcher reads all resources of one kind. It gets the set that it will replace.
+type fetcher[ID ~string, T any] func(ctx context.Context, previous Set[ID, T]) (Set[ID, T], error)
 
 type read struct {
 	started time.Time
@@ -79,8 +50,12 @@ type edit[ID ~string, T any] struct {
 	apply func(*T) *T
 }
 
-func newSource[ID ~string, T any](ctx context.Context, timing Timing, fetch func(context.Context, Set[ID, T]) (Set[ID, T], error)) *Source[ID, T] {
-	return &Source[ID, T]{lifetime: ctx, fetch: fetch, spacing: rate.NewLimiter(rate.Every(timing.Spacing()), readBurst)}
+func newSource[ID ~string, T any](ctx context.Context, timing Timing, fetch fetcher[ID, T]) *Source[ID, T] {
+	return &Source[ID, T]{
+		lifetime: ctx,
+		fetch:    fetch,
+		spacing:  rate.NewLimiter(rate.Every(timing.Spacing()), readBurst),
+	}
 }
 
 // Current returns what is known, without a call.
@@ -160,7 +135,9 @@ func (s *Source[ID, T]) run(r, before *read) {
 	r.err = s.spacing.Wait(s.lifetime)
 
 	s.mu.Lock()
-	r.started, s.queued, s.running = time.Now(), nil, r
+	r.started = time.Now()
+	s.queued = nil
+	s.running = r
 	previous := s.items
 	s.mu.Unlock()
 
@@ -177,17 +154,26 @@ func (s *Source[ID, T]) run(r, before *read) {
 	}
 }
 
-// publish replays the writes that a read missed, because it was under way or because the cloud lags.
-// A write is forgotten once a read shows it, so that it cannot hide later damage.
+// publish makes a read current, and lays over it the writes that it missed, because it was under way or because the
+// cloud lags. The caller holds the lock.
 func (s *Source[ID, T]) publish(items Set[ID, T], started time.Time) {
-	if s.asRead = items; len(s.edits) > 0 {
-		items = maps.Clone(items)
-	}
-	s.edits = slices.DeleteFunc(s.edits, func(e edit[ID, T]) bool {
-		return started.Sub(e.at) > MaxLag || !e.applyTo(items) && started.After(e.at)
-	})
-	s.items, s.readAt = items, started
+	s.asRead = items
+	s.items = maps.Clone(items)
+	s.readAt = started
 	s.version++
+
+	var unseen []edit[ID, T]
+	for _, e := range s.edits {
+		if started.Sub(e.at) > MaxLag {
+			continue
+		}
+		wasMissing := e.applyTo(s.items)
+		// Forget a write once a later read shows it. Otherwise it would hide drift.
+		if wasMissing || !started.After(e.at) {
+			unseen = append(unseen, e)
+		}
+	}
+	s.edits = unseen
 }
 
 func (e edit[ID, T]) applyTo(items Set[ID, T]) (changed bool) {

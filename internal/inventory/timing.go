@@ -8,16 +8,19 @@ type Timing struct {
 	Period time.Duration
 }
 
-// AbsenceProof is how long a VM must be missing from the API before it counts as gone. It is a safety margin, so it never shrinks.
+// AbsenceProof is how long a VM must be missing from the API before it counts as gone.
+// It is a safety margin, so it does not follow --drift-period.
 const AbsenceProof = 30 * time.Second
 
 // MaxLag is the longest that reads are assumed to miss a write.
 const MaxLag = 65 * time.Second
 
-// Spacing is the time between shared reads of one kind under sustained demand. Callers that arrive meanwhile share the next one.
+// Spacing is the time between shared reads of one kind under sustained demand.
+// Callers that arrive meanwhile share the next one.
 func (t Timing) Spacing() time.Duration { return min(t.Period/15, 2*time.Second) }
 
-// Lag is how long after a write a read usually may miss it. One that misses it later has the write repeated, if that is harmless.
+// Lag is how long after a write a read may well miss it.
+// If a later read misses it too, the write is repeated, provided that this is harmless.
 func (t Timing) Lag() time.Duration { return min(t.Period/2, 5*time.Second) }
 
 // Recent is the oldest read that may answer a question about a Node.
@@ -26,7 +29,7 @@ func (t Timing) Recent() time.Duration { return min(t.Period, 10*time.Second) }
 // Slow is the oldest read that may answer for what hardly changes, such as subnets.
 func (t Timing) Slow() time.Duration { return 20 * t.Period }
 
-// Later returns the later of two moments, which is the stricter of two bounds on the age of a read.
+// Later returns the later of two moments.
 func Later(a, b time.Time) time.Time {
 	if a.After(b) {
 		return a

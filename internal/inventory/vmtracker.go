@@ -21,9 +21,13 @@ type vmReader interface {
 	ReadVMsByID(ctx context.Context, ids []cluster.VMID) ([]*outscale.VM, error)
 }
 
-// vmTracker reads VMs and decides which are gone. "Gone" deletes a Node for good, so it takes proof:
-// a read by id that says terminated, or two absences, AbsenceProof apart, from reads by id that
-// did return another VM of the cluster.
+// maxIDsPerCall leaves room for the control VM in a call that takes 100 ids.
+const maxIDsPerCall = 99
+
+// vmTracker reads VMs and decides which are gone. The Node of a VM that is gone is deleted for good, so that takes
+// proof. Either a read by id says that the VM is terminated, or two reads by id, AbsenceProof apart, lack the VM.
+//
+// Each of those reads also asks for a control VM, which is known to exist. An answer without it proves nothing.
 type vmTracker struct {
 	api      vmReader
 	identity cluster.Identity
@@ -31,7 +35,8 @@ type vmTracker struct {
 	mu      sync.Mutex
 	tracked map[cluster.VMID]*trackedVM
 	latest  vmStatus
-	// netIsCertain is set once the Net was given, or shown by Nodes. A clone has the same tags.
+	// netIsCertain is set once the Net was given, or shown by Nodes. Tags are not enough, because a copy of this
+	// cluster in another Net has the same tags.
 	netIsCertain bool
 }
 
@@ -45,6 +50,7 @@ type vmStatus struct {
 }
 
 type trackedVM struct {
+	// until is when the tracking ends.
 	until time.Time
 	// terminated is final, so such a VM is not asked about again.
 	terminated bool
@@ -55,85 +61,102 @@ type trackedVM struct {
 }
 
 func (vm *trackedVM) isGone() bool {
-	absent := vm.absentAt.Sub(vm.absentSince)
-	return vm.terminated || !vm.absentSince.IsZero() && absent >= AbsenceProof && (vm.seen || absent >= MaxLag)
+	if vm.terminated {
+		return true
+	}
+	if vm.absentSince.IsZero() {
+		return false
+	}
+	absentFor := vm.absentAt.Sub(vm.absentSince)
+	if !vm.seen && absentFor < MaxLag {
+		return false
+	}
+	return absentFor >= AbsenceProof
 }
 
 func newVMTracker(api vmReader, identity cluster.Identity, net cluster.NetID) *vmTracker {
-	return &vmTracker{api: api, identity: identity, tracked: map[cluster.VMID]*trackedVM{}, latest: vmStatus{net: net}, netIsCertain: net != ""}
-}
-
-func (c *vmTracker) status() vmStatus {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.latest
-}
-
-func (c *vmTracker) track(ids []cluster.VMID, lapse time.Duration) {
-	until := time.Now().Add(max(lapse, 2*MaxLag))
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, id := range ids {
-		if c.tracked[id] == nil {
-			c.tracked[id] = &trackedVM{}
-		}
-		c.tracked[id].until = until
+	return &vmTracker{
+		api:          api,
+		identity:     identity,
+		tracked:      map[cluster.VMID]*trackedVM{},
+		latest:       vmStatus{net: net},
+		netIsCertain: net != "",
 	}
 }
 
-func (c *vmTracker) noteNodes(ids []cluster.VMID) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.latest.nodes.HasAll(ids...) {
-		c.latest.nodes = c.latest.nodes.Clone().Insert(ids...)
+func (t *vmTracker) status() vmStatus {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.latest
+}
+
+func (t *vmTracker) track(ids []cluster.VMID, duration time.Duration) {
+	until := time.Now().Add(max(duration, 2*MaxLag))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, id := range ids {
+		if t.tracked[id] == nil {
+			t.tracked[id] = &trackedVM{}
+		}
+		t.tracked[id].until = until
+	}
+}
+
+func (t *vmTracker) noteNodes(ids []cluster.VMID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.latest.nodes.HasAll(ids...) {
+		t.latest.nodes = t.latest.nodes.Clone().Insert(ids...)
 	}
 }
 
 // read lists the Net's live VMs, then asks by id for the tracked ones that the list lacks.
-func (c *vmTracker) read(ctx context.Context, net cluster.NetID) ([]*outscale.VM, error) {
-	vms, err := c.api.ReadVMs(ctx, net)
+func (t *vmTracker) read(ctx context.Context, net cluster.NetID) ([]*outscale.VM, error) {
+	vms, err := t.api.ReadVMs(ctx, net)
 	if err != nil {
 		return nil, err
 	}
 	vms = slices.DeleteFunc(vms, isTerminated)
-	missing, control := c.reconcile(vms, net)
+	missing, control := t.noteListed(vms, net)
 
-	// One slot of each call is for a control VM.
-	for batch := range slices.Chunk(missing, 99) {
+	for batch := range slices.Chunk(missing, maxIDsPerCall) {
 		ask := batch
 		if control != "" {
 			ask = append(slices.Clone(batch), control)
 		}
-		found, err := c.api.ReadVMsByID(ctx, ask)
+		found, err := t.api.ReadVMsByID(ctx, ask)
 		if err != nil {
 			return nil, err
 		}
-		c.noteAnswer(batch, found, control)
+		t.noteAnswer(batch, found, control)
 		vms = append(vms, slices.DeleteFunc(found, isTerminated)...)
 	}
-	c.publish(vms)
+	t.publish(vms)
 	return vms, nil
 }
 
 func isTerminated(vm *outscale.VM) bool { return vm.State == outscale.VMTerminated }
 
-// reconcile returns the tracked VMs that a list lacks, and a VM that proves an answer to be about our account.
-func (c *vmTracker) reconcile(listed []*outscale.VM, net cluster.NetID) (missing []cluster.VMID, control cluster.VMID) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// noteListed returns the tracked VMs that a list lacks, and a control VM if the list has one.
+func (t *vmTracker) noteListed(
+	listed []*outscale.VM,
+	net cluster.NetID,
+) (missing []cluster.VMID, control cluster.VMID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(c.tracked, func(_ cluster.VMID, i *trackedVM) bool { return now.After(i.until) })
+	maps.DeleteFunc(t.tracked, func(_ cluster.VMID, vm *trackedVM) bool { return now.After(vm.until) })
 	present := sets.New[cluster.VMID]()
 	for _, vm := range listed {
 		present.Insert(vm.ID)
-		if control == "" && (net != "" || c.inCluster(vm)) {
+		if control == "" && (net != "" || t.inCluster(vm)) {
 			control = vm.ID
 		}
 	}
-	for id, i := range c.tracked {
+	for id, tracked := range t.tracked {
 		if present.Has(id) {
-			i.seen, i.absentSince = true, time.Time{}
-		} else if !i.terminated {
+			tracked.notePresent()
+		} else if !tracked.terminated {
 			missing = append(missing, id)
 		}
 	}
@@ -141,59 +164,78 @@ func (c *vmTracker) reconcile(listed []*outscale.VM, net cluster.NetID) (missing
 	return missing, control
 }
 
-func (c *vmTracker) inCluster(vm *outscale.VM) bool {
-	return c.tracked[vm.ID] != nil || Snapshot{Cluster: c.identity}.InCluster(vm)
+func (vm *trackedVM) notePresent() {
+	vm.seen = true
+	vm.absentSince = time.Time{}
+	vm.absentAt = time.Time{}
 }
 
-func (c *vmTracker) noteAnswer(asked []cluster.VMID, found []*outscale.VM, control cluster.VMID) {
-	byID := map[cluster.VMID]*outscale.VM{}
-	for _, vm := range found {
-		byID[vm.ID] = vm
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (t *vmTracker) inCluster(vm *outscale.VM) bool {
+	return t.tracked[vm.ID] != nil || t.identity.Owns(vm.Tags)
+}
+
+func (t *vmTracker) noteAnswer(asked []cluster.VMID, found []*outscale.VM, control cluster.VMID) {
+	byID := setOf(found, func(vm *outscale.VM) cluster.VMID { return vm.ID })
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for _, id := range asked {
-		switch i, vm := c.tracked[id], byID[id]; {
-		case vm != nil:
-			i.seen, i.terminated, i.absentSince, i.absentAt = true, isTerminated(vm), time.Time{}, time.Time{}
+		tracked := t.tracked[id]
+		switch {
+		case byID[id] != nil:
+			tracked.notePresent()
+			tracked.terminated = isTerminated(byID[id])
 		case byID[control] == nil:
-			// The answer proves nothing.
-		case i.absentSince.IsZero():
-			i.absentSince = time.Now()
+			// The answer lacks a VM that exists, so it proves nothing.
+		case tracked.absentSince.IsZero():
+			tracked.absentSince = time.Now()
 		default:
-			i.absentAt = time.Now()
+			tracked.absentAt = time.Now()
 		}
 	}
 }
 
-// publish records which VMs are gone and, until that is certain, which Net most of the cluster is in.
-func (c *vmTracker) publish(vms []*outscale.VM) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.latest.gone = sets.New[cluster.VMID]()
-	for id, i := range c.tracked {
-		if i.isGone() {
-			c.latest.gone.Insert(id)
+// publish records which VMs are gone, and which Net the cluster is in.
+func (t *vmTracker) publish(vms []*outscale.VM) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.latest.gone = sets.New[cluster.VMID]()
+	for id, tracked := range t.tracked {
+		if tracked.isGone() {
+			t.latest.gone.Insert(id)
 		}
 	}
-	c.latest.nodes = c.latest.nodes.Intersection(sets.KeySet(c.tracked))
-	if c.netIsCertain {
+	t.latest.nodes = t.latest.nodes.Intersection(sets.KeySet(t.tracked))
+	if !t.netIsCertain {
+		t.findNet(vms)
+	}
+}
+
+// findNet takes the Net that most VMs of Nodes are in. Until a Node is known, it goes by the cluster's tags.
+func (t *vmTracker) findNet(vms []*outscale.VM) {
+	members := lists.Select(vms, func(vm *outscale.VM) bool { return t.latest.nodes.Has(vm.ID) })
+	shownByNodes := len(members) > 0
+	if !shownByNodes && t.latest.net == "" {
+		members = lists.Select(vms, t.inCluster)
+	}
+	if len(members) == 0 {
 		return
 	}
-	members := lists.Select(vms, func(vm *outscale.VM) bool { return c.latest.nodes.Has(vm.ID) })
-	byNodes := len(members) > 0
-	if !byNodes && c.latest.net == "" {
-		members = lists.Select(vms, c.inCluster)
+
+	net := mostCommonNet(members)
+	if t.latest.net != "" && t.latest.net != net {
+		t.latest.movedAt = time.Now()
 	}
+	t.latest.net = net
+	t.latest.publicCloud = net == ""
+	t.netIsCertain = shownByNodes && net != ""
+}
+
+func mostCommonNet(vms []*outscale.VM) cluster.NetID {
 	counts := map[cluster.NetID]int{}
-	for _, vm := range members {
+	for _, vm := range vms {
 		counts[vm.Net]++
 	}
-	if len(counts) > 0 {
-		net := slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b cluster.NetID) int { return counts[a] - counts[b] })
-		if c.latest.net != "" && c.latest.net != net {
-			c.latest.movedAt = time.Now()
-		}
-		c.latest.net, c.latest.publicCloud, c.netIsCertain = net, net == "", byNodes && net != ""
-	}
+	// The order settles a tie the same way each time.
+	nets := slices.Sorted(maps.Keys(counts))
+	return slices.MaxFunc(nets, func(a, b cluster.NetID) int { return counts[a] - counts[b] })
 }

@@ -62,7 +62,10 @@ func TestAVMIsGoneOnlyOnProof(t *testing.T) {
 					func(context.Context, cluster.NetID) (vms, error) { return slices.Clone(now.listed), nil })
 				api.EXPECT().ReadVMsByID(gomock.Any(), gomock.Any()).AnyTimes().DoAndReturn(
 					func(_ context.Context, ids []cluster.VMID) (vms, error) {
-						return slices.DeleteFunc(slices.Clone(now.byID), func(vm *outscale.VM) bool { return !slices.Contains(ids, vm.ID) }), now.err
+						return slices.DeleteFunc(
+							slices.Clone(now.byID),
+							func(vm *outscale.VM) bool { return !slices.Contains(ids, vm.ID) },
+						), now.err
 					})
 
 				c := newVMTracker(api, identity, "")
