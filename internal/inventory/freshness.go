@@ -57,19 +57,22 @@ func (inv *Inventory) oldestAccepted(source anySource, freshness Freshness, now 
 
 // Read makes the snapshot fresh enough for some kinds of resources. It makes no call for a kind that is fresh enough
 // already, and callers that wait for the same kind share one call.
+//
+// That call has the highest priority of its callers. A caller without retries gets the first failure, even if the call
+// is retried for the others.
 func (inv *Inventory) Read(ctx context.Context, kinds Kinds, freshness Freshness) error {
 	now := time.Now()
 	// The VMs show which Net the other reads are about, so they come first.
 	if inv.VMs.Current() == nil {
-		if err := inv.VMs.readSince(time.Time{}).await(ctx); err != nil {
+		if err := inv.VMs.readSince(ctx, time.Time{}).await(ctx); err != nil {
 			return err
 		}
 	}
 	for {
 		movedAt := inv.tracker.status().movedAt
-		var reads []*read
+		var reads []pendingRead
 		for _, source := range inv.sources(kinds) {
-			reads = append(reads, source.readSince(inv.oldestAccepted(source, freshness, now)))
+			reads = append(reads, source.readSince(ctx, inv.oldestAccepted(source, freshness, now)))
 		}
 		var err error
 		for _, r := range reads {

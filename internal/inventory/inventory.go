@@ -71,7 +71,6 @@ func New(
 	net cluster.NetID,
 	timing Timing,
 ) *Inventory {
-	ctx = outscale.Urgent(ctx)
 	inv := &Inventory{Client: client, Cluster: identity, Timing: timing, tracker: newVMTracker(client, identity, net)}
 	inv.details.byName = map[cluster.LBUName]Details{}
 	inv.VMs = source(ctx, inv, inv.tracker.read,
@@ -158,7 +157,7 @@ func (inv *Inventory) readGroups(ctx context.Context, net cluster.NetID) ([]*out
 
 // anySource is a Source of any kind.
 type anySource interface {
-	readSince(since time.Time) *read
+	readSince(ctx context.Context, since time.Time) pendingRead
 	lastRead() time.Time
 	invalidate()
 	invalidatedAt() time.Time
@@ -219,7 +218,8 @@ func (inv *Inventory) Refresh(ctx context.Context, kinds Kinds, since time.Time)
 
 // refreshEach starts all the reads before it waits for one.
 func (inv *Inventory) refreshEach(ctx context.Context, kinds Kinds, since time.Time) (err error) {
-	for _, r := range lists.Map(inv.sources(kinds), func(s anySource) *read { return s.readSince(since) }) {
+	start := func(s anySource) pendingRead { return s.readSince(ctx, since) }
+	for _, r := range lists.Map(inv.sources(kinds), start) {
 		err = cmp.Or(err, r.await(ctx))
 	}
 	return err

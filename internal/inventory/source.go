@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // readBurst is how many reads of one kind may follow each other before Timing.Spacing applies.
@@ -38,6 +40,7 @@ type Source[ID ~string, T any] struct {
 type fetcher[ID ~string, T any] func(ctx context.Context, previous Set[ID, T]) (Set[ID, T], error)
 
 type read struct {
+	waiters *outscale.Waiters
 	started time.Time
 	done    chan struct{}
 	err     error
@@ -96,35 +99,60 @@ func (s *Source[ID, T]) invalidatedAt() time.Time {
 
 // Refresh returns once Current comes from a complete read that began at or after since.
 func (s *Source[ID, T]) Refresh(ctx context.Context, since time.Time) error {
-	return s.readSince(since).await(ctx)
+	return s.readSince(ctx, since).await(ctx)
 }
 
-func (r *read) await(ctx context.Context) error {
-	if r == nil {
+// pendingRead is what one caller has to wait for. The zero value is nothing.
+type pendingRead struct {
+	needed *read
+	// first is the read that runs first: the needed one, or the one behind which that is queued.
+	first *read
+}
+
+func (p pendingRead) await(ctx context.Context) error {
+	if p.needed == nil {
 		return nil
 	}
+	// A nil channel never fires, so a caller that wants retries waits through them.
+	var firstRetrying, neededRetrying <-chan struct{}
+	if !outscale.WantsRetries(ctx) {
+		firstRetrying = p.first.waiters.Retrying()
+		neededRetrying = p.needed.waiters.Retrying()
+	}
 	select {
-	case <-r.done:
-		return r.err
+	case <-p.needed.done:
+		return p.needed.err
+	case <-firstRetrying:
+		return p.first.waiters.Err()
+	case <-neededRetrying:
+		return p.needed.waiters.Err()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// readSince returns the read to wait for, or nil if the last one will do.
-func (s *Source[ID, T]) readSince(since time.Time) *read {
+// readSince makes a caller wait for a read that begins at or after since, unless the last read did.
+func (s *Source[ID, T]) readSince(ctx context.Context, since time.Time) pendingRead {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case s.items != nil && !s.readAt.Before(since):
-		return nil
-	case s.running != nil && !s.running.started.Before(since):
-		return s.running
-	case s.queued == nil:
-		s.queued = &read{done: make(chan struct{})}
+	if s.items != nil && !s.readAt.Before(since) {
+		return pendingRead{}
+	}
+	if s.running != nil && !s.running.started.Before(since) {
+		s.running.waiters.Add(ctx)
+		return pendingRead{needed: s.running, first: s.running}
+	}
+
+	if s.queued == nil {
+		s.queued = &read{waiters: outscale.NewWaiters(), done: make(chan struct{})}
 		go s.run(s.queued, s.running)
 	}
-	return s.queued
+	s.queued.waiters.Add(ctx)
+	if s.running == nil {
+		return pendingRead{needed: s.queued, first: s.queued}
+	}
+	s.running.waiters.Raise(ctx)
+	return pendingRead{needed: s.queued, first: s.running}
 }
 
 func (s *Source[ID, T]) run(r, before *read) {
@@ -143,7 +171,7 @@ func (s *Source[ID, T]) run(r, before *read) {
 
 	var items Set[ID, T]
 	if r.err == nil {
-		items, r.err = s.fetch(s.lifetime, previous)
+		items, r.err = s.fetch(r.waiters.Context(s.lifetime), previous)
 	}
 
 	s.mu.Lock()

@@ -31,6 +31,7 @@ func TestAVMIsGoneOnlyOnProof(t *testing.T) {
 	}
 	absent := answer{listed: vms{sibling}, byID: vms{sibling}}
 	seen := answer{listed: vms{sibling, untagged}}
+	onlyByID := answer{listed: vms{sibling}, byID: vms{sibling, untagged}}
 	empty := answer{}
 	failed := answer{listed: vms{sibling}, err: errors.New("HTTP 502")}
 	foreign := answer{listed: vms{stranger}, byID: vms{stranger}}
@@ -47,8 +48,8 @@ func TestAVMIsGoneOnlyOnProof(t *testing.T) {
 		"never seen, for 80 seconds":  {slices.Repeat([]answer{absent}, 5), true},
 		"absent for 20 seconds":       {[]answer{seen, absent, absent}, false},
 		"listed in between":           {[]answer{seen, absent, absent, seen, absent, absent}, false},
-		"back after it was gone":      {[]answer{seen, absent, absent, absent, {listed: vms{sibling}, byID: vms{sibling, untagged}}}, false},
-		"found by id alone":           {slices.Repeat([]answer{{listed: vms{sibling}, byID: vms{sibling, untagged}}}, 5), false},
+		"back after it was gone":      {[]answer{seen, absent, absent, absent, onlyByID}, false},
+		"found by id alone":           {slices.Repeat([]answer{onlyByID}, 5), false},
 		"nothing is listed":           {[]answer{seen, empty, empty, empty, empty}, false},
 		"nothing is found by id":      {slices.Repeat([]answer{{listed: vms{sibling}}}, 5), false},
 		"another account answers":     {[]answer{seen, foreign, foreign, foreign, foreign}, false},

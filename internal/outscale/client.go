@@ -87,6 +87,9 @@ func WithoutRetries(ctx context.Context) context.Context {
 	return context.WithValue(ctx, noRetriesKey{}, true)
 }
 
+// WantsRetries reports whether a context lacks the mark of WithoutRetries.
+func WantsRetries(ctx context.Context) bool { return ctx.Value(noRetriesKey{}) == nil }
+
 // A Request is one exchange with an API. Its context has the keys for the SDK to sign with. The body of the response
 // has been read and closed when it returns.
 type Request func(context.Context) (*http.Response, error)
@@ -111,21 +114,17 @@ func (c *Client) call(ctx context.Context, s scope, req Request) error {
 }
 
 func (c *Client) withRetries(ctx context.Context, action Action, attempt func() error) error {
-	maxRetries := c.limits.Retries
-	if ctx.Value(noRetriesKey{}) != nil {
-		maxRetries = 0
-	}
 	backoff := wait.Backoff{
 		Duration: c.limits.WaitMin,
 		Factor:   2,
 		Jitter:   0.5,
-		Steps:    maxRetries,
+		Steps:    c.limits.Retries,
 		Cap:      c.limits.WaitMax,
 	}
 	for retries := 0; ; retries++ {
 		err := attempt()
 		failure, ok := errors.AsType[*Error](err)
-		if !ok || retries >= maxRetries || !shouldRetry(action, failure) {
+		if !ok || retries >= c.limits.Retries || !shouldRetry(action, failure) || !beginRetry(ctx, err) {
 			return err
 		}
 		delay := max(backoff.Step(), failure.retryAfter)

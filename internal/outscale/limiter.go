@@ -3,7 +3,6 @@ package outscale
 import (
 	"context"
 	"slices"
-	"sort"
 	"sync"
 	"time"
 
@@ -30,15 +29,23 @@ const (
 	Traffic
 	// Closing is for access that was withdrawn.
 	Closing
-	// Endpoint is for the kube-api endpoint, and for reads that many callers wait for.
+	// Endpoint is for the kube-api endpoint.
 	Endpoint
 )
 
+// priorityKey holds a function that returns the priority, because that of a shared read can rise while it waits.
 type priorityKey struct{}
+
+func priorityOf(ctx context.Context) Priority {
+	if priority, ok := ctx.Value(priorityKey{}).(func() Priority); ok {
+		return priority()
+	}
+	return Traffic
+}
 
 // WithPriority sets the priority of the calls that are made with the returned context.
 func WithPriority(ctx context.Context, p Priority) context.Context {
-	return context.WithValue(ctx, priorityKey{}, p)
+	return context.WithValue(ctx, priorityKey{}, func() Priority { return p })
 }
 
 // Urgent marks calls that go ahead of any backlog.
@@ -51,15 +58,15 @@ type limiter struct {
 	fullRate rate.Limit
 
 	mu sync.Mutex
-	// queue is sorted by falling priority, and then by arrival.
+	// queue is in the order of arrival.
 	queue []waiter
-	// reserved is true while a timer waits for the next slot. The slot goes to whoever is first when the timer fires.
+	// reserved is true while a timer waits for the next slot. The slot goes to the highest priority when the timer fires.
 	reserved bool
 	slowedAt time.Time
 }
 
 type waiter struct {
-	priority Priority
+	ctx      context.Context
 	admitted chan struct{}
 }
 
@@ -73,8 +80,7 @@ func (l *limiter) wait(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	priority, _ := ctx.Value(priorityKey{}).(Priority)
-	w := waiter{priority: priority, admitted: make(chan struct{})}
+	w := waiter{ctx: ctx, admitted: make(chan struct{})}
 	l.enqueue(w)
 	select {
 	case <-w.admitted:
@@ -82,7 +88,7 @@ func (l *limiter) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.queue = slices.DeleteFunc(l.queue, func(other waiter) bool { return other == w })
+		l.queue = slices.DeleteFunc(l.queue, func(other waiter) bool { return other.admitted == w.admitted })
 		return ctx.Err()
 	}
 }
@@ -90,8 +96,7 @@ func (l *limiter) wait(ctx context.Context) error {
 func (l *limiter) enqueue(w waiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	place := sort.Search(len(l.queue), func(i int) bool { return l.queue[i].priority < w.priority })
-	l.queue = slices.Insert(l.queue, place, w)
+	l.queue = append(l.queue, w)
 	l.reserve()
 }
 
@@ -103,14 +108,20 @@ func (l *limiter) reserve() {
 	}
 }
 
-// admit lets the first call in the queue go.
+// admit lets the call with the highest priority go. Of several, that is the one that came first.
 func (l *limiter) admit() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reserved = false
 	if len(l.queue) > 0 {
-		close(l.queue[0].admitted)
-		l.queue = l.queue[1:]
+		next := 0
+		for i, w := range l.queue {
+			if priorityOf(w.ctx) > priorityOf(l.queue[next].ctx) {
+				next = i
+			}
+		}
+		close(l.queue[next].admitted)
+		l.queue = slices.Delete(l.queue, next, next+1)
 	}
 	l.reserve()
 }

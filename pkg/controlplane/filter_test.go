@@ -14,6 +14,7 @@ func TestFilter(t *testing.T) {
 	link := change.Link{LBU: "api", VM: planeA}
 	grant := change.Grant{Group: "sg-api", Rule: network.AllowAllOut}
 	attach := change.SetLBUGroup{LBU: "api", Group: "sg-api", Attached: true}
+	text := func(c change.Change) string { return change.Step{Change: c}.String() }
 	var plan change.Plan
 	plan.Add(link, "")
 	granted := plan.Add(grant, "")
@@ -25,8 +26,8 @@ func TestFilter(t *testing.T) {
 		probed bool
 		want   []string
 	}{
-		{"before the probes", controller.Fix, false, []string{grant.String(), attach.String() + ", after 1"}},
-		{"after them", controller.Fix, true, []string{link.String(), grant.String(), attach.String() + ", after 2"}},
+		{"before the probes", controller.Fix, false, []string{text(grant), text(attach) + ", after 1"}},
+		{"after them", controller.Fix, true, []string{text(link), text(grant), text(attach) + ", after 2"}},
 		{"only reporting, before the probes", controller.Report, false, nil},
 		{"only reporting, after them", controller.Report, true, nil},
 	} {
