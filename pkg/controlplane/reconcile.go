@@ -101,10 +101,13 @@ func (r *reconciler) interval() time.Duration {
 }
 
 // readFresh reads what a plan rests on. If the cloud was slow, the probes are too old to act on, so it repeats them.
+// It also repeats them if an outage has just ended, because the same outage may have made them fail.
 func (r *reconciler) readFresh(ctx context.Context, plan change.Plan, target targetState) freshRead {
+	wasDown := !r.observer.waitingSince.IsZero() && outscale.ClassOf(r.observer.readErr) != outscale.Denied
 	startedAt := time.Now()
 	fresh := r.observer.readFor(ctx, plan)
-	if fresh.err == nil && time.Since(startedAt) > r.interval()+controller.ProbeTimeout {
+	wasSlow := time.Since(startedAt) > r.interval()+controller.ProbeTimeout
+	if fresh.err == nil && (wasSlow || wasDown) {
 		r.monitor.probeAll(ctx, target)
 	}
 	return fresh
