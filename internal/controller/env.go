@@ -30,10 +30,11 @@ const (
 
 // Set makes a RepairMode a flag.
 func (m *RepairMode) Set(value string) error {
-	if mode := RepairMode(value); mode != Fix && mode != Report {
+	mode := RepairMode(value)
+	if mode != Fix && mode != Report {
 		return errors.New("use fix or report")
 	}
-	*m = RepairMode(value)
+	*m = mode
 	return nil
 }
 
@@ -74,12 +75,19 @@ func NewEnv(
 	events record.EventRecorder,
 ) Env {
 	return Env{
-		Inventory: inv, Applier: change.NewApplier(inv), Journal: change.NewJournal(events),
-		Repair: repair, Kube: client, Informers: factory, Events: events, Watchdog: &Watchdog{},
+		Inventory: inv,
+		Applier:   change.NewApplier(inv),
+		Journal:   change.NewJournal(events),
+		Repair:    repair,
+		Kube:      client,
+		Informers: factory,
+		Events:    events,
+		Watchdog:  &Watchdog{},
 	}
 }
 
-// Every runs a watched pass at once and then once a period, until ctx ends.
+// Every runs a pass under the watchdog, at once and then once a period, until ctx ends.
 func (e Env) Every(ctx context.Context, period time.Duration, name string, pass func(context.Context)) {
-	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { e.Watchdog.Watch(ctx, name, pass) }, period)
+	watched := func(ctx context.Context) { e.Watchdog.Watch(ctx, name, pass) }
+	wait.NonSlidingUntilWithContext(ctx, watched, period)
 }

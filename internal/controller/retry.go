@@ -104,18 +104,18 @@ func (r *Retries) Prune(p change.Plan) {
 // Earlier is change.Earlier.
 var Earlier = change.Earlier
 
-// Until is the loop of a command that waits for the cloud. It calls attempt until that is done, fails in a way that
-// needs a person, or has used up CloudPatience.
+// Until is the loop of a command that waits for the cloud. It calls attempt until that is done, or fails in a way that
+// needs a person. It gives up after change.CloudTimeout.
 func Until(ctx context.Context, timing inventory.Timing, attempt func(context.Context) (done bool, err error)) error {
-	var last error
-	var backoff Backoff
-	err := wait.PollUntilContextTimeout(ctx, timing.Spacing(), CloudPatience, true, func(ctx context.Context) (done bool, _ error) {
+	var backoff change.Backoff
+	isFinished := func(ctx context.Context) (bool, error) {
 		if time.Now().Before(backoff.RetryAt) {
 			return false, nil
 		}
-		done, last = attempt(ctx)
-		backoff.Note(timing, last)
-		return done || !outscale.IsRetryable(last), nil
-	})
-	return errors.Join(err, last)
+		done, err := attempt(ctx)
+		backoff.Note(timing, err)
+		return done || !outscale.IsRetryable(err), nil
+	}
+	timeoutErr := wait.PollUntilContextTimeout(ctx, timing.Spacing(), change.CloudTimeout, true, isFinished)
+	return errors.Join(timeoutErr, backoff.Err)
 }

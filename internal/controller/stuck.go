@@ -10,15 +10,17 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// maxRelinks is how often a backend is linked afresh before it is named as stuck.
+// maxRelinks is how often a backend is linked again before it is reported as stuck.
 const maxRelinks = 3
 
-// StuckBackends times the backends of one LBU that ought to be up. After a stop and a start, the cloud may hold a
-// backend down until it is linked afresh. A broken application looks the same, so that cure is rationed: one backend
-// at a time, with a cool-down, a few times. The zero value is ready to use.
+// StuckBackends finds the backends of one LBU that stay unhealthy although they should be healthy.
+// The zero value is ready to use.
+//
+// After its VM is stopped and started, the cloud may report a backend unhealthy until it is unlinked and linked again.
+// A broken application looks the same, so each backend is linked again only a few times, with a wait in between.
 type StuckBackends struct {
 	suspects map[cluster.VMID]*suspect
-	// changedAt is the last change that can bring a backend up. Each then gets its time anew.
+	// changedAt is the last write that can make a backend healthy. Every deadline counts from then at the earliest.
 	changedAt time.Time
 }
 
@@ -29,7 +31,7 @@ type suspect struct {
 	relinkedAt time.Time
 }
 
-// Suspect starts a backend's clock at a moment from which it should have passed its checks, unless it runs already.
+// Suspect records that a backend should have passed its checks since some moment. An earlier record is kept.
 func (s *StuckBackends) Suspect(vm cluster.VMID, since time.Time) {
 	if s.suspects == nil {
 		s.suspects = map[cluster.VMID]*suspect{}
@@ -42,16 +44,17 @@ func (s *StuckBackends) Suspect(vm cluster.VMID, since time.Time) {
 	}
 }
 
-// Returned starts a backend's clock, and its tries, anew: its node has come back.
+// Returned records that a backend's node has come back. Its deadline and its count of tries start again.
 func (s *StuckBackends) Returned(vm cluster.VMID, at time.Time) {
 	s.Suspect(vm, at)
-	s.suspects[vm].since, s.suspects[vm].relinks = at, 0
+	s.suspects[vm].since = at
+	s.suspects[vm].relinks = 0
 }
 
-// Excuse stops the clock of a backend that has a reason to be down. Its tries and its cool-down are kept.
+// Excuse removes the deadline of a backend that has a reason to be unhealthy. Its count of tries is kept.
 func (s *StuckBackends) Excuse(vm cluster.VMID) {
-	if one := s.suspects[vm]; one != nil {
-		one.since = time.Time{}
+	if backend := s.suspects[vm]; backend != nil {
+		backend.since = time.Time{}
 	}
 }
 
@@ -64,32 +67,42 @@ func (s *StuckBackends) Suspects() []cluster.VMID { return slices.Sorted(maps.Ke
 // Changed notes a write that can change the health of backends.
 func (s *StuckBackends) Changed() { s.changedAt = time.Now() }
 
-// Relinking notes an attempt to link a backend afresh. One that fails counts too, since it may have unlinked the backend.
+// Relinking notes a try at linking a backend again. A try that fails counts too, since it may have unlinked it.
 func (s *StuckBackends) Relinking(vm cluster.VMID) {
 	s.Changed()
-	if one := s.suspects[vm]; one != nil {
-		one.relinks, one.relinkedAt = one.relinks+1, s.changedAt
+	if backend := s.suspects[vm]; backend != nil {
+		backend.relinks++
+		backend.relinkedAt = s.changedAt
 	}
 }
 
-// Deadline returns when a backend has had twice the time that its checks need, or the zero time if its clock is stopped.
+// Deadline returns when a backend has had twice the time that its checks need. It is zero if there is no deadline.
 func (s *StuckBackends) Deadline(lbu *outscale.LBU, vm cluster.VMID) time.Time {
-	one := s.suspects[vm]
-	if one == nil || one.since.IsZero() {
+	backend := s.suspects[vm]
+	if backend == nil || backend.since.IsZero() {
 		return time.Time{}
 	}
-	return inventory.Later(one.since, s.changedAt).Add(2 * lbu.HealthCheck.TimeToHealthy())
+	return inventory.Later(backend.since, s.changedAt).Add(2 * lbu.HealthCheck.TimeToHealthy())
 }
 
-// Stuck returns the backends that a read showed down after their deadline: those that may be linked afresh now,
-// and those that have had all their tries.
-func (s *StuckBackends) Stuck(lbu *outscale.LBU, details inventory.Details, now time.Time) (due, exhausted []cluster.VMID) {
+// Stuck returns the backends that a read showed unhealthy after their deadline. Those in due may be linked again now.
+// Those in exhausted have had all their tries.
+func (s *StuckBackends) Stuck(
+	lbu *outscale.LBU,
+	details inventory.Details,
+	now time.Time,
+) (due, exhausted []cluster.VMID) {
 	for _, vm := range s.Suspects() {
-		switch deadline, one := s.Deadline(lbu, vm), s.suspects[vm]; {
-		case deadline.IsZero(), details.HealthAt.Before(deadline), details.Health[vm] != outscale.HealthDown:
-		case one.relinks >= maxRelinks:
+		deadline := s.Deadline(lbu, vm)
+		wasReadAfterDeadline := !deadline.IsZero() && !details.HealthAt.Before(deadline)
+		if !wasReadAfterDeadline || details.Health[vm] != outscale.HealthDown {
+			continue
+		}
+		backend := s.suspects[vm]
+		switch {
+		case backend.relinks >= maxRelinks:
 			exhausted = append(exhausted, vm)
-		case now.Sub(one.relinkedAt) >= RelinkCoolDown:
+		case now.Sub(backend.relinkedAt) >= RelinkCoolDown:
 			due = append(due, vm)
 		}
 	}

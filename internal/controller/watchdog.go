@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Watchdog tells a stuck loop from a cloud outage: in an outage, passes fail or time out, but they end.
+// Watchdog finds a loop that is stuck. An outage of the cloud does not count: passes then fail, but they do end.
 // The zero value is ready to use.
 type Watchdog struct {
 	mu      sync.Mutex
@@ -32,7 +32,7 @@ func (w *Watchdog) Watch(ctx context.Context, name string, pass func(context.Con
 	delete(w.running, name)
 }
 
-// Check fails if a pass has outlived its deadline by far.
+// Check fails if a pass is still running long after its deadline.
 func (w *Watchdog) Check() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -15,27 +15,31 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// Explain returns why a Node gets no traffic and what to do about it, or nil. It is silent about what is meant or
-// shows elsewhere: a Node that is leaving, one that is not Ready for want of its VM, and another provider's Node
-// that is excluded from load balancers. The snapshot's read should have tracked ProviderVMs.
+// Explain returns why a Node gets no traffic and what to do about it, or nil. Track the Node's VM before the read.
+//
+// It says nothing of what is intended or shows elsewhere: a Node that is being deleted, a Node that is not Ready
+// because its VM does not run, and a Node of another provider that is excluded from load balancers.
 func Explain(s inventory.Snapshot, node *v1.Node) error {
 	_, excluded := node.Labels[v1.LabelNodeExcludeBalancers]
 	id, err := findVM(s, node)
-	switch vm := s.VMs[id]; {
+	vm := s.VMs[id]
+	switch {
 	case node.DeletionTimestamp != nil:
 		return nil
 	case errors.Is(err, ErrOtherProvider) && !MatchesByName(node):
 		if excluded {
 			return nil
 		}
-		return fmt.Errorf("%w; if it is one, delete the Node and restart its kubelet with --cloud-provider=external; if not, label the Node %s",
+		return fmt.Errorf("%w; if it is one, delete the Node and restart its kubelet with --cloud-provider=external; "+
+			"if not, label the Node %s",
 			err, v1.LabelNodeExcludeBalancers)
 	case err != nil:
 		return err
 	case vm == nil || vm.State != outscale.VMRunning:
 		return explainAbsence(s, node, id)
 	case s.Net != "" && vm.Net != s.Net:
-		return fmt.Errorf("its VM %s is outside the cluster's Net, %s, where no LBU or route reaches it; replace it with a VM in that Net", id, s.Net)
+		return fmt.Errorf("its VM %s is outside the cluster's Net, %s, where no LBU or route reaches it; "+
+			"replace it with a VM in that Net", id, s.Net)
 	default:
 		return explainNodeIP(node, vm)
 	}
@@ -48,14 +52,18 @@ func explainAbsence(s inventory.Snapshot, node *v1.Node, id cluster.VMID) error 
 	if !IsReady(node) {
 		return nil
 	}
-	candidates := slices.Concat(named(s, node.Name), s.VMs.Where(func(vm *outscale.VM) bool {
-		return vm.Net == s.Net && slices.Contains(node.Status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: vm.PrivateIP.String()})
-	}))
-	if i := slices.IndexFunc(candidates, func(vm *outscale.VM) bool { return vm.State == outscale.VMRunning }); i >= 0 {
-		return fmt.Errorf("its provider id names VM %s, but it was rebuilt as %s; %s", id, candidates[i].ID, remedy)
+	withNodeAddress := s.VMs.Where(func(vm *outscale.VM) bool {
+		address := v1.NodeAddress{Type: v1.NodeInternalIP, Address: vm.PrivateIP.String()}
+		return vm.Net == s.Net && slices.Contains(node.Status.Addresses, address)
+	})
+	for _, vm := range slices.Concat(named(s, node.Name), withNodeAddress) {
+		if vm.State == outscale.VMRunning {
+			return fmt.Errorf("its provider id names VM %s, but it was rebuilt as %s; %s", id, vm.ID, remedy)
+		}
 	}
 	if s.VMs[id] == nil {
-		return fmt.Errorf("it is Ready, but the API does not list VM %s, which its provider id names; if the VM was rebuilt, %s", id, remedy)
+		return fmt.Errorf("it is Ready, but the API does not list VM %s, which its provider id names; "+
+			"if the VM was rebuilt, %s", id, remedy)
 	}
 	return nil
 }
@@ -73,9 +81,11 @@ func explainNodeIP(node *v1.Node, vm *outscale.VM) error {
 		}
 	}
 	for text := range strings.SplitSeq(provided, ",") {
-		if address, err := netip.ParseAddr(strings.TrimSpace(text)); err != nil || !slices.Contains(have, address) {
-			return fmt.Errorf("it stays uninitialised, because the kubelet's --node-ip has %q, which is not an address of VM %s; "+
-				"the API gives IPv4 addresses only, so set --node-ip=%s", text, vm.ID, vm.PrivateIP)
+		address, err := netip.ParseAddr(strings.TrimSpace(text))
+		if err != nil || !slices.Contains(have, address) {
+			return fmt.Errorf("it stays uninitialised, because the kubelet's --node-ip has %q, "+
+				"which is not an address of VM %s; the API gives IPv4 addresses only, so set --node-ip=%s",
+				text, vm.ID, vm.PrivateIP)
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package kube matches Kubernetes Nodes with VMs and reads their state.
+// Package kube matches Nodes with VMs, and writes conditions, labels and events.
 package kube
 
 import (
@@ -21,7 +21,8 @@ import (
 // Why a Node has no VM.
 var (
 	ErrOtherProvider = errors.New("its provider id does not name an Outscale VM")
-	ErrNoMatch       = errors.New("no VM of the cluster has its name; set the kubelet's --provider-id, or tag the VM " + cluster.TagNodeName)
+	ErrNoMatch       = errors.New("no VM of the cluster has its name; " +
+		"set the kubelet's --provider-id, or tag the VM " + cluster.TagNodeName)
 )
 
 // All returns the Nodes in an informer's cache.
@@ -54,12 +55,14 @@ func findVM(s inventory.Snapshot, node *v1.Node) (cluster.VMID, error) {
 	if !MatchesByName(node) {
 		return "", fmt.Errorf("%w: %q", ErrOtherProvider, node.Spec.ProviderID)
 	}
-	matches, err := named(s, node.Name), ErrNoMatch
+	matches := named(s, node.Name)
 	if len(matches) == 1 {
 		return matches[0].ID, nil
 	}
+	err := ErrNoMatch
 	if len(matches) > 1 {
-		err = fmt.Errorf("VMs %s and %s both have its name; set the kubelet's --provider-id", matches[0].ID, matches[1].ID)
+		err = fmt.Errorf("VMs %s and %s both have its name; set the kubelet's --provider-id",
+			matches[0].ID, matches[1].ID)
 	}
 	if node.Spec.ProviderID != "" {
 		err = fmt.Errorf("%w: %q, and %w", ErrOtherProvider, node.Spec.ProviderID, err)
@@ -78,7 +81,8 @@ func named(s inventory.Snapshot, name string) []*outscale.VM {
 			return strings.HasPrefix(vm.PrivateDNS, short) || strings.HasPrefix(vm.Tags[cluster.TagNodeName], short)
 		},
 	} {
-		if matches := s.VMs.Where(func(vm *outscale.VM) bool { return fits(vm) && s.Cluster.Owns(vm.Tags) }); len(matches) > 0 {
+		matches := s.VMs.Where(func(vm *outscale.VM) bool { return fits(vm) && s.Cluster.Owns(vm.Tags) })
+		if len(matches) > 0 {
 			return matches
 		}
 	}

@@ -13,7 +13,10 @@ import (
 )
 
 func TestANodeIsMatchedWithOneVMOrNone(t *testing.T) {
-	snapshot := inventory.Snapshot{Cluster: cluster.NewIdentity("prod"), VMs: inventory.Set[cluster.VMID, outscale.VM]{}}
+	snapshot := inventory.Snapshot{
+		Cluster: cluster.NewIdentity("prod"),
+		VMs:     inventory.Set[cluster.VMID, outscale.VM]{},
+	}
 	for id, vm := range map[cluster.VMID]struct{ cluster, dns, tag string }{
 		"i-00000001": {"prod", "ip-1.internal", "one"},
 		"i-00000002": {"prod", "ip-2.internal", "ip-1.internal"},
@@ -21,7 +24,11 @@ func TestANodeIsMatchedWithOneVMOrNone(t *testing.T) {
 		"i-00000004": {"prod", "ip-4.internal", "twin"},
 		"i-00000005": {"test", "ip-1.internal", "theirs"},
 	} {
-		snapshot.VMs[id] = &outscale.VM{ID: id, PrivateDNS: vm.dns, Tags: cluster.Tags{cluster.TagClusterPrefix + vm.cluster: "", cluster.TagNodeName: vm.tag}}
+		snapshot.VMs[id] = &outscale.VM{
+			ID:         id,
+			PrivateDNS: vm.dns,
+			Tags:       cluster.Tags{cluster.TagClusterPrefix + vm.cluster: "", cluster.TagNodeName: vm.tag},
+		}
 	}
 	for _, tt := range []struct {
 		name, providerID string
@@ -40,9 +47,15 @@ func TestANodeIsMatchedWithOneVMOrNone(t *testing.T) {
 		{name: "ip-3", providerID: "rke2://ip-3", want: "i-00000003"},
 		{name: "one", providerID: "k3s://one", want: "i-00000001"},
 		{name: "twin", providerID: "rke2://twin", wantErr: "both have its name"},
-		{name: "theirs", providerID: "rke2://theirs", wantErr: `"rke2://theirs", and no VM of the cluster has its name`},
+		{
+			name: "theirs", providerID: "rke2://theirs",
+			wantErr: `"rke2://theirs", and no VM of the cluster has its name`,
+		},
 	} {
-		got, err := VMID(snapshot, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: tt.name}, Spec: v1.NodeSpec{ProviderID: tt.providerID}})
+		got, err := VMID(
+			snapshot,
+			&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: tt.name}, Spec: v1.NodeSpec{ProviderID: tt.providerID}},
+		)
 		assert.Equal(t, tt.want, got, "%+v", tt)
 		if tt.wantErr == "" {
 			assert.NoError(t, err)

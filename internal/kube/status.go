@@ -43,30 +43,60 @@ type Status struct {
 
 // WriteStatus writes a status unless the Service has it already, and returns the Service as it is then.
 // Conditions of the owned types that the status lacks are removed.
-func WriteStatus(ctx context.Context, kube kubernetes.Interface, service *v1.Service, status Status, owned ...string) (*v1.Service, error) {
-	conditions := slices.DeleteFunc(slices.Clone(service.Status.Conditions), func(c metav1.Condition) bool {
-		return !slices.Contains(owned, c.Type) && meta.FindStatusCondition(status.Conditions, c.Type) == nil
-	})
-	changed := !equality.Semantic.DeepEqual(status.Ingress, service.Status.LoadBalancer.Ingress)
-	var configs []*applymeta.ConditionApplyConfiguration
-	for _, c := range status.Conditions {
-		c.Message, c.LastTransitionTime = Shorten(c.Message), metav1.Time{}
-		changed = meta.SetStatusCondition(&conditions, c) || changed
-		configs = append(configs, applymeta.Condition().WithType(c.Type).WithStatus(c.Status).WithReason(c.Reason).
-			WithMessage(c.Message).WithLastTransitionTime(meta.FindStatusCondition(conditions, c.Type).LastTransitionTime))
-	}
-	if !changed && len(conditions) == len(status.Conditions) {
+func WriteStatus(
+	ctx context.Context,
+	kube kubernetes.Interface,
+	service *v1.Service,
+	status Status,
+	owned ...string,
+) (*v1.Service, error) {
+	conditions, conditionsChanged := mergeConditions(service.Status.Conditions, status.Conditions, owned)
+	if !conditionsChanged && equality.Semantic.DeepEqual(status.Ingress, service.Status.LoadBalancer.Ingress) {
 		return service, nil
 	}
+
 	balancer := applycore.LoadBalancerStatus()
 	for _, entry := range status.Ingress {
 		balancer.WithIngress(ingressConfig(entry))
 	}
+	statusConfig := applycore.ServiceStatus().WithLoadBalancer(balancer)
+	for _, condition := range conditions {
+		statusConfig.WithConditions(conditionConfig(condition))
+	}
+	config := applycore.Service(service.Name, service.Namespace).WithUID(service.UID).WithStatus(statusConfig)
+
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	config := applycore.Service(service.Name, service.Namespace).WithUID(service.UID).
-		WithStatus(applycore.ServiceStatus().WithLoadBalancer(balancer).WithConditions(configs...))
 	return kube.CoreV1().Services(service.Namespace).ApplyStatus(ctx, config, ApplyOptions)
+}
+
+// mergeConditions returns the wanted conditions. Each keeps its time of transition unless its status changes.
+// It also reports whether a write is needed, because a condition differs or one of an owned type is left over.
+func mergeConditions(current, wanted []metav1.Condition, owned []string) (merged []metav1.Condition, changed bool) {
+	current = slices.Clone(current)
+	for _, condition := range wanted {
+		condition.Message = Shorten(condition.Message)
+		condition.LastTransitionTime = metav1.Time{}
+		if meta.SetStatusCondition(&current, condition) {
+			changed = true
+		}
+		merged = append(merged, *meta.FindStatusCondition(current, condition.Type))
+	}
+	for _, condition := range current {
+		if slices.Contains(owned, condition.Type) && meta.FindStatusCondition(wanted, condition.Type) == nil {
+			changed = true
+		}
+	}
+	return merged, changed
+}
+
+func conditionConfig(condition metav1.Condition) *applymeta.ConditionApplyConfiguration {
+	return applymeta.Condition().
+		WithType(condition.Type).
+		WithStatus(condition.Status).
+		WithReason(condition.Reason).
+		WithMessage(condition.Message).
+		WithLastTransitionTime(condition.LastTransitionTime)
 }
 
 func ingressConfig(entry v1.LoadBalancerIngress) *applycore.LoadBalancerIngressApplyConfiguration {
@@ -75,10 +105,13 @@ func ingressConfig(entry v1.LoadBalancerIngress) *applycore.LoadBalancerIngressA
 		config.WithHostname(entry.Hostname)
 	}
 	if entry.IP != "" {
-		config.WithIP(entry.IP).IPMode = entry.IPMode
+		config.WithIP(entry.IP)
+		config.IPMode = entry.IPMode
 	}
 	for _, port := range entry.Ports {
-		config.WithPorts(&applycore.PortStatusApplyConfiguration{Port: &port.Port, Protocol: &port.Protocol, Error: port.Error})
+		config.WithPorts(
+			&applycore.PortStatusApplyConfiguration{Port: &port.Port, Protocol: &port.Protocol, Error: port.Error},
+		)
 	}
 	return config
 }

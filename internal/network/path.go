@@ -40,7 +40,8 @@ const (
 	Unknown State = "unknown"
 )
 
-// Hop is one place on a path. Its texts avoid naming the VMs at the ends, so that paths stopped by one cause have equal hops.
+// Hop is one place on a path. Its texts do not name the VMs at the ends, so that all paths that one cause stops have
+// an equal hop.
 type Hop struct {
 	Kind HopKind `json:"kind"`
 	// Resource is the id of what decides: for a hop of groups, all the groups that are carried there.
@@ -53,7 +54,7 @@ type Hop struct {
 	lacksRule bool
 }
 
-// NeedsRepair reports whether the hop is broken under some behaviour of the cloud.
+// NeedsRepair reports whether the hop is broken, or lacks a rule that the cloud may require.
 func (h Hop) NeedsRepair() bool { return h.State == Broken || h.lacksRule }
 
 func (h Hop) String() string {
@@ -73,7 +74,8 @@ type Path struct {
 	To   string        `json:"to"`
 	Port outscale.Port `json:"port"`
 	Hops []Hop         `json:"hops"`
-	// Sources are the addresses that the far end sees the connection come from. There are none if it does not get that far.
+	// Sources are the addresses that the far end sees the connection come from.
+	// There are none if it does not get that far.
 	Sources []netip.Prefix `json:"sources,omitempty"`
 	// Groups has the security groups that decide each hop of groups.
 	Groups map[HopKind][]cluster.GroupID `json:"-"`
@@ -101,8 +103,8 @@ func (p Path) FirstBroken() (Hop, bool) {
 	return p.Hops[i], true
 }
 
-// BrokenAt reports whether a hop of this kind needs a repair, be it the first or not. That includes a missing rule
-// which the cloud may not enforce: such a hop is only Unknown, but the rule must be written all the same.
+// BrokenAt reports whether any hop of this kind needs a repair. That includes a missing rule that the cloud may not
+// enforce: such a hop is only Unknown, but the rule must be written all the same.
 func (p Path) BrokenAt(kind HopKind) bool {
 	return slices.ContainsFunc(p.Hops, func(h Hop) bool { return h.Kind == kind && h.NeedsRepair() })
 }
@@ -118,6 +120,6 @@ func (p *Path) stop(kind HopKind, resource, problem, fix string) {
 	p.Hops = append(p.Hops, Hop{Kind: kind, Resource: resource, State: Broken, Problem: problem, Fix: fix})
 }
 
-func (p *Path) doubt(kind HopKind, resource, problem string) {
+func (p *Path) unknown(kind HopKind, resource, problem string) {
 	p.Hops = append(p.Hops, Hop{Kind: kind, Resource: resource, State: Unknown, Problem: problem})
 }

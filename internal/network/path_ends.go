@@ -17,26 +17,26 @@ const PathKinds = inventory.VMs | inventory.LBUs | inventory.Groups | inventory.
 // VMToVM judges the way between the primary addresses of two VMs.
 func VMToVM(s inventory.Snapshot, from, to *outscale.VM, port outscale.Port) Path {
 	w := newWalk(s, string(from.ID), string(to.ID), port)
-	w.running(from)
+	w.checkRunning(from)
 	if from.ID == to.ID {
 		return w.Path
 	}
-	w.running(to)
-	w.between(from.Subnet, to.Subnet)
-	w.leave(from, VMPeer(to), w.describe(to))
+	w.checkRunning(to)
+	w.setEnds(from.Subnet, to.Subnet)
+	w.checkOutbound(from, VMPeer(to), w.describeVM(to))
 	if from.Net != to.Net {
 		w.stop(HopRouteTable, w.tableID(from.Subnet), "the two VMs are in different Nets", "keep all nodes in one Net")
 		return w.Path
 	}
 	w.Sources = []netip.Prefix{Host(from.PrivateIP)}
-	w.groups(HopGroupsIn, to.Groups, outscale.Inbound, w.describe(from), VMPeer(from))
+	w.checkGroups(HopGroupsIn, to.Groups, outscale.Inbound, w.describeVM(from), VMPeer(from))
 	return w.Path
 }
 
 // VMToLBU judges the way from a VM to a listener. To an internet-facing LBU, it leaves the Net and comes back.
 func VMToLBU(s inventory.Snapshot, vm *outscale.VM, lbu *outscale.LBU, port outscale.Port) Path {
 	w := newWalk(s, string(vm.ID), string(lbu.Name), port)
-	w.running(vm)
+	w.checkRunning(vm)
 	switch {
 	case !lbu.Internal:
 		w.leaveNet(vm, hostOrAnywhere(lbu.PublicIP), lbu.Groups)
@@ -44,10 +44,10 @@ func VMToLBU(s inventory.Snapshot, vm *outscale.VM, lbu *outscale.LBU, port outs
 	case vm.Net != lbu.Net:
 		w.stop(HopLBU, string(lbu.Name), "it is internal to another Net", "use an LBU in the VM's Net")
 	default:
-		w.between(vm.Subnet, lbu.Subnet)
-		w.leave(vm, LBUPeer(w.s, lbu), "the LBU")
+		w.setEnds(vm.Subnet, lbu.Subnet)
+		w.checkOutbound(vm, LBUPeer(w.cloud, lbu), "the LBU")
 		w.Sources = []netip.Prefix{Host(vm.PrivateIP)}
-		w.enterLBU(lbu, w.describe(vm), VMPeer(vm))
+		w.enterLBU(lbu, w.describeVM(vm), VMPeer(vm))
 	}
 	return w.Path
 }
@@ -68,43 +68,40 @@ func ClientToLBU(s inventory.Snapshot, clients netip.Prefix, lbu *outscale.LBU, 
 // LBUToVM judges the network between an LBU and a port of a VM, whether or not the VM is a backend.
 func LBUToVM(s inventory.Snapshot, lbu *outscale.LBU, vm *outscale.VM, port outscale.Port) Path {
 	w := newWalk(s, string(lbu.Name), string(vm.ID), port)
-	w.running(vm)
-	w.forward(lbu, vm)
+	w.checkRunning(vm)
+	w.forwardToVM(lbu, vm)
 	return w.Path
 }
 
-// LBUToBackend is LBUToVM with all else that a backend needs: its link, the way to the health check's port,
-// and its health. health is nil if it was not read.
-func LBUToBackend(s inventory.Snapshot, lbu *outscale.LBU, vm *outscale.VM, port outscale.Port, health map[cluster.VMID]outscale.Health) Path {
+// LBUToBackend judges what LBUToVM does, and also the backend's link, the way to the port of the health check, and the
+// backend's health. health is nil if it was not read.
+func LBUToBackend(
+	s inventory.Snapshot,
+	lbu *outscale.LBU,
+	vm *outscale.VM,
+	port outscale.Port,
+	health map[cluster.VMID]outscale.Health,
+) Path {
 	w := newWalk(s, string(lbu.Name), string(vm.ID), port)
-	name, linked := string(lbu.Name), lbu.HasBackend(vm.ID)
-	w.running(vm)
+	name := string(lbu.Name)
+	linked := lbu.HasBackend(vm.ID)
+	w.checkRunning(vm)
 	if linked {
 		w.pass(HopBackendLink, name)
 	} else {
 		w.stop(HopBackendLink, name, "the VM is not a backend", "link it to the LBU")
 	}
-	w.forward(lbu, vm)
-	if check := lbu.HealthCheck.Port; check != 0 && check != port {
-		w.Hops = append(w.Hops, slices.DeleteFunc(LBUToVM(s, lbu, vm, check).Hops, func(h Hop) bool {
-			return h.State == Open || h.Kind == HopVM || h.Kind == HopLBU
-		})...)
-	}
-	switch {
-	case !linked:
-	case health[vm.ID] == outscale.HealthUp:
-		w.pass(HopBackendHealth, name)
-	case health[vm.ID] == outscale.HealthDown:
-		// The failing check is evidence that the cloud does enforce a rule that is missing.
-		for i := range w.Hops {
-			if w.Hops[i].lacksRule {
-				w.Hops[i].State = Broken
+	w.forwardToVM(lbu, vm)
+	if checkPort := lbu.HealthCheck.Port; checkPort != 0 && checkPort != port {
+		for _, hop := range LBUToVM(s, lbu, vm, checkPort).Hops {
+			// The VM and the LBU do not depend on the port, and have been judged already.
+			if hop.State != Open && hop.Kind != HopVM && hop.Kind != HopLBU {
+				w.Hops = append(w.Hops, hop)
 			}
 		}
-		w.stop(HopBackendHealth, name, fmt.Sprintf("the backend is DOWN for the check %s", lbu.HealthCheck),
-			fmt.Sprintf("see that the VM answers on port %d; if it does, unlink it and link it again", lbu.HealthCheck.Port))
-	default:
-		w.doubt(HopBackendHealth, name, "the backend's health is not known yet")
+	}
+	if linked {
+		w.checkHealth(lbu, health[vm.ID])
 	}
 	return w.Path
 }
@@ -112,24 +109,29 @@ func LBUToBackend(s inventory.Snapshot, lbu *outscale.LBU, vm *outscale.VM, port
 // VMToPublicIP judges the way from a VM to whichever VM holds a public IP.
 func VMToPublicIP(s inventory.Snapshot, vm *outscale.VM, ip *outscale.PublicIP, port outscale.Port) Path {
 	w := newWalk(s, string(vm.ID), ip.Address.String(), port)
-	w.running(vm)
+	w.checkRunning(vm)
 	holder := s.VMs[ip.VM]
 	subnet, groups := placeOf(holder, ip.NIC)
 	w.leaveNet(vm, Host(ip.Address), groups)
 	if holder == nil {
-		w.stop(HopPublicIP, string(ip.ID), fmt.Sprintf("%s is linked to no VM of the Net", ip.Address), "link it to one")
+		w.stop(
+			HopPublicIP,
+			string(ip.ID),
+			fmt.Sprintf("%s is linked to no VM of the Net", ip.Address),
+			"link it to one",
+		)
 		return w.Path
 	}
 	w.pass(HopPublicIP, string(ip.ID))
-	w.running(holder)
+	w.checkRunning(holder)
 	if len(w.Sources) > 0 {
-		w.exposed(subnet, w.Sources[0])
-		w.groups(HopGroupsIn, groups, outscale.Inbound, listRanges(w.Sources), w.sourcePeers()...)
+		w.checkPublicSubnet(subnet, w.Sources[0])
+		w.checkGroups(HopGroupsIn, groups, outscale.Inbound, listRanges(w.Sources), w.sourcePeers()...)
 	}
 	return w.Path
 }
 
-// placeOf returns the subnet and the groups of a NIC, or else of its VM, which may be nil.
+// placeOf returns the subnet and the groups of a NIC. If the VM lacks that NIC, it returns the VM's own.
 func placeOf(vm *outscale.VM, id cluster.NICID) (cluster.SubnetID, []cluster.GroupID) {
 	if vm == nil {
 		return "", nil
@@ -140,7 +142,8 @@ func placeOf(vm *outscale.VM, id cluster.NICID) (cluster.SubnetID, []cluster.Gro
 	return vm.Subnet, vm.Groups
 }
 
-// OwnPublicIP returns the public address that a VM's connections leave from when they pass no NAT service, if it has one.
+// OwnPublicIP returns the public address that a VM's connections leave from when they pass no NAT service.
+// It is the zero address if the VM has none.
 func OwnPublicIP(vm *outscale.VM) netip.Addr {
 	if len(vm.NICs) > 0 && len(vm.NICs[0].Addresses) > 0 {
 		return vm.NICs[0].Addresses[0].Public

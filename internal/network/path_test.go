@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -25,10 +24,17 @@ var ports = []int{443, 6443}
 
 // simulatorHops translates the simulator's hops. Those that it alone has are not about the network.
 var simulatorHops = map[simulator.Hop]network.HopKind{
-	simulator.HopVM: network.HopVM, simulator.HopGroupsOut: network.HopGroupsOut, simulator.HopRouteTable: network.HopRouteTable,
-	simulator.HopNATService: network.HopNAT, simulator.HopInternetService: network.HopInternetService, simulator.HopPublicIP: network.HopPublicIP,
-	simulator.HopLoadBalancer: network.HopLBU, simulator.HopLoadBalancerGroups: network.HopLBUGroupsIn, simulator.HopListener: network.HopListener,
-	simulator.HopLoadBalancerGroupsOut: network.HopLBUGroupsOut, simulator.HopGroupsIn: network.HopGroupsIn,
+	simulator.HopVM:                    network.HopVM,
+	simulator.HopGroupsOut:             network.HopGroupsOut,
+	simulator.HopRouteTable:            network.HopRouteTable,
+	simulator.HopNATService:            network.HopNAT,
+	simulator.HopInternetService:       network.HopInternetService,
+	simulator.HopPublicIP:              network.HopPublicIP,
+	simulator.HopLoadBalancer:          network.HopLBU,
+	simulator.HopLoadBalancerGroups:    network.HopLBUGroupsIn,
+	simulator.HopListener:              network.HopListener,
+	simulator.HopLoadBalancerGroupsOut: network.HopLBUGroupsOut,
+	simulator.HopGroupsIn:              network.HopGroupsIn,
 }
 
 func TestPathsAgreeWithTheSimulatorOnRandomNetworks(t *testing.T) {
@@ -39,7 +45,7 @@ func TestPathsAgreeWithTheSimulatorOnRandomNetworks(t *testing.T) {
 			ctx, cancel := context.WithCancel(context.Background())
 			defer cancel()
 			inv := inproc.Inventory(ctx, cloud, "random")
-			require.NoError(t, inv.Refresh(ctx, network.PathKinds|inventory.PublicIPs, time.Now()))
+			require.NoError(t, inv.Read(ctx, network.PathKinds|inventory.PublicIPs, inventory.Fresh))
 			compare(t, cloud, inv.Snapshot(), seen, false)
 			cloud.Configure(func(o *simulator.Options) {
 				o.Behavior.SameSubnet, o.Behavior.GroupsCoverPublicIPs = simulator.SubnetOpenToVMsAndLBUs, true
@@ -50,8 +56,15 @@ func TestPathsAgreeWithTheSimulatorOnRandomNetworks(t *testing.T) {
 	require.Greater(t, len(seen), len(simulatorHops)/2, "the networks break too few kinds of hop to prove anything")
 }
 
-// compare checks that Open and Broken hold whatever the cloud filters, and that what the strictest one stops is repaired.
-func compare(t *rapid.T, cloud *simulator.Cloud, s inventory.Snapshot, seen map[simulator.Hop]bool, cloudFiltersLess bool) {
+// compare checks that Open and Broken hold whatever the cloud filters,
+// and that what the strictest one stops is repaired.
+func compare(
+	t *rapid.T,
+	cloud *simulator.Cloud,
+	s inventory.Snapshot,
+	seen map[simulator.Hop]bool,
+	cloudFiltersLess bool,
+) {
 	agree := func(path network.Path, want simulator.Verdict) {
 		seen[want.Hop] = true
 		require.True(t, want.OK() || path.State() != network.Open, "%v, but the simulator says %s", path, want)
@@ -68,7 +81,10 @@ func compare(t *rapid.T, cloud *simulator.Cloud, s inventory.Snapshot, seen map[
 		require.Equal(t, simulatorHops[want.Hop], hop.Kind, "%v, but the simulator says %s", path, want)
 		require.True(t, path.BrokenAt(hop.Kind) || strings.Contains(hop.Problem, "pcx-"),
 			"%v would not be repaired, though only a peering hides what comes next", path)
-		if slices.Contains([]network.HopKind{network.HopVM, network.HopRouteTable, network.HopNAT, network.HopInternetService}, hop.Kind) {
+		if slices.Contains(
+			[]network.HopKind{network.HopVM, network.HopRouteTable, network.HopNAT, network.HopInternetService},
+			hop.Kind,
+		) {
 			require.Equal(t, want.Resource, hop.Resource)
 		}
 	}
@@ -83,19 +99,34 @@ func compare(t *rapid.T, cloud *simulator.Cloud, s inventory.Snapshot, seen map[
 		port := outscale.Port(number)
 		for _, lbu := range s.LBUs.Sorted() {
 			if !lbu.Internal {
-				agree(network.ClientToLBU(s, network.Host(client), lbu, port), front(cloud.ClientToLoadBalancer(client, string(lbu.Name), number)))
+				agree(
+					network.ClientToLBU(s, network.Host(client), lbu, port),
+					front(cloud.ClientToLoadBalancer(client, string(lbu.Name), number)),
+				)
 			}
 			for _, vm := range s.VMs.Sorted() {
-				agree(network.VMToLBU(s, vm, lbu, port), front(cloud.VMToLoadBalancer(string(vm.ID), string(lbu.Name), number)))
-				agree(network.LBUToVM(s, lbu, vm, port), cloud.LoadBalancerToVM(string(lbu.Name), string(vm.ID), number))
+				agree(
+					network.VMToLBU(s, vm, lbu, port),
+					front(cloud.VMToLoadBalancer(string(vm.ID), string(lbu.Name), number)),
+				)
+				agree(
+					network.LBUToVM(s, lbu, vm, port),
+					cloud.LoadBalancerToVM(string(lbu.Name), string(vm.ID), number),
+				)
 			}
 		}
 		for _, from := range s.VMs.Sorted() {
 			for _, to := range s.VMs.Sorted() {
-				agree(network.VMToVM(s, from, to, port), cloud.VMToVM(string(from.ID), string(to.ID), simulator.TCP, number))
+				agree(
+					network.VMToVM(s, from, to, port),
+					cloud.VMToVM(string(from.ID), string(to.ID), simulator.TCP, number),
+				)
 			}
 			for _, ip := range s.PublicIPs.Sorted() {
-				agree(network.VMToPublicIP(s, from, ip, port), front(cloud.VMToPublicIP(string(from.ID), ip.Address, number)))
+				agree(
+					network.VMToPublicIP(s, from, ip, port),
+					front(cloud.VMToPublicIP(string(from.ID), ip.Address, number)),
+				)
 			}
 		}
 	}
@@ -106,7 +137,13 @@ func drawNetwork(t *rapid.T) *simulator.Cloud {
 	cloud := simulator.New(simulator.Options{})
 	rarely := func(label string) bool { return rapid.IntRange(0, 5).Draw(t, label) == 5 }
 	net := cloud.AddNet(nil)
-	ranges := []netip.Prefix{simulator.Anywhere, net.Range, cloud.Ranges().Public, cloud.Ranges().ClientRange(0), cloud.Ranges().ClientRange(1)}
+	ranges := []netip.Prefix{
+		simulator.Anywhere,
+		net.Range,
+		cloud.Ranges().Public,
+		cloud.Ranges().ClientRange(0),
+		cloud.Ranges().ClientRange(1),
+	}
 	var subnets, groups []string
 	for range 3 {
 		subnet := cloud.AddSubnet(simulator.Subnet{NetID: net.ID})
@@ -121,13 +158,25 @@ func drawNetwork(t *rapid.T) *simulator.Cloud {
 	for range 2 {
 		nat := cloud.AddNATService(someSubnet.Draw(t, "NAT's subnet"), nil)
 		ip, _ := cloud.PublicIP(nat.PublicIPID)
-		targets, ranges = append(targets, simulator.Route{NATServiceID: nat.ID}), append(ranges, network.Host(ip.Address))
+		targets, ranges = append(
+			targets,
+			simulator.Route{NATServiceID: nat.ID},
+		), append(
+			ranges,
+			network.Host(ip.Address),
+		)
 		if rarely("NAT is down") {
-			state := rapid.SampledFrom([]simulator.NATState{simulator.NATDeleted, simulator.NATPending}).Draw(t, "NAT's state")
+			state := rapid.SampledFrom([]simulator.NATState{simulator.NATDeleted, simulator.NATPending}).
+				Draw(t, "NAT's state")
 			cloud.Edit(func(s *simulator.State) { s.NATServices[nat.ID].State = state })
 		}
 	}
-	targets = append(targets, simulator.Route{GatewayID: unlinked.ID}, simulator.Route{NATServiceID: "nat-00000000"}, simulator.Route{PeeringID: "pcx-00000000"})
+	targets = append(
+		targets,
+		simulator.Route{GatewayID: unlinked.ID},
+		simulator.Route{NATServiceID: "nat-00000000"},
+		simulator.Route{PeeringID: "pcx-00000000"},
+	)
 	drawRoutes := func() (routes []simulator.Route) {
 		for i, destination := range []netip.Prefix{simulator.Anywhere, cloud.Ranges().Public, cloud.Ranges().Clients} {
 			if (i == 0) != rarely("unusual route") {
@@ -148,8 +197,14 @@ func drawNetwork(t *rapid.T) *simulator.Cloud {
 
 	for range 4 {
 		vm := cloud.AddVM(simulator.VMSpec{
-			NICSpec: simulator.NICSpec{SubnetID: someSubnet.Draw(t, "VM's subnet"), GroupIDs: someGroups.Draw(t, "VM's groups")},
-			Tags:    simulator.Tags{cluster.TagClusterPrefix + "random": "owned"}, PublicIP: rapid.Bool().Draw(t, "public IP"),
+			NICSpec: simulator.NICSpec{
+				SubnetID: someSubnet.Draw(t, "VM's subnet"),
+				GroupIDs: someGroups.Draw(t, "VM's groups"),
+			},
+			Tags: simulator.Tags{
+				cluster.TagClusterPrefix + "random": "owned",
+			},
+			PublicIP: rapid.Bool().Draw(t, "public IP"),
 		})
 		ranges = append(ranges, network.Host(vm.IP()))
 		if rarely("stopped") {
@@ -158,7 +213,13 @@ func drawNetwork(t *rapid.T) *simulator.Cloud {
 	}
 	for i, internal := range []bool{false, true} {
 		lbu := simulator.LoadBalancer{
-			Name: fmt.Sprint("lbu-", i), Internal: internal, SubnetID: someSubnet.Draw(t, "LBU's subnet"), GroupIDs: someGroups.Draw(t, "LBU's groups"),
+			Name: fmt.Sprint(
+				"lbu-",
+				i,
+			),
+			Internal:  internal,
+			SubnetID:  someSubnet.Draw(t, "LBU's subnet"),
+			GroupIDs:  someGroups.Draw(t, "LBU's groups"),
 			Listeners: []simulator.Listener{simulator.TCPListener(rapid.SampledFrom(ports).Draw(t, "listener"), 6443)},
 		}
 		if rarely("provisioning") {
@@ -169,8 +230,20 @@ func drawNetwork(t *rapid.T) *simulator.Cloud {
 
 	someRule := rapid.Custom(func(t *rapid.T) simulator.Rule {
 		rule := rapid.SampledFrom([]simulator.Rule{
-			{Protocol: simulator.AnyProtocol, From: -1, To: -1}, {Protocol: simulator.TCP, From: 6443, To: 6443}, {Protocol: "6", From: 1, To: 6442},
-			{Protocol: simulator.TCP, From: -1, To: -1}, {Protocol: simulator.UDP, From: 1, To: 65535}, {Protocol: simulator.TCP, From: 444, To: 65535},
+			{
+				Protocol: simulator.AnyProtocol,
+				From:     -1,
+				To:       -1,
+			},
+			{Protocol: simulator.TCP, From: 6443, To: 6443},
+			{Protocol: "6", From: 1, To: 6442},
+			{
+				Protocol: simulator.TCP,
+				From:     -1,
+				To:       -1,
+			},
+			{Protocol: simulator.UDP, From: 1, To: 65535},
+			{Protocol: simulator.TCP, From: 444, To: 65535},
 		}).Draw(t, "traffic")
 		if rapid.IntRange(0, 2).Draw(t, "peer") == 2 {
 			rule.GroupID = rapid.SampledFrom(groups).Draw(t, "group")
@@ -180,7 +253,12 @@ func drawNetwork(t *rapid.T) *simulator.Cloud {
 		return rule
 	})
 	for _, id := range slices.Sorted(maps.Keys(cloud.Snapshot().Groups)) {
-		in, out, keepsDefault := rapid.SliceOfN(someRule, 0, 5).Draw(t, "inbound"), rapid.SliceOfN(someRule, 0, 3).Draw(t, "outbound"), rapid.Bool().Draw(t, "all out")
+		in, out, keepsDefault := rapid.SliceOfN(someRule, 0, 5).
+			Draw(t, "inbound"),
+			rapid.SliceOfN(someRule, 0, 3).
+				Draw(t, "outbound"),
+			rapid.Bool().
+				Draw(t, "all out")
 		cloud.EditGroup(id, func(g *simulator.Group) {
 			if g.Inbound = in; !keepsDefault {
 				g.Outbound = out
@@ -191,8 +269,20 @@ func drawNetwork(t *rapid.T) *simulator.Cloud {
 }
 
 func TestAHopThatWasNeverReadIsUnknownAndNotBroken(t *testing.T) {
-	vm := &outscale.VM{ID: "i-1", State: outscale.VMRunning, Net: "vpc-1", Subnet: "subnet-1", Groups: []cluster.GroupID{"sg-1"}}
-	lbu := &outscale.LBU{Name: "api", Net: "vpc-1", Subnet: "subnet-1", Groups: vm.Groups, Listeners: []outscale.Listener{{Port: 6443}}}
+	vm := &outscale.VM{
+		ID:     "i-1",
+		State:  outscale.VMRunning,
+		Net:    "vpc-1",
+		Subnet: "subnet-1",
+		Groups: []cluster.GroupID{"sg-1"},
+	}
+	lbu := &outscale.LBU{
+		Name:      "api",
+		Net:       "vpc-1",
+		Subnet:    "subnet-1",
+		Groups:    vm.Groups,
+		Listeners: []outscale.Listener{{Port: 6443}},
+	}
 
 	require.Equal(t, network.Unknown, network.VMToLBU(inventory.Snapshot{}, vm, lbu, 6443).State())
 	require.Equal(t, network.Unknown, network.LBUToVM(inventory.Snapshot{}, lbu, vm, 6443).State())
@@ -200,19 +290,39 @@ func TestAHopThatWasNeverReadIsUnknownAndNotBroken(t *testing.T) {
 
 func TestAClientRangeIsAdmittedOnlyAsAWhole(t *testing.T) {
 	admitted := netip.MustParsePrefix("203.0.113.0/25")
-	s := inventory.Snapshot{Groups: inventory.Set[cluster.GroupID, outscale.Group]{"sg-1": {Rules: []outscale.Rule{network.FromRange(443, admitted)}}}}
-	lbu := &outscale.LBU{Name: "web", Internal: true, Subnet: "subnet-1", Groups: []cluster.GroupID{"sg-1"}, Listeners: []outscale.Listener{{Port: 443}}}
+	s := inventory.Snapshot{
+		Groups: inventory.Set[cluster.GroupID, outscale.Group]{
+			"sg-1": {Rules: []outscale.Rule{network.FromRange(443, admitted)}},
+		},
+	}
+	lbu := &outscale.LBU{
+		Name:      "web",
+		Internal:  true,
+		Subnet:    "subnet-1",
+		Groups:    []cluster.GroupID{"sg-1"},
+		Listeners: []outscale.Listener{{Port: 443}},
+	}
 
 	require.Equal(t, network.Open, network.ClientToLBU(s, admitted, lbu, 443).State())
-	require.True(t, network.ClientToLBU(s, netip.MustParsePrefix("203.0.113.0/24"), lbu, 443).BrokenAt(network.HopLBUGroupsIn))
+	require.True(
+		t,
+		network.ClientToLBU(s, netip.MustParsePrefix("203.0.113.0/24"), lbu, 443).BrokenAt(network.HopLBUGroupsIn),
+	)
 }
 
 func TestAMissingRuleThatTheCloudMayNotEnforceIsUnknownAndStillWritten(t *testing.T) {
-	s := inventory.Snapshot{Groups: inventory.Set[cluster.GroupID, outscale.Group]{"sg-1": {Rules: []outscale.Rule{network.AllowAllOut}}}}
+	s := inventory.Snapshot{
+		Groups: inventory.Set[cluster.GroupID, outscale.Group]{"sg-1": {Rules: []outscale.Rule{network.AllowAllOut}}},
+	}
 	groups := []cluster.GroupID{"sg-1"}
 	vmIn := func(id cluster.VMID, subnet cluster.SubnetID) *outscale.VM {
 		return &outscale.VM{
-			ID: id, State: outscale.VMRunning, Net: "vpc-1", Subnet: subnet, Groups: groups, PrivateIP: netip.MustParseAddr("127.0.0.9"),
+			ID:        id,
+			State:     outscale.VMRunning,
+			Net:       "vpc-1",
+			Subnet:    subnet,
+			Groups:    groups,
+			PrivateIP: netip.MustParseAddr("127.0.0.9"),
 		}
 	}
 	vm := vmIn("i-1", "subnet-1")

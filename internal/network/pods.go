@@ -1,10 +1,8 @@
 package network
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -32,60 +30,85 @@ func LeadsTo(route outscale.Route, vm *outscale.VM) bool {
 
 // AllowsPods reports whether the carried groups allow TCP and UDP on every port with a whole range.
 // Rules that name a group do not count, because a pod's address belongs to no NIC.
-func AllowsPods(groups inventory.Set[cluster.GroupID, outscale.Group], carried []cluster.GroupID, flow outscale.Flow, pods netip.Prefix) bool {
+func AllowsPods(
+	groups inventory.Set[cluster.GroupID, outscale.Group],
+	carried []cluster.GroupID,
+	flow outscale.Flow,
+	pods netip.Prefix,
+) bool {
 	allows := func(protocol outscale.IPProtocol) bool {
-		return slices.ContainsFunc(carried, func(id cluster.GroupID) bool {
-			return groups[id] != nil && slices.ContainsFunc(groups[id].Rules, func(rule outscale.Rule) bool {
-				everyPort := rule.From == outscale.AnyPort || rule.From <= 1 && rule.To == 65535
-				return rule.Flow == flow && Covers(rule.Range, pods) && (rule.Protocol == outscale.AnyProtocol || rule.Protocol == protocol && everyPort)
-			})
+		return hasRule(groups, carried, func(rule outscale.Rule) bool {
+			return rule.Flow == flow && Covers(rule.Range, pods) && coversEveryPort(rule, protocol)
 		})
 	}
 	return allows(outscale.TCP) && allows(outscale.UDP)
 }
 
+func coversEveryPort(rule outscale.Rule, protocol outscale.IPProtocol) bool {
+	if rule.Protocol != protocol {
+		return rule.Protocol == outscale.AnyProtocol
+	}
+	return rule.From == outscale.AnyPort || (rule.From <= 1 && rule.To == 65535)
+}
+
 // PodsToVM judges one node's share of the pod network: the way from each table to its pod CIDR, and its own way out.
 // If that is open for every node, any pod reaches any other, so no pair needs a path of its own.
-func PodsToVM(s inventory.Snapshot, clusterCIDR netip.Prefix, tables []cluster.RouteTableID, vm *outscale.VM, pods netip.Prefix) Path {
+func PodsToVM(
+	s inventory.Snapshot,
+	clusterCIDR netip.Prefix,
+	tables []cluster.RouteTableID,
+	vm *outscale.VM,
+	pods netip.Prefix,
+) Path {
 	w := newWalk(s, clusterCIDR.String(), string(vm.ID), outscale.AnyPort)
-	w.running(vm)
-	w.podGroups(HopGroupsOut, vm, outscale.Outbound, clusterCIDR, "no rule lets all traffic out to %s")
+	w.checkRunning(vm)
+	w.checkPodGroups(HopGroupsOut, vm, outscale.Outbound, clusterCIDR, "no rule lets all traffic out to %s")
 	for _, table := range tables {
-		w.podRoute(s.RouteTables[table], vm, pods)
+		w.checkPodRoute(s.RouteTables[table], vm, pods)
 	}
 	if vm.SourceDestChecked {
 		w.stop(HopSourceDestCheck, string(vm.ID), "it is on, so the VM drops its pods' packets", "turn it off")
 	} else {
 		w.pass(HopSourceDestCheck, string(vm.ID))
 	}
-	w.podGroups(HopGroupsIn, vm, outscale.Inbound, clusterCIDR, "no rule admits all traffic from %s")
+	w.checkPodGroups(HopGroupsIn, vm, outscale.Inbound, clusterCIDR, "no rule admits all traffic from %s")
 	return w.Path
 }
 
-func (w *walk) podGroups(kind HopKind, vm *outscale.VM, flow outscale.Flow, clusterCIDR netip.Prefix, problem string) {
-	if AllowsPods(w.s.Groups, vm.Groups, flow, clusterCIDR) {
+func (w *walk) checkPodGroups(
+	kind HopKind,
+	vm *outscale.VM,
+	flow outscale.Flow,
+	clusterCIDR netip.Prefix,
+	problem string,
+) {
+	if AllowsPods(w.cloud.Groups, vm.Groups, flow, clusterCIDR) {
 		w.pass(kind, cluster.Join(vm.Groups))
 		return
 	}
 	w.stop(kind, cluster.Join(vm.Groups), fmt.Sprintf(problem, clusterCIDR),
-		fmt.Sprintf("give the VM the group %s, with that rule", w.s.Cluster.GroupName(cluster.PodGroup)))
+		fmt.Sprintf("give the VM the group %s, with that rule", w.cloud.Cluster.GroupName(cluster.PodGroup)))
 }
 
-func (w *walk) podRoute(table *outscale.RouteTable, vm *outscale.VM, pods netip.Prefix) {
-	best, _ := bestRoute(table, pods)
+func (w *walk) checkPodRoute(table *outscale.RouteTable, vm *outscale.VM, pods netip.Prefix) {
+	id := string(table.ID)
 	for _, route := range table.Routes {
-		if route.Destination != pods && Covers(pods, route.Destination) && !LeadsTo(route, vm) {
-			w.stop(HopRouteTable, string(table.ID), fmt.Sprintf("it sends %s, part of the node's pod CIDR, to %s", route.Destination, cmp.Or(route.Target(), "nothing")),
-				"delete that route")
+		isNarrower := route.Destination != pods && Covers(pods, route.Destination)
+		if isNarrower && !LeadsTo(route, vm) {
+			problem := fmt.Sprintf("it sends %s, part of the node's pod CIDR, to %s",
+				route.Destination, targetOf(route))
+			w.stop(HopRouteTable, id, problem, "delete that route")
 			return
 		}
 	}
+	best, _ := bestRoute(table, pods)
 	switch {
 	case LeadsTo(best, vm):
-		w.pass(HopRouteTable, string(table.ID))
+		w.pass(HopRouteTable, id)
 	case best.Destination == pods:
-		w.stop(HopRouteTable, string(table.ID), fmt.Sprintf("it sends %s to %s", pods, cmp.Or(best.Target(), "nothing")), "point that route at the VM's primary NIC")
+		problem := fmt.Sprintf("it sends %s to %s", pods, targetOf(best))
+		w.stop(HopRouteTable, id, problem, "point that route at the VM's primary NIC")
 	default:
-		w.stop(HopRouteTable, string(table.ID), "it has no route for the node's pod CIDR", "add one to the VM's primary NIC")
+		w.stop(HopRouteTable, id, "it has no route for the node's pod CIDR", "add one to the VM's primary NIC")
 	}
 }

@@ -32,13 +32,17 @@ func TableOfSubnet(s inventory.Snapshot, id cluster.SubnetID) *outscale.RouteTab
 }
 
 // bestRoute returns the route with the longest prefix that covers a range.
-func bestRoute(table *outscale.RouteTable, to netip.Prefix) (best outscale.Route, ok bool) {
+func bestRoute(table *outscale.RouteTable, to netip.Prefix) (best outscale.Route, found bool) {
 	for _, route := range table.Routes {
-		if route.Destination.IsValid() && Covers(route.Destination, to) && (!ok || route.Destination.Bits() > best.Destination.Bits()) {
-			best, ok = route, true
+		if !route.Destination.IsValid() || !Covers(route.Destination, to) {
+			continue
+		}
+		if !found || route.Destination.Bits() > best.Destination.Bits() {
+			best = route
+			found = true
 		}
 	}
-	return best, ok
+	return best, found
 }
 
 // IsPublic reports whether a subnet's default route leads to an internet service that is not known to be broken.
@@ -50,9 +54,10 @@ func IsPublic(s inventory.Snapshot, subnet cluster.SubnetID) bool {
 // ExposureObstacle returns the hop that keeps a subnet from being public.
 func ExposureObstacle(s inventory.Snapshot, subnet cluster.SubnetID) (Hop, bool) {
 	w := newWalk(s, string(subnet), Anywhere.String(), outscale.AnyPort)
-	w.exposed(subnet, Anywhere)
+	w.checkPublicSubnet(subnet, Anywhere)
 	for _, hop := range w.Hops {
-		if hop.State == Broken || hop.State == Unknown && hop.Kind == HopRouteTable {
+		tableIsUnknown := hop.State == Unknown && hop.Kind == HopRouteTable
+		if hop.State == Broken || tableIsUnknown {
 			return hop, true
 		}
 	}

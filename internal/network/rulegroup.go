@@ -9,8 +9,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
-// MayEdit reports whether osc-ccm may add a rule to a node's group. It leaves out other clusters' groups,
-// and its own, which it prunes.
+// MayEdit reports whether osc-ccm may add a rule to a node's group. It may not edit a group of another cluster.
+// Its own groups do not count either, because it removes from them every rule that does not belong there.
 func MayEdit(s inventory.Snapshot, id cluster.GroupID) bool {
 	group := s.Groups[id]
 	return group != nil && !s.Cluster.IsForeign(group.Tags) && !s.MarkOf(group).Ours
@@ -25,12 +25,14 @@ func RuleGroup(s inventory.Snapshot, carried []cluster.GroupID, role cluster.Rol
 	return slices.MinFunc(editable, CompareRuleGroups(s, role)), true
 }
 
-// CompareRuleGroups puts first the group that serves a role's future nodes too and opens the least: the role's
-// narrowest, then the main group, any of the cluster, and any other.
+// CompareRuleGroups orders groups by how well they suit a rule for a role. The best one also covers the role's future
+// nodes, and covers the fewest others. So the role's own groups come first, the one with the fewest roles before the
+// others. Then come the cluster's main group, its other groups, and all the rest.
 func CompareRuleGroups(s inventory.Snapshot, role cluster.Role) func(a, b cluster.GroupID) int {
 	const last = 1 << 10
 	rank := func(id cluster.GroupID) int {
-		switch group := s.Groups[id]; {
+		group := s.Groups[id]
+		switch {
 		case group.Tags.HasRole(role):
 			return len(group.Tags.Roles())
 		// Under Cluster API v0 the workers' rules go on the main group, where Outscale's CCM has always put them.

@@ -18,7 +18,11 @@ var Anywhere = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
 
 // AllowAllOut is the rule that a new group starts with.
 var AllowAllOut = outscale.Rule{
-	Flow: outscale.Outbound, Protocol: outscale.AnyProtocol, From: outscale.AnyPort, To: outscale.AnyPort, Range: Anywhere,
+	Flow:     outscale.Outbound,
+	Protocol: outscale.AnyProtocol,
+	From:     outscale.AnyPort,
+	To:       outscale.AnyPort,
+	Range:    Anywhere,
 }
 
 // Peer is the far end of a connection, as a rule sees it.
@@ -27,8 +31,8 @@ type Peer struct {
 	Range netip.Prefix
 	// Groups count only inside the Net.
 	Groups []cluster.GroupID
-	// ownerGroups are those of the VM or LBU that has a public address. Whether they count is unknown, so no plan
-	// relies on them.
+	// ownerGroups are those of the VM or LBU that has a public address. We do not know whether the cloud matches
+	// rules against them, so no plan relies on them.
 	ownerGroups []cluster.GroupID
 }
 
@@ -52,8 +56,10 @@ func FromGroup(port outscale.Port, source cluster.GroupID) outscale.Rule {
 
 // CoversPort reports whether a rule is about TCP on a port.
 func CoversPort(rule outscale.Rule, port outscale.Port) bool {
-	return rule.Protocol == outscale.AnyProtocol ||
-		rule.Protocol == outscale.TCP && (rule.From == outscale.AnyPort || rule.From <= port && port <= rule.To)
+	if rule.Protocol != outscale.TCP {
+		return rule.Protocol == outscale.AnyProtocol
+	}
+	return rule.From == outscale.AnyPort || (rule.From <= port && port <= rule.To)
 }
 
 // Matches reports whether one rule allows TCP with a peer on a port. All fields must match in the same rule.
@@ -70,10 +76,26 @@ func NamesPeer(rule outscale.Rule, peer Peer) bool {
 }
 
 // Allows reports whether any of the carried groups allows TCP with a peer on a port.
-func Allows(groups inventory.Set[cluster.GroupID, outscale.Group], carried []cluster.GroupID, flow outscale.Flow, port outscale.Port, peer Peer) bool {
-	return slices.ContainsFunc(carried, func(id cluster.GroupID) bool {
-		return groups[id] != nil && slices.ContainsFunc(groups[id].Rules, func(rule outscale.Rule) bool {
-			return Matches(rule, flow, port, peer)
-		})
-	})
+func Allows(
+	groups inventory.Set[cluster.GroupID, outscale.Group],
+	carried []cluster.GroupID,
+	flow outscale.Flow,
+	port outscale.Port,
+	peer Peer,
+) bool {
+	return hasRule(groups, carried, func(rule outscale.Rule) bool { return Matches(rule, flow, port, peer) })
+}
+
+// hasRule reports whether any of the carried groups has a rule that matches.
+func hasRule(
+	groups inventory.Set[cluster.GroupID, outscale.Group],
+	carried []cluster.GroupID,
+	matches func(outscale.Rule) bool,
+) bool {
+	for _, id := range carried {
+		if group := groups[id]; group != nil && slices.ContainsFunc(group.Rules, matches) {
+			return true
+		}
+	}
+	return false
 }

@@ -34,6 +34,11 @@ func TestOneRuleMustMatchOnEveryField(t *testing.T) {
 		"the other direction":         {rules{network.AllowAllOut}, false},
 	} {
 		groups := inventory.Set[cluster.GroupID, outscale.Group]{"sg-node": {Rules: tt.rules}}
-		assert.Equal(t, tt.want, network.Allows(groups, []cluster.GroupID{"sg-unread", "sg-node"}, outscale.Inbound, 80, peer), name)
+		assert.Equal(
+			t,
+			tt.want,
+			network.Allows(groups, []cluster.GroupID{"sg-unread", "sg-node"}, outscale.Inbound, 80, peer),
+			name,
+		)
 	}
 }

@@ -49,7 +49,11 @@ func withCluster(t *testing.T, options simulator.Options, test func(*testCluster
 // withEveryRouteTarget runs a test for each way in which the API may show a route to a dead VM.
 func withEveryRouteTarget(t *testing.T, test func(*testCluster)) {
 	t.Helper()
-	for name, targets := range map[string]simulator.RouteTargets{"VM and NIC": simulator.VMAndNIC, "VM": simulator.VMOnly, "NIC": simulator.NICOnly} {
+	for name, targets := range map[string]simulator.RouteTargets{
+		"VM and NIC": simulator.VMAndNIC,
+		"VM":         simulator.VMOnly,
+		"NIC":        simulator.NICOnly,
+	} {
 		for _, loses := range []bool{false, true} {
 			for _, harsh := range []bool{false, true} {
 				t.Run(fmt.Sprintf("names %s/loses VM %t/harsh %t", name, loses, harsh), func(t *testing.T) {
