@@ -13,7 +13,7 @@ import (
 
 // firstFreshness starts from the cache if a read would be needed, so that a withdrawal does not wait for it.
 func (r *reconciliation) firstFreshness() inventory.Freshness {
-	if r.env.Inventory.Has(inventory.Core, inventory.Swept) && len(r.group.Staying) > 0 {
+	if r.env.Inventory.Has(inventory.Core, inventory.Swept) && len(r.group.Staying) > 0 && !r.hasUnreadEdit {
 		return inventory.Swept
 	}
 	return inventory.Cached
@@ -21,6 +21,10 @@ func (r *reconciliation) firstFreshness() inventory.Freshness {
 
 // freshnessNeeded returns how fresh the reads must be for a round to be applied and reported on.
 func (r *reconciliation) freshnessNeeded(round round, run *change.Run) inventory.Freshness {
+	// An edit often names something that was made just before.
+	if r.hasUnreadEdit {
+		return inventory.Fresh
+	}
 	if run.NeedsFreshRead(round.filtered.Plan) {
 		return r.freshnessToCreateOrRemove(round)
 	}

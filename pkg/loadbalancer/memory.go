@@ -28,6 +28,8 @@ type balancer struct {
 	reads   change.Backoff
 	// waitingSince is set while an LBU is starting, busy or going.
 	waitingSince time.Time
+	// hasUnreadEdit is true from an edit until the cloud has been read for it.
+	hasUnreadEdit bool
 	// resumed is true if an earlier process may have worked on the balancer.
 	resumed bool
 	// deletedGroup is true if the cloud has deleted the balancer's group, and nothing was created since.

@@ -49,9 +49,19 @@ type question struct {
 	since time.Time
 	// waitsOnLBU is true if an LBU is expected to change its state.
 	waitsOnLBU bool
+	// afterEdit is true if a Service has changed, so that even what is seldom read must be fresh.
+	afterEdit bool
 	// resumed is true if an earlier process may have worked on the balancer.
 	resumed  bool
 	failures change.Failures
+}
+
+// seldom returns the freshness for a kind that hardly changes, which is the usual one unless a Service was edited.
+func (q question) seldom(usual inventory.Freshness) inventory.Freshness {
+	if q.afterEdit {
+		return inventory.Fresh
+	}
+	return usual
 }
 
 // observation is what was read. If a read failed, it has what the cache had.
@@ -129,21 +139,19 @@ func (o *observer) readCloud(ctx context.Context, desired build.Balancer, q ques
 	}
 
 	kinds := resolve.Reads(desired.Desired, o.inv.Snapshot())
-	if err := o.inv.Read(ctx, kinds, inventory.Periodic); err != nil {
+	if err := o.read(ctx, kinds, q.seldom(inventory.Periodic), q); err != nil {
 		return err
 	}
-	if q.freshness == inventory.Fresh {
-		if err := o.read(ctx, kinds&inventory.PublicIPs, inventory.Fresh, q); err != nil {
-			return err
-		}
+	if err := o.read(ctx, kinds&inventory.PublicIPs, q.freshness, q); err != nil {
+		return err
 	}
-	seen.certificatesErr = o.readCertificates(ctx, desired)
+	seen.certificatesErr = o.readCertificates(ctx, desired, q)
 	return nil
 }
 
 // read is Inventory.Read, with one fresh read for a whole reconcile.
 func (o *observer) read(ctx context.Context, kinds inventory.Kinds, freshness inventory.Freshness, q question) error {
-	for _, kind := range []inventory.Kinds{inventory.VMs, inventory.LBUs, inventory.Groups, inventory.PublicIPs} {
+	for kind := inventory.VMs; kind <= inventory.Certificates; kind <<= 1 {
 		if !o.inv.ReadAt(kind).Before(q.since) {
 			kinds &^= kind
 		}
@@ -209,12 +217,12 @@ func (o *observer) confirmLosses(ctx context.Context, desired model.Desired) err
 }
 
 // readCertificates is for balancers that use a Secret. The others find their old copies through readAccount.
-func (o *observer) readCertificates(ctx context.Context, desired build.Balancer) error {
+func (o *observer) readCertificates(ctx context.Context, desired build.Balancer, q question) error {
 	usesSecret := func(member *build.Member) bool { return member.Parsed.Secret != "" }
 	if !slices.ContainsFunc(desired.Members, usesSecret) && !slices.ContainsFunc(desired.Leaving, usesSecret) {
 		return nil
 	}
-	err := o.inv.Read(ctx, inventory.Certificates, inventory.Slow)
+	err := o.read(ctx, inventory.Certificates, q.seldom(inventory.Slow), q)
 	// An EIM policy that does not allow this read has allowed no upload either, so a deletion has nothing to find.
 	if err == nil || desired.Deleting && !outscale.IsRetryable(err) {
 		return nil

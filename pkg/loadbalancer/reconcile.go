@@ -81,6 +81,7 @@ func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 			freshness = needed
 			continue
 		}
+		r.hasUnreadEdit = false
 		last.isFresh = freshness >= r.freshnessToCreateOrRemove(last)
 		if triedAnything := r.apply(ctx, run, last); !triedAnything {
 			break
@@ -122,11 +123,9 @@ func (r *reconciliation) prepare(ctx context.Context) bool {
 		r.observer.readSecret(ctx, service)
 	}
 	if r.noticeEdits() {
-		// An edit gives what has failed a new try. It often names something that was made just before.
+		// An edit gives what has failed a new try.
 		r.retries.Reset()
-		if !r.isFirstCreation() {
-			r.env.Inventory.Invalidate(inventory.All)
-		}
+		r.hasUnreadEdit = !r.isFirstCreation()
 	}
 	return len(r.group.Staying)+len(r.group.Leaving) > 0
 }
@@ -148,6 +147,7 @@ func (r *reconciliation) question(freshness inventory.Freshness) question {
 		freshness:  freshness,
 		since:      r.startedAt,
 		waitsOnLBU: !r.waitingSince.IsZero(),
+		afterEdit:  r.hasUnreadEdit,
 		resumed:    r.resumed,
 		failures:   r.retries.Failures(),
 	}
