@@ -14,19 +14,12 @@ import (
 // is taken to be at fault.
 const maxLoneRefusals = 3
 
-// send makes a call. One bad item fails a whole call, so after a refusal it looks for the items that do get through.
-func (r *Run) send(ctx context.Context, call []StepID) {
-	err := r.try(ctx, call)
-	if err == nil {
+// search looks for the items of a refused call that do get through.
+func (r *Run) search(ctx context.Context, call []StepID, refusal error) {
+	if !r.rereadResource(ctx, r.plan.Steps[call[0]]) {
+		r.fail(call, refusal)
 		return
 	}
-	first := r.plan.Steps[call[0]]
-	worthSearching := len(call) > 1 && mayBlameItem(err) && r.full[first.quotaKey()] == nil
-	if !worthSearching || !r.rereadResource(ctx, first) {
-		r.fail(call, err)
-		return
-	}
-
 	cloud := r.inv.Snapshot()
 	var left []StepID
 	for _, id := range call {
@@ -36,8 +29,8 @@ func (r *Run) send(ctx context.Context, call []StepID) {
 			left = append(left, id)
 		}
 	}
-	search := bisection{Run: r}
-	search.start(ctx, left, err)
+	halving := bisection{Run: r}
+	halving.start(ctx, left, refusal)
 }
 
 func mayBlameItem(err error) bool {

@@ -43,9 +43,6 @@ func (c CreateLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 	a.inv.ChangedDetails(c.LBU.Name, func(d *inventory.Details) { *d = inventory.Details{} })
 	lbu, err := a.inv.Client.CreateLBU(ctx, c.LBU)
 	count := len(a.inv.LBUs.Current())
-	if outscale.ClassOf(err) == outscale.Quota {
-		a.inv.QuotaMet(outscale.QuotaLBUs, count)
-	}
 	if err != nil {
 		return err
 	}

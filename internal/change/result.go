@@ -74,20 +74,6 @@ func (e stepsError) Error() string {
 	return cluster.Printable(fmt.Sprintf("cannot %s: %v", e.steps, e.err))
 }
 
-// Result is what became of the steps. Those that needed a failed or held step are in no list.
-type Result struct {
-	Done   []Step
-	Held   []Step
-	Failed []Failure
-	// Refused are optional steps that the EIM policy forbids.
-	Refused []Failure
-	// ReadErr is the failure of Work.Refresh.
-	ReadErr error
-}
-
-// Err joins all failures.
-func (r Result) Err() error { return errors.Join(append(Summarize(r.Failed), r.ReadErr)...) }
-
 // Summarize returns one error for all the items of a kind that failed on one resource for one cause.
 func Summarize(failures []Failure) []error {
 	type cause struct {

@@ -53,7 +53,7 @@ func (r *Retries) note(inv *inventory.Inventory, step Step, err error, afterOwnW
 	}
 	// The step may have failed because the snapshot is wrong.
 	if !busy && (failure.Attempts == 0 || outscale.IsRetryable(err)) {
-		inv.Invalidate(inventory.All)
+		inv.Invalidate(step.dependsOn())
 	}
 
 	failure.Step = step
@@ -110,5 +110,21 @@ func (f Failure) isCostlyToRetry() bool {
 		return f.State == Lasting && c.Replaces != outscale.Listener{}
 	default:
 		return false
+	}
+}
+
+// dependsOn returns the kinds of resources whose reads may be wrong if the step fails.
+func (s Step) dependsOn() inventory.Kinds {
+	switch s.Change.(type) {
+	case CreateRoute, UpdateRoute, DeleteRoute:
+		return inventory.Core | inventory.RouteTables | inventory.NATs
+	case CreateLBU:
+		return inventory.Core | inventory.Subnets | inventory.PublicIPs | inventory.Certificates
+	case SetPublicIP, LinkPublicIP:
+		return inventory.Core | inventory.PublicIPs
+	case UploadCertificate, DeleteCertificate, SetCertificate, CreateListener:
+		return inventory.Core | inventory.Certificates
+	default:
+		return inventory.Core
 	}
 }

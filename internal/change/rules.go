@@ -62,7 +62,6 @@ func (a *Applier) recordRuleLimit(id cluster.GroupID, added int, err error) {
 	}
 	// Only the refusal of a single rule shows that the group is full.
 	if added == 1 && outscale.ClassOf(err) == outscale.Quota {
-		a.inv.QuotaMet(outscale.QuotaRulesPerGroup, len(group.Rules))
 		a.inv.GroupIsFull(id, len(group.Rules))
 	}
 }

@@ -183,7 +183,7 @@ func (r *Run) isStillBusy(failure Failure) bool {
 	if failure.State != LBUBusy || lbu == nil || lbu.State == outscale.LBUActive {
 		return false
 	}
-	return r.inv.Has(inventory.LBUs, inventory.Latest) && time.Since(failure.At) < r.inv.Timing.Period
+	return r.inv.Has(inventory.LBUs, inventory.VeryRecent) && time.Since(failure.At) < r.inv.Timing.Period
 }
 
 // mustWait reports whether a step that has failed is still in its back-off.
@@ -227,6 +227,27 @@ func (s Step) mayFinishAtShutdown() bool {
 	default:
 		return s.Closes
 	}
+}
+
+// send makes a call. One bad item fails a whole call, so after a refusal it searches for the others.
+func (r *Run) send(ctx context.Context, call []StepID) {
+	err := r.try(ctx, call)
+	if err == nil {
+		return
+	}
+	first := r.plan.Steps[call[0]]
+	if len(call) == 1 || !mayBlameItem(err) || r.full[first.quotaKey()] != nil {
+		r.fail(call, err)
+		return
+	}
+	// A search takes many calls, and withdrawn access must not stay open meanwhile.
+	if !first.Closes {
+		isClosing := func(id StepID) bool { return r.plan.Steps[id].Closes && r.isDue(id) && !slices.Contains(call, id) }
+		for closing := range r.plan.calls(isClosing, r.isMet) {
+			r.send(ctx, closing)
+		}
+	}
+	r.search(ctx, call, err)
 }
 
 // try makes one call, and records it if it succeeds.

@@ -25,8 +25,6 @@ const (
 	SettingsInterval = 15 * time.Second
 	// RelinkCoolDown is the wait before a backend that stayed down after being linked again gets another try.
 	RelinkCoolDown = 5 * time.Minute
-	// FirstBoot is the age below which a Node that turns Ready surely does so for the first time.
-	FirstBoot = 30 * time.Second
 
 	// ProbeTimeout is the time that an API server has to answer.
 	ProbeTimeout = 2 * time.Second

@@ -21,8 +21,8 @@ const (
 	Periodic
 	// Recent accepts 10 s.
 	Recent
-	// Latest accepts 2 s, so callers that come together share one read.
-	Latest
+	// VeryRecent accepts 2 s, so callers that come together share one read.
+	VeryRecent
 	// Fresh asks for a read that begins after the call.
 	Fresh
 )
@@ -37,7 +37,7 @@ func (t Timing) maxAge(freshness Freshness) time.Duration {
 		return t.Period + t.Period/20
 	case Recent:
 		return t.Recent()
-	case Latest:
+	case VeryRecent:
 		return t.Spacing()
 	default:
 		return 0

@@ -5,14 +5,12 @@
 package inventory
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
@@ -33,8 +31,6 @@ const (
 
 	// Core are the kinds that nearly every plan needs, and that every sweep reads.
 	Core = VMs | LBUs | Groups
-	// All are all kinds.
-	All = Certificates<<1 - 1
 )
 
 // Inventory reads the cloud for everyone. Writers record their changes in its sources.
@@ -195,36 +191,6 @@ func (inv *Inventory) ReadAt(kinds Kinds) time.Time {
 	return oldest
 }
 
-// Refresh makes sure that each kind comes from a read that began at or after since.
-// The zero time accepts any read, and time.Now() asks for a fresh one.
-func (inv *Inventory) Refresh(ctx context.Context, kinds Kinds, since time.Time) error {
-	// VMs show which Net the other reads are about.
-	if inv.VMs.Current() == nil {
-		if err := inv.VMs.Refresh(ctx, since); err != nil {
-			return err
-		}
-	}
-	moved := inv.tracker.status().movedAt
-	if err := inv.refreshEach(
-		ctx,
-		kinds,
-		Later(since, moved),
-	); err != nil ||
-		inv.tracker.status().movedAt.Equal(moved) {
-		return err
-	}
-	return inv.Refresh(ctx, kinds, since)
-}
-
-// refreshEach starts all the reads before it waits for one.
-func (inv *Inventory) refreshEach(ctx context.Context, kinds Kinds, since time.Time) (err error) {
-	start := func(s anySource) pendingRead { return s.readSince(ctx, since) }
-	for _, r := range lists.Map(inv.sources(kinds), start) {
-		err = cmp.Or(err, r.await(ctx))
-	}
-	return err
-}
-
 // Snapshot returns what is known, without a call.
 func (inv *Inventory) Snapshot() Snapshot {
 	status := inv.tracker.status()
@@ -253,7 +219,7 @@ func (inv *Inventory) Snapshot() Snapshot {
 		Certificates:     inv.Certificates.Current(),
 		Nodes:            status.nodes,
 		Quotas:           inv.quotas.current(),
-		DoubtfulRules:    inv.ledger.currentUnconfirmedRules(),
+		unconfirmedRules: inv.ledger.currentUnconfirmedRules(),
 		Details:          inv.details.current(),
 		lbuIndex:         inv.lbuIndex,
 		groupIndex:       inv.groupIndex,

@@ -234,7 +234,7 @@ func (l *ledger) currentUnconfirmedRules() map[GroupRule]time.Time {
 
 // IsUnconfirmed reports whether a call that got no clear answer may have added a rule to a group.
 func (s Snapshot) IsUnconfirmed(group cluster.GroupID, rule outscale.Rule) bool {
-	_, unconfirmed := s.DoubtfulRules[GroupRule{group, rule}]
+	_, unconfirmed := s.unconfirmedRules[GroupRule{group, rule}]
 	return unconfirmed
 }
 
@@ -242,7 +242,7 @@ func (s Snapshot) IsUnconfirmed(group cluster.GroupID, rule outscale.Rule) bool 
 // them got no clear answer.
 func (s Snapshot) UnconfirmedRules(group cluster.GroupID, now time.Time) []outscale.Rule {
 	var rules []outscale.Rule
-	for unconfirmed, at := range s.DoubtfulRules {
+	for unconfirmed, at := range s.unconfirmedRules {
 		if unconfirmed.Group == group && now.Sub(at) <= MaxLag {
 			rules = append(rules, unconfirmed.Rule)
 		}

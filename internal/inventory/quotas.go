@@ -16,8 +16,6 @@ type Quotas struct {
 	// Usage has the quotas that had a limit at the latest read, sorted by name.
 	// It is nil if the EIM policy allows no such read.
 	Usage []outscale.QuotaUsage
-	// refusedAt has, for each quota, the count at which the cloud last refused one more.
-	refusedAt map[outscale.QuotaName]int
 	// fullGroups has, for each group that has refused a rule, how many rules it had then.
 	fullGroups map[cluster.GroupID]int
 }
@@ -54,15 +52,6 @@ func (inv *Inventory) GroupAccepted(group cluster.GroupID, rules int) {
 		inv.quotas.fullGroups = maps.Clone(inv.quotas.fullGroups)
 		delete(inv.quotas.fullGroups, group)
 	}
-}
-
-// Limit returns a quota's value, as found by a refusal since the last read, or else as read.
-// It is false if none is known.
-func (q Quotas) Limit(name outscale.QuotaName) (int, bool) {
-	if limit, ok := q.refusedAt[name]; ok {
-		return limit, true
-	}
-	return q.ReadLimit(name)
 }
 
 // ReadLimit returns a quota's value at the latest read. It is false if that read showed none.
@@ -110,9 +99,7 @@ func (inv *Inventory) ReadQuotas(ctx context.Context) error {
 	}
 	inv.quotas.mu.Lock()
 	defer inv.quotas.mu.Unlock()
-	inv.quotas.refusedAt = maps.Clone(inv.quotas.refusedAt)
 	for _, quota := range usage {
-		delete(inv.quotas.refusedAt, quota.Name)
 		if quota.Name == outscale.QuotaRulesPerGroup {
 			inv.quotas.fullGroups = nil
 		}
@@ -121,25 +108,11 @@ func (inv *Inventory) ReadQuotas(ctx context.Context) error {
 	return nil
 }
 
-// QuotaMet records that the cloud refused one more of something, at a count.
-func (inv *Inventory) QuotaMet(name outscale.QuotaName, count int) {
-	inv.quotas.mu.Lock()
-	defer inv.quotas.mu.Unlock()
-	refusedAt := map[outscale.QuotaName]int{}
-	maps.Copy(refusedAt, inv.quotas.refusedAt)
-	refusedAt[name] = count
-	inv.quotas.refusedAt = refusedAt
-}
-
-// QuotaAllowed records that the cloud accepted a count, which disproves any lower limit.
+// QuotaAllowed records that the cloud accepted a count. That disproves any lower limit, which may have been raised
+// since it was read.
 func (inv *Inventory) QuotaAllowed(name outscale.QuotaName, count int) {
 	inv.quotas.mu.Lock()
 	defer inv.quotas.mu.Unlock()
-	if count <= inv.quotas.refusedAt[name] {
-		return
-	}
-	inv.quotas.refusedAt = maps.Clone(inv.quotas.refusedAt)
-	delete(inv.quotas.refusedAt, name)
 	isDisproved := func(quota outscale.QuotaUsage) bool { return quota.Name == name && quota.Max < count }
 	inv.quotas.Usage = slices.DeleteFunc(slices.Clone(inv.quotas.Usage), isDisproved)
 }

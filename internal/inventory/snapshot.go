@@ -35,9 +35,9 @@ type Snapshot struct {
 	// Nodes are the VMs that are known to have a Node.
 	Nodes  sets.Set[cluster.VMID]
 	Quotas Quotas
-	// DoubtfulRules may exist although Groups lacks them.
-	DoubtfulRules map[GroupRule]time.Time
-	Details       map[cluster.LBUName]Details
+	// unconfirmedRules may exist although Groups lacks them.
+	unconfirmedRules map[GroupRule]time.Time
+	Details          map[cluster.LBUName]Details
 
 	lbuIndex   *lazyIndex[byOwner[cluster.LBUName]]
 	groupIndex *lazyIndex[groupIndex]

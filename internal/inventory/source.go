@@ -97,11 +97,6 @@ func (s *Source[ID, T]) invalidatedAt() time.Time {
 	return s.invalidAt
 }
 
-// Refresh returns once Current comes from a complete read that began at or after since.
-func (s *Source[ID, T]) Refresh(ctx context.Context, since time.Time) error {
-	return s.readSince(ctx, since).await(ctx)
-}
-
 // pendingRead is what one caller has to wait for. The zero value is nothing.
 type pendingRead struct {
 	needed *read

@@ -41,14 +41,6 @@ func Without[T comparable](list, others []T) []T {
 	return kept
 }
 
-// Set returns the items as the keys of a map.
-func Set[T comparable](list []T) map[T]bool {
-	set := make(map[T]bool, len(list))
-	for _, item := range list {
-		set[item] = true
-	}
-	return set
-}
 
 // Map returns a new list with the result of f for each item.
 func Map[T, U any](list []T, f func(T) U) []U {

@@ -116,7 +116,7 @@ func (i *Instances) find(ctx context.Context, node *v1.Node) (*outscale.VM, erro
 		return i.lookUp(ctx, node, inventory.Fresh)
 	}
 	// The last read should have had the VM. The framework retries quickly, so let its retries share their reads.
-	return i.lookUp(ctx, node, inventory.Latest)
+	return i.lookUp(ctx, node, inventory.VeryRecent)
 }
 
 // usualFreshness accepts any snapshot for a while after a slow read. Such a read is no longer recent when it ends, so

@@ -164,7 +164,7 @@ func (c *Controller) sweep(ctx context.Context) {
 	reported := false
 	// Trying twice a period leaves time to act within one period of the API's recovery.
 	err := wait.PollUntilContextCancel(ctx, inv.Timing.Period/2, true, func(ctx context.Context) (bool, error) {
-		err := inv.Read(ctx, inventory.Core, inventory.Latest)
+		err := inv.Read(ctx, inventory.Core, inventory.VeryRecent)
 		if err == nil || ctx.Err() != nil {
 			return err == nil, nil
 		}

@@ -36,13 +36,13 @@ func (r *reconciliation) freshnessNeeded(round round, run *change.Run) inventory
 	if isDeleted(round, run.Refused()) && !r.deletedGroup {
 		return inventory.Fresh
 	}
-	return inventory.Latest
+	return inventory.VeryRecent
 }
 
 // freshnessToCreateOrRemove asks for a fresh read, but in two cases in which many Services can share one.
 func (r *reconciliation) freshnessToCreateOrRemove(round round) inventory.Freshness {
 	if round.desired.Deleting {
-		return inventory.Latest
+		return inventory.VeryRecent
 	}
 	// The cloud itself refuses a name that is taken.
 	if r.isFirstCreation() && len(round.target.Serving) == 0 && !takesSomething(round.filtered.Plan) {

@@ -23,10 +23,9 @@ type lbuQuota struct {
 	creating, waiting sets.Set[cluster.OwnerID]
 	// refused has the owners that the cloud has refused an LBU for a quota, and its answer.
 	refused map[cluster.OwnerID]error
-	// lastRefusal came at refusedAt, when the account had lbusThen LBUs.
-	lastRefusal error
-	refusedAt   time.Time
-	lbusThen    int
+	// refusedAt is the last refusal, and lbusThen the number of LBUs that the account had at that time.
+	refusedAt time.Time
+	lbusThen  int
 }
 
 // reserve lets an owner create an LBU until it calls release, or returns why not. recorded are the LBUs of all
@@ -63,30 +62,22 @@ func (q *lbuQuota) obstacle(owner cluster.OwnerID, cloud inventory.Snapshot, los
 		message := fmt.Sprintf("the quota of %s is reached at %d, %s", outscale.QuotaLBUs, limit, remedy)
 		return &model.Note{Reason: model.Failed, Message: message}
 	}
-	if len(q.refused) == 0 {
-		return nil
-	}
-
-	// After a refusal, creations go one at a time, and a refused owner tries again only if there may be new room.
-	mayHaveRoom := len(cloud.LBUs) < q.lbusThen || time.Since(q.refusedAt) >= 2*timing.Period
-	mustQueue := len(q.creating) > 0 || lost > 0
+	// The cloud does not say which quota was met, so one owner's refusal holds back no other.
 	refusal := q.refused[owner]
-	// The cloud does not say which quota was met. One owner's refusal may be its own, but that of several is not.
-	if refusal == nil && len(q.refused) > 1 && !isKnown {
-		refusal = q.lastRefusal
-	}
-	switch {
-	case !mustQueue && (refusal == nil || mayHaveRoom):
+	if refusal == nil {
 		return nil
-	case refusal == nil:
-		return &model.Note{Reason: model.Waiting, Message: "waiting for another Service to get its LBU first"}
-	case isKnown:
-		return &model.Note{Reason: model.Failed, Message: "cannot create the LBU: " + refusal.Error()}
-	default:
-		message := fmt.Sprintf("the quota of %s seems to be reached at %d, %s. The cloud's answer was: %v",
-			outscale.QuotaLBUs, q.lbusThen, remedy, refusal)
-		return &model.Note{Reason: model.Failed, Message: message}
 	}
+	// Those that were refused try again one at a time, and only if there may be new room.
+	mayHaveRoom := len(cloud.LBUs) < q.lbusThen || time.Since(q.refusedAt) >= 2*timing.Period
+	if mayHaveRoom && len(q.creating) == 0 && lost == 0 {
+		return nil
+	}
+	if isKnown {
+		return &model.Note{Reason: model.Failed, Message: "cannot create the LBU: " + refusal.Error()}
+	}
+	message := fmt.Sprintf("the quota of %s seems to be reached at %d, %s. The cloud's answer was: %v",
+		outscale.QuotaLBUs, len(cloud.LBUs), remedy, refusal)
+	return &model.Note{Reason: model.Failed, Message: message}
 }
 
 // release ends a reservation, and returns the owners that may have been turned away for it.
@@ -104,7 +95,9 @@ func (q *lbuQuota) release(owner cluster.OwnerID) []cluster.OwnerID {
 func (q *lbuQuota) noteCreation(owner cluster.OwnerID) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.refusedAt = time.Time{}
+	if q.refused[owner] != nil {
+		q.refusedAt = time.Time{}
+	}
 	delete(q.refused, owner)
 }
 
@@ -116,7 +109,6 @@ func (q *lbuQuota) noteRefusal(owner cluster.OwnerID, err error, lbus int) {
 		q.refused = map[cluster.OwnerID]error{}
 	}
 	q.refused[owner] = err
-	q.lastRefusal = err
 	q.refusedAt = time.Now()
 	q.lbusThen = lbus
 }

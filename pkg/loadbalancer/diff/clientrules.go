@@ -187,7 +187,9 @@ func (d *differ) diffClientRevokes(grants clientGrants) {
 			d.revoked[rule] = d.addClosing(clientRulePurpose(rule, isUnconfirmed), revoke, why)
 		default:
 			replacements := grants.covering(rule.Range, ports[0])
-			isReshaped := len(replacements)+len(grants.refused) > 0
+			// A rule for one port and one of its sources is what we write, until the quota calls for spans.
+isOurs := rule.From == rule.To && slices.Contains(ports[0].Sources, rule.Range)
+isReshaped := isOurs || len(replacements)+len(grants.refused) > 0
 			d.revoked[rule] = d.add(clientRulePurpose(rule, isReshaped), revoke, why, replacements...)
 			isOnlyRecord := slices.ContainsFunc(ports, func(port model.ClientPort) bool { return port.OnlyInRules })
 			if len(replacements) > 0 && !isOnlyRecord {

@@ -158,7 +158,7 @@ func (m *Monitor) urgentReadsLocked(b *watchedBalancer, name cluster.LBUName) ma
 		due[unknownSettingsRead] = watched.settings.RetryAt
 	}
 	lastRead := inventory.Later(details.HealthAt, watched.triedAt[healthRead])
-	healthAt := change.Earlier(watched.nextReadAt(lbu, lastRead), m.cordonReadAt(b.needs.HealthSince, lastRead))
+	healthAt := change.Earlier(watched.nextReadAt(lbu, lastRead), m.cordonReadAt(b, lastRead))
 	if !healthAt.IsZero() {
 		due[healthRead] = healthAt
 	}
@@ -167,12 +167,14 @@ func (m *Monitor) urgentReadsLocked(b *watchedBalancer, name cluster.LBUName) ma
 }
 
 // cordonReadAt returns when to read health for a cordoned node, or the zero time. The first read is at once. The next
-// ones come ever more slowly, until the paced reads are as quick.
-func (m *Monitor) cordonReadAt(cordonedAt, lastRead time.Time) time.Time {
+// ones come ever more slowly, until the paced reads are as quick or a write of ours may bring a backend up.
+func (m *Monitor) cordonReadAt(b *watchedBalancer, lastRead time.Time) time.Time {
+	cordonedAt := b.needs.HealthSince
 	if cordonedAt.IsZero() || lastRead.Before(cordonedAt) {
 		return cordonedAt
 	}
-	interval := max(m.inv.Timing.Spacing(), lastRead.Sub(cordonedAt)/8)
+	waited := lastRead.Sub(inventory.Later(cordonedAt, b.wroteAt))
+	interval := max(m.inv.Timing.Spacing(), waited/8)
 	if interval > controller.HealthDue {
 		return time.Time{}
 	}
