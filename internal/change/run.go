@@ -242,7 +242,9 @@ func (r *Run) send(ctx context.Context, call []StepID) {
 	}
 	// A search takes many calls, and withdrawn access must not stay open meanwhile.
 	if !first.Closes {
-		isClosing := func(id StepID) bool { return r.plan.Steps[id].Closes && r.isDue(id) && !slices.Contains(call, id) }
+		isClosing := func(id StepID) bool {
+			return r.plan.Steps[id].Closes && r.isDue(id) && !slices.Contains(call, id)
+		}
 		for closing := range r.plan.calls(isClosing, r.isMet) {
 			r.send(ctx, closing)
 		}

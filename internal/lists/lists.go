@@ -41,7 +41,6 @@ func Without[T comparable](list, others []T) []T {
 	return kept
 }
 
-
 // Map returns a new list with the result of f for each item.
 func Map[T, U any](list []T, f func(T) U) []U {
 	out := make([]U, len(list))

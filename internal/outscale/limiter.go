@@ -60,7 +60,8 @@ type limiter struct {
 	mu sync.Mutex
 	// queue is in the order of arrival.
 	queue []waiter
-	// reserved is true while a timer waits for the next slot. The slot goes to the highest priority when the timer fires.
+	// reserved is true while a timer waits for the next slot. The slot goes to the highest priority when the timer
+	// fires.
 	reserved bool
 	slowedAt time.Time
 }

@@ -35,15 +35,16 @@ func TestANodeThatGetsNoTrafficSaysWhyOnce(t *testing.T) {
 		arrange arrange
 		want    string
 	}{
-		"ordinary":            {func(*testCluster, simulator.VM, *v1.Node) {}, ""},
-		"short name":          {as("SHORT", ""), ""},
-		"RKE2":                {as("SHORT", "rke2://worker"), ""},
-		"own --node-ip":       {withNodeIP(""), ""},
-		"unknown name":        {as("worker", ""), "no VM of the cluster has its name"},
-		"RKE2, unknown name":  {as("worker", "rke2://worker"), `"rke2://worker", and no VM of the cluster has its name`},
-		"another provider":    {as("SHORT", "gce://p/z/worker"), "does not name an Outscale VM"},
-		"dual-stack":          {withNodeIP(",fd00::5"), `--node-ip has "fd00::5"`},
-		"rebuilt":             {as("SHORT", "aws:///eu-west-2a/i-0000dead"), "names VM i-0000dead, but it was rebuilt as i-"},
+		"ordinary":           {func(*testCluster, simulator.VM, *v1.Node) {}, ""},
+		"short name":         {as("SHORT", ""), ""},
+		"RKE2":               {as("SHORT", "rke2://worker"), ""},
+		"own --node-ip":      {withNodeIP(""), ""},
+		"unknown name":       {as("worker", ""), "no VM of the cluster has its name"},
+		"RKE2, unknown name": {as("worker", "rke2://worker"), `"rke2://worker", and no VM of the cluster has its name`},
+		"another provider":   {as("SHORT", "gce://p/z/worker"), "does not name an Outscale VM"},
+		"dual-stack":         {withNodeIP(",fd00::5"), `--node-ip has "fd00::5"`},
+		"rebuilt": {as("SHORT", "aws:///eu-west-2a/i-0000dead"), "names VM i-0000dead, but it was " +
+			"rebuilt as i-"},
 		"rebuilt, no address": {as("worker", "aws:///eu-west-2a/i-0000dead"), "does not list VM i-0000dead"},
 		"rebuilt, same address": {func(_ *testCluster, vm simulator.VM, node *v1.Node) {
 			node.Spec.ProviderID, node.Status.Addresses = "i-0000dead", []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: vm.IP().String()}}

@@ -26,8 +26,12 @@ type readySlice struct {
 
 func trimSlice(slice *discovery.EndpointSlice) *readySlice {
 	trimmed := &readySlice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: slice.Namespace, Name: slice.Name, ResourceVersion: slice.ResourceVersion},
-		service:    cache.NewObjectName(slice.Namespace, slice.Labels[discovery.LabelServiceName]),
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:       slice.Namespace,
+			Name:            slice.Name,
+			ResourceVersion: slice.ResourceVersion,
+		},
+		service: cache.NewObjectName(slice.Namespace, slice.Labels[discovery.LabelServiceName]),
 	}
 	for _, endpoint := range slice.Endpoints {
 		if ptr.Deref(endpoint.Conditions.Ready, true) {

@@ -56,7 +56,8 @@ func (r *reconciliation) trustsEmptyReads(s *summary) bool {
 
 	// A process that starts with the keys of another account sees nothing either.
 	cloud := s.actual.Cloud
-	seesCluster := cloud.Located() || cloud.Groups.Any(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })
+	seesCluster := cloud.Located() ||
+		cloud.Groups.Any(func(g *outscale.Group) bool { return cloud.Cluster.Owns(g.Tags) })
 	if wasServed && !seesCluster {
 		s.notes.Add(model.Blocked, "the credentials see no VM and no security group of cluster %s, so the Service's "+
 			"LBU may still exist; check the cluster id, and the credentials' account and region", cloud.Cluster.ID())
@@ -99,7 +100,13 @@ func (r *reconciliation) reportLeaving(ctx context.Context, member *build.Member
 }
 
 // leave lets a Service go if it has nothing left in the cloud. Otherwise it says what the Service waits for.
-func (r *reconciliation) leave(ctx context.Context, service *build.Service, last round, notes model.Notes, isDone bool) {
+func (r *reconciliation) leave(
+	ctx context.Context,
+	service *build.Service,
+	last round,
+	notes model.Notes,
+	isDone bool,
+) {
 	r.warn(service, notes, last)
 	ingress := service.Status.LoadBalancer.Ingress
 	if !isDone {

@@ -77,7 +77,10 @@ func portsOf(step change.Step) (first, last outscale.Port) {
 // hasPortOf reports whether a step is about a port that a Service has, or had.
 func hasPortOf(member *build.Member, step change.Step) bool {
 	if upload, isUpload := step.Change.(change.UploadCertificate); isUpload {
-		return slices.ContainsFunc(member.Ports, func(p model.Port) bool { return p.Pair != nil && *p.Pair == upload.Pair })
+		return slices.ContainsFunc(
+			member.Ports,
+			func(p model.Port) bool { return p.Pair != nil && *p.Pair == upload.Pair },
+		)
 	}
 	first, last := portsOf(step)
 	within := func(port outscale.Port) bool { return first <= port && port <= last }
@@ -131,7 +134,12 @@ func (r round) record(member *build.Member, isAddressDue bool) model.Record {
 		record.Applying = append(record.Applying, model.AddressPart)
 	}
 	if !r.isServed(member) {
-		return model.Record{Digests: record.Digests, First: record.First, Applying: record.Applying, Share: desired.Owner.Share}
+		return model.Record{
+			Digests:  record.Digests,
+			First:    record.First,
+			Applying: record.Applying,
+			Share:    desired.Owner.Share,
+		}
 	}
 
 	record.LBUs = r.knownLBUs()

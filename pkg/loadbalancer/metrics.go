@@ -28,7 +28,7 @@ var (
 	// lastSweep is a vector so that it has no value on a replica that does not lead.
 	lastSweep = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_last_sweep_timestamp_seconds",
-		Help: "When the leader last read the whole cloud or, before that, when it took the lead. Subtract it from time() for the age.",
+		Help: "When the leader last read the whole cloud or, before that, when it took the lead.",
 	}, nil)
 
 	quotaUsed = metrics.NewGaugeVec(&metrics.GaugeOpts{

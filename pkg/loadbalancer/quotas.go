@@ -55,7 +55,12 @@ func (q *lbuQuota) reserve(
 	return nil
 }
 
-func (q *lbuQuota) obstacle(owner cluster.OwnerID, cloud inventory.Snapshot, lost int, timing inventory.Timing) *model.Note {
+func (q *lbuQuota) obstacle(
+	owner cluster.OwnerID,
+	cloud inventory.Snapshot,
+	lost int,
+	timing inventory.Timing,
+) *model.Note {
 	const remedy = "so the Service waits for an LBU; delete one, share one, or ask Outscale's support to raise it"
 	limit, isKnown := cloud.Quotas.ReadLimit(outscale.QuotaLBUs)
 	if isKnown && len(cloud.LBUs)+len(q.creating)+lost >= limit {

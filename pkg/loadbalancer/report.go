@@ -236,7 +236,11 @@ func (r *reconciliation) judgeHealth(
 	verdict := health.Judge(service)
 	verdict.Condition.Type = build.ConditionHealthy
 	if verdict.IsDown && !known.isDown {
-		r.warning(member.Service, string(model.NoHealthyBackend), "The Service gets no traffic: "+verdict.Condition.Message)
+		r.warning(
+			member.Service,
+			string(model.NoHealthyBackend),
+			"The Service gets no traffic: "+verdict.Condition.Message,
+		)
 	}
 	if service.WasDown && !verdict.IsDown && verdict.Counts.Up > 0 {
 		r.event(member.Service, reasonRecovered, "The Service gets traffic again: "+verdict.Counts.String())
@@ -249,8 +253,14 @@ func (r *reconciliation) judgeHealth(
 // something is about to be tried again.
 func (s summary) failureNotes(concerns func(change.Step) bool) (notes model.Notes, isRetrying bool) {
 	errorsIn := func(state change.FailureState) []error {
-		failures := lists.Select(s.outcome.Failed, func(f change.Failure) bool { return f.State == state && concerns(f.Step) })
-		return lists.Map(change.Summarize(failures), func(err error) error { return withQuota(err, s.actual.Cloud.Quotas) })
+		failures := lists.Select(
+			s.outcome.Failed,
+			func(f change.Failure) bool { return f.State == state && concerns(f.Step) },
+		)
+		return lists.Map(
+			change.Summarize(failures),
+			func(err error) error { return withQuota(err, s.actual.Cloud.Quotas) },
+		)
 	}
 	lasting := errorsIn(change.Lasting)
 	retrying := errorsIn(change.Retrying)

@@ -33,9 +33,15 @@ type tlsSecret struct {
 func newSecretWatch(client kubernetes.Interface, namespaces []string, changed func()) *secretWatch {
 	w := &secretWatch{informers: map[string]cache.SharedIndexInformer{}}
 	for _, namespace := range namespaces {
-		informer := coreinformers.NewFilteredSecretInformer(client, namespace, 0, nil, func(options *metav1.ListOptions) {
-			options.FieldSelector = "type=" + string(v1.SecretTypeTLS)
-		})
+		informer := coreinformers.NewFilteredSecretInformer(
+			client,
+			namespace,
+			0,
+			nil,
+			func(options *metav1.ListOptions) {
+				options.FieldSelector = "type=" + string(v1.SecretTypeTLS)
+			},
+		)
 		utilruntime.Must(informer.SetTransform(func(object any) (any, error) {
 			if secret, ok := object.(*v1.Secret); ok {
 				return trimSecret(secret), nil
@@ -55,9 +61,13 @@ func newSecretWatch(client kubernetes.Interface, namespaces []string, changed fu
 
 func trimSecret(secret *v1.Secret) *tlsSecret {
 	return &tlsSecret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: secret.Namespace, Name: secret.Name, ResourceVersion: secret.ResourceVersion},
-		crt:        secret.Data[v1.TLSCertKey],
-		key:        secret.Data[v1.TLSPrivateKeyKey],
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:       secret.Namespace,
+			Name:            secret.Name,
+			ResourceVersion: secret.ResourceVersion,
+		},
+		crt: secret.Data[v1.TLSCertKey],
+		key: secret.Data[v1.TLSPrivateKeyKey],
 	}
 }
 

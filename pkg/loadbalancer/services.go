@@ -115,7 +115,10 @@ func (s *serviceCache) listDeleted() []*v1.Service { return asServices(s.deleted
 
 // recordedLBUs returns the LBUs that Services have, or have lost and still want.
 func (s *serviceCache) recordedLBUs() []cluster.LBUName {
-	return lists.Map(s.indexer.ListIndexFuncValues(byLBU), func(key string) cluster.LBUName { return cluster.LBUName(key) })
+	return lists.Map(
+		s.indexer.ListIndexFuncValues(byLBU),
+		func(key string) cluster.LBUName { return cluster.LBUName(key) },
+	)
 }
 
 // wrote records a Service as a write of ours returned it.

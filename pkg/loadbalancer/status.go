@@ -40,7 +40,8 @@ func (r *reconciliation) writeStatus(ctx context.Context, service *build.Service
 		conditions = append(conditions, build.RecordCondition(*next.record))
 	}
 	for _, condition := range service.Status.Conditions {
-		if slices.Contains(ownConditions, condition.Type) && meta.FindStatusCondition(conditions, condition.Type) == nil {
+		if slices.Contains(ownConditions, condition.Type) &&
+			meta.FindStatusCondition(conditions, condition.Type) == nil {
 			conditions = append(conditions, condition)
 		}
 	}
@@ -104,7 +105,8 @@ func (r *reconciliation) addFinalizers(ctx context.Context) {
 
 // removeFinalizer reports whether the Service is rid of our finalizer.
 func (r *reconciliation) removeFinalizer(ctx context.Context, service *build.Service) bool {
-	hasOne := slices.Contains(service.Finalizers, build.Finalizer) || slices.Contains(service.Finalizers, build.ClassFinalizer)
+	hasOne := slices.Contains(service.Finalizers, build.Finalizer) ||
+		slices.Contains(service.Finalizers, build.ClassFinalizer)
 	if !hasOne || r.services.isGone(service.Service) {
 		return true
 	}
@@ -143,7 +145,10 @@ func Resign(ctx context.Context, client kubernetes.Interface, options Options, r
 	for _, service := range lists.Select(lists.Pointers(all.Items), options.Serves) {
 		err := kube.Resign(ctx, client, service, reason, message, build.ConditionApplied)
 		if err != nil && !apierrors.IsNotFound(err) {
-			errs = append(errs, fmt.Errorf("cannot write the status of Service %s/%s: %w", service.Namespace, service.Name, err))
+			errs = append(
+				errs,
+				fmt.Errorf("cannot write the status of Service %s/%s: %w", service.Namespace, service.Name, err),
+			)
 		}
 	}
 	return errors.Join(errs...)

@@ -118,7 +118,8 @@ func (r round) serviceReport(member *build.Member, notes model.Notes) ServiceRep
 	}
 	inSync := meta.FindStatusCondition(member.Status.Conditions, build.ConditionInSync)
 	refusals := []model.Reason{model.Failed, model.Blocked, model.Held}
-	if inSync != nil && inSync.Status == metav1.ConditionFalse && slices.Contains(refusals, model.Reason(inSync.Reason)) {
+	if inSync != nil && inSync.Status == metav1.ConditionFalse &&
+		slices.Contains(refusals, model.Reason(inSync.Reason)) {
 		report.Refusal = inSync.Message
 	}
 	return report
@@ -154,7 +155,10 @@ func (r *Report) addLeftovers(cloud inventory.Snapshot, options Options, listed 
 		r.Orphans = append(r.Orphans, fmt.Sprintf("LBU %s has outlived its Service %s", lbu.Name, lbu.Tags.Service()))
 	}
 	for _, group := range found.Groups {
-		r.Orphans = append(r.Orphans, fmt.Sprintf("security group %s (%s) has outlived its Service", group.ID, group.Name))
+		r.Orphans = append(
+			r.Orphans,
+			fmt.Sprintf("security group %s (%s) has outlived its Service", group.ID, group.Name),
+		)
 	}
 }
 
@@ -166,7 +170,9 @@ func classesLeftOut(lbus []*outscale.LBU, options Options, services []*v1.Servic
 	for _, service := range services {
 		if class := service.Spec.LoadBalancerClass; class != nil && made.Has(*class) && !options.Serves(service) {
 			warnings = lists.AppendNew(warnings, fmt.Sprintf(
-				"the Services of class %s are left out; pass --load-balancer-class=%[1]s, as their controller has", *class))
+				"the Services of class %s are left out; pass --load-balancer-class=%[1]s, as their controller has",
+				*class,
+			))
 		}
 	}
 	return warnings

@@ -17,8 +17,15 @@ import (
 const webPort = 8080
 
 func (d *demo) startCCM() error {
-	flags, err := d.EndpointFlags("--control-plane-lb=auto", "--drift-period=2s", "--tls-secret-namespaces=default",
-		"--bind-address="+d.metrics.Addr().String(), fmt.Sprint("--secure-port=", d.metrics.Port()), "--authorization-always-allow-paths=/healthz,/metrics")
+	flags, err := d.EndpointFlags(
+		"--control-plane-lb=auto",
+		"--drift-period=2s",
+		"--tls-secret-namespaces=default",
+		"--bind-address="+d.metrics.Addr().
+			String(),
+		fmt.Sprint("--secure-port=", d.metrics.Port()),
+		"--authorization-always-allow-paths=/healthz,/metrics",
+	)
 	if err == nil {
 		d.ccm, err = d.StartCCM(testbed.Command{Args: flags})
 	}
@@ -45,7 +52,13 @@ func (d *demo) joinNodes(ctx context.Context) (err error) {
 			if len(object.Status.Addresses) == 0 || object.Labels[corev1.LabelTopologyZone] == "" {
 				return fmt.Errorf("node %s is not initialised", node.Name)
 			}
-			say("%s  %s  %s  %s", node.Name, object.Spec.ProviderID, object.Labels[corev1.LabelInstanceTypeStable], object.Status.Addresses[0].Address)
+			say(
+				"%s  %s  %s  %s",
+				node.Name,
+				object.Spec.ProviderID,
+				object.Labels[corev1.LabelInstanceTypeStable],
+				object.Status.Addresses[0].Address,
+			)
 			return nil
 		}); err != nil {
 			return err
@@ -78,7 +91,11 @@ func (d *demo) webRequest() testbed.Request {
 }
 
 func (d *demo) showPages(ctx context.Context) error {
-	if err := testbed.Await(ctx, patience, func() error { return d.ServedBy(ctx, d.webRequest(), d.workers...) }); err != nil {
+	if err := testbed.Await(
+		ctx,
+		patience,
+		func() error { return d.ServedBy(ctx, d.webRequest(), d.workers...) },
+	); err != nil {
 		return err
 	}
 	for range d.workers {
@@ -126,7 +143,10 @@ func (d *demo) deleteRule(ctx context.Context) error {
 	d.Cloud.EditGroup(d.Cluster.Groups.Worker, func(g *simulator.Group) {
 		g.Inbound = slices.DeleteFunc(g.Inbound, func(r simulator.Rule) bool { return r.GroupID == d.web.GroupIDs[0] })
 	})
-	say("The simulator's verdict on a request: %s", d.Cloud.ClientToLoadBalancer(d.Cloud.Ranges().Client(0), d.web.Name, webPort).Verdict)
+	say(
+		"The simulator's verdict on a request: %s",
+		d.Cloud.ClientToLoadBalancer(d.Cloud.Ranges().Client(0), d.web.Name, webPort).Verdict,
+	)
 	if err := d.showRepair(ctx, d.Cluster.Groups.Worker); err != nil {
 		return err
 	}

@@ -57,7 +57,11 @@ func run(ctx context.Context, keep bool) (err error) {
 		Cloud: simulator.Options{
 			Behavior: simulator.Behavior{StoppedBackend: simulator.BackendDropped, BusyWhileProvisioning: true},
 			Quotas:   simulator.Quotas{LoadBalancers: 20, RulesPerGroup: 50},
-			Timing:   simulator.Timing{Creation: 2 * time.Second, Deletion: time.Second, HealthSecond: 20 * time.Millisecond},
+			Timing: simulator.Timing{
+				Creation:     2 * time.Second,
+				Deletion:     time.Second,
+				HealthSecond: 20 * time.Millisecond,
+			},
 		},
 	})
 	if err != nil {
@@ -122,7 +126,10 @@ func (d *demo) stayUp(ctx context.Context) error {
 		script += fmt.Sprintf("export %s=%q\n", name, vars[name])
 	}
 	file, manifest := filepath.Join(d.Dir, "env.sh"), filepath.Join(d.Dir, "hello.yaml")
-	if err := errors.Join(os.WriteFile(file, []byte(script), 0o600), os.WriteFile(manifest, []byte(hello), 0o600)); err != nil {
+	if err := errors.Join(
+		os.WriteFile(file, []byte(script), 0o600),
+		os.WriteFile(manifest, []byte(hello), 0o600),
+	); err != nil {
 		return err
 	}
 	heading("The cluster stays up until Ctrl-C. In another shell:")
@@ -134,7 +141,11 @@ func (d *demo) stayUp(ctx context.Context) error {
 	say("osc-ccm doctor default/hello")
 	say("curl -sk $METRICS | grep ^osc_ccm")
 	say("tail -f %s", d.ccm.LogFile())
-	say("$SUBNETS has the public subnet of each of the three zones, and $SPARE_IPS three free public IPs of the pool %s.", ipPool)
+	say(
+		"$SUBNETS has the public subnet of each of the three zones, and $SPARE_IPS three free public IPs of the "+
+			"pool %s.",
+		ipPool,
+	)
 	say("Use ports from 1024 up: the simulator moves lower ones, so that it needs no privileges.")
 	<-ctx.Done()
 	return nil

@@ -25,46 +25,90 @@ func TestAnnotationsSetTheLBUsSettingsWhenSetChangedAndRemoved(t *testing.T) {
 			return strings.Replace(fmt.Sprint(lbu.Check), fmt.Sprint(service.Spec.Ports[0].NodePort), "nodePort", 1)
 		}, []step{
 			{want: "{HTTP 9000 /up 20 10 4 5}", keys: keys{
-				"healthcheck-port": "9000", "healthcheck-path": "/up", "healthcheck-interval": "20", "healthcheck-timeout": "10",
-				"healthcheck-healthy-threshold": "4", "healthcheck-unhealthy-threshold": "5",
+				"healthcheck-port":                "9000",
+				"healthcheck-path":                "/up",
+				"healthcheck-interval":            "20",
+				"healthcheck-timeout":             "10",
+				"healthcheck-healthy-threshold":   "4",
+				"healthcheck-unhealthy-threshold": "5",
 			}},
 			{want: "{HTTPS 9000 /ready 30 2 3 6}", keys: keys{
-				"healthcheck-port": "9000", "healthcheck-path": "/ready", "healthcheck-protocol": "https", "aws-load-balancer-healthcheck-interval": "30",
-				"healthcheck-timeout": "2", "healthcheck-healthy-threshold": "3", "healthcheck-unhealthy-threshold": "6",
+				"healthcheck-port":                       "9000",
+				"healthcheck-path":                       "/ready",
+				"healthcheck-protocol":                   "https",
+				"aws-load-balancer-healthcheck-interval": "30",
+				"healthcheck-timeout":                    "2",
+				"healthcheck-healthy-threshold":          "3",
+				"healthcheck-unhealthy-threshold":        "6",
 			}},
 			{want: "{SSL 9000  10 5 2 3}", keys: keys{"healthcheck-port": "9000", "healthcheck-protocol": "ssl"}},
 			{want: "{TCP nodePort  10 5 2 3}"},
 		}},
-		"log": {func(_ *corev1.Service, lbu simulator.LoadBalancer) string {
-			if !lbu.AccessLog.Enabled {
-				return "off"
-			}
-			return fmt.Sprint(lbu.AccessLog)
-		}, []step{
-			{want: "{true logs web 5}", keys: keys{
-				"access-log-enabled": "true", "access-log-oos-bucket-name": "logs", "access-log-oos-bucket-prefix": "web", "access-log-emit-interval": "5",
-			}},
-			{want: "{true audit shop 60}", keys: keys{
-				"aws-load-balancer-access-log-enabled": "yes", "aws-load-balancer-access-log-s3-bucket-name": "audit",
-				"aws-load-balancer-access-log-s3-bucket-prefix": "shop", "aws-load-balancer-access-log-emit-interval": "60",
-			}},
-			{want: "{true audit  5}", keys: keys{"access-log-enabled": "true", "access-log-oos-bucket-name": "audit", "access-log-emit-interval": "5"}},
-			{want: "{true audit  60}", keys: keys{"access-log-enabled": "true", "access-log-oos-bucket-name": "audit"}},
-			{want: "off"},
-		}},
-		"connections": {func(_ *corev1.Service, lbu simulator.LoadBalancer) string {
-			if !lbu.Draining {
-				return fmt.Sprint("idle ", lbu.IdleTimeout)
-			}
-			return fmt.Sprint("idle ", lbu.IdleTimeout, ", drain ", lbu.DrainTimeout)
-		}, []step{
-			{want: "idle 90, drain 20", keys: keys{"connection-idle-timeout": "90", "connection-draining-enabled": "true", "connection-draining-timeout": "20"}},
-			{want: "idle 600, drain 40", keys: keys{"connection-idle-timeout": "600", "connection-draining-enabled": "true", "connection-draining-timeout": "40"}},
-			{want: "idle 60, drain 300", keys: keys{"connection-draining-enabled": "true"}},
-			// Without the annotation it stays on, since an unlink may be what turned it on.
-			{want: "idle 70, drain 300", keys: keys{"connection-idle-timeout": "70"}},
-			{want: "idle 60", keys: keys{"connection-draining-enabled": "false"}},
-		}},
+		"log": {
+			func(_ *corev1.Service, lbu simulator.LoadBalancer) string {
+				if !lbu.AccessLog.Enabled {
+					return "off"
+				}
+				return fmt.Sprint(lbu.AccessLog)
+			},
+			[]step{
+				{want: "{true logs web 5}", keys: keys{
+					"access-log-enabled":           "true",
+					"access-log-oos-bucket-name":   "logs",
+					"access-log-oos-bucket-prefix": "web",
+					"access-log-emit-interval":     "5",
+				}},
+				{want: "{true audit shop 60}", keys: keys{
+					"aws-load-balancer-access-log-enabled":          "yes",
+					"aws-load-balancer-access-log-s3-bucket-name":   "audit",
+					"aws-load-balancer-access-log-s3-bucket-prefix": "shop",
+					"aws-load-balancer-access-log-emit-interval":    "60",
+				}},
+				{
+					want: "{true audit  5}",
+					keys: keys{
+						"access-log-enabled":         "true",
+						"access-log-oos-bucket-name": "audit",
+						"access-log-emit-interval":   "5",
+					},
+				},
+				{
+					want: "{true audit  60}",
+					keys: keys{"access-log-enabled": "true", "access-log-oos-bucket-name": "audit"},
+				},
+				{want: "off"},
+			},
+		},
+		"connections": {
+			func(_ *corev1.Service, lbu simulator.LoadBalancer) string {
+				if !lbu.Draining {
+					return fmt.Sprint("idle ", lbu.IdleTimeout)
+				}
+				return fmt.Sprint("idle ", lbu.IdleTimeout, ", drain ", lbu.DrainTimeout)
+			},
+			[]step{
+				{
+					want: "idle 90, drain 20",
+					keys: keys{
+						"connection-idle-timeout":     "90",
+						"connection-draining-enabled": "true",
+						"connection-draining-timeout": "20",
+					},
+				},
+				{
+					want: "idle 600, drain 40",
+					keys: keys{
+						"connection-idle-timeout":     "600",
+						"connection-draining-enabled": "true",
+						"connection-draining-timeout": "40",
+					},
+				},
+				{want: "idle 60, drain 300", keys: keys{"connection-draining-enabled": "true"}},
+				// Without the annotation it stays on, since an unlink may be what turned it on.
+				{want: "idle 70, drain 300", keys: keys{"connection-idle-timeout": "70"}},
+				{want: "idle 60", keys: keys{"connection-draining-enabled": "false"}},
+			},
+		},
 		"tags": {func(_ *corev1.Service, lbu simulator.LoadBalancer) string {
 			return lbu.Tags["team"] + " " + lbu.Tags["tier"]
 		}, []step{
@@ -75,7 +119,10 @@ func TestAnnotationsSetTheLBUsSettingsWhenSetChangedAndRemoved(t *testing.T) {
 		"role": {func(_ *corev1.Service, lbu simulator.LoadBalancer) string {
 			var homes []string
 			for id, group := range s.Cloud.Snapshot().Groups {
-				if slices.ContainsFunc(group.Inbound, func(rule simulator.Rule) bool { return rule.GroupID == lbu.GroupIDs[0] }) {
+				if slices.ContainsFunc(
+					group.Inbound,
+					func(rule simulator.Rule) bool { return rule.GroupID == lbu.GroupIDs[0] },
+				) {
 					homes = append(homes, id)
 				}
 			}
@@ -92,7 +139,12 @@ func TestAnnotationsSetTheLBUsSettingsWhenSetChangedAndRemoved(t *testing.T) {
 			if entry.IPMode != nil {
 				mode = *entry.IPMode
 			}
-			return fmt.Sprintf("hostname %t, ip %t, %s", entry.Hostname == lbu.DNSName, entry.IP == lbu.PublicIP.String(), mode)
+			return fmt.Sprintf(
+				"hostname %t, ip %t, %s",
+				entry.Hostname == lbu.DNSName,
+				entry.IP == lbu.PublicIP.String(),
+				mode,
+			)
 		}, []step{
 			{want: "hostname false, ip true, VIP", keys: keys{"ingress-address": "ip", "ingress-ipmode": "VIP"}},
 			{want: "hostname true, ip true, Proxy", keys: keys{"ingress-address": "both", "ingress-ipmode": "proxy"}},
@@ -106,18 +158,29 @@ func TestAnnotationsSetTheLBUsSettingsWhenSetChangedAndRemoved(t *testing.T) {
 			{want: "1 InSync", keys: keys{"paused": "true"}},
 			{want: "0 RepairHeld", keys: keys{"paused": "true"}, edit: func(service *corev1.Service) {
 				s.awaitSweeps(2) // Until a read has shown the link, its loss passes for lag.
-				s.Cloud.EditLoadBalancer(s.awaitLBU(service.Name).Name, func(lbu *simulator.LoadBalancer) { lbu.Backends = nil })
+				s.Cloud.EditLoadBalancer(
+					s.awaitLBU(service.Name).Name,
+					func(lbu *simulator.LoadBalancer) { lbu.Backends = nil },
+				)
 			}},
 			{want: "1 InSync"},
 		}},
-		"no-effect": {func(service *corev1.Service, _ simulator.LoadBalancer) string {
-			warnings, err := s.Events(s.ctx, service.Name, "SettingIgnored")
-			s.must(err)
-			return fmt.Sprint(syncReason(service), " ", warnings)
-		}, []step{{
-			keys: keys{"aws-load-balancer-ssl-negotiation-policy": "strict", "aws-load-balancer-cross-zone-load-balancing-enabled": "true"},
-			want: `InSync [annotation aws-load-balancer-ssl-negotiation-policy: "strict" has no effect, remove it]`,
-		}}},
+		"no-effect": {
+			func(service *corev1.Service, _ simulator.LoadBalancer) string {
+				warnings, err := s.Events(s.ctx, service.Name, "SettingIgnored")
+				s.must(err)
+				return fmt.Sprint(syncReason(service), " ", warnings)
+			},
+			[]step{
+				{
+					keys: keys{
+						"aws-load-balancer-ssl-negotiation-policy":            "strict",
+						"aws-load-balancer-cross-zone-load-balancing-enabled": "true",
+					},
+					want: `InSync [annotation aws-load-balancer-ssl-negotiation-policy: "strict" has no effect, remove it]`,
+				},
+			},
+		},
 	})
 }
 

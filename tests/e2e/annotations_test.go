@@ -72,7 +72,14 @@ func (s *scene) tell(stories map[string]story) {
 					return fmt.Errorf("step %d of %s: %w", i, name, err)
 				}
 				if got, want := stories[name].shows(service, lbu), stories[name].steps[i].want; got != want {
-					return fmt.Errorf("step %d of %s shows %q, not %q: %v", i, name, got, want, service.Status.Conditions)
+					return fmt.Errorf(
+						"step %d of %s shows %q, not %q: %v",
+						i,
+						name,
+						got,
+						want,
+						service.Status.Conditions,
+					)
 				}
 				return nil
 			})
@@ -101,7 +108,10 @@ func (s *scene) onTheWire(_ *corev1.Service, lbu simulator.LoadBalancer) string 
 	var ports []string
 	slices.SortFunc(lbu.Listeners, func(a, b simulator.Listener) int { return a.Port - b.Port })
 	for _, listener := range lbu.Listeners {
-		page, err := s.Fetch(s.ctx, testbed.Request{Host: lbu.DNSName, Port: listener.Port, TLS: listener.CertificateID != ""})
+		page, err := s.Fetch(
+			s.ctx,
+			testbed.Request{Host: lbu.DNSName, Port: listener.Port, TLS: listener.CertificateID != ""},
+		)
 		if err != nil {
 			return err.Error()
 		}
@@ -121,7 +131,10 @@ func (s *scene) onTheWire(_ *corev1.Service, lbu simulator.LoadBalancer) string 
 func (s *scene) clientsServed(_ *corev1.Service, lbu simulator.LoadBalancer) string {
 	var served []int
 	for client := range 3 {
-		if _, err := s.Fetch(s.ctx, testbed.Request{Host: lbu.DNSName, Port: 80, From: s.Cloud.Ranges().Client(client)}); err == nil {
+		if _, err := s.Fetch(
+			s.ctx,
+			testbed.Request{Host: lbu.DNSName, Port: 80, From: s.Cloud.Ranges().Client(client)},
+		); err == nil {
 			served = append(served, client)
 		}
 	}
@@ -147,7 +160,9 @@ func TestAnnotationsShapeTheTrafficWhenSetChangedAndRemoved(t *testing.T) {
 	clients := func(n int) string { return s.Cloud.Ranges().ClientRange(n).String() }
 	admitting := func(n int) string {
 		return s.Cloud.AddGroup(simulator.Group{
-			NetID: s.Cluster.NetID, Name: fmt.Sprint("office", n), Inbound: simulator.Allow(simulator.TCP, 80, 80, s.Cloud.Ranges().ClientRange(n)),
+			NetID:   s.Cluster.NetID,
+			Name:    fmt.Sprint("office", n),
+			Inbound: simulator.Allow(simulator.TCP, 80, 80, s.Cloud.Ranges().ClientRange(n)),
 		}).ID
 	}
 	office1, office2 := admitting(1), admitting(2)
@@ -158,20 +173,35 @@ func TestAnnotationsShapeTheTrafficWhenSetChangedAndRemoved(t *testing.T) {
 	s.start(testbed.Command{})
 
 	s.tell(map[string]story{
-		"tls": {s.onTheWire, []step{
-			{keys: keys{"ssl-cert": one}, want: "SSL one, SSL one"},
-			{keys: keys{"ssl-cert": two, "ssl-ports": "443"}, want: "TCP, SSL two"},
-			{keys: keys{"aws-load-balancer-ssl-cert": one, "aws-load-balancer-ssl-ports": " p80,\n"}, want: "SSL one, TCP"},
-			{keys: keys{"ssl-cert": one}, want: "SSL one, SSL one"},
-			{want: "TCP, TCP"},
-		}},
-		"backend": {s.onTheWire, []step{
-			{keys: keys{"backend-protocol": "http"}, want: "HTTP, HTTP"},
-			{keys: keys{"backend-protocol": "HTTP", "ssl-cert": one, "ssl-ports": "443"}, want: "HTTP, HTTPS one"},
-			{keys: keys{"backend-protocol": "https", "ssl-cert": one, "ssl-ports": "443"}, want: "TCP, HTTPS one re-encrypted"},
-			{keys: keys{"backend-protocol": "ssl", "ssl-cert": one}, want: "SSL one re-encrypted, SSL one re-encrypted"},
-			{keys: keys{"ssl-cert": one}, want: "SSL one, SSL one"},
-		}},
+		"tls": {
+			s.onTheWire,
+			[]step{
+				{keys: keys{"ssl-cert": one}, want: "SSL one, SSL one"},
+				{keys: keys{"ssl-cert": two, "ssl-ports": "443"}, want: "TCP, SSL two"},
+				{
+					keys: keys{"aws-load-balancer-ssl-cert": one, "aws-load-balancer-ssl-ports": " p80,\n"},
+					want: "SSL one, TCP",
+				},
+				{keys: keys{"ssl-cert": one}, want: "SSL one, SSL one"},
+				{want: "TCP, TCP"},
+			},
+		},
+		"backend": {
+			s.onTheWire,
+			[]step{
+				{keys: keys{"backend-protocol": "http"}, want: "HTTP, HTTP"},
+				{keys: keys{"backend-protocol": "HTTP", "ssl-cert": one, "ssl-ports": "443"}, want: "HTTP, HTTPS one"},
+				{
+					keys: keys{"backend-protocol": "https", "ssl-cert": one, "ssl-ports": "443"},
+					want: "TCP, HTTPS one re-encrypted",
+				},
+				{
+					keys: keys{"backend-protocol": "ssl", "ssl-cert": one},
+					want: "SSL one re-encrypted, SSL one re-encrypted",
+				},
+				{keys: keys{"ssl-cert": one}, want: "SSL one, SSL one"},
+			},
+		},
 		"proxy": {s.onTheWire, []step{
 			{keys: keys{"aws-load-balancer-proxy-protocol": "*"}, want: "TCP PROXY, TCP PROXY"},
 			{keys: keys{"proxy-protocol": "p443"}, want: "TCP, TCP PROXY"},

@@ -14,14 +14,31 @@ import (
 
 func TestABadServiceIsToldEveryProblemAndBreaksNothing(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testbed.Options{Cluster: simulator.ClusterSpec{NodePortsClosed: true, KubeAPI: simulator.PublicKubeAPI}})
+	s := newScene(
+		t,
+		testbed.Options{Cluster: simulator.ClusterSpec{NodePortsClosed: true, KubeAPI: simulator.PublicKubeAPI}},
+	)
 	first, before := s.joinWorkers(1)[0], s.Cloud.Snapshot()
 	s.start(testbed.Command{})
 	spoil := func(service *corev1.Service) {
-		keys{"internal": "ture", "ssl-cert": "web", "healthcheck-interval": "3", "connection-idle-timeout": "90"}.set(service)
+		keys{
+			"internal":                "ture",
+			"ssl-cert":                "web",
+			"healthcheck-interval":    "3",
+			"connection-idle-timeout": "90",
+		}.set(
+			service,
+		)
 		service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
-		service.Spec.Ports = append(service.Spec.Ports,
-			corev1.ServicePort{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP}, corev1.ServicePort{Name: "signal", Port: 2905, Protocol: corev1.ProtocolSCTP})
+		service.Spec.Ports = append(
+			service.Spec.Ports,
+			corev1.ServicePort{
+				Name:     "dns",
+				Port:     53,
+				Protocol: corev1.ProtocolUDP,
+			},
+			corev1.ServicePort{Name: "signal", Port: 2905, Protocol: corev1.ProtocolSCTP},
+		)
 	}
 	requireToldEverything := func(name string) {
 		warnings := s.awaitEvent(name, "InvalidService")

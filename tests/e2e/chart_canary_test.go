@@ -19,7 +19,9 @@ func TestTheChartsCanaryRunsBesideOutscalesReleaseAndHandsOverToTheFullOne(t *te
 	local := s.serveLocalAPI()
 	s.putKeys(v0Layout, s.Cloud.Credentials())
 	s.mustRun("helm", "install", "k8s-osc-ccm", "testdata/original-chart", "--server-side=false")
-	s.mustRun("helm", slices.Concat([]string{"install", canaryName, chartDir, "--set=canary=true"}, s.bedValues(local))...)
+	s.mustRun(
+		"helm",
+		slices.Concat([]string{"install", canaryName, chartDir, "--set=canary=true"}, s.bedValues(local))...)
 	// The other controller would have initialised this Node.
 	worker := s.join(testbed.NodeSpec{Edit: func(node *corev1.Node) { node.Spec.Taints = nil }})
 	s.createService("theirs")

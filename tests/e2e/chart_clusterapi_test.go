@@ -19,8 +19,12 @@ import (
 const clusterAPIModule = "sigs.k8s.io/cluster-api@v1.14.2"
 
 var clusterctlVariables = map[string]string{
-	"CLUSTER_NAME": "shop", "KUBERNETES_VERSION": "v1.34.3", "CONTROL_PLANE_MACHINE_COUNT": "3", "WORKER_MACHINE_COUNT": "3",
-	"OSC_REGION": "eu-west-2", "OSC_SUBREGION_NAME": "eu-west-2a",
+	"CLUSTER_NAME":                "shop",
+	"KUBERNETES_VERSION":          "v1.34.3",
+	"CONTROL_PLANE_MACHINE_COUNT": "3",
+	"WORKER_MACHINE_COUNT":        "3",
+	"OSC_REGION":                  "eu-west-2",
+	"OSC_SUBREGION_NAME":          "eu-west-2a",
 }
 
 // CAPOSC's objects are checked too when CAPOSC_CRDS names a folder with its CRDs.
@@ -60,7 +64,9 @@ func TestClusterAPIsCRDsAcceptEveryTemplate(t *testing.T) {
 		require.Contains(t, patched, "osc-ccm-guard.yaml")
 		s.mustRun("kubectl", append(create, save(patched))...)
 
-		refusal, err := s.runTool("kubectl", append(create, save(strings.Replace(patched, "contentFrom", "contentForm", 1)))...)
+		refusal, err := s.runTool(
+			"kubectl",
+			append(create, save(strings.Replace(patched, "contentFrom", "contentForm", 1)))...)
 		require.Error(t, err, "the CRDs must refuse a wrong field")
 		assert.Contains(t, refusal, "contentForm")
 	}

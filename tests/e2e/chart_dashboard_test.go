@@ -28,7 +28,13 @@ func (s *scene) dashboardChecks() (checks []string) {
 			Targets []struct{ Expr, LegendFormat string }
 		}
 	}
-	text := s.mustRun("kubectl", "get", "configmaps", "--selector=grafana_dashboard=1", `--output=jsonpath={.items[0].data.osc-ccm\.json}`)
+	text := s.mustRun(
+		"kubectl",
+		"get",
+		"configmaps",
+		"--selector=grafana_dashboard=1",
+		`--output=jsonpath={.items[0].data.osc-ccm\.json}`,
+	)
 	s.must(json.Unmarshal([]byte(text), &dashboard))
 	require.NotEmpty(s.t, dashboard.Panels)
 	for _, panel := range dashboard.Panels {

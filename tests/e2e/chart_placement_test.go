@@ -19,7 +19,13 @@ func TestAReleaseThatRunsOnWorkersStaysThereAndUsesTheKubernetesService(t *testi
 	s.mustRun("helm", "install", "k8s-osc-ccm", "testdata/original-chart", "--server-side=false",
 		`--set-json=nodeSelector={"pool": "system", "node-role.kubernetes.io/control-plane": null}`)
 
-	upgrade := []string{"upgrade", "k8s-osc-ccm", chartDir, "--reset-then-reuse-values", "--set=image.repository=example.com/osc-ccm"}
+	upgrade := []string{
+		"upgrade",
+		"k8s-osc-ccm",
+		chartDir,
+		"--reset-then-reuse-values",
+		"--set=image.repository=example.com/osc-ccm",
+	}
 	refusal, err := s.runTool("helm", upgrade...)
 	require.Error(t, err)
 	assert.Contains(t, refusal, "no pod would run; set affinity=null")

@@ -26,7 +26,11 @@ import (
 const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 // podFields are what the downward API tells every pod.
-var podFields = map[string]string{"metadata.name": "ccm", "metadata.namespace": metav1.NamespaceSystem, "metadata.uid": "ccm-uid"}
+var podFields = map[string]string{
+	"metadata.name":      "ccm",
+	"metadata.namespace": metav1.NamespaceSystem,
+	"metadata.uid":       "ccm-uid",
+}
 
 // localAPIServer is the bed's API server as a pod finds it on its node: at 127.0.0.1, with a
 // certificate for kubernetes.default.svc alone. It notes every request that RBAC refuses.
@@ -111,7 +115,15 @@ func (p *pod) start() {
 	command := testbed.Command{
 		Env: map[string]string{"OSC_ACCESS_KEY": "", "OSC_SECRET_KEY": ""},
 		// None of the bed's default flags.
-		Omit: []string{"kubeconfig", "leader-elect", "bind-address", "secure-port", "drift-period", "oapi-rate-limit", "oapi-retry-wait-min"},
+		Omit: []string{
+			"kubeconfig",
+			"leader-elect",
+			"bind-address",
+			"secure-port",
+			"drift-period",
+			"oapi-rate-limit",
+			"oapi-retry-wait-min",
+		},
 	}
 	for _, variable := range container.Env {
 		command.Env[variable.Name] = variable.Value
@@ -130,12 +142,16 @@ func (p *pod) syncVolumes() {
 	s, files := p.scene, map[string]map[string][]byte{}
 	for _, volume := range p.spec.Volumes {
 		if volume.Secret != nil {
-			secret, err := s.Client.CoreV1().Secrets(metav1.NamespaceSystem).Get(s.ctx, volume.Secret.SecretName, metav1.GetOptions{})
+			secret, err := s.Client.CoreV1().
+				Secrets(metav1.NamespaceSystem).
+				Get(s.ctx, volume.Secret.SecretName, metav1.GetOptions{})
 			s.must(err)
 			files[volume.Name] = secret.Data
 			continue
 		}
-		configMap, err := s.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(s.ctx, volume.ConfigMap.Name, metav1.GetOptions{})
+		configMap, err := s.Client.CoreV1().
+			ConfigMaps(metav1.NamespaceSystem).
+			Get(s.ctx, volume.ConfigMap.Name, metav1.GetOptions{})
 		s.must(err)
 		files[volume.Name] = map[string][]byte{}
 		for name, text := range configMap.Data {

@@ -37,9 +37,17 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	})
 	local, ranges := s.serveLocalAPI(), s.Cloud.Ranges()
 	s.putKeys(v1Layout, s.Cloud.Credentials())
-	s.mustRun("helm", slices.Concat([]string{"install", "osc-ccm", chartDir, "--set=labeler.enabled=true,controlPlane.loadBalancer=auto",
-		"--set=grafanaDashboard.enabled=true,tlsSecretNamespaces={default}",
-		"--set=clusterCIDR=" + ranges.Pods.String(), "--set-literal=extraNodeLabels.zone={{ .SubRegion }}"}, s.bedValues(local))...)
+	s.mustRun(
+		"helm",
+		slices.Concat([]string{
+			"install",
+			"osc-ccm",
+			chartDir,
+			"--set=labeler.enabled=true,controlPlane.loadBalancer=auto",
+			"--set=grafanaDashboard.enabled=true,tlsSecretNamespaces={default}",
+			"--set=clusterCIDR=" + ranges.Pods.String(),
+			"--set-literal=extraNodeLabels.zone={{ .SubRegion }}",
+		}, s.bedValues(local))...)
 	ccm := s.preparePod(chartDaemonSet)
 	ccm.start()
 	ccm.awaitProbe(ccm.spec.Containers[0].ReadinessProbe)
@@ -50,8 +58,16 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	var workers []testbed.Node
 	var pods []simulator.Pod
 	for i := range 2 {
-		worker := s.join(testbed.NodeSpec{Edit: func(node *corev1.Node) { node.Spec.PodCIDR = ranges.PodRange(i).String() }})
-		workers, pods = append(workers, worker), append(pods, simulator.Pod{VMID: worker.VM.ID, IP: ranges.PodRange(i).Addr().Next()})
+		worker := s.join(
+			testbed.NodeSpec{Edit: func(node *corev1.Node) { node.Spec.PodCIDR = ranges.PodRange(i).String() }},
+		)
+		workers, pods = append(
+			workers,
+			worker,
+		), append(
+			pods,
+			simulator.Pod{VMID: worker.VM.ID, IP: ranges.PodRange(i).Addr().Next()},
+		)
 	}
 	s.awaitNodeObject(workers[0], func(node *corev1.Node) bool {
 		return len(node.Spec.Taints) == 0 && node.Labels["zone"] == workers[0].VM.Subregion &&
@@ -68,7 +84,9 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	})
 	assert.Contains(t, s.awaitEvent("kube-api-endpoint", "Repaired")[0], host.VM.ID)
 	s.await(func() error {
-		service, err := s.Client.CoreV1().Services(metav1.NamespaceSystem).Get(s.ctx, "kube-api-endpoint", metav1.GetOptions{})
+		service, err := s.Client.CoreV1().
+			Services(metav1.NamespaceSystem).
+			Get(s.ctx, "kube-api-endpoint", metav1.GetOptions{})
 		if err == nil && len(service.Status.Conditions) == 0 {
 			err = errors.New("the endpoint has no conditions")
 		}
@@ -78,7 +96,9 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	t.Log("It serves a Service, and reads its endpoints before it links a stuck backend afresh.")
 	service := s.createService("web", func(service *corev1.Service) {
 		service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
-		service.Annotations = map[string]string{"service.beta.kubernetes.io/osc-load-balancer-healthcheck-interval": "5"}
+		service.Annotations = map[string]string{
+			"service.beta.kubernetes.io/osc-load-balancer-healthcheck-interval": "5",
+		}
 	})
 	s.must(s.SetEndpoints(s.ctx, service, workers...))
 	web := testbed.Request{Host: s.awaitLBU("web").DNSName, Port: 80}
@@ -100,7 +120,14 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 
 	t.Log("It shows the metrics of the alerts and the dashboard to a scraper, and to nobody else.")
 	s.mustRun("kubectl", "create", "serviceaccount", "scraper")
-	s.mustRun("kubectl", "create", "clusterrolebinding", "scraper", "--clusterrole=system:monitoring", "--serviceaccount=kube-system:scraper")
+	s.mustRun(
+		"kubectl",
+		"create",
+		"clusterrolebinding",
+		"scraper",
+		"--clusterrole=system:monitoring",
+		"--serviceaccount=kube-system:scraper",
+	)
 	scraper := s.tokenOf("scraper")
 	s.awaitDashboard(func() (string, error) { return ccm.get("/metrics", scraper) })
 	metrics, err := ccm.get("/metrics", scraper)
@@ -118,7 +145,11 @@ func TestTheChartsPodDoesEveryJobWithNoRequestForbidden(t *testing.T) {
 	kubeconfig, err := s.ServiceAccountKubeconfig(s.ctx, metav1.NamespaceSystem, labeler.spec.ServiceAccountName)
 	s.must(err)
 	_, err = s.StartCommand(testbed.Command{
-		Args: append(labeler.spec.Containers[0].Args, "--kubeconfig="+kubeconfig), Env: map[string]string{"NODE_NAME": host.Name},
+		Args: append(
+			labeler.spec.Containers[0].Args,
+			"--kubeconfig="+kubeconfig,
+		),
+		Env: map[string]string{"NODE_NAME": host.Name},
 	})
 	s.must(err)
 	s.awaitNodeObject(host, hasLabel("topology.outscale.com/server", host.VM.PlacementServer()))
@@ -137,13 +168,20 @@ func TestTheChartUpgradesAReleaseOfOutscalesChartInPlace(t *testing.T) {
 		"--set=oscSecretFormat=v0,replicaCount=1,extraLoadBalancerTags.team=web")
 	before := s.mustRun("kubectl", "get", "daemonset", chartDaemonSet, "--output=jsonpath={.metadata.uid}")
 
-	upgrade := slices.Concat([]string{"upgrade", "k8s-osc-ccm", chartDir, "--set=image.repository=example.com/osc-ccm,image.tag=v1"}, s.bedValues(local))
+	upgrade := slices.Concat(
+		[]string{"upgrade", "k8s-osc-ccm", chartDir, "--set=image.repository=example.com/osc-ccm,image.tag=v1"},
+		s.bedValues(local),
+	)
 	refusal, err := s.runTool("helm", "upgrade", "k8s-osc-ccm", chartDir, "--reuse-values")
 	require.Error(t, err)
 	assert.Contains(t, refusal, "upgrade with --reset-then-reuse-values")
 	s.mustRun("helm", append(upgrade, "--reset-then-reuse-values")...)
 
-	assert.Equal(t, before, s.mustRun("kubectl", "get", "daemonset", chartDaemonSet, "--output=jsonpath={.metadata.uid}"))
+	assert.Equal(
+		t,
+		before,
+		s.mustRun("kubectl", "get", "daemonset", chartDaemonSet, "--output=jsonpath={.metadata.uid}"),
+	)
 	ccm := s.preparePod(chartDaemonSet)
 	assert.Equal(t, "example.com/osc-ccm:v1", ccm.spec.Containers[0].Image)
 	ccm.start()
@@ -160,7 +198,13 @@ func TestTheChartUpgradesAReleaseOfOutscalesChartInPlace(t *testing.T) {
 	assert.Equal(t, "outscale/cloud-provider-osc:v1.34.0", s.preparePod(chartDaemonSet).spec.Containers[0].Image)
 
 	t.Log("The plain manifest applies over the same objects, and the API server accepts guard's pod.")
-	s.mustRun("kubectl", "apply", "--dry-run=server", "--filename=../../deploy/osc-ccm.yaml", "--filename=../../deploy/guard/static-pod.yaml")
+	s.mustRun(
+		"kubectl",
+		"apply",
+		"--dry-run=server",
+		"--filename=../../deploy/osc-ccm.yaml",
+		"--filename=../../deploy/guard/static-pod.yaml",
+	)
 }
 
 // bedValues point the chart at the bed, on ports that are free, and make it quick.

@@ -22,7 +22,14 @@ func TestAChartUpgradeWithAWrongKeyReplacesNoPod(t *testing.T) {
 	s.mustRun("kubectl", "create", "secret", "generic", "wrong",
 		"--from-literal=access_key="+s.Cloud.Credentials().AccessKey, "--from-literal=secret_key=WRONG")
 	s.mustRun("helm", slices.Concat([]string{"install", "osc-ccm", chartDir}, s.bedValues(local))...)
-	s.mustRun("kubectl", "patch", "daemonset", chartDaemonSet, "--subresource=status", `--patch={"status": {"numberReady": 1}}`)
+	s.mustRun(
+		"kubectl",
+		"patch",
+		"daemonset",
+		chartDaemonSet,
+		"--subresource=status",
+		`--patch={"status": {"numberReady": 1}}`,
+	)
 	generation := func() string {
 		return s.mustRun("kubectl", "get", "daemonset", chartDaemonSet, "--output=jsonpath={.metadata.generation}")
 	}
@@ -66,7 +73,12 @@ func (s *scene) runWithPreflight(args ...string) (testbed.Result, error) {
 	jobs := s.Client.BatchV1().Jobs(metav1.NamespaceSystem)
 	var job *batchv1.Job
 	s.await(func() (err error) {
-		if job, err = jobs.Get(s.ctx, "osc-ccm-preflight", metav1.GetOptions{}); err == nil && job.Status.StartTime != nil {
+		if job, err = jobs.Get(
+			s.ctx,
+			"osc-ccm-preflight",
+			metav1.GetOptions{},
+		); err == nil &&
+			job.Status.StartTime != nil {
 			err = errors.New("the Job is still that of the last upgrade")
 		}
 		return err
@@ -84,7 +96,10 @@ func (s *scene) runWithPreflight(args ...string) (testbed.Result, error) {
 		outcome = []batchv1.JobConditionType{batchv1.JobSuccessCriteriaMet, batchv1.JobComplete}
 	}
 	for _, kind := range outcome {
-		job.Status.Conditions = append(job.Status.Conditions, batchv1.JobCondition{Type: kind, Status: corev1.ConditionTrue})
+		job.Status.Conditions = append(
+			job.Status.Conditions,
+			batchv1.JobCondition{Type: kind, Status: corev1.ConditionTrue},
+		)
 	}
 	_, err = jobs.UpdateStatus(s.ctx, job, metav1.UpdateOptions{})
 	s.must(err)

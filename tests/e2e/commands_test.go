@@ -32,7 +32,9 @@ func runOffline(t *testing.T, stdin string, args ...string) testbed.Result {
 	cmd, home := exec.CommandContext(t.Context(), binary, args...), t.TempDir()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	cmd.Env = []string{"HOME=" + home, "KUBECONFIG=" + filepath.Join(home, "none")}
-	unexpected := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("%q called %s", args, r.URL) }))
+	unexpected := httptest.NewServer(
+		http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("%q called %s", args, r.URL) }),
+	)
 	defer unexpected.Close()
 	for _, api := range []string{"API", "LBU", "METADATA"} {
 		cmd.Env = append(cmd.Env, "OSC_ENDPOINT_"+api+"="+unexpected.URL)
@@ -43,8 +45,14 @@ func runOffline(t *testing.T, stdin string, args ...string) testbed.Result {
 }
 
 func manifestOf(name, suffix, value string) string {
-	return fmt.Sprintf("---\napiVersion: v1\nkind: Service\nmetadata: {name: %s, annotations: {service.beta.kubernetes.io/osc-load-balancer-%s: %q}}\n"+
-		"spec: {type: LoadBalancer, ports: [{port: 80}]}\n", name, suffix, value)
+	return fmt.Sprintf(
+		"---\napiVersion: v1\nkind: Service\nmetadata: {name: %s, annotations: "+
+			"{service.beta.kubernetes.io/osc-load-balancer-%s: %q}}\n"+
+			"spec: {type: LoadBalancer, ports: [{port: 80}]}\n",
+		name,
+		suffix,
+		value,
+	)
 }
 
 func TestValidateTellsCleanFromFaultyFromUnchecked(t *testing.T) {
@@ -55,7 +63,8 @@ func TestValidateTellsCleanFromFaultyFromUnchecked(t *testing.T) {
 		code        int
 		says        string
 	}{
-		{named, "-f ../../deploy/examples -f - --tls-secret-namespaces=default", 0, "Service default/web in standard input: ok"},
+		{named, "-f ../../deploy/examples -f - --tls-secret-namespaces=default", 0, "Service default/web in " +
+			"standard input: ok"},
 		{"kind: ConfigMap", "--strict -f -", 0, "LoadBalancer Services: 0"},
 		{typo, "-f -", 0, "did you mean"},
 		{typo, "-f - --strict", 1, "did you mean"},
@@ -99,14 +108,16 @@ func TestAMistakeOnTheCommandLineGetsOneLineAndEachHelpAnExample(t *testing.T) {
 	assert.Contains(t, runOffline(t, "", "__complete", "va").Stdout, "validate")
 }
 
-// otherContexts adds two contexts to the bed's kubeconfig: "management", whose one Node is another cluster's, and "gone".
-// It returns a function that writes that file with a current context.
+// otherContexts adds two contexts to the bed's kubeconfig: "management", whose one Node is another cluster's, and
+// "gone". It returns a function that writes that file with a current context.
 func (s *scene) otherContexts() (withCurrent func(string) string) {
 	vm := s.Cloud.AddVM(s.Cloud.BuildCluster(simulator.ClusterSpec{Name: "management"}).Worker(0))
 	management := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var list corev1.NodeList
 		if strings.HasSuffix(r.URL.Path, "/nodes") {
-			list.Items = []corev1.Node{{ObjectMeta: metav1.ObjectMeta{Name: "manager"}, Spec: corev1.NodeSpec{ProviderID: vm.ProviderID()}}}
+			list.Items = []corev1.Node{
+				{ObjectMeta: metav1.ObjectMeta{Name: "manager"}, Spec: corev1.NodeSpec{ProviderID: vm.ProviderID()}},
+			}
 		}
 		w.Header().Set("Content-Type", "application/json")
 		assert.NoError(s.t, json.NewEncoder(w).Encode(list))
@@ -117,7 +128,11 @@ func (s *scene) otherContexts() (withCurrent func(string) string) {
 	config, err := clientcmd.LoadFromFile(s.Kubeconfig)
 	s.must(err)
 	for name, server := range map[string]string{"management": management.URL, "gone": gone.URL} {
-		config.Clusters[name], config.Contexts[name] = &clientcmdapi.Cluster{Server: server}, &clientcmdapi.Context{Cluster: name}
+		config.Clusters[name], config.Contexts[name] = &clientcmdapi.Cluster{
+			Server: server,
+		}, &clientcmdapi.Context{
+			Cluster: name,
+		}
 	}
 	return func(current string) string {
 		config.CurrentContext = current
@@ -145,7 +160,10 @@ func TestCommandsFindTheirClusterAsKubectlDoesAndNeverGoByAnotherOne(t *testing.
 	run := func(wantCode int, current, args string) testbed.Result {
 		t.Helper()
 		env["KUBECONFIG"] = withCurrent(current)
-		result, err := s.Run(s.ctx, testbed.Command{Args: strings.Fields(args + " --oapi-rate-limit=200 --drift-period=1s"), Env: env})
+		result, err := s.Run(
+			s.ctx,
+			testbed.Command{Args: strings.Fields(args + " --oapi-rate-limit=200 --drift-period=1s"), Env: env},
+		)
 		s.must(err)
 		require.Equal(t, wantCode, result.ExitCode, "%s: %v", args, result)
 		return result
@@ -156,7 +174,11 @@ func TestCommandsFindTheirClusterAsKubectlDoesAndNeverGoByAnotherOne(t *testing.
 	assert.Contains(t, run(0, "testbed", "plan").Stdout, heading+"context testbed\n\nService default/web: no change")
 	assert.Contains(t, run(0, "management", "doctor web --context=testbed").Stdout, "Service default/web")
 	for command, code := range map[string]int{"plan": 1, "doctor": 2, "status": 1, "cleanup --yes": 1} {
-		assert.Contains(t, run(code, "testbed", command+" --context=management").Stderr, "its node manager belongs to cluster")
+		assert.Contains(
+			t,
+			run(code, "testbed", command+" --context=management").Stderr,
+			"its node manager belongs to cluster",
+		)
 	}
 	assert.Contains(t, run(1, "testbed", "status --context=typo").Stderr, `no context "typo"`)
 
@@ -177,7 +199,11 @@ func TestCommandsFindTheirClusterAsKubectlDoesAndNeverGoByAnotherOne(t *testing.
 		s.must(os.WriteFile(path, []byte(manifestOf(name, "name", name)), 0o600))
 		files = append(files, path)
 	}
-	assert.Regexp(t, `(?s)create.* LBU one.*create.* LBU two.*create.* LBU three`, run(0, "testbed", fmt.Sprintf("plan -f %s -f %s %s", files...)).Stdout)
+	assert.Regexp(
+		t,
+		`(?s)create.* LBU one.*create.* LBU two.*create.* LBU three`,
+		run(0, "testbed", fmt.Sprintf("plan -f %s -f %s %s", files...)).Stdout,
+	)
 
 	t.Log("An implicit context that is another cluster's, or does not answer, is set aside.")
 	for _, current := range []string{"management", "gone"} {
@@ -191,8 +217,18 @@ func TestCommandsFindTheirClusterAsKubectlDoesAndNeverGoByAnotherOne(t *testing.
 	noMetadata := httptest.NewServer(http.NotFoundHandler())
 	defer noMetadata.Close()
 	keys, profiles := s.Cloud.Credentials(), filepath.Join(s.Dir, "profiles.json")
-	s.must(os.WriteFile(profiles, fmt.Appendf(nil, `{"prod": {"access_key": %q, "secret_key": %q}}`, keys.AccessKey, keys.SecretKey), 0o600))
-	env = map[string]string{"OSC_ENDPOINT_METADATA": noMetadata.URL, "OSC_CONFIG_FILE": profiles, "OSC_ACCESS_KEY": "ANOTHERACCOUNT"}
+	s.must(
+		os.WriteFile(
+			profiles,
+			fmt.Appendf(nil, `{"prod": {"access_key": %q, "secret_key": %q}}`, keys.AccessKey, keys.SecretKey),
+			0o600,
+		),
+	)
+	env = map[string]string{
+		"OSC_ENDPOINT_METADATA": noMetadata.URL,
+		"OSC_CONFIG_FILE":       profiles,
+		"OSC_ACCESS_KEY":        "ANOTHERACCOUNT",
+	}
 	// These are the documented fields, declared here so that a change of their names fails.
 	var report struct {
 		Cluster, Region string
@@ -200,12 +236,20 @@ func TestCommandsFindTheirClusterAsKubectlDoesAndNeverGoByAnotherOne(t *testing.
 		Orphans         []struct{ Name, Service string }
 	}
 	s.must(json.Unmarshal([]byte(run(0, "testbed", "status -o json --profile=prod").Stdout), &report))
-	assert.Equal(t, fmt.Sprintf("{%s eu-west-2 [{default/web InSync}] [{%s default/lost}]}", s.Cluster.ID, lost.Name), fmt.Sprint(report))
+	assert.Equal(
+		t,
+		fmt.Sprintf("{%s eu-west-2 [{default/web InSync}] [{%s default/lost}]}", s.Cluster.ID, lost.Name),
+		fmt.Sprint(report),
+	)
 
 	t.Log("A wrong profile is not blamed on a Node, and a mistyped cluster does not pass for a clean one.")
 	assert.Regexp(t, `^osc-ccm: profile file `, run(1, "testbed", "status --profile=typo").Stderr)
 	env["OSC_CLUSTER_ID"] = "typo"
-	assert.Contains(t, run(0, "gone", "cleanup --profile=prod --region=eu-west-2").Stderr, "has the tag OscK8sClusterID/typo")
+	assert.Contains(
+		t,
+		run(0, "gone", "cleanup --profile=prod --region=eu-west-2").Stderr,
+		"has the tag OscK8sClusterID/typo",
+	)
 
 	t.Log("cleanup lists by an implicit context, and deletes only by one that is named.")
 	env["OSC_CLUSTER_ID"] = s.Cluster.ID

@@ -88,7 +88,12 @@ func TestTheKubeAPIServesWhileEveryControlPlaneIsRebootedAndThenReplaced(t *test
 	t.Parallel()
 	ctx := t.Context()
 	b := newEndpointScene(t, testbed.Options{
-		Cloud:   simulator.Options{Behavior: simulator.Behavior{StoppedBackend: simulator.BackendDropped, TerminatedBackend: simulator.BackendLingers}},
+		Cloud: simulator.Options{
+			Behavior: simulator.Behavior{
+				StoppedBackend:    simulator.BackendDropped,
+				TerminatedBackend: simulator.BackendLingers,
+			},
+		},
 		Cluster: simulator.ClusterSpec{Layout: simulator.ClusterAPIv0, KubeAPI: simulator.PublicKubeAPI},
 	})
 	b.joinPlanes(3)
@@ -109,7 +114,10 @@ func TestTheKubeAPIServesWhileEveryControlPlaneIsRebootedAndThenReplaced(t *test
 		successor := testbed.Node{VM: b.Cloud.AddVM(spec)}
 		b.SetAPIServer(successor.VM.ID, testbed.APIServerNotReady)
 		b.until("the new VM is probed", func() bool {
-			return strings.Contains(b.EndpointCondition(ctx, "APIServersReady").Message, successor.VM.IP().String()+":6443 answers /readyz with HTTP 500")
+			return strings.Contains(
+				b.EndpointCondition(ctx, "APIServersReady").Message,
+				successor.VM.IP().String()+":6443 answers /readyz with HTTP 500",
+			)
 		})
 		require.NotContains(t, b.kubeAPI().BackendIDs(), successor.VM.ID)
 		_, err := b.Fetch(ctx, testbed.KubeAPIRequest(successor.VM, b.kubeAPI().Address()))
@@ -130,14 +138,25 @@ func TestTheKubeAPIServesWhileEveryControlPlaneIsRebootedAndThenReplaced(t *test
 
 	report := traffic.Stop()
 	t.Logf("%d requests served, %d failed", report.Served, len(report.Failures))
-	require.LessOrEqual(t, len(report.Failures), 6, "only the request in flight may fail when a control plane goes down: %v", report.Failures)
+	require.LessOrEqual(
+		t,
+		len(report.Failures),
+		6,
+		"only the request in flight may fail when a control plane goes down: %v",
+		report.Failures,
+	)
 	require.True(t, b.Cloud.VMToVM(b.planes[0].VM.ID, b.planes[1].VM.ID, simulator.TCP, 2380).OK())
 }
 
 func TestTheStatusServiceTellsTheStoryOfTheEndpointAndCapturesNoTraffic(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	b := newEndpointScene(t, testbed.Options{Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI, RestrictKubeAPI: []netip.Prefix{}}})
+	b := newEndpointScene(
+		t,
+		testbed.Options{
+			Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI, RestrictKubeAPI: []netip.Prefix{}},
+		},
+	)
 	b.joinPlanes(3)
 	b.SetAPIServer(b.planes[0].VM.ID, testbed.APIServerNeedsToken)
 	ccm := b.start(testbed.Command{Args: b.flags("--control-plane-lb=auto", "--control-plane-repair-routes")})
@@ -166,14 +185,23 @@ func TestTheStatusServiceTellsTheStoryOfTheEndpointAndCapturesNoTraffic(t *testi
 	require.NoError(t, err)
 	var described testbed.Result
 	b.until("kubectl describe shows the failure", func() bool {
-		if p, err := b.StartProgram(kubectl, []string{"--kubeconfig", b.Kubeconfig, "-n", service.Namespace, "describe", "service", service.Name}, nil, nil); err == nil {
+		if p, err := b.StartProgram(
+			kubectl,
+			[]string{"--kubeconfig", b.Kubeconfig, "-n", service.Namespace, "describe", "service", service.Name},
+			nil,
+			nil,
+		); err == nil {
 			described, _ = p.Wait(ctx)
 		}
 		return strings.Contains(described.Stdout, "Outscale's support")
 	})
 	require.Equal(t, 1, strings.Count(described.Stdout, "Outscale's support"), "one failure is one event")
 	require.Contains(t, described.Stdout, "Reachable=False (UnexplainedFailure)")
-	require.Contains(t, described.Stdout, "repaired: point the route of 0.0.0.0/0 in "+zone.ControlPlane.RouteTableID+" at "+nat.ID)
+	require.Contains(
+		t,
+		described.Stdout,
+		"repaired: point the route of 0.0.0.0/0 in "+zone.ControlPlane.RouteTableID+" at "+nat.ID,
+	)
 
 	require.NoError(t, b.Client.CoreV1().Services(service.Namespace).Delete(ctx, service.Name, metav1.DeleteOptions{}))
 	b.Cloud.EditLoadBalancer(b.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Unresponsive = false })

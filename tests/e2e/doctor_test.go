@@ -17,14 +17,20 @@ func TestDoctorTellsHealthyFromBrokenFromUnchecked(t *testing.T) {
 	s := newScene(t, testbed.Options{Cluster: simulator.ClusterSpec{Subregions: 2, KubeAPI: simulator.PublicKubeAPI}})
 	doctor := func(wantCode int, args ...string) testbed.Result {
 		t.Helper()
-		result, err := s.Run(s.ctx, testbed.Command{Args: append([]string{"doctor", "--oapi-rate-limit=200", "--oapi-retry-count=0"}, args...)})
+		result, err := s.Run(
+			s.ctx,
+			testbed.Command{Args: append([]string{"doctor", "--oapi-rate-limit=200", "--oapi-retry-count=0"}, args...)},
+		)
 		s.must(err)
 		require.Equal(t, wantCode, result.ExitCode, result.Stdout+result.Stderr)
 		return result
 	}
 	_, err := s.Register(s.ctx, s.Host, testbed.NodeSpec{ControlPlane: true})
 	s.must(err)
-	s.Cloud.EditLoadBalancer(s.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Backends = simulator.UpBackends(s.Host.ID) })
+	s.Cloud.EditLoadBalancer(
+		s.Cluster.KubeAPI,
+		func(lb *simulator.LoadBalancer) { lb.Backends = simulator.UpBackends(s.Host.ID) },
+	)
 	workers := s.joinWorkers(4)
 	ccm := s.start(testbed.Command{})
 	s.createService("web")

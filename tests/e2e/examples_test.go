@@ -55,7 +55,13 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 			assert.Equal(t, simulator.CookiePolicy{Seconds: 3600}, lbu.CookiePolicies[lbu.Sticky[80]])
 		},
 		"tls-secret": func(lbu simulator.LoadBalancer) {
-			request := testbed.Request{Host: lbu.DNSName, Port: 443, TLS: true, ServerName: "web.invalid", Roots: testcerts.Roots()}
+			request := testbed.Request{
+				Host:       lbu.DNSName,
+				Port:       443,
+				TLS:        true,
+				ServerName: "web.invalid",
+				Roots:      testcerts.Roots(),
+			}
 			s.awaitPages(request, workers...)
 		},
 		"public": func(lbu simulator.LoadBalancer) {
@@ -99,7 +105,10 @@ func TestEveryExampleServiceDoesWhatItsCommentSays(t *testing.T) {
 		name := strings.TrimSuffix(filepath.Base(file), ".yaml")
 		require.Contains(t, checks, name)
 		s.await(func() error {
-			if status := s.service(name).Status; len(status.LoadBalancer.Ingress) == 0 || !meta.IsStatusConditionTrue(status.Conditions, "LoadBalancerInSync") {
+			if status := s.service(
+				name,
+			).Status; len(status.LoadBalancer.Ingress) == 0 ||
+				!meta.IsStatusConditionTrue(status.Conditions, "LoadBalancerInSync") {
 				return fmt.Errorf("the status of %s is %v", name, status)
 			}
 			return nil

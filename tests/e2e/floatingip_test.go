@@ -24,7 +24,9 @@ func newFloatingScene(t *testing.T) floatingScene {
 	t.Helper()
 	b := floatingScene{endpointScene: newEndpointScene(t, testbed.Options{})}
 	b.Cloud.EditGroup(b.Cluster.Groups.ControlPlane, func(g *simulator.Group) {
-		g.Inbound = append(g.Inbound, simulator.Allow(simulator.TCP, simulator.KubeAPIPort, simulator.KubeAPIPort, simulator.Anywhere)...)
+		g.Inbound = append(
+			g.Inbound,
+			simulator.Allow(simulator.TCP, simulator.KubeAPIPort, simulator.KubeAPIPort, simulator.Anywhere)...)
 	})
 	b.planeVM.SubnetID, b.planeVM.SecondaryIPs = b.Cluster.Zones[0].Public.ID, 1
 	// The holder has no public IP of its own, so the cloud lists the floating one as the VM's.
@@ -69,7 +71,10 @@ func TestTheFloatingIPStaysPutUntilItsHolderFailsIsCordonedOrIsDeleted(t *testin
 	for restart := range 3 {
 		ccm := b.start(command)
 		for _, node := range b.planes {
-			require.NoError(t, b.UpdateNode(ctx, node, func(n *corev1.Node) { n.Labels["restart"] = fmt.Sprint(restart) }))
+			require.NoError(
+				t,
+				b.UpdateNode(ctx, node, func(n *corev1.Node) { n.Labels["restart"] = fmt.Sprint(restart) }),
+			)
 			b.awaitSweeps(1)
 		}
 		ccm.Kill()
@@ -80,7 +85,13 @@ func TestTheFloatingIPStaysPutUntilItsHolderFailsIsCordonedOrIsDeleted(t *testin
 	node, err := b.Client.CoreV1().Nodes().Get(ctx, first.Name, metav1.GetOptions{})
 	require.NoError(t, err)
 	require.NotEmpty(t, node.Status.Addresses)
-	require.False(t, slices.ContainsFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return strings.HasPrefix(string(a.Type), "External") }))
+	require.False(
+		t,
+		slices.ContainsFunc(
+			node.Status.Addresses,
+			func(a corev1.NodeAddress) bool { return strings.HasPrefix(string(a.Type), "External") },
+		),
+	)
 
 	b.until("the lost probe was made", b.LoseProbe(first.VM.ID))
 	b.awaitSweeps(2)
@@ -116,7 +127,10 @@ func TestTheFloatingIPEndsOnANewControlPlaneAfterAnUpgrade(t *testing.T) {
 	ctx := t.Context()
 	b := newFloatingScene(t)
 	b.start(testbed.Command{
-		Args: b.flags("--control-plane-ip=" + b.ip.Address.String()), Omit: []string{"--drift-period", "--oapi-rate-limit", "--oapi-retry-wait-min"},
+		Args: b.flags(
+			"--control-plane-ip=" + b.ip.Address.String(),
+		),
+		Omit: []string{"--drift-period", "--oapi-rate-limit", "--oapi-retry-wait-min"},
 	})
 	b.awaitEndpoint("Ready", "Serving")
 	request := testbed.KubeAPIRequest(b.Host, b.ip.Address)
@@ -125,7 +139,10 @@ func TestTheFloatingIPEndsOnANewControlPlaneAfterAnUpgrade(t *testing.T) {
 	for _, old := range slices.Clone(b.planes) {
 		b.joinPlanes(1)
 		b.until("the new control plane is ready", func() bool {
-			return strings.Contains(b.EndpointCondition(ctx, "FailoverPossible").Message, b.planes[len(b.planes)-1].VM.ID+" can take")
+			return strings.Contains(
+				b.EndpointCondition(ctx, "FailoverPossible").Message,
+				b.planes[len(b.planes)-1].VM.ID+" can take",
+			)
 		})
 		require.NoError(t, b.Cordon(ctx, old))
 		// The drain lasts until the IP has left.
@@ -135,7 +152,13 @@ func TestTheFloatingIPEndsOnANewControlPlaneAfterAnUpgrade(t *testing.T) {
 	}
 	b.awaitTrafficOn(traffic, b.holder())
 	upgrade := traffic.Stop()
-	t.Logf("upgrade: %d moves, %d requests served, %d failed, longest gap %s", b.moves(), upgrade.Served, len(upgrade.Failures), upgrade.LongestGap)
+	t.Logf(
+		"upgrade: %d moves, %d requests served, %d failed, longest gap %s",
+		b.moves(),
+		upgrade.Served,
+		len(upgrade.Failures),
+		upgrade.LongestGap,
+	)
 	require.Contains(t, b.planes[3:], b.holder())
 	require.Empty(t, upgrade.Failures)
 

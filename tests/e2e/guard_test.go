@@ -18,7 +18,14 @@ func TestGuardCreatesAnEndpointAndRecoversItWithoutKubernetes(t *testing.T) {
 	b.Cluster.KubeAPI = "api"
 	first := testbed.Node{VM: b.Cloud.AddVM(b.planeVM)}
 	guard := func(args ...string) testbed.Command {
-		return testbed.Command{VM: first.VM.ID, Args: b.flags(slices.Concat([]string{"guard", "--control-plane-lb=api", "--drift-period=1s", "--oapi-rate-limit=200"}, args)...)}
+		return testbed.Command{
+			VM: first.VM.ID,
+			Args: b.flags(
+				slices.Concat(
+					[]string{"guard", "--control-plane-lb=api", "--drift-period=1s", "--oapi-rate-limit=200"},
+					args,
+				)...),
+		}
 	}
 	run := func(command testbed.Command) testbed.Result {
 		result, err := b.Run(ctx, command)

@@ -30,15 +30,28 @@ func (s *scene) awaitReach(lbu string, nodes ...testbed.Node) {
 	s.await(func() error {
 		now, _ := s.Cloud.LoadBalancer(lbu)
 		up := slices.DeleteFunc(now.Backends, func(b simulator.Backend) bool { return b.Health != simulator.Up })
-		if reach := s.Cloud.ClientToLoadBalancer(s.Cloud.Ranges().Client(0), lbu, 80); !slices.Equal(reach.VMs, want) || len(up) != len(want) {
-			return fmt.Errorf("%d backends are up and a client reaches %v, not %v: %v", len(up), reach.VMs, want, reach.Blocked)
+		if reach := s.Cloud.ClientToLoadBalancer(
+			s.Cloud.Ranges().Client(0),
+			lbu,
+			80,
+		); !slices.Equal(reach.VMs, want) ||
+			len(up) != len(want) {
+			return fmt.Errorf(
+				"%d backends are up and a client reaches %v, not %v: %v",
+				len(up),
+				reach.VMs,
+				want,
+				reach.Blocked,
+			)
 		}
 		return nil
 	})
 }
 
 func (s *scene) leaseHolder() string {
-	lease, err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(s.ctx, "cloud-controller-manager", metav1.GetOptions{})
+	lease, err := s.Client.CoordinationV1().
+		Leases(metav1.NamespaceSystem).
+		Get(s.ctx, "cloud-controller-manager", metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return ""
 	}
@@ -53,7 +66,10 @@ func TestRequestsFlowWhileEveryWorkerIsRebootedAndReplacedAcrossAFailover(t *tes
 	s := newScene(t, options)
 	nodes := s.joinWorkers(3)
 	elected := testbed.Command{Args: []string{
-		"--leader-elect=true", "--leader-elect-lease-duration=12s", "--leader-elect-renew-deadline=10s", "--leader-elect-retry-period=500ms",
+		"--leader-elect=true",
+		"--leader-elect-lease-duration=12s",
+		"--leader-elect-renew-deadline=10s",
+		"--leader-elect-retry-period=500ms",
 	}}
 	leader := s.start(elected)
 	s.createService("web")
@@ -77,7 +93,9 @@ func TestRequestsFlowWhileEveryWorkerIsRebootedAndReplacedAcrossAFailover(t *tes
 	lose := func(node testbed.Node, how func() error) {
 		from := time.Now()
 		s.must(how())
-		s.awaitReach(lbu.Name, slices.DeleteFunc(slices.Clone(nodes), func(n testbed.Node) bool { return n.Name == node.Name })...)
+		s.awaitReach(
+			lbu.Name,
+			slices.DeleteFunc(slices.Clone(nodes), func(n testbed.Node) bool { return n.Name == node.Name })...)
 		awaitMorePages()
 		settling = append(settling, window{from, time.Now()})
 		awaitMorePages()
@@ -105,8 +123,15 @@ func TestRequestsFlowWhileEveryWorkerIsRebootedAndReplacedAcrossAFailover(t *tes
 	report := traffic.Stop()
 	require.Len(t, report.ByNode, 6)
 	for _, failure := range report.Failures {
-		require.True(t, slices.ContainsFunc(settling, func(w window) bool { return failure.Time.After(w.from) && failure.Time.Before(w.to) }),
-			"a request failed while the health check was settled: %v", failure.Err)
+		require.True(
+			t,
+			slices.ContainsFunc(
+				settling,
+				func(w window) bool { return failure.Time.After(w.from) && failure.Time.Before(w.to) },
+			),
+			"a request failed while the health check was settled: %v",
+			failure.Err,
+		)
 	}
 }
 
@@ -129,8 +154,10 @@ func TestDriftIsRepairedWithAnEventAndPlanAndCleanupSeeTheSame(t *testing.T) {
 	s.createService("web")
 	require.Contains(t, run(plan), "link "+nodes[0].VM.ID)
 	require.Contains(t, run(testbed.Command{
-		Args:  []string{"plan", "-f", "shop.yaml", "-o", "json"},
-		Files: map[string]string{"shop.yaml": "kind: Service\nmetadata: {name: shop}\nspec: {type: LoadBalancer, ports: [{port: 443}]}\n"},
+		Args: []string{"plan", "-f", "shop.yaml", "-o", "json"},
+		Files: map[string]string{
+			"shop.yaml": "kind: Service\nmetadata: {name: shop}\nspec: {type: LoadBalancer, ports: [{port: 443}]}\n",
+		},
 	}), `"kind": "create-lbu"`)
 	require.Empty(t, s.Cloud.Calls().Writes())
 

@@ -78,7 +78,11 @@ func TestEveryLoopGoesOnRepairingWhileEachCallToKubernetesHangs(t *testing.T) {
 
 	api.hang.Store(true)
 	// The watches that are open still deliver. A new Node and a new Service each ask for writes that never end.
-	s.join(testbed.NodeSpec{Edit: func(node *corev1.Node) { node.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: ""} }})
+	s.join(
+		testbed.NodeSpec{
+			Edit: func(node *corev1.Node) { node.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: ""} },
+		},
+	)
 	s.createService("late")
 	// From the second round on, each loop also has the event and the status of its last repair to write.
 	for round := range 3 {
@@ -88,10 +92,16 @@ func TestEveryLoopGoesOnRepairingWhileEachCallToKubernetesHangs(t *testing.T) {
 		}
 		s.Cloud.Edit(func(state *simulator.State) {
 			for _, table := range state.RouteTables {
-				table.Routes = slices.DeleteFunc(table.Routes, func(r simulator.Route) bool { return pods.clusterCIDR.Contains(r.Destination.Addr()) })
+				table.Routes = slices.DeleteFunc(
+					table.Routes,
+					func(r simulator.Route) bool { return pods.clusterCIDR.Contains(r.Destination.Addr()) },
+				)
 			}
 		})
-		s.awaitPage(testbed.Request{Host: lbu.DNSName, Port: 80}, func(page testbed.Page) bool { return page.Node == worker.Name })
+		s.awaitPage(
+			testbed.Request{Host: lbu.DNSName, Port: 80},
+			func(page testbed.Page) bool { return page.Node == worker.Name },
+		)
 		s.awaitBackends(s.planes...)
 		s.until("the routes are back", func() bool { return pods.countRoutes(pods.clusterCIDR) == routes })
 		t.Logf("round %d was repaired in %s", round, time.Since(start).Round(100*time.Millisecond))

@@ -55,7 +55,13 @@ func TestASecretsCertificateIsRenewedWithNoFailedRequestAndItsKeyIsNeverShown(t 
 
 	privateKeys := s.issue("web-tls", testcerts.Options{NotAfter: first})
 	s.createService("web", onPorts(443), keys{"ssl-secret": "web-tls"}.set)
-	request := testbed.Request{Host: s.awaitLBU("web").DNSName, Port: 443, TLS: true, ServerName: "web.invalid", Roots: testcerts.Roots()}
+	request := testbed.Request{
+		Host:       s.awaitLBU("web").DNSName,
+		Port:       443,
+		TLS:        true,
+		ServerName: "web.invalid",
+		Roots:      testcerts.Roots(),
+	}
 	s.awaitPages(request, nodes...)
 	s.awaitUploads(first)
 
@@ -77,7 +83,10 @@ func TestASecretsCertificateIsRenewedWithNoFailedRequestAndItsKeyIsNeverShown(t 
 	require.Empty(t, traffic.Stop().Failures)
 
 	t.Log("The copy goes with the Service, and no line of a key was ever shown.")
-	plan, err := s.Run(s.ctx, testbed.Command{Args: []string{"plan", "--kubeconfig=" + s.Kubeconfig, "--tls-secret-namespaces=default"}})
+	plan, err := s.Run(
+		s.ctx,
+		testbed.Command{Args: []string{"plan", "--kubeconfig=" + s.Kubeconfig, "--tls-secret-namespaces=default"}},
+	)
 	s.must(err)
 	require.Contains(t, plan.Stdout, "Secret web-tls cannot be used", plan.Stderr)
 	status := s.service("web").Status
@@ -137,7 +146,12 @@ func TestSessionsStickByEitherCookieOnHTTPAndHTTPSUntilItIsRemoved(t *testing.T)
 		t.Helper()
 		s.awaitSession(testbed.Request{Host: lbu.DNSName, Port: 80, StartSession: cookie}, nodes)
 		s.awaitSession(testbed.Request{
-			Host: lbu.DNSName, Port: 443, StartSession: cookie, TLS: true, ServerName: "web.invalid", Roots: testcerts.Roots(),
+			Host:         lbu.DNSName,
+			Port:         443,
+			StartSession: cookie,
+			TLS:          true,
+			ServerName:   "web.invalid",
+			Roots:        testcerts.Roots(),
 		}, nodes)
 	}
 	s.awaitPages(testbed.Request{Host: lbu.DNSName, Port: 80}, nodes...)

@@ -44,7 +44,9 @@ func newScene(t *testing.T, options testbed.Options) *scene {
 // inNewNamespace creates a namespace, and returns the same scene with its Services there.
 func (s *scene) inNewNamespace(name string) *scene {
 	s.t.Helper()
-	_, err := s.Client.CoreV1().Namespaces().Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	_, err := s.Client.CoreV1().
+		Namespaces().
+		Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	s.must(err)
 	other := *s
 	other.namespace = name

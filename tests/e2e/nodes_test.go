@@ -26,7 +26,10 @@ import (
 func (s *scene) awaitNodeObject(node testbed.Node, wanted func(*corev1.Node) bool) (object *corev1.Node) {
 	s.t.Helper()
 	s.await(func() (err error) {
-		if object, err = s.Client.CoreV1().Nodes().Get(s.ctx, node.Name, metav1.GetOptions{}); err == nil && !wanted(object) {
+		if object, err = s.Client.CoreV1().
+			Nodes().
+			Get(s.ctx, node.Name, metav1.GetOptions{}); err == nil &&
+			!wanted(object) {
 			err = fmt.Errorf("node %s has labels %v, taints %v and conditions %v",
 				node.Name, object.Labels, object.Spec.Taints, object.Status.Conditions)
 		}
@@ -65,7 +68,12 @@ func TestNodesAreInitializedLabelledTaintedAndDeletedAsTheirVMsGo(t *testing.T) 
 	spec.Tags = s.Cluster.Tags("team/name", "shop", "OscK8sRole/gpu", "")
 	worker := s.join(testbed.NodeSpec{VM: &spec, NoProviderID: true})
 	doomed := s.join(testbed.NodeSpec{})
-	foreign := s.join(testbed.NodeSpec{Name: "elsewhere", Edit: func(node *corev1.Node) { node.Spec.ProviderID = "gce://project/zone/elsewhere" }})
+	foreign := s.join(
+		testbed.NodeSpec{
+			Name: "elsewhere",
+			Edit: func(node *corev1.Node) { node.Spec.ProviderID = "gce://project/zone/elsewhere" },
+		},
+	)
 	s.must(s.Terminate(s.ctx, foreign))
 
 	withLabels := func(labels string) testbed.Command {
@@ -74,14 +82,26 @@ func TestNodesAreInitializedLabelledTaintedAndDeletedAsTheirVMsGo(t *testing.T) 
 	ccm := s.start(withLabels(`team={{ index .Tags "team/name" }}, absent={{ .Tags.absent }},tier=gold,`))
 	node := s.awaitNodeObject(worker, isInitialized)
 	assert.Equal(t, "aws:///eu-west-2a/"+worker.VM.ID, node.Spec.ProviderID)
-	assert.Equal(t, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: worker.VM.IP().String()}, node.Status.Addresses[0])
+	assert.Equal(
+		t,
+		corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: worker.VM.IP().String()},
+		node.Status.Addresses[0],
+	)
 	assert.Subset(t, node.Labels, map[string]string{
-		corev1.LabelTopologyZone: "eu-west-2a", corev1.LabelTopologyRegion: "eu-west-2", corev1.LabelInstanceTypeStable: worker.VM.Type,
-		"topology.outscale.com/net": s.Cluster.NetID, "role.outscale.com/gpu": "", "team": "shop", "tier": "gold",
+		corev1.LabelTopologyZone:       "eu-west-2a",
+		corev1.LabelTopologyRegion:     "eu-west-2",
+		corev1.LabelInstanceTypeStable: worker.VM.Type,
+		"topology.outscale.com/net":    s.Cluster.NetID,
+		"role.outscale.com/gpu":        "",
+		"team":                         "shop",
+		"tier":                         "gold",
 	})
 	assert.NotContains(t, node.Labels, "absent")
 
-	s.awaitNodeObject(worker, func(node *corev1.Node) bool { return node.Annotations["osc-ccm/extra-labels"] == "team=shop,tier=gold" })
+	s.awaitNodeObject(
+		worker,
+		func(node *corev1.Node) bool { return node.Annotations["osc-ccm/extra-labels"] == "team=shop,tier=gold" },
+	)
 	ccm.Kill()
 	s.start(withLabels("tier=silver"))
 	s.awaitNodeObject(worker, hasLabel("tier", "silver"))
@@ -89,9 +109,15 @@ func TestNodesAreInitializedLabelledTaintedAndDeletedAsTheirVMsGo(t *testing.T) 
 	s.must(s.Terminate(s.ctx, doomed))
 	s.awaitNodeGone(doomed)
 	s.must(s.Stop(s.ctx, worker))
-	s.awaitNodeObject(worker, func(node *corev1.Node) bool { return hasTaint(node, cloudproviderapi.TaintNodeShutdown) })
+	s.awaitNodeObject(
+		worker,
+		func(node *corev1.Node) bool { return hasTaint(node, cloudproviderapi.TaintNodeShutdown) },
+	)
 	s.must(s.Boot(s.ctx, worker))
-	s.awaitNodeObject(worker, func(node *corev1.Node) bool { return !hasTaint(node, cloudproviderapi.TaintNodeShutdown) })
+	s.awaitNodeObject(
+		worker,
+		func(node *corev1.Node) bool { return !hasTaint(node, cloudproviderapi.TaintNodeShutdown) },
+	)
 
 	node, err := s.Client.CoreV1().Nodes().Get(s.ctx, foreign.Name, metav1.GetOptions{})
 	require.NoError(t, err, "the Node of another provider stays, though it is not Ready")
@@ -103,24 +129,53 @@ func TestTheLabelerCopiesThePlacementAndWaitsForSIGTERMAlone(t *testing.T) {
 	s := newScene(t, testbed.Options{DeclareOnly: true})
 	nodes := s.joinWorkers(2)
 	placement := func(vm simulator.VM) map[string]string {
-		return map[string]string{"topology.outscale.com/cluster": vm.PlacementCluster(), "topology.outscale.com/server": vm.PlacementServer()}
+		return map[string]string{
+			"topology.outscale.com/cluster": vm.PlacementCluster(),
+			"topology.outscale.com/server":  vm.PlacementServer(),
+		}
 	}
 	once := func(name, vm string) testbed.Result {
-		result, err := s.Run(s.ctx, testbed.Command{Args: []string{"labeler", "--kubeconfig", s.Kubeconfig}, VM: vm, Env: map[string]string{"NODE_NAME": name}})
+		result, err := s.Run(
+			s.ctx,
+			testbed.Command{
+				Args: []string{"labeler", "--kubeconfig", s.Kubeconfig},
+				VM:   vm,
+				Env:  map[string]string{"NODE_NAME": name},
+			},
+		)
 		s.must(err)
 		return result
 	}
-	assert.Equal(t, testbed.Result{ExitCode: 1, Stderr: "osc-ccm: missing settings: NODE_NAME\n"}, once("", nodes[0].VM.ID))
-	assert.Equal(t, testbed.Result{ExitCode: 1, Stderr: "osc-ccm: metadata placement/cluster: HTTP 404\n"}, once(nodes[0].Name, "i-ffffffff"))
+	assert.Equal(
+		t,
+		testbed.Result{ExitCode: 1, Stderr: "osc-ccm: missing settings: NODE_NAME\n"},
+		once("", nodes[0].VM.ID),
+	)
+	assert.Equal(
+		t,
+		testbed.Result{ExitCode: 1, Stderr: "osc-ccm: metadata placement/cluster: HTTP 404\n"},
+		once(nodes[0].Name, "i-ffffffff"),
+	)
 	require.Zero(t, once(nodes[0].Name, nodes[0].VM.ID).ExitCode)
-	assert.Subset(t, s.awaitNodeObject(nodes[0], hasLabel(corev1.LabelOSStable, "linux")).Labels, placement(nodes[0].VM))
+	assert.Subset(
+		t,
+		s.awaitNodeObject(nodes[0], hasLabel(corev1.LabelOSStable, "linux")).Labels,
+		placement(nodes[0].VM),
+	)
 
 	binary, err := testbed.Binary()
 	s.must(err)
 	link := filepath.Join(t.TempDir(), "osc-labeler")
 	s.must(os.Symlink(binary, link))
-	labeler, err := s.StartProgram(link, []string{"--wait", "-v=2", "--logging-format=json", "--kubeconfig", s.Kubeconfig},
-		[]string{"NODE_NAME=" + nodes[1].Name, "OSC_ENDPOINT_METADATA=" + s.Cloud.Endpoints().Metadata(nodes[1].VM.ID)}, nil)
+	labeler, err := s.StartProgram(
+		link,
+		[]string{"--wait", "-v=2", "--logging-format=json", "--kubeconfig", s.Kubeconfig},
+		[]string{
+			"NODE_NAME=" + nodes[1].Name,
+			"OSC_ENDPOINT_METADATA=" + s.Cloud.Endpoints().Metadata(nodes[1].VM.ID),
+		},
+		nil,
+	)
 	s.must(err)
 	s.awaitLog(labeler, `"msg":"Labelled the node"`)
 	// The Go runtime sends itself SIGURG, and the others come from a terminal or a child.
@@ -129,7 +184,11 @@ func TestTheLabelerCopiesThePlacementAndWaitsForSIGTERMAlone(t *testing.T) {
 	}
 	// Another run gives the signals time to have an effect.
 	require.Zero(t, once(nodes[0].Name, nodes[0].VM.ID).ExitCode)
-	assert.Subset(t, s.awaitNodeObject(nodes[1], hasLabel(corev1.LabelOSStable, "linux")).Labels, placement(nodes[1].VM))
+	assert.Subset(
+		t,
+		s.awaitNodeObject(nodes[1], hasLabel(corev1.LabelOSStable, "linux")).Labels,
+		placement(nodes[1].VM),
+	)
 	select {
 	case <-labeler.Exited():
 		t.Fatalf("the labeler did not wait:\n%s", labeler.Logs())

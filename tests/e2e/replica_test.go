@@ -24,7 +24,10 @@ import (
 // statusAt asks once for a page of the server that securePort's flags describe.
 func (s *scene) statusAt(flags []string, path string) int {
 	address := strings.TrimPrefix(flags[0], "--bind-address=") + ":" + strings.TrimPrefix(flags[1], "--secure-port=")
-	client := &http.Client{Timeout: patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	client := &http.Client{
+		Timeout:   patience,
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true},
+	}
 	resp, err := client.Get("https://" + address + path)
 	s.must(err)
 	s.must(resp.Body.Close())
@@ -36,7 +39,12 @@ func TestAReplicaWithAWrongKeyIsAliveButNotReadyAndTheLeaseIsHandedOnWithoutIt(t
 	s := newEndpointScene(t, testbed.Options{DeclareOnly: true})
 	// A Lease that was not released would outlast the test's patience.
 	elected := []string{"--leader-elect=true", "--leader-elect-lease-duration=1h", "--leader-elect-retry-period=200ms"}
-	wrongKey := map[string]string{"OSC_SECRET_KEY": "mistyped", "OSC_CLUSTER_ID": s.Cluster.ID, "POD_NAME": "ccm-wrong", "POD_NAMESPACE": "kube-system"}
+	wrongKey := map[string]string{
+		"OSC_SECRET_KEY": "mistyped",
+		"OSC_CLUSTER_ID": s.Cluster.ID,
+		"POD_NAME":       "ccm-wrong",
+		"POD_NAMESPACE":  "kube-system",
+	}
 
 	wrongFlags, get := s.securePort()
 	wrongFlags = wrongFlags[:2] // The default must leave /readyz open.
@@ -49,7 +57,10 @@ func TestAReplicaWithAWrongKeyIsAliveButNotReadyAndTheLeaseIsHandedOnWithoutIt(t
 	flags, get := s.securePort()
 	leader := s.start(testbed.Command{Args: slices.Concat(elected, flags[:2])})
 	require.Equal(t, "ok", get("/readyz"))
-	s.until("the controllers have started", func() bool { return strings.Contains(get("/healthz?verbose"), "[+]service-lb-controller ok") })
+	s.until(
+		"the controllers have started",
+		func() bool { return strings.Contains(get("/healthz?verbose"), "[+]service-lb-controller ok") },
+	)
 	first := s.leaseHolder()
 	require.NotEmpty(t, first)
 
@@ -79,9 +90,14 @@ func TestTheOnlyReplicaRestartedWithAWrongKeyLeavesNoConditionSayingThatAllIsWel
 	before := s.service("web").Status
 	s.Cloud.ResetCalls()
 
-	wrong := s.start(testbed.Command{Env: map[string]string{"OSC_SECRET_KEY": "mistyped"}, Args: slices.Concat(endpoint, []string{
-		"--leader-elect=true", "--leader-elect-lease-duration=1s", "--leader-elect-renew-deadline=500ms", "--leader-elect-retry-period=100ms",
-	})})
+	wrong := s.start(
+		testbed.Command{Env: map[string]string{"OSC_SECRET_KEY": "mistyped"}, Args: slices.Concat(endpoint, []string{
+			"--leader-elect=true",
+			"--leader-elect-lease-duration=1s",
+			"--leader-elect-renew-deadline=500ms",
+			"--leader-elect-retry-period=100ms",
+		})},
+	)
 	for _, kind := range []string{"LoadBalancerInSync", "LoadBalancerBackendsHealthy"} {
 		condition := s.awaitCondition("web", kind, "CloudUnreachable")
 		require.Equal(t, metav1.ConditionUnknown, condition.Status)
@@ -90,7 +106,11 @@ func TestTheOnlyReplicaRestartedWithAWrongKeyLeavesNoConditionSayingThatAllIsWel
 	s.until("the endpoint's state is unknown", ready(metav1.ConditionUnknown))
 	after := s.service("web").Status
 	require.Equal(t, before.LoadBalancer, after.LoadBalancer)
-	require.Equal(t, meta.FindStatusCondition(before.Conditions, "LoadBalancerApplied"), meta.FindStatusCondition(after.Conditions, "LoadBalancerApplied"))
+	require.Equal(
+		t,
+		meta.FindStatusCondition(before.Conditions, "LoadBalancerApplied"),
+		meta.FindStatusCondition(after.Conditions, "LoadBalancerApplied"),
+	)
 	require.Empty(t, s.leaseHolder())
 	s.stopCleanly(wrong)
 
@@ -149,7 +169,11 @@ func TestPreflightTellsAWrongKeyWithoutKubernetes(t *testing.T) {
 	result, err = s.Run(s.ctx, testbed.Command{Args: args, Env: map[string]string{"OSC_SECRET_KEY": "mistyped"}})
 	s.must(err)
 	require.Equal(t, 1, result.ExitCode)
-	require.Regexp(t, "^osc-ccm: a replica with these settings would not become ready: .*refuses the credentials.*\n$", result.Stderr)
+	require.Regexp(
+		t,
+		"^osc-ccm: a replica with these settings would not become ready: .*refuses the credentials.*\n$",
+		result.Stderr,
+	)
 	require.Empty(t, s.Cloud.Calls().Writes())
 }
 
@@ -186,7 +210,8 @@ func TestTheEndpointsServiceSaysUnknownAfterTheLastLeaderAndBelongsToTheServiceA
 	services := s.Client.CoreV1().Services(metav1.NamespaceSystem)
 	s.until("the endpoint is ready, and has an owner", func() bool {
 		service, err := services.Get(s.ctx, "kube-api-endpoint", metav1.GetOptions{})
-		return err == nil && meta.IsStatusConditionTrue(service.Status.Conditions, "Ready") && len(service.OwnerReferences) > 0
+		return err == nil && meta.IsStatusConditionTrue(service.Status.Conditions, "Ready") &&
+			len(service.OwnerReferences) > 0
 	})
 
 	s.stopCleanly(ccm)
@@ -200,17 +225,34 @@ func TestTheEndpointsServiceSaysUnknownAfterTheLastLeaderAndBelongsToTheServiceA
 	require.NotEmpty(t, service.Annotations["osc-ccm/address"])
 	account, err := s.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Get(s.ctx, "ccm", metav1.GetOptions{})
 	s.must(err)
-	require.Equal(t, []metav1.OwnerReference{{APIVersion: "v1", Kind: "ServiceAccount", Name: "ccm", UID: account.UID}}, service.OwnerReferences)
+	require.Equal(
+		t,
+		[]metav1.OwnerReference{{APIVersion: "v1", Kind: "ServiceAccount", Name: "ccm", UID: account.UID}},
+		service.OwnerReferences,
+	)
 }
 
 func TestTheServiceControllerAloneLeadsOnItsOwnLeaseAndTouchesNothingElse(t *testing.T) {
 	t.Parallel()
-	s := newEndpointScene(t, testbed.Options{DeclareOnly: true, Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}})
+	s := newEndpointScene(
+		t,
+		testbed.Options{DeclareOnly: true, Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}},
+	)
 	s.joinPlanes(1)
-	s.join(testbed.NodeSpec{Name: "unmatched", NoProviderID: true, Edit: func(node *corev1.Node) { node.Spec.PodCIDRs = []string{s.Cloud.Ranges().PodRange(1).String()} }})
+	s.join(
+		testbed.NodeSpec{
+			Name:         "unmatched",
+			NoProviderID: true,
+			Edit:         func(node *corev1.Node) { node.Spec.PodCIDRs = []string{s.Cloud.Ranges().PodRange(1).String()} },
+		},
+	)
 	s.Cloud.EditLoadBalancer(s.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Backends = nil })
-	canary := s.start(testbed.Command{Args: s.flags("--controllers=service", "--leader-elect=true", "--leader-elect-resource-name=canary",
-		"--control-plane-lb=auto", "--cluster-cidr="+s.Cloud.Ranges().Pods.String())})
+	canary := s.start(
+		testbed.Command{
+			Args: s.flags("--controllers=service", "--leader-elect=true", "--leader-elect-resource-name=canary",
+				"--control-plane-lb=auto", "--cluster-cidr="+s.Cloud.Ranges().Pods.String()),
+		},
+	)
 	s.until("several sweeps have passed", func() bool { return len(s.Cloud.Calls().Of("ReadLoadBalancers")) >= 5 })
 	s.stopCleanly(canary)
 
@@ -219,10 +261,18 @@ func TestTheServiceControllerAloneLeadsOnItsOwnLeaseAndTouchesNothingElse(t *tes
 	s.must(err)
 	for _, node := range nodes.Items {
 		require.False(t, isInitialized(&node), node.Name)
-		require.False(t, slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeNetworkUnavailable }))
+		require.False(
+			t,
+			slices.ContainsFunc(
+				node.Status.Conditions,
+				func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeNetworkUnavailable },
+			),
+		)
 	}
 	require.Zero(t, s.EndpointCondition(s.ctx, "Ready"))
-	leases, err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).List(s.ctx, metav1.ListOptions{LabelSelector: "!apiserver.kubernetes.io/identity"})
+	leases, err := s.Client.CoordinationV1().
+		Leases(metav1.NamespaceSystem).
+		List(s.ctx, metav1.ListOptions{LabelSelector: "!apiserver.kubernetes.io/identity"})
 	s.must(err)
 	require.Len(t, leases.Items, 1)
 	require.Equal(t, "canary", leases.Items[0].Name)
@@ -244,7 +294,11 @@ func (s *scene) adminServiceAccount(name string) string {
 func TestALeaderMigrationStartsTheControllersOfBothLeases(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testbed.Options{})
-	ccm := s.start(testbed.Command{Args: []string{"--leader-elect=true", "--leader-elect-retry-period=200ms", "--enable-leader-migration"}})
+	ccm := s.start(
+		testbed.Command{
+			Args: []string{"--leader-elect=true", "--leader-elect-retry-period=200ms", "--enable-leader-migration"},
+		},
+	)
 	// By default, this controller is under the migration's Lease, and the others are under the main one.
 	s.awaitLog(ccm, `Started "cloud-node-lifecycle-controller"`)
 	nodes := s.joinWorkers(1)

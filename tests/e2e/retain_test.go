@@ -77,7 +77,11 @@ func TestARetainedAddressComesBackToItsServiceAndThenMovesToAnotherCluster(t *te
 	next.start(testbed.Command{})
 	traffic := old.StartTraffic(old.ctx, from(1))
 	next.createService("site", keys{"adopt": lbu.Name}.set, fromRanges(clients.ClientRange(2)))
-	require.Contains(t, next.awaitCondition("site", "LoadBalancerInSync", "CannotProvision").Message, "still in use by default/web")
+	require.Contains(
+		t,
+		next.awaitCondition("site", "LoadBalancerInSync", "CannotProvision").Message,
+		"still in use by default/web",
+	)
 	old.awaitMorePages(traffic)
 	require.Empty(t, traffic.Stop().Failures)
 	require.Empty(t, next.service("site").Status.LoadBalancer.Ingress)

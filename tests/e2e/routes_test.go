@@ -29,7 +29,11 @@ type podNetwork struct {
 func newPodNetwork(t *testing.T) *podNetwork {
 	t.Helper()
 	s := newScene(t, testbed.Options{Cluster: simulator.ClusterSpec{Subregions: 2}, DeclareOnly: true})
-	p := &podNetwork{scene: s, clusterCIDR: netip.PrefixFrom(s.Cloud.Ranges().Pods.Addr(), 22), nodes: map[netip.Prefix]testbed.Node{}}
+	p := &podNetwork{
+		scene:       s,
+		clusterCIDR: netip.PrefixFrom(s.Cloud.Ranges().Pods.Addr(), 22),
+		nodes:       map[netip.Prefix]testbed.Node{},
+	}
 	program, err := testbed.Tool("kube-controller-manager")
 	if errors.Is(err, os.ErrNotExist) {
 		t.Log("There is no kube-controller-manager, so the test assigns the pod CIDRs")
@@ -37,7 +41,12 @@ func newPodNetwork(t *testing.T) *podNetwork {
 	}
 	s.must(err)
 	_, err = s.StartProgram(program, []string{
-		"--kubeconfig=" + s.Kubeconfig, "--controllers=node-ipam-controller", "--allocate-node-cidrs", p.flag(), "--leader-elect=false", "--secure-port=0",
+		"--kubeconfig=" + s.Kubeconfig,
+		"--controllers=node-ipam-controller",
+		"--allocate-node-cidrs",
+		p.flag(),
+		"--leader-elect=false",
+		"--secure-port=0",
 	}, nil, nil)
 	s.must(err)
 	p.allocated = true
@@ -83,7 +92,13 @@ func (p *podNetwork) remove(pods netip.Prefix) {
 func (p *podNetwork) connected() error {
 	for source, from := range p.nodes {
 		for target, to := range p.nodes {
-			a, b := simulator.Pod{VMID: from.VM.ID, IP: source.Addr().Next()}, simulator.Pod{VMID: to.VM.ID, IP: target.Addr().Next()}
+			a, b := simulator.Pod{
+				VMID: from.VM.ID,
+				IP:   source.Addr().Next(),
+			}, simulator.Pod{
+				VMID: to.VM.ID,
+				IP:   target.Addr().Next(),
+			}
 			if verdict := p.Cloud.PodToPod(a, b, simulator.TCP, 8080); !verdict.OK() {
 				return fmt.Errorf("the way from %s to %s is %s", source, target, verdict)
 			}
@@ -107,7 +122,12 @@ func (p *podNetwork) countRoutes(within netip.Prefix) (count int) {
 func (p *podNetwork) command(args ...string) string {
 	p.t.Helper()
 	result, err := p.Run(p.ctx, testbed.Command{
-		Args: append(args, p.flag(), "--oapi-rate-limit=200"), Env: map[string]string{"OSC_CLUSTER_ID": p.Cluster.ID, "OSC_REGION": p.Cloud.Region()},
+		Args: append(
+			args,
+			p.flag(),
+			"--oapi-rate-limit=200",
+		),
+		Env: map[string]string{"OSC_CLUSTER_ID": p.Cluster.ID, "OSC_REGION": p.Cloud.Region()},
 	})
 	p.must(err)
 	require.Zero(p.t, result.ExitCode, result.Stderr)
@@ -157,7 +177,11 @@ func TestPodsReachEachOtherThroughTheLifeOfACluster(t *testing.T) {
 	p.Cloud.EditRouteTable(table, func(t *simulator.RouteTable) {
 		t.Routes = slices.DeleteFunc(t.Routes, func(r simulator.Route) bool { return r.Destination == first })
 	})
-	require.Contains(t, p.command("plan", "--kubeconfig="+p.Kubeconfig), fmt.Sprintf("route %s to %s in %s", first, p.nodes[first].VM.ID, table))
+	require.Contains(
+		t,
+		p.command("plan", "--kubeconfig="+p.Kubeconfig),
+		fmt.Sprintf("route %s to %s in %s", first, p.nodes[first].VM.ID, table),
+	)
 	require.Error(t, p.connected())
 	ccm = p.start(command)
 	p.await(p.connected)

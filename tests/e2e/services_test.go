@@ -50,7 +50,11 @@ func (s *scene) awaitRefused(request testbed.Request) {
 func (s *scene) requireCloudAsBefore(before *simulator.State) {
 	s.t.Helper()
 	after := s.Cloud.Snapshot()
-	require.ElementsMatch(s.t, slices.Collect(maps.Keys(before.LoadBalancers)), slices.Collect(maps.Keys(after.LoadBalancers)))
+	require.ElementsMatch(
+		s.t,
+		slices.Collect(maps.Keys(before.LoadBalancers)),
+		slices.Collect(maps.Keys(after.LoadBalancers)),
+	)
 	require.Len(s.t, after.Groups, len(before.Groups))
 	for id, group := range before.Groups {
 		require.ElementsMatch(s.t, group.Inbound, after.Groups[id].Inbound, group.Name)

@@ -21,7 +21,11 @@ import (
 // idleTimeout is a setting that only the ELB-compatible API has.
 func idleTimeout(seconds int) func(*corev1.Service) {
 	return func(service *corev1.Service) {
-		metav1.SetMetaDataAnnotation(&service.ObjectMeta, "service.beta.kubernetes.io/osc-load-balancer-connection-idle-timeout", strconv.Itoa(seconds))
+		metav1.SetMetaDataAnnotation(
+			&service.ObjectMeta,
+			"service.beta.kubernetes.io/osc-load-balancer-connection-idle-timeout",
+			strconv.Itoa(seconds),
+		)
 	}
 }
 
@@ -56,7 +60,10 @@ func TestAProfileGivesKeysRegionAndMutualTLSWithNoMetadataService(t *testing.T) 
 			"client.pem": string(client.CertPEM),
 			".osc/config.json": fmt.Sprintf(
 				`{"prod": {"access_key": %q, "secret_key": %q, "region": "eu-west-2", "x509_client_cert": "client.pem", "x509_client_key_b64": %q}}`,
-				keys.AccessKey, keys.SecretKey, base64.StdEncoding.EncodeToString(client.KeyPEM)),
+				keys.AccessKey,
+				keys.SecretKey,
+				base64.StdEncoding.EncodeToString(client.KeyPEM),
+			),
 		},
 	})
 	s.awaitNodeObject(s.join(testbed.NodeSpec{}), isInitialized)
@@ -72,7 +79,11 @@ func TestAnUntaggedClusterRunsOnlyWhenAllowedAndItsKeysCanBeRotated(t *testing.T
 	result, err := s.start(testbed.Command{}).Wait(s.ctx)
 	s.must(err)
 	assert.Equal(t, 1, result.ExitCode)
-	assert.Contains(t, result.Stderr, "osc-ccm: missing settings: OSC_CLUSTER_ID (this VM, "+s.Host.ID+", has no OscK8sClusterID/<id> tag)\n")
+	assert.Contains(
+		t,
+		result.Stderr,
+		"osc-ccm: missing settings: OSC_CLUSTER_ID (this VM, "+s.Host.ID+", has no OscK8sClusterID/<id> tag)\n",
+	)
 
 	// As the kubelet does, write a new folder and point ..data at it.
 	secret := t.TempDir()
@@ -88,7 +99,10 @@ func TestAnUntaggedClusterRunsOnlyWhenAllowedAndItsKeysCanBeRotated(t *testing.T
 		Args: []string{"--allow-untagged-cloud", "--credentials-dir=" + secret},
 		Env:  map[string]string{"OSC_ACCESS_KEY": "", "OSC_SECRET_KEY": ""},
 	})
-	s.awaitNodeObject(s.join(testbed.NodeSpec{VM: &simulator.VMSpec{NICSpec: s.Cluster.Worker(0).NICSpec}}), isInitialized)
+	s.awaitNodeObject(
+		s.join(testbed.NodeSpec{VM: &simulator.VMSpec{NICSpec: s.Cluster.Worker(0).NICSpec}}),
+		isInitialized,
+	)
 
 	s.Cloud.ResetCalls()
 	keys := s.Cloud.RotateKey()

@@ -34,7 +34,11 @@ func TestNamespacesShareAnLBUAndNoneCutsOrWidensAnothersTraffic(t *testing.T) {
 
 	t.Log("A third, open to all, wants a port that is taken. It gets none, and opens nothing.")
 	late.createService("blog", share, onPorts(80, 8080))
-	require.Contains(t, late.awaitCondition("blog", "LoadBalancerInSync", "CannotProvision").Message, "port 80 of the shared LBU is taken by Service shop/web")
+	require.Contains(
+		t,
+		late.awaitCondition("blog", "LoadBalancerInSync", "CannotProvision").Message,
+		"port 80 of the shared LBU is taken by Service shop/web",
+	)
 	require.Empty(t, late.service("blog").Status.LoadBalancer.Ingress)
 	for _, stranger := range []testbed.Request{request(1, 80), request(2, 80), request(0, 25), request(2, 25), request(2, 8080)} {
 		_, err := s.Fetch(s.ctx, stranger)

@@ -58,8 +58,15 @@ func (s *scene) servingIP() string { return s.Cloud.Ranges().Client(1).String() 
 // securePort returns the flags that serve /healthz and /metrics on a free port, and a way to wait for a page there.
 func (s *scene) securePort() (flags []string, get func(path string) string) {
 	address := s.freeAddress()
-	client := &http.Client{Timeout: patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
-	flags = []string{"--bind-address=" + s.servingIP(), fmt.Sprint("--secure-port=", address.Port()), "--authorization-always-allow-paths=/healthz,/metrics"}
+	client := &http.Client{
+		Timeout:   patience,
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true},
+	}
+	flags = []string{
+		"--bind-address=" + s.servingIP(),
+		fmt.Sprint("--secure-port=", address.Port()),
+		"--authorization-always-allow-paths=/healthz,/metrics",
+	}
 	return flags, func(path string) string {
 		var page []byte
 		s.await(func() error {

@@ -44,7 +44,11 @@ func (s *scene) takeOver(version outscaleccm.Version, prefix string) {
 		}}},
 		"ignored": {keys{"osc-load-balancer-proxy-protocol": "p80"}, outscaleccm.Deployment{}},
 	} {
-		service := s.createService(name, c.keys.set, func(service *corev1.Service) { service.Finalizers = []string{outscaleccm.Finalizer} })
+		service := s.createService(
+			name,
+			c.keys.set,
+			func(service *corev1.Service) { service.Finalizers = []string{outscaleccm.Finalizer} },
+		)
 		c.Version, c.Service, c.Backends = version, service, []string{nodes[0].VM.ID, nodes[1].VM.ID}
 		planted[name] = outscaleccm.Plant(s.Cloud, s.Cluster, c.Deployment)
 		outscaleccm.Publish(service, planted[name])
@@ -54,7 +58,9 @@ func (s *scene) takeOver(version outscaleccm.Version, prefix string) {
 		s.awaitPages(request, nodes...)
 		traffic[name] = s.StartTraffic(s.ctx, request)
 	}
-	s.Cloud.AddGroup(simulator.Group{NetID: s.Cluster.NetID, Name: "k8s-elb-gone", Tags: s.Cluster.Tags("OscK8sToDelete", "")})
+	s.Cloud.AddGroup(
+		simulator.Group{NetID: s.Cluster.NetID, Name: "k8s-elb-gone", Tags: s.Cluster.Tags("OscK8sToDelete", "")},
+	)
 
 	preview, err := s.Run(s.ctx, testbed.Command{Args: []string{"plan", "--kubeconfig=" + s.Kubeconfig}})
 	s.must(err)
@@ -77,8 +83,11 @@ func (s *scene) takeOver(version outscaleccm.Version, prefix string) {
 			return nil
 		})
 		after := s.awaitLBU(name)
-		require.Equal(s.t, []any{before.Name, before.PublicIP, before.Listeners, before.GroupIDs, before.BackendPolicies},
-			[]any{after.Name, after.PublicIP, after.Listeners, after.GroupIDs, after.BackendPolicies})
+		require.Equal(
+			s.t,
+			[]any{before.Name, before.PublicIP, before.Listeners, before.GroupIDs, before.BackendPolicies},
+			[]any{after.Name, after.PublicIP, after.Listeners, after.GroupIDs, after.BackendPolicies},
+		)
 	}
 
 	for name := range planted {
@@ -97,7 +106,11 @@ func (s *scene) takeOver(version outscaleccm.Version, prefix string) {
 		}
 		return nil
 	})
-	require.Empty(s.t, s.Cloud.Calls().Of("CreateLoadBalancer", "DeleteLoadBalancer", "CreateLoadBalancerListeners", "DeleteLoadBalancerListeners"))
+	require.Empty(
+		s.t,
+		s.Cloud.Calls().
+			Of("CreateLoadBalancer", "DeleteLoadBalancer", "CreateLoadBalancerListeners", "DeleteLoadBalancerListeners"),
+	)
 	for name := range planted {
 		require.Empty(s.t, traffic[name].Stop().Failures, name)
 	}

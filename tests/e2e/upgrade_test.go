@@ -95,7 +95,13 @@ func TestUpgradeChangesNoAddressAndFailsNoRequest(t *testing.T) {
 	for i, service := range services {
 		s.awaitMorePages(traffic[i])
 		report := traffic[i].Stop()
-		t.Logf("%s/%s: %d requests served, %d failed", service.namespace, service.name, report.Served, len(report.Failures))
+		t.Logf(
+			"%s/%s: %d requests served, %d failed",
+			service.namespace,
+			service.name,
+			report.Served,
+			len(report.Failures),
+		)
 		require.Empty(t, report.Failures, service.name)
 		require.Equal(t, statuses[i], service.service(service.name).Status.LoadBalancer, service.name)
 	}

@@ -47,8 +47,11 @@ type APIServer struct {
 }
 
 func newAPIServer() *APIServer {
-	return &APIServer{Tracker: clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder()), nodePort: 30000,
-		intercept: func(clienttesting.Action) error { return nil }}
+	return &APIServer{
+		Tracker:   clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder()),
+		nodePort:  30000,
+		intercept: func(clienttesting.Action) error { return nil },
+	}
 }
 
 // Client returns a client that works while alive says so.
@@ -69,7 +72,11 @@ func (a *APIServer) Client(alive func() bool) *fake.Clientset {
 		return true, service, err
 	})
 	// Our events are recorded as they are raised. Those that reach the client are the framework's.
-	client.AddReactor("*", "events", func(clienttesting.Action) (bool, runtime.Object, error) { return true, &v1.Event{}, nil })
+	client.AddReactor(
+		"*",
+		"events",
+		func(clienttesting.Action) (bool, runtime.Object, error) { return true, &v1.Event{}, nil },
+	)
 	// listed has the objects of each resource's last list, by namespace. The client runs one reactor at a time.
 	listed, react := map[[2]string][]runtime.Object{}, clienttesting.ObjectReaction(a.Tracker)
 	scopeOf := func(action clienttesting.Action) [2]string {
@@ -83,7 +90,11 @@ func (a *APIServer) Client(alive func() bool) *fake.Clientset {
 		return handled, result, err
 	})
 	client.AddWatchReactor("*", func(action clienttesting.Action) (bool, watch.Interface, error) {
-		w, err := a.Tracker.Watch(action.GetResource(), action.GetNamespace(), action.(clienttesting.WatchActionImpl).ListOptions)
+		w, err := a.Tracker.Watch(
+			action.GetResource(),
+			action.GetNamespace(),
+			action.(clienttesting.WatchActionImpl).ListOptions,
+		)
 		if err != nil {
 			return true, nil, err
 		}
@@ -91,7 +102,13 @@ func (a *APIServer) Client(alive func() bool) *fake.Clientset {
 		// Of what happened between the list and the watch, the tracker replays all but deletions.
 		for _, object := range listed[scopeOf(action)] {
 			id := object.(metav1.Object)
-			if _, err := a.Tracker.Get(action.GetResource(), id.GetNamespace(), id.GetName()); apierrors.IsNotFound(err) {
+			if _, err := a.Tracker.Get(
+				action.GetResource(),
+				id.GetNamespace(),
+				id.GetName(),
+			); apierrors.IsNotFound(
+				err,
+			) {
 				watcher.Delete(object)
 			}
 		}
@@ -182,15 +199,27 @@ func (a *APIServer) admit(service *v1.Service) {
 	for i := range service.Spec.Ports {
 		allocate(&service.Spec.Ports[i].NodePort, balanced)
 	}
-	allocate(&service.Spec.HealthCheckNodePort, balanced && service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal)
+	allocate(
+		&service.Spec.HealthCheckNodePort,
+		balanced && service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal,
+	)
 	if !balanced {
 		service.Status.LoadBalancer = v1.LoadBalancerStatus{}
 	}
 }
 
 func (a *APIServer) patchService(action clienttesting.PatchAction) (*v1.Service, error) {
-	if action.GetPatchType() == types.ApplyPatchType && action.GetSubresource() == "" && a.Service(action.GetNamespace(), action.GetName()) == nil {
-		a.CreateService(&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: action.GetNamespace(), Name: action.GetName(), UID: a.NewUID()}})
+	if action.GetPatchType() == types.ApplyPatchType && action.GetSubresource() == "" &&
+		a.Service(action.GetNamespace(), action.GetName()) == nil {
+		a.CreateService(
+			&v1.Service{
+				ObjectMeta: metav1.ObjectMeta{
+					Namespace: action.GetNamespace(),
+					Name:      action.GetName(),
+					UID:       a.NewUID(),
+				},
+			},
+		)
 	}
 	return a.UpdateService(action.GetNamespace(), action.GetName(), func(service *v1.Service) error {
 		a.writes++
@@ -201,9 +230,17 @@ func (a *APIServer) patchService(action clienttesting.PatchAction) (*v1.Service,
 		case patched.UID != service.UID:
 			return apierrors.NewConflict(servicesResource.GroupResource(), service.Name, errors.New("the UID differs"))
 		case patched.ResourceVersion != service.ResourceVersion:
-			return apierrors.NewConflict(servicesResource.GroupResource(), service.Name, errors.New("the object has been modified"))
+			return apierrors.NewConflict(
+				servicesResource.GroupResource(),
+				service.Name,
+				errors.New("the object has been modified"),
+			)
 		case service.DeletionTimestamp != nil && len(patched.Finalizers) > len(service.Finalizers):
-			return apierrors.NewForbidden(servicesResource.GroupResource(), service.Name, errors.New("it is being deleted"))
+			return apierrors.NewForbidden(
+				servicesResource.GroupResource(),
+				service.Name,
+				errors.New("it is being deleted"),
+			)
 		}
 		*service = *patched
 		return nil
@@ -220,8 +257,14 @@ func applyPatch(service *v1.Service, action clienttesting.PatchAction) (*v1.Serv
 			return result, err
 		}
 		// Conditions whose type has a domain belong to other managers.
-		theirs := slices.DeleteFunc(result.Status.Conditions, func(c metav1.Condition) bool { return !strings.Contains(c.Type, "/") })
-		result.Status = v1.ServiceStatus{LoadBalancer: patched.Status.LoadBalancer, Conditions: append(patched.Status.Conditions, theirs...)}
+		theirs := slices.DeleteFunc(
+			result.Status.Conditions,
+			func(c metav1.Condition) bool { return !strings.Contains(c.Type, "/") },
+		)
+		result.Status = v1.ServiceStatus{
+			LoadBalancer: patched.Status.LoadBalancer,
+			Conditions:   append(patched.Status.Conditions, theirs...),
+		}
 		return result, err
 	}
 	original, err := json.Marshal(service)
@@ -280,6 +323,11 @@ func (a *APIServer) Eventf(object runtime.Object, kind, reason, format string, a
 }
 
 // AnnotatedEventf implements record.EventRecorder.
-func (a *APIServer) AnnotatedEventf(object runtime.Object, _ map[string]string, kind, reason, format string, args ...any) {
+func (a *APIServer) AnnotatedEventf(
+	object runtime.Object,
+	_ map[string]string,
+	kind, reason, format string,
+	args ...any,
+) {
 	a.Eventf(object, kind, reason, format, args...)
 }

@@ -24,10 +24,17 @@ func (w *World) Register(name, providerID string, changes ...func(*v1.Node)) {
 	// No machine reboots within a minute of its registration.
 	registered := metav1.NewTime(time.Now().Add(-time.Minute))
 	node := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, UID: w.Kube.NewUID(), CreationTimestamp: registered, Labels: map[string]string{}},
-		Spec:       v1.NodeSpec{ProviderID: providerID},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:              name,
+			UID:               w.Kube.NewUID(),
+			CreationTimestamp: registered,
+			Labels:            map[string]string{},
+		},
+		Spec: v1.NodeSpec{ProviderID: providerID},
 	}
-	node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue, LastTransitionTime: registered}}
+	node.Status.Conditions = []v1.NodeCondition{
+		{Type: v1.NodeReady, Status: v1.ConditionTrue, LastTransitionTime: registered},
+	}
 	for _, change := range changes {
 		change(node)
 	}

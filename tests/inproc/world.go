@@ -1,5 +1,5 @@
-// Package inproc runs the product in memory and in virtual time, on a simulated cloud and a stand-in for the API server.
-// A package's tests embed World, and add what is particular to them.
+// Package inproc runs the product in memory and in virtual time, on a simulated cloud and a stand-in for the API
+// server. A package's tests embed World, and add what is particular to them.
 package inproc
 
 import (
@@ -104,7 +104,14 @@ func (w *World) dump() {
 	}
 	calls := w.Cloud.Calls().Writes()
 	for _, call := range calls[max(len(calls)-200, 0):] {
-		w.T.Logf("write %s %s %d %s %.300s", call.Time.Format("04:05.0"), call.Action, call.Status, call.ErrorCode, call.Body)
+		w.T.Logf(
+			"write %s %s %d %s %.300s",
+			call.Time.Format("04:05.0"),
+			call.Action,
+			call.Status,
+			call.ErrorCode,
+			call.Body,
+		)
 	}
 }
 
@@ -125,8 +132,11 @@ func (w *World) openInventory(ctx context.Context) *inventory.Inventory {
 	limits := outscale.DefaultLimits
 	limits.WaitMax = Period / 2
 	client := outscale.NewClient(outscale.Config{
-		Region: w.Cloud.Region(), APIEndpoint: w.Cloud.Endpoints().API, LBUEndpoint: w.Cloud.Endpoints().LBU, Limits: limits,
-		Transport: mortalTransport{ctx, w.Cloud.Transport()},
+		Region:      w.Cloud.Region(),
+		APIEndpoint: w.Cloud.Endpoints().API,
+		LBUEndpoint: w.Cloud.Endpoints().LBU,
+		Limits:      limits,
+		Transport:   mortalTransport{ctx, w.Cloud.Transport()},
 		Credentials: func() outscale.Credentials {
 			w.mu.Lock()
 			defer w.mu.Unlock()

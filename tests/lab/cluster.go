@@ -59,8 +59,20 @@ func (l *lab) installChart(ctx context.Context) error {
 }
 
 func (l *lab) createSecret(ctx context.Context, name string, key simulator.Credentials) error {
-	manifest, err := l.kubectl(ctx, "", "-n", "kube-system", "create", "secret", "generic", name, "--dry-run=client", "-o=yaml",
-		"--from-literal=access_key="+key.AccessKey, "--from-literal=secret_key="+key.SecretKey)
+	manifest, err := l.kubectl(
+		ctx,
+		"",
+		"-n",
+		"kube-system",
+		"create",
+		"secret",
+		"generic",
+		name,
+		"--dry-run=client",
+		"-o=yaml",
+		"--from-literal=access_key="+key.AccessKey,
+		"--from-literal=secret_key="+key.SecretKey,
+	)
 	if err != nil {
 		return err
 	}

@@ -52,7 +52,10 @@ func fetchTools(ctx context.Context) (tools, versions, error) {
 	t.NodeRoot, t.PodRoot = filepath.Join(roots, "node"), filepath.Join(roots, "pod")
 
 	v := versions{Kubernetes: ask(kubeadm, "version", "--output=short")}
-	v.Etcd, _, _ = strings.Cut(strings.TrimPrefix(ask(filepath.Join(t.Kube, "etcd"), "--version"), "etcd Version: "), "\n")
+	v.Etcd, _, _ = strings.Cut(
+		strings.TrimPrefix(ask(filepath.Join(t.Kube, "etcd"), "--version"), "etcd Version: "),
+		"\n",
+	)
 	// An archive of the source has no commit.
 	commit, _ := exec.CommandContext(ctx, "git", "describe", "--always", "--dirty").Output()
 	v.Commit = strings.TrimSpace(string(commit))
@@ -126,11 +129,22 @@ func writeImage(file, root string, config imageConfig, tags ...string) error {
 		return fmt.Errorf("pack %s: %w", root, err)
 	}
 	description, descriptionErr := json.Marshal(map[string]any{
-		"architecture": runtime.GOARCH, "os": "linux", "config": config,
-		"rootfs": map[string]any{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer.Bytes()))}},
+		"architecture": runtime.GOARCH,
+		"os":           "linux",
+		"config":       config,
+		"rootfs": map[string]any{
+			"type":     "layers",
+			"diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer.Bytes()))},
+		},
 	})
-	manifest, manifestErr := json.Marshal([]map[string]any{{"Config": "config.json", "RepoTags": tags, "Layers": []string{"layer.tar"}}})
-	parts := fstest.MapFS{"manifest.json": {Data: manifest}, "config.json": {Data: description}, "layer.tar": {Data: layer.Bytes()}}
+	manifest, manifestErr := json.Marshal(
+		[]map[string]any{{"Config": "config.json", "RepoTags": tags, "Layers": []string{"layer.tar"}}},
+	)
+	parts := fstest.MapFS{
+		"manifest.json": {Data: manifest},
+		"config.json":   {Data: description},
+		"layer.tar":     {Data: layer.Bytes()},
+	}
 	imageWriter := tar.NewWriter(&image)
 	if err := errors.Join(descriptionErr, manifestErr, imageWriter.AddFS(parts), imageWriter.Close()); err != nil {
 		return err

@@ -52,8 +52,15 @@ type nodeValues struct {
 
 func (l *lab) clusterValues() clusterValues {
 	return clusterValues{
-		Endpoint: fmt.Sprintf("%s:%d", l.kubeAPI.DNSName, simulator.KubeAPIPort), Pods: l.cloud.Ranges().Pods, Versions: l.Versions,
-		Token: l.join.token, CertificateKey: l.join.certificateKey,
+		Endpoint: fmt.Sprintf(
+			"%s:%d",
+			l.kubeAPI.DNSName,
+			simulator.KubeAPIPort,
+		),
+		Pods:           l.cloud.Ranges().Pods,
+		Versions:       l.Versions,
+		Token:          l.join.token,
+		CertificateKey: l.join.certificateKey,
 	}
 }
 
@@ -74,7 +81,10 @@ func (l *lab) writeKubeadmConfig(n *node) error {
 	}
 	// Raising the limit takes CAP_SYS_RESOURCE, so the kubelet asks for no more than there is.
 	var openFiles syscall.Rlimit
-	errs := []error{syscall.Getrlimit(syscall.RLIMIT_NOFILE, &openFiles), os.MkdirAll(l.nodeFile(n, "/etc/kubeadm/patches"), 0o755)}
+	errs := []error{
+		syscall.Getrlimit(syscall.RLIMIT_NOFILE, &openFiles),
+		os.MkdirAll(l.nodeFile(n, "/etc/kubeadm/patches"), 0o755),
+	}
 
 	values := nodeValues{
 		clusterValues: l.clusterValues(), VM: n.vm, MaxOpenFiles: openFiles.Max,
@@ -145,7 +155,8 @@ func (l *lab) addNode(ctx context.Context, r role) error {
 	return l.awaitReady(ctx, n)
 }
 
-// leaveEtcd takes a control plane out of etcd as Cluster API does: it hands over the leadership, then removes the member.
+// leaveEtcd takes a control plane out of etcd as Cluster API does: it hands over the leadership, then removes the
+// member.
 func (l *lab) leaveEtcd(ctx context.Context, leaving, heir *node) error {
 	var endpoints []string
 	for _, n := range l.nodesOf(controlPlane) {
@@ -153,7 +164,17 @@ func (l *lab) leaveEtcd(ctx context.Context, leaving, heir *node) error {
 	}
 	etcdctl := func(ctx context.Context, endpoints string, args ...string) (string, error) {
 		const pki = "/etc/kubernetes/pki/etcd/"
-		command := []string{"etcdctl", "--cacert", pki + "ca.crt", "--cert", pki + "peer.crt", "--key", pki + "peer.key", "--endpoints", endpoints}
+		command := []string{
+			"etcdctl",
+			"--cacert",
+			pki + "ca.crt",
+			"--cert",
+			pki + "peer.crt",
+			"--key",
+			pki + "peer.key",
+			"--endpoints",
+			endpoints,
+		}
 		return l.runOn(ctx, heir, append(command, args...)...)
 	}
 	return await(ctx, leaving.label+" to leave etcd", func(ctx context.Context) error {

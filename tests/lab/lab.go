@@ -124,17 +124,31 @@ func (l *lab) startCloud(ctx context.Context, fail context.CancelCauseFunc) (err
 		Timing:   simulator.Timing{Latency: 50 * time.Millisecond, Creation: 5 * time.Second},
 		Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers},
 	})
-	l.infra = l.cloud.BuildCluster(simulator.ClusterSpec{Name: "lab", KubeAPI: simulator.PublicKubeAPI, NodePortsClosed: true})
+	l.infra = l.cloud.BuildCluster(
+		simulator.ClusterSpec{Name: "lab", KubeAPI: simulator.PublicKubeAPI, NodePortsClosed: true},
+	)
 	l.kubeAPI, _ = l.cloud.LoadBalancer(l.infra.KubeAPI)
 	l.cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
 		if call.Write || call.ErrorCode != "" {
-			l.timeline.Printf("cloud: %s %s: %d %s", call.Action, strings.TrimSpace(call.Body), call.Status, call.ErrorCode)
+			l.timeline.Printf(
+				"cloud: %s %s: %d %s",
+				call.Action,
+				strings.TrimSpace(call.Body),
+				call.Status,
+				call.ErrorCode,
+			)
 		}
 		return nil
 	}})
 
 	ranges := l.cloud.Ranges()
-	l.router, err = dataplane.NewRouter(l.cloud, l.Tools.NodeRoot, ranges.Public, ranges.Clients, l.infra.Zones[0].Public.Range)
+	l.router, err = dataplane.NewRouter(
+		l.cloud,
+		l.Tools.NodeRoot,
+		ranges.Public,
+		ranges.Clients,
+		l.infra.Zones[0].Public.Range,
+	)
 	if err != nil {
 		return err
 	}
@@ -143,7 +157,11 @@ func (l *lab) startCloud(ctx context.Context, fail context.CancelCauseFunc) (err
 		return err
 	}
 	server := &http.Server{
-		Handler:           &httputil.ReverseProxy{Transport: l.cloud.Transport(), Rewrite: l.addCaller, ErrorLog: l.timeline},
+		Handler: &httputil.ReverseProxy{
+			Transport: l.cloud.Transport(),
+			Rewrite:   l.addCaller,
+			ErrorLog:  l.timeline,
+		},
 		ReadHeaderTimeout: time.Minute,
 	}
 	go func() { fail(server.Serve(listener)) }()
@@ -180,7 +198,8 @@ func (l *lab) shell() string { return filepath.Join(l.Dir, "shell") }
 // writeShell writes a script that runs a command, or a shell, in the lab's namespaces.
 func (l *lab) writeShell(pid string) error {
 	script := fmt.Sprintf("#!/bin/sh\n[ $# -gt 0 ] || set -- bash --norc\n"+
-		"exec nsenter --target %s --net --mount --pid --wd env -i TERM=\"$TERM\" HOME=%q KUBECONFIG=%q PATH=%q \"$@\"\n",
+		"exec nsenter --target %s --net --mount --pid --wd env -i TERM=\"$TERM\" HOME=%q KUBECONFIG=%q PATH=%q "+
+		"\"$@\"\n",
 		pid, l.state, l.kubeconfig(), l.Tools.Kube+":"+l.Tools.Helm+":"+systemPath)
 	return os.WriteFile(l.shell(), []byte(script), 0o700)
 }

@@ -62,7 +62,13 @@ func (l *lab) createVM(ctx context.Context, r role) (*node, error) {
 	l.mu.Unlock()
 	l.say("Creating %s (%s, %s)", n.label, n.vm.ID, n.vm.IP())
 
-	hosts := fmt.Sprintf("127.0.0.1 localhost\n%s %s\n%s %s\n", n.vm.IP(), n.name(), l.kubeAPI.Address(), l.kubeAPI.DNSName)
+	hosts := fmt.Sprintf(
+		"127.0.0.1 localhost\n%s %s\n%s %s\n",
+		n.vm.IP(),
+		n.name(),
+		l.kubeAPI.Address(),
+		l.kubeAPI.DNSName,
+	)
 	err := errors.Join(
 		os.CopyFS(l.nodeFile(n, "/"), os.DirFS(l.path("files", "node"))),
 		os.WriteFile(l.nodeFile(n, "/etc/hosts"), []byte(hosts), 0o644),
@@ -89,10 +95,19 @@ func (l *lab) boot(ctx context.Context, n *node) error {
 	cmd := exec.Command("sh", "-c", `read -r _ && exec unshare --cgroup sh "$0"`, l.path("files", "boot.sh"))
 	n.bootID, n.init, n.exited = string(uuid.NewUUID()), cmd, make(chan struct{})
 	cmd.Env = []string{
-		"PATH=" + systemPath, "NAME=" + n.name(), "BOOT_ID=" + n.bootID,
-		"ADDRESS=" + n.vm.IP().String(), "GATEWAY=" + l.router.Gateway().String(), "PODS=" + l.cloud.Ranges().Pods.String(),
-		"DISK=" + l.path(n.label), "BASE=" + l.Tools.NodeRoot, "PROGRAMS=" + l.Tools.Kube, "LOGS=" + logs,
-		"IMAGES=" + filepath.Join(l.Dir, "images"), "CGROUPS=" + strings.Join(l.Cgroup.V1Hierarchies(), " "),
+		"PATH=" + systemPath,
+		"NAME=" + n.name(),
+		"BOOT_ID=" + n.bootID,
+		"ADDRESS=" + n.vm.IP().
+			String(),
+		"GATEWAY=" + l.router.Gateway().String(),
+		"PODS=" + l.cloud.Ranges().Pods.String(),
+		"DISK=" + l.path(n.label),
+		"BASE=" + l.Tools.NodeRoot,
+		"PROGRAMS=" + l.Tools.Kube,
+		"LOGS=" + logs,
+		"IMAGES=" + filepath.Join(l.Dir, "images"),
+		"CGROUPS=" + strings.Join(l.Cgroup.V1Hierarchies(), " "),
 	}
 	cmd.Stdout, cmd.Stderr = console, console
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces, Setsid: true}
@@ -124,7 +139,11 @@ func (l *lab) boot(ctx context.Context, n *node) error {
 	})
 	if n.isOff() {
 		output, _ := os.ReadFile(console.Name())
-		return fmt.Errorf("%s did not boot; its kernel needs overlayfs, and iptables on nftables with NAT:\n%s", n.label, tail(output))
+		return fmt.Errorf(
+			"%s did not boot; its kernel needs overlayfs, and iptables on nftables with NAT:\n%s",
+			n.label,
+			tail(output),
+		)
 	}
 	return err
 }

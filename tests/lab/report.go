@@ -28,7 +28,13 @@ func (l *lab) test(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.say("osc-ccm %s, Kubernetes %s, cgroup v%d; logs in %s", l.Versions.Commit, l.Versions.Kubernetes, l.Cgroup.Version(), l.Dir)
+	l.say(
+		"osc-ccm %s, Kubernetes %s, cgroup v%d; logs in %s",
+		l.Versions.Commit,
+		l.Versions.Kubernetes,
+		l.Cgroup.Version(),
+		l.Dir,
+	)
 	if err := l.bringUp(ctx); err != nil {
 		return err
 	}
@@ -76,7 +82,15 @@ func printResults(to io.Writer, targets []target, results []result) error {
 	for _, r := range results {
 		head := fmt.Sprintf("%s\t%s\t%s", r.name, r.took.Round(time.Second), r.verdict())
 		for i, c := range r.costs {
-			text += fmt.Sprintf("%s\t%s\t%d\t%d\t%.1f s\t%.1f s\n", head, targets[i].name, c.sent, c.failed, c.gap.Seconds(), c.spell.Seconds())
+			text += fmt.Sprintf(
+				"%s\t%s\t%d\t%d\t%.1f s\t%.1f s\n",
+				head,
+				targets[i].name,
+				c.sent,
+				c.failed,
+				c.gap.Seconds(),
+				c.spell.Seconds(),
+			)
 			head = "\t\t"
 		}
 	}

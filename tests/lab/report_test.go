@@ -50,5 +50,9 @@ func TestTheImageRunsAsTheDockerfileSays(t *testing.T) {
 	require.NoError(t, err)
 	config, err := lastStage(string(dockerfile))
 	require.NoError(t, err)
-	assert.Equal(t, imageConfig{Entrypoint: []string{"/bin/osc-ccm"}, Env: []string{"PATH=/bin"}, User: "65532:65532"}, config)
+	assert.Equal(
+		t,
+		imageConfig{Entrypoint: []string{"/bin/osc-ccm"}, Env: []string{"PATH=/bin"}, User: "65532:65532"},
+		config,
+	)
 }

@@ -28,14 +28,34 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"reboot-workers", "drain each worker, reboot it 30 s later, and go on once it is Ready", true, (*lab).rebootWorkers},
+	{
+		"reboot-workers",
+		"drain each worker, reboot it 30 s later, and go on once it is Ready",
+		true,
+		(*lab).rebootWorkers,
+	},
 	{"replace-workers", "add a worker, drain an old one, and terminate it 30 s later", true, (*lab).replaceWorkers},
 	{"upgrade-chart", "roll out another image", true, (*lab).upgradeChart},
-	{"wrong-key", "upgrade to a key that the cloud refuses, with and without the preflight, then to the right one", true, (*lab).upgradeWithWrongKey},
-	{"replace-control-planes", "add a control plane, then drain an old one, take it out of etcd and terminate it", false, (*lab).replaceControlPlanes},
+	{
+		"wrong-key",
+		"upgrade to a key that the cloud refuses, with and without the preflight, then to the right one",
+		true,
+		(*lab).upgradeWithWrongKey,
+	},
+	{
+		"replace-control-planes",
+		"add a control plane, then drain an old one, take it out of etcd and terminate it",
+		false,
+		(*lab).replaceControlPlanes,
+	},
 	// It comes last. The other nodes track their connections to the dead pod for two minutes, and a new connection from
 	// the same source port fails too, which would count against the next scenario.
-	{"kill-worker", "cut the power of a worker that has a pod, and restore it once the Node is NotReady", false, (*lab).killWorker},
+	{
+		"kill-worker",
+		"cut the power of a worker that has a pod, and restore it once the Node is NotReady",
+		false,
+		(*lab).killWorker,
+	},
 }
 
 func scenarioNames() (names []string) {
@@ -49,7 +69,11 @@ func scenarioNames() (names []string) {
 func chooseScenarios(names []string) ([]scenario, error) {
 	for _, name := range names {
 		if !slices.Contains(scenarioNames(), name) {
-			return nil, fmt.Errorf("there is no scenario %q; choose among %s", name, strings.Join(scenarioNames(), ", "))
+			return nil, fmt.Errorf(
+				"there is no scenario %q; choose among %s",
+				name,
+				strings.Join(scenarioNames(), ", "),
+			)
 		}
 	}
 	unwanted := func(s scenario) bool { return len(names) > 0 && !slices.Contains(names, s.name) }

@@ -48,7 +48,10 @@ func (n *node) checkReady(object *corev1.Node) error {
 }
 
 func hasCondition(object *corev1.Node, kind corev1.NodeConditionType, status corev1.ConditionStatus) bool {
-	return slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind && c.Status == status })
+	return slices.ContainsFunc(
+		object.Status.Conditions,
+		func(c corev1.NodeCondition) bool { return c.Type == kind && c.Status == status },
+	)
 }
 
 // awaitSettled waits until nothing is left of the last operation, so that each one starts from a whole cluster.
@@ -91,8 +94,14 @@ func (l *lab) checkRollout(ctx context.Context) error {
 		return err
 	}
 	status, want := set.Status, int32(len(l.nodesOf(controlPlane)))
-	if status.ObservedGeneration != set.Generation || status.UpdatedNumberScheduled != want || status.NumberAvailable != want {
-		return fmt.Errorf("of %d pods of osc-ccm, %d are up to date and %d available", want, status.UpdatedNumberScheduled, status.NumberAvailable)
+	if status.ObservedGeneration != set.Generation || status.UpdatedNumberScheduled != want ||
+		status.NumberAvailable != want {
+		return fmt.Errorf(
+			"of %d pods of osc-ccm, %d are up to date and %d available",
+			want,
+			status.UpdatedNumberScheduled,
+			status.NumberAvailable,
+		)
 	}
 	return nil
 }
@@ -142,7 +151,10 @@ func (l *lab) webHosts(ctx context.Context) ([]*node, error) {
 		return nil, err
 	}
 	return slices.DeleteFunc(l.nodesOf(worker), func(n *node) bool {
-		return !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Spec.NodeName == n.name() && isReady(pod) })
+		return !slices.ContainsFunc(
+			pods.Items,
+			func(pod corev1.Pod) bool { return pod.Spec.NodeName == n.name() && isReady(pod) },
+		)
 	}), nil
 }
 

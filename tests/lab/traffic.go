@@ -42,8 +42,12 @@ func (l *lab) targets(ctx context.Context) ([]target, error) {
 	from := l.cloud.Ranges().Client(0)
 	dialer := net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))}
 	client := &http.Client{
-		Timeout:   requestTimeout,
-		Transport: &http.Transport{DialContext: dialer.DialContext, TLSClientConfig: tlsConfig, DisableKeepAlives: true},
+		Timeout: requestTimeout,
+		Transport: &http.Transport{
+			DialContext:       dialer.DialContext,
+			TLSClientConfig:   tlsConfig,
+			DisableKeepAlives: true,
+		},
 	}
 	service := func(name string, address netip.Addr, want string) target {
 		url := fmt.Sprintf("http://%s/", address)

@@ -47,7 +47,9 @@ func (l *lab) longestHandover(ctx context.Context) (longest time.Duration) {
 	var holder string
 	var renewed time.Time
 	for sleep(ctx, 250*time.Millisecond) == nil {
-		lease, err := l.client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "cloud-controller-manager", metav1.GetOptions{})
+		lease, err := l.client.CoordinationV1().
+			Leases(metav1.NamespaceSystem).
+			Get(ctx, "cloud-controller-manager", metav1.GetOptions{})
 		if err != nil || lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity == "" {
 			continue
 		}
@@ -59,8 +61,8 @@ func (l *lab) longestHandover(ctx context.Context) (longest time.Duration) {
 	return longest
 }
 
-// upgradeWithWrongKey wants the chart's preflight to refuse the upgrade. Without the preflight, the rollout must stop at
-// its first pod while the others go on working.
+// upgradeWithWrongKey wants the chart's preflight to refuse the upgrade. Without the preflight, the rollout must stop
+// at its first pod while the others go on working.
 func (l *lab) upgradeWithWrongKey(ctx context.Context) error {
 	wrong := simulator.Credentials{AccessKey: "NOSUCHACCESSKEY00000", SecretKey: l.cloud.Credentials().SecretKey}
 	if err := l.createSecret(ctx, "wrong-key", wrong); err != nil {
@@ -71,7 +73,10 @@ func (l *lab) upgradeWithWrongKey(ctx context.Context) error {
 		return err
 	}
 	checkTried := func(context.Context) error {
-		if !slices.ContainsFunc(l.cloud.ResetCalls(), func(call simulator.Call) bool { return call.AccessKey == wrong.AccessKey }) {
+		if !slices.ContainsFunc(
+			l.cloud.ResetCalls(),
+			func(call simulator.Call) bool { return call.AccessKey == wrong.AccessKey },
+		) {
 			return errors.New("the cloud has had no call with the wrong key")
 		}
 		return nil
@@ -113,13 +118,20 @@ func (l *lab) checkKept(ctx context.Context, old []corev1.Pod, want int) error {
 		}
 	}
 	if len(ready) != want {
-		return fmt.Errorf("%d of the %d pods with the right key are still ready, and %d should be", len(ready), len(old), want)
+		return fmt.Errorf(
+			"%d of the %d pods with the right key are still ready, and %d should be",
+			len(ready),
+			len(old),
+			want,
+		)
 	}
 	return nil
 }
 
 func (l *lab) ccmPods(ctx context.Context) ([]corev1.Pod, error) {
-	pods, err := l.client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "app=" + daemonSet})
+	pods, err := l.client.CoreV1().
+		Pods(metav1.NamespaceSystem).
+		List(ctx, metav1.ListOptions{LabelSelector: "app=" + daemonSet})
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,11 @@ func TestTheTagsStoredOnAnLBUKeepTheirFormat(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
 		tc.options.Tags = cluster.Tags{"team": "platform", "site": "paris"}
 		ip := tc.Cloud.AddPublicIP(nil)
-		web := tc.create("shop/web", annotated("ip-id", ip.ID), annotated("additional-resource-tags", "team=web,OscK8sService=other,OscK8sClusterID/other=owned"))
+		web := tc.create(
+			"shop/web",
+			annotated("ip-id", ip.ID),
+			annotated("additional-resource-tags", "team=web,OscK8sService=other,OscK8sClusterID/other=owned"),
+		)
 		old := tc.create("old", annotated("connection-idle-timeout", "90"))
 		tc.inherit("old", outscaleccm.Deployment{Version: outscaleccm.V0})
 		tc.start()
@@ -26,8 +30,22 @@ func TestTheTagsStoredOnAnLBUKeepTheirFormat(t *testing.T) {
 			"team", "web", "site", "paris", "OscK8sManagedTags", "a1b52 eef08", "OscK8sPinnedIP", ip.Address.String(),
 		), tc.lbu("shop/web").Tags)
 		require.Equal(tc.T, tc.Cluster.Tags(
-			"OscK8sService", "old", "OscK8sNamespace", "default", "OscK8sServiceID", string(old.UID), "kubernetes.io/service-name", "default/old",
-			"team", "platform", "site", "paris", "OscK8sManagedTags", "a1b52 eef08", "OscK8sAdoptedWith", "8d99e57fb7bb",
+			"OscK8sService",
+			"old",
+			"OscK8sNamespace",
+			"default",
+			"OscK8sServiceID",
+			string(old.UID),
+			"kubernetes.io/service-name",
+			"default/old",
+			"team",
+			"platform",
+			"site",
+			"paris",
+			"OscK8sManagedTags",
+			"a1b52 eef08",
+			"OscK8sAdoptedWith",
+			"8d99e57fb7bb",
 		), tc.lbu("old").Tags)
 		require.Equal(tc.T, tc.Cluster.Tags("OscK8sServiceID", string(old.UID)), tc.ownGroup("old").Tags)
 	})
@@ -53,8 +71,14 @@ func TestOnlyTagsThatTheServiceSetAreRemoved(t *testing.T) {
 
 func TestSettingsAreWrittenOnceWhateverIsLeftUnset(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
-		tc.create("web", annotated("healthcheck-port", "9000"), annotated("healthcheck-path", "/up"), annotated("connection-draining-enabled", "true"),
-			annotated("access-log-enabled", "true"), annotated("access-log-oos-bucket-name", "logs"))
+		tc.create(
+			"web",
+			annotated("healthcheck-port", "9000"),
+			annotated("healthcheck-path", "/up"),
+			annotated("connection-draining-enabled", "true"),
+			annotated("access-log-enabled", "true"),
+			annotated("access-log-oos-bucket-name", "logs"),
+		)
 		tc.create("off", annotated("connection-draining-timeout", "30"), annotated("access-log-emit-interval", "5"))
 		tc.start()
 		tc.awaitServing("web", "off")
@@ -72,7 +96,11 @@ func TestAnEditThatTheCloudCannotApplyKeepsTheLBUServing(t *testing.T) {
 		tc.keepsServing(tc.lbu("web"))
 		for suffix, value := range map[string]string{"name": "store", "internal": "true", "subnet-id": tc.Cluster.Zones[0].Workers.ID} {
 			tc.edit("web", annotated(suffix, value))
-			tc.awaitRefusal("web", "EditNotApplied", map[bool]string{true: "internal", false: value}[suffix == "internal"])
+			tc.awaitRefusal(
+				"web",
+				"EditNotApplied",
+				map[bool]string{true: "internal", false: value}[suffix == "internal"],
+			)
 		}
 		tc.start()
 		tc.edit("web", ports(80, 443))
@@ -103,7 +131,19 @@ func TestAMistypedCertificateClosesNoPort(t *testing.T) {
 				tc.Pass(period)
 				tc.awaitServing("web")
 				port := before.Listeners[0].BackendPort
-				require.Equal(tc.T, []simulator.Listener{{Port: 443, Protocol: "SSL", BackendPort: port, BackendProtocol: "TCP", CertificateID: certificateORN + "new"}}, tc.lbu("web").Listeners)
+				require.Equal(
+					tc.T,
+					[]simulator.Listener{
+						{
+							Port:            443,
+							Protocol:        "SSL",
+							BackendPort:     port,
+							BackendProtocol: "TCP",
+							CertificateID:   certificateORN + "new",
+						},
+					},
+					tc.lbu("web").Listeners,
+				)
 				require.True(tc.T, tc.lbu("web").ProxyProtocol(port))
 			})
 		})
@@ -147,7 +187,10 @@ func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) 
 				for _, name := range names {
 					tc.awaitRefusal(name, "InvalidService", says)
 				}
-				require.Empty(tc.T, tc.Cloud.Calls().Of("CreateLoadBalancer", "DeleteLoadBalancer", "DeleteLoadBalancerListeners"))
+				require.Empty(
+					tc.T,
+					tc.Cloud.Calls().Of("CreateLoadBalancer", "DeleteLoadBalancer", "DeleteLoadBalancerListeners"),
+				)
 				require.Equal(tc.T, 90, tc.lbu("ours").IdleTimeout, "a bad value freezes only its own setting")
 
 				vm := tc.Cluster.Worker(0)
@@ -156,7 +199,11 @@ func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) 
 				tc.leave(tc.nodes[0])
 				tc.Pass(2 * period)
 				for _, name := range names[:2] {
-					require.Equal(tc.T, tc.nodes, tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(0), name, 80).VMs)
+					require.Equal(
+						tc.T,
+						tc.nodes,
+						tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(0), name, 80).VMs,
+					)
 				}
 				for _, name := range names {
 					tc.delete(name)

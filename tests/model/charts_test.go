@@ -38,7 +38,12 @@ func TestServicesWrittenForOtherCloudsAreServed(t *testing.T) {
 		tc.create("mesh", ports(15021, 443), annotated("healthcheck-port", "p15021"))
 		tc.create("mesh-by-number", ports(15021, 443), annotated("healthcheck-port", "15021"))
 		tc.create("zones", annotated("instances", "2"), annotated("subregions", "eu-west-2-b,eu-west-2-a"))
-		tc.create("near", annotated("public-ip-id", "eipalloc-0a1b2c3d"), annotated("deletion-protection", "true"), annotated("connection-idle-timeout", "0300"))
+		tc.create(
+			"near",
+			annotated("public-ip-id", "eipalloc-0a1b2c3d"),
+			annotated("deletion-protection", "true"),
+			annotated("connection-idle-timeout", "0300"),
+		)
 		tc.start()
 		tc.awaitServing("plain", "traffic-port", "affinity", "mesh", "zones", "near")
 		tc.Within(ample, func() error { return tc.isInSync("eks") })
@@ -51,10 +56,18 @@ func TestServicesWrittenForOtherCloudsAreServed(t *testing.T) {
 		lbus, err := tc.lbus("zones")
 		require.NoError(tc.T, err)
 		subnets := tc.Cloud.Snapshot().Subnets
-		require.Equal(tc.T, []string{"eu-west-2b", "eu-west-2a"}, []string{subnets[lbus[0].SubnetID].Subregion, subnets[lbus[1].SubnetID].Subregion})
+		require.Equal(
+			tc.T,
+			[]string{"eu-west-2b", "eu-west-2a"},
+			[]string{subnets[lbus[0].SubnetID].Subregion, subnets[lbus[1].SubnetID].Subregion},
+		)
 		tc.requireWarned("affinity", "SettingIgnored", "cannot keep a client on one node")
 		tc.requireWarned("mesh-by-number", "SettingIgnored", `15021 is a port of the Service; its name, "p15021"`)
-		tc.requireWarned("near", "SettingIgnored", "read as 192.*osc-load-balancer-deletion-policy.*osc-load-balancer-ip-id")
+		tc.requireWarned(
+			"near",
+			"SettingIgnored",
+			"read as 192.*osc-load-balancer-deletion-policy.*osc-load-balancer-ip-id",
+		)
 		require.Len(tc.T, tc.warnings(), 3)
 	})
 }
@@ -97,13 +110,20 @@ func TestControlCharactersStayTextInPlansAndEvents(t *testing.T) {
 			annotated("additional-resource-tags", "note=\x1b[2J"))
 		pool := tc.create("pool", annotated("ip-pool", text))
 		services := []*v1.Service{tc.service(web.Name), tc.service(pool.Name)}
-		report, err := loadbalancer.DryRun(tc.Life, tc.Inventory(), tc.options, loadbalancer.Cluster{Services: services})
+		report, err := loadbalancer.DryRun(
+			tc.Life,
+			tc.Inventory(),
+			tc.options,
+			loadbalancer.Cluster{Services: services},
+		)
 		require.NoError(tc.T, err)
 		shown := report.Services[1].Problems
 		for _, entry := range report.Services[0].Plan.Entries() {
 			shown = append(shown, entry.Change, entry.Reason)
 		}
-		tc.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, Action: "UpdateLoadBalancer", BodyContains: "second line"})
+		tc.Cloud.Inject(
+			simulator.Fault{Kind: simulator.Forbidden, Action: "UpdateLoadBalancer", BodyContains: "second line"},
+		)
 		tc.start()
 		tc.Pass(ample)
 		tc.requireWarned("web", "SyncLoadBalancerFailed", "second line")

@@ -42,7 +42,8 @@ func (tc *testCluster) lbu(name string) simulator.LoadBalancer {
 	return lbus[0]
 }
 
-// reaches checks, by the simulator's verdict, that an allowed client reaches exactly these VMs on every port of every LBU of a Service.
+// reaches checks, by the simulator's verdict, that an allowed client reaches exactly these VMs on every port of every
+// LBU of a Service.
 func (tc *testCluster) reaches(name string, vms ...string) error {
 	lbus, err := tc.lbus(name)
 	service, client := tc.service(name), tc.Cloud.Ranges().Client(0)
@@ -56,7 +57,15 @@ func (tc *testCluster) reaches(name string, vms ...string) error {
 				return fmt.Errorf("%s port %d goes to %d, not %d", name, port.Port, listener.BackendPort, port.NodePort)
 			}
 			if !reach.Admitted || !slices.Equal(reach.VMs, slices.Sorted(slices.Values(vms))) {
-				return fmt.Errorf("%s port %d reaches %v, not %v: %v, blocked %v", name, port.Port, reach.VMs, vms, reach.Verdict, reach.Blocked)
+				return fmt.Errorf(
+					"%s port %d reaches %v, not %v: %v, blocked %v",
+					name,
+					port.Port,
+					reach.VMs,
+					vms,
+					reach.Verdict,
+					reach.Blocked,
+				)
 			}
 		}
 	}
@@ -93,7 +102,8 @@ func (tc *testCluster) awaitGone(name string) {
 	})
 }
 
-// footprint lists the LBUs, groups and rules in the cloud. Two equal footprints mean that nothing was leaked or lost in between.
+// footprint lists the LBUs, groups and rules in the cloud. Two equal footprints mean that nothing was leaked or lost in
+// between.
 func (tc *testCluster) footprint() []string {
 	var lines []string
 	state := tc.Cloud.Snapshot()
@@ -110,7 +120,18 @@ func (tc *testCluster) footprint() []string {
 				if source := state.Groups[rule.GroupID]; source != nil {
 					peer = source.Name
 				}
-				lines = append(lines, fmt.Sprintf("rule of %s: %s %s %d-%d %s", group.Name, flow, rule.Protocol, rule.From, rule.To, peer))
+				lines = append(
+					lines,
+					fmt.Sprintf(
+						"rule of %s: %s %s %d-%d %s",
+						group.Name,
+						flow,
+						rule.Protocol,
+						rule.From,
+						rule.To,
+						peer,
+					),
+				)
 			}
 		}
 	}

@@ -198,7 +198,11 @@ func TestARefusedAnnotationFreezesWhatExists(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
 		office, _ := tc.userGroup("office", simulator.Allow(simulator.TCP, 80, 80, tc.Cloud.Ranges().ClientRange(1))...)
 		ip := tc.Cloud.AddPublicIP(nil)
-		_, isIntact := tc.serveWeb(annotated("ip-id", ip.ID), annotated("security-group", office), from(tc.rangesOf(0, 1)...))
+		_, isIntact := tc.serveWeb(
+			annotated("ip-id", ip.ID),
+			annotated("security-group", office),
+			from(tc.rangesOf(0, 1)...),
+		)
 		tc.options.TrustedNamespaces = []string{"kube-system"}
 		tc.start()
 		tc.create("new", annotated("security-group", office))
@@ -226,7 +230,11 @@ func TestAClonesLBUIsNeverClosedOrTaken(t *testing.T) {
 		tc.create("web")
 		tc.awaitServing("web")
 		now, _ := tc.Cloud.LoadBalancer(name)
-		require.Equal(tc.T, fmt.Sprint(twin.Listeners, twin.Tags, twin.BackendIDs()), fmt.Sprint(now.Listeners, now.Tags, now.BackendIDs()))
+		require.Equal(
+			tc.T,
+			fmt.Sprint(twin.Listeners, twin.Tags, twin.BackendIDs()),
+			fmt.Sprint(now.Listeners, now.Tags, now.BackendIDs()),
+		)
 		require.Empty(tc.T, tc.events("web", "OrphanLoadBalancer"))
 	})
 }

@@ -25,7 +25,11 @@ func TestElbSecurityGroupAloneDecidesWhoGetsInUnlessRangesAreSet(t *testing.T) {
 		tc.create("ranged", from(tc.Cloud.Ranges().ClientRange(1)))
 		tc.start()
 		tc.awaitServing("old", "new", "ranged")
-		require.Equal(tc.T, []bool{false, false, true}, []bool{tc.admits("old", 1), tc.admits("new", 1), tc.admits("ranged", 1)})
+		require.Equal(
+			tc.T,
+			[]bool{false, false, true},
+			[]bool{tc.admits("old", 1), tc.admits("new", 1), tc.admits("ranged", 1)},
+		)
 
 		tc.Cloud.SetHooks(simulator.Hooks{})
 		for _, name := range []string{"old", "new", "ranged"} {
@@ -48,7 +52,9 @@ func TestDisableSecurityGroupIngressWritesNoNodeRuleAndNamesTheOneNeeded(t *test
 			require.Equal(tc.T, group, tc.Cloud.Snapshot().Groups[id])
 		}
 		tc.Cloud.EditGroup(tc.Cluster.Groups.Node, func(g *simulator.Group) {
-			g.Inbound = append(g.Inbound, simulator.Allow(simulator.TCP, 30000, 32767, tc.Cluster.Zones[0].Public.Range)...)
+			g.Inbound = append(
+				g.Inbound,
+				simulator.Allow(simulator.TCP, 30000, 32767, tc.Cluster.Zones[0].Public.Range)...)
 		})
 		tc.awaitServing("web")
 	})
@@ -61,7 +67,14 @@ func TestAClusterOutsideANetIsToldSoAndItsLBUsAreLeftAlone(t *testing.T) {
 		tc.join(simulator.VMSpec{Tags: tags})
 		tc.create("new")
 		tc.create("old")
-		tc.inherit("old", outscaleccm.Deployment{Version: outscaleccm.V0, ClusterID: "classic", Edit: func(l *simulator.LoadBalancer) { l.SubnetID, l.GroupIDs = "", nil }})
+		tc.inherit(
+			"old",
+			outscaleccm.Deployment{
+				Version:   outscaleccm.V0,
+				ClusterID: "classic",
+				Edit:      func(l *simulator.LoadBalancer) { l.SubnetID, l.GroupIDs = "", nil },
+			},
+		)
 		status := tc.service("old").Status.LoadBalancer
 		tc.start()
 		for _, name := range []string{"new", "old"} {

@@ -31,8 +31,13 @@ func realistic(workers int) setup {
 	return setup{
 		workers: workers, cluster: simulator.ClusterSpec{NodePortsClosed: true},
 		cloud: simulator.Options{Behavior: simulator.HarshBehavior(), Timing: simulator.Timing{
-			Latency: 30 * time.Millisecond, Creation: 10 * time.Second, Reload: time.Second,
-			Deletion: 2 * time.Second, ListedDeleted: 5 * time.Second, GroupHold: 3 * time.Second, HealthSecond: time.Second,
+			Latency:       30 * time.Millisecond,
+			Creation:      10 * time.Second,
+			Reload:        time.Second,
+			Deletion:      2 * time.Second,
+			ListedDeleted: 5 * time.Second,
+			GroupHold:     3 * time.Second,
+			HealthSecond:  time.Second,
 		}},
 	}
 }
@@ -41,7 +46,11 @@ func realistic(workers int) setup {
 func measured(workers int) setup {
 	return setup{workers: workers, cluster: simulator.ClusterSpec{NodePortsClosed: true}, cloud: simulator.Options{
 		Behavior: simulator.Behavior{BusyWhileProvisioning: true},
-		Timing:   simulator.Timing{Latency: 30 * time.Millisecond, Creation: 10 * time.Second, GroupHold: 3 * time.Second},
+		Timing: simulator.Timing{
+			Latency:   30 * time.Millisecond,
+			Creation:  10 * time.Second,
+			GroupHold: 3 * time.Second,
+		},
 	}}
 }
 

@@ -19,7 +19,10 @@ func TestACordonedNodeLeavesWithDrainingAndComesBack(t *testing.T) {
 		tc.Pass(period)
 		tc.EditNode(tc.nodes[0], cordoned(true))
 		tc.Pass(5 * time.Second)
-		require.NoError(tc.T, errors.Join(tc.hasBackends("web", tc.nodes[1:]...)(), tc.hasBackends("abrupt", tc.nodes[1:]...)()))
+		require.NoError(
+			tc.T,
+			errors.Join(tc.hasBackends("web", tc.nodes[1:]...)(), tc.hasBackends("abrupt", tc.nodes[1:]...)()),
+		)
 		require.Equal(tc.T, []bool{true, false}, []bool{tc.lbu("web").Draining, tc.lbu("abrupt").Draining})
 
 		tc.EditNode(tc.nodes[1], cordoned(true))

@@ -11,7 +11,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-// TestCallsStayWithinTheirBudgets holds the counts of docs/performance.md, under its conditions. The times are the benchmark's business.
+// TestCallsStayWithinTheirBudgets holds the counts of docs/performance.md, under its conditions. The times are the
+// benchmark's business.
 func TestCallsStayWithinTheirBudgets(t *testing.T) {
 	t.Parallel()
 	run(t, measured(50), func(tc *testCluster) {

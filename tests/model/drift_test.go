@@ -47,13 +47,19 @@ var damages = map[string]func(*testCluster){
 		})
 	},
 	"a deleted listener": func(tc *testCluster) {
-		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.Listeners = lb.Listeners[1:] })
+		tc.Cloud.EditLoadBalancer(
+			tc.lbu("web").Name,
+			func(lb *simulator.LoadBalancer) { lb.Listeners = lb.Listeners[1:] },
+		)
 	},
 	"a changed health check": func(tc *testCluster) {
 		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.Check.Port = 22 })
 	},
 	"a replaced list of groups": func(tc *testCluster) {
-		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, func(lb *simulator.LoadBalancer) { lb.GroupIDs = []string{tc.Cluster.Groups.LoadBalancer} })
+		tc.Cloud.EditLoadBalancer(
+			tc.lbu("web").Name,
+			func(lb *simulator.LoadBalancer) { lb.GroupIDs = []string{tc.Cluster.Groups.LoadBalancer} },
+		)
 	},
 	"an erased status": func(tc *testCluster) {
 		tc.edit("web", func(s *v1.Service) { s.Status = v1.ServiceStatus{} })
@@ -174,15 +180,25 @@ func TestPollerRepairsSettingsWithFourCallsAMinute(t *testing.T) {
 		name, _ := tc.serveWeb(annotated("proxy-protocol", "*"), annotated("connection-idle-timeout", "120"))
 		tc.create("other")
 		tc.awaitServing("other")
-		tc.Cloud.EditLoadBalancer(name, func(lb *simulator.LoadBalancer) { lb.IdleTimeout, lb.BackendPolicies = 5, map[int][]string{} })
+		tc.Cloud.EditLoadBalancer(
+			name,
+			func(lb *simulator.LoadBalancer) { lb.IdleTimeout, lb.BackendPolicies = 5, map[int][]string{} },
+		)
 		tc.Cloud.ResetCalls()
 
 		const minutes = 5
 		tc.Pass(minutes * time.Minute)
 		lbu := tc.lbu("web")
 		require.Equal(tc.T, 120, lbu.IdleTimeout)
-		require.True(tc.T, lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort))
-		require.LessOrEqual(tc.T, len(tc.Cloud.Calls().Of("DescribeLoadBalancers", "DescribeLoadBalancerAttributes")), 4*minutes)
+		require.True(
+			tc.T,
+			lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort),
+		)
+		require.LessOrEqual(
+			tc.T,
+			len(tc.Cloud.Calls().Of("DescribeLoadBalancers", "DescribeLoadBalancerAttributes")),
+			4*minutes,
+		)
 	})
 }
 

@@ -76,8 +76,18 @@ func (tc *testCluster) lifecycle(await func(check func() error)) {
 	tc.create("web", ports(80, 443), from(tc.Cloud.Ranges().ClientRange(1)), annotated("name", "web"), settings(100))
 	await(serving(100))
 
-	tc.edit("web", ports(8080, 443), from(tc.Cloud.Ranges().ClientRange(2)), policy(v1.ServiceExternalTrafficPolicyLocal),
-		annotated("ssl-cert", "orn:ows:idauth::012345678910:server-certificate/web"), annotated("ssl-ports", "443"), settings(200))
+	tc.edit(
+		"web",
+		ports(8080, 443),
+		from(tc.Cloud.Ranges().ClientRange(2)),
+		policy(v1.ServiceExternalTrafficPolicyLocal),
+		annotated(
+			"ssl-cert",
+			"orn:ows:idauth::012345678910:server-certificate/web",
+		),
+		annotated("ssl-ports", "443"),
+		settings(200),
+	)
 	await(func() error {
 		if err := serving(200)(); err != nil {
 			return err
@@ -161,7 +171,12 @@ func TestFailingServicesDelayNoOther(t *testing.T) {
 	alone := timeToServe(nil)
 	for _, kind := range []simulator.FaultKind{simulator.Hang, simulator.ServerError, simulator.QuotaExceeded} {
 		// The failing Services' calls count against the same rate limit, which is all the delay there may be.
-		require.Less(t, timeToServe(&simulator.Fault{Kind: kind, Action: "CreateLoadBalancer", BodyContains: "doomed"}), alone+5*time.Second, kind)
+		require.Less(
+			t,
+			timeToServe(&simulator.Fault{Kind: kind, Action: "CreateLoadBalancer", BodyContains: "doomed"}),
+			alone+5*time.Second,
+			kind,
+		)
 	}
 }
 

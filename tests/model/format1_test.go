@@ -15,9 +15,10 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-// loadFormat1 plants what the release that wrote stored format 1 left behind, under --extra-loadbalancer-tags=site=paris:
-// plain, TLS, inherited, invalid and two-instance Services, and a paused one that has lost a backend, a listener and a rule.
-// The file was written by that release's own code, in a cluster like this one, and must never be changed.
+// loadFormat1 plants what the release that wrote stored format 1 left behind, under
+// --extra-loadbalancer-tags=site=paris: plain, TLS, inherited, invalid and two-instance Services, and a paused one that
+// has lost a backend, a listener and a rule. The file was written by that release's own code, in a cluster like this
+// one, and must never be changed.
 func (tc *testCluster) loadFormat1() (names []string) {
 	data, err := os.ReadFile("testdata/format1.json")
 	require.NoError(tc.T, err)
@@ -52,7 +53,12 @@ func TestAnUpgradeFromFormat1WritesNothingButTags(t *testing.T) {
 			tc.options.Tags["site"] = site
 			states := func() []string {
 				return lists.Map(names, func(name string) string {
-					return fmt.Sprint(name, tc.condition(name, inSync).Reason, tc.service(name).Status.LoadBalancer.String(), tc.service(name).Finalizers)
+					return fmt.Sprint(
+						name,
+						tc.condition(name, inSync).Reason,
+						tc.service(name).Status.LoadBalancer.String(),
+						tc.service(name).Finalizers,
+					)
 				})
 			}
 			before := states()
@@ -84,7 +90,13 @@ func TestTheRecordInTheConditionKeepsItsFormat(t *testing.T) {
 	inFormat1(t, func(tc *testCluster, _ []string) {
 		tc.start()
 		tc.Pass(period)
-		require.Equal(tc.T, "Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 8e6604bc e2993885; lbus "+tc.lbu("paused").Name,
-			tc.condition("paused", "LoadBalancerApplied").Message)
+		require.Equal(
+			tc.T,
+			"Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 "+
+				"8e6604bc e2993885; lbus "+tc.lbu(
+				"paused",
+			).Name,
+			tc.condition("paused", "LoadBalancerApplied").Message,
+		)
 	})
 }

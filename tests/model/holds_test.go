@@ -35,7 +35,12 @@ func (tc *testCluster) dryRun() loadbalancer.Report {
 	require.NoError(tc.T, err)
 	options := tc.options
 	options.ReportOnly = tc.Repair == controller.Report
-	report, err := loadbalancer.DryRun(tc.Life, tc.Inventory(), options, loadbalancer.Cluster{Services: services, Nodes: nodes, Client: tc.Client()})
+	report, err := loadbalancer.DryRun(
+		tc.Life,
+		tc.Inventory(),
+		options,
+		loadbalancer.Cluster{Services: services, Nodes: nodes, Client: tc.Client()},
+	)
 	require.NoError(tc.T, err)
 	return report
 }
@@ -113,7 +118,11 @@ func TestTheTrialListenerGoesAsPartOfTheEdit(t *testing.T) {
 		tc.edit("web", annotated("ssl-cert", certificateORN+"web"))
 		tc.Pass(period)
 		tc.awaitServing("web")
-		require.Equal(tc.T, []string{"SSL", "SSL"}, lists.Map(tc.lbu("web").Listeners, func(l simulator.Listener) string { return l.Protocol }))
+		require.Equal(
+			tc.T,
+			[]string{"SSL", "SSL"},
+			lists.Map(tc.lbu("web").Listeners, func(l simulator.Listener) string { return l.Protocol }),
+		)
 		require.Empty(tc.T, tc.events("web", "Repaired"))
 	}
 	underEachHold(t, test)
@@ -121,7 +130,11 @@ func TestTheTrialListenerGoesAsPartOfTheEdit(t *testing.T) {
 }
 
 func (tc *testCluster) deny(action string) {
-	tc.Cloud.AllowOnly(lists.Without(slices.Concat(simulator.Actions(simulator.OAPI), simulator.Actions(simulator.ELB)), []string{action})...)
+	tc.Cloud.AllowOnly(
+		lists.Without(
+			slices.Concat(simulator.Actions(simulator.OAPI), simulator.Actions(simulator.ELB)),
+			[]string{action},
+		)...)
 }
 
 func TestAnEditThatWasDeniedIsAppliedOnceItIsAllowed(t *testing.T) {

@@ -28,7 +28,13 @@ func TestReadsThatLagAMinuteUndoNothingAndLeakNothing(t *testing.T) {
 				tc.edit("web", annotated("backend-protocol", "http"))
 				tc.Pass(6 * period)
 				tc.awaitServing("web")
-				require.Len(tc.T, tc.Cloud.Calls().Of("DeleteLoadBalancerListeners").Where(func(c simulator.Call) bool { return c.Applied }), 1)
+				require.Len(
+					tc.T,
+					tc.Cloud.Calls().
+						Of("DeleteLoadBalancerListeners").
+						Where(func(c simulator.Call) bool { return c.Applied }),
+					1,
+				)
 				require.Empty(tc.T, tc.warnings())
 
 				// A new process is told to delete what its reads do not show yet.

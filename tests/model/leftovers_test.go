@@ -20,7 +20,9 @@ func (tc *testCluster) abandon(name string) {
 	tc.edit(name, func(s *v1.Service) { s.Finalizers, s.DeletionTimestamp = nil, new(metav1.Now()) })
 }
 
-func (tc *testCluster) cleaner(read func(context.Context) ([]*v1.Service, []*v1.Node, error)) (context.Context, cli.Cleaner) {
+func (tc *testCluster) cleaner(
+	read func(context.Context) ([]*v1.Service, []*v1.Node, error),
+) (context.Context, cli.Cleaner) {
 	return tc.Life, cli.Cleaner{Inventory: tc.Inventory(), ReadCluster: read}
 }
 
@@ -93,7 +95,12 @@ func TestCleanupOfARunningClusterNeedsThatClustersOwnServices(t *testing.T) {
 
 		management := tc.Cloud.BuildCluster(simulator.ClusterSpec{Name: "management"})
 		managementVM := tc.Cloud.AddVM(management.Worker(0))
-		kept = append(kept, slices.DeleteFunc(tc.footprint(), func(line string) bool { return !strings.Contains(line, "management") })...)
+		kept = append(
+			kept,
+			slices.DeleteFunc(
+				tc.footprint(),
+				func(line string) bool { return !strings.Contains(line, "management") },
+			)...)
 		ctx, cleaner := tc.cleaner(func(context.Context) ([]*v1.Service, []*v1.Node, error) {
 			return []*v1.Service{}, []*v1.Node{{Spec: v1.NodeSpec{ProviderID: managementVM.ProviderID()}}}, nil
 		})
@@ -125,8 +132,10 @@ func TestCleanupOfADeadClusterLeavesOnlyWhatClusterAPIMade(t *testing.T) {
 	run(t, s, func(tc *testCluster) {
 		tc.Cloud.EditLoadBalancer(tc.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Tags = tc.Cluster.Tags() })
 		tc.Cloud.AddLoadBalancer(simulator.LoadBalancer{
-			Name: "neighbour", SubnetID: tc.Cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(80, 30080)},
-			Tags: simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sService": "web"},
+			Name:      "neighbour",
+			SubnetID:  tc.Cluster.Zones[0].Public.ID,
+			Listeners: []simulator.Listener{simulator.TCPListener(80, 30080)},
+			Tags:      simulator.Tags{"OscK8sClusterID/other": "owned", "OscK8sService": "web"},
 		})
 		empty := tc.footprint()
 		tc.serveWeb()

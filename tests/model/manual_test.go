@@ -117,7 +117,13 @@ func followIngressGuide(tc *testCluster, g guide) {
 	lbu, service := tc.lbu("ingress"), tc.service("ingress")
 	require.EqualValues(tc.T, service.Spec.HealthCheckNodePort, lbu.Check.Port)
 	for _, port := range service.Spec.Ports {
-		require.True(tc.T, slices.ContainsFunc(lbu.BackendPolicies[int(port.NodePort)], func(name string) bool { return lbu.Policies[name] }))
+		require.True(
+			tc.T,
+			slices.ContainsFunc(
+				lbu.BackendPolicies[int(port.NodePort)],
+				func(name string) bool { return lbu.Policies[name] },
+			),
+		)
 	}
 }
 

@@ -33,7 +33,13 @@ func TestMetricsFollowRepairsHealthOrphansAndSweeps(t *testing.T) {
 			before := tc.metric(name, labels)
 			return func() float64 { return tc.metric(name, labels) - before }
 		}
-		up, down := change("osc_ccm_backends", map[string]string{"health": "up"}), change("osc_ccm_backends", map[string]string{"health": "down"})
+		up, down := change(
+			"osc_ccm_backends",
+			map[string]string{"health": "up"},
+		), change(
+			"osc_ccm_backends",
+			map[string]string{"health": "down"},
+		)
 		outOfSync := change("osc_ccm_services_out_of_sync", nil)
 		repairs := change("osc_ccm_repairs_total", map[string]string{"kind": "link-backends"})
 		throttled := change("osc_ccm_api_calls_total", map[string]string{"action": "ReadVms", "outcome": "throttled"})

@@ -26,7 +26,9 @@ func (tc *testCluster) join(spec simulator.VMSpec, changes ...func(*v1.Node)) st
 func ready(is bool) func(*v1.Node) {
 	status := map[bool]v1.ConditionStatus{true: v1.ConditionTrue, false: v1.ConditionUnknown}[is]
 	return func(node *v1.Node) {
-		node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: status, LastTransitionTime: metav1.Now()}}
+		node.Status.Conditions = []v1.NodeCondition{
+			{Type: v1.NodeReady, Status: status, LastTransitionTime: metav1.Now()},
+		}
 	}
 }
 
@@ -147,7 +149,10 @@ func (tc *testCluster) condition(name, kind string) metav1.Condition {
 func (tc *testCluster) events(name, reason string) []string {
 	var messages []string
 	for _, event := range tc.Kube.Events() {
-		if (types.NamespacedName{Namespace: event.InvolvedObject.Namespace, Name: event.InvolvedObject.Name}) == splitName(name) && event.Reason == reason {
+		if (types.NamespacedName{Namespace: event.InvolvedObject.Namespace, Name: event.InvolvedObject.Name}) == splitName(
+			name,
+		) &&
+			event.Reason == reason {
 			messages = append(messages, event.Message)
 		}
 	}

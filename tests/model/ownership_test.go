@@ -15,7 +15,10 @@ import (
 // plantLBU adds an LBU that no Service of the cluster has in its status.
 func (tc *testCluster) plantLBU(name string, tags simulator.Tags) simulator.LoadBalancer {
 	return tc.Cloud.AddLoadBalancer(simulator.LoadBalancer{
-		Name: name, SubnetID: tc.Cluster.Zones[0].Public.ID, Listeners: []simulator.Listener{simulator.TCPListener(6443, 6443)}, Tags: tags,
+		Name:      name,
+		SubnetID:  tc.Cluster.Zones[0].Public.ID,
+		Listeners: []simulator.Listener{simulator.TCPListener(6443, 6443)},
+		Tags:      tags,
 	})
 }
 
@@ -72,7 +75,12 @@ func TestEachInstanceIsCheckedForOwnership(t *testing.T) {
 		tc.delete("web")
 		tc.awaitGone("web")
 		require.Equal(tc.T, before, tc.footprint())
-		require.Empty(tc.T, tc.Cloud.Calls().Writes().Where(func(c simulator.Call) bool { return strings.Contains(c.Body, theirs.Name) }))
+		require.Empty(
+			tc.T,
+			tc.Cloud.Calls().
+				Writes().
+				Where(func(c simulator.Call) bool { return strings.Contains(c.Body, theirs.Name) }),
+		)
 	})
 }
 
@@ -88,7 +96,12 @@ func TestANamesakeInAnotherNamespaceCannotTakeOrDeleteAnLBU(t *testing.T) {
 				tc.awaitServing("web")
 				tc.keepsServing(tc.lbu("web"))
 				// Under v1, both Services had the address in their status.
-				tc.create("other/web", annotated("name", "shop"), ports(8080), func(s *v1.Service) { s.Status = v1.ServiceStatus{LoadBalancer: tc.service("web").Status.LoadBalancer} })
+				tc.create(
+					"other/web",
+					annotated("name", "shop"),
+					ports(8080),
+					func(s *v1.Service) { s.Status = v1.ServiceStatus{LoadBalancer: tc.service("web").Status.LoadBalancer} },
+				)
 				tc.awaitRefusal("other/web", "CannotProvision", "LBU shop exists")
 				tc.delete("other/web")
 				tc.awaitGone("other/web")
@@ -138,9 +151,21 @@ func TestTheGroupOfACreationThatV1NeverFinishedIsUsedOrDeleted(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
 		empty := tc.footprint()
 		tc.create("named", annotated("name", "shop"))
-		tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "k8s-elb-shop", Description: "For Service named", Tags: tc.Cluster.Tags()})
+		tc.Cloud.AddGroup(
+			simulator.Group{
+				NetID:       tc.Cluster.NetID,
+				Name:        "k8s-elb-shop",
+				Description: "For Service named",
+				Tags:        tc.Cluster.Tags(),
+			},
+		)
 		untagged := tc.create("untagged", func(s *v1.Service) { s.Finalizers = []string{outscaleccm.Finalizer} })
-		tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "k8s-elb-" + strings.ReplaceAll(string(untagged.UID), "-", "")})
+		tc.Cloud.AddGroup(
+			simulator.Group{
+				NetID: tc.Cluster.NetID,
+				Name:  "k8s-elb-" + strings.ReplaceAll(string(untagged.UID), "-", ""),
+			},
+		)
 		tc.delete("untagged")
 		tc.start()
 		tc.awaitServing("named")
@@ -153,7 +178,9 @@ func TestTheGroupOfACreationThatV1NeverFinishedIsUsedOrDeleted(t *testing.T) {
 
 // userGroup adds a group with the cluster's tag, which makes it no more ours, and returns a check that it is as it was.
 func (tc *testCluster) userGroup(name string, inbound ...simulator.Rule) (id string, requireIntact func()) {
-	group := tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: name, Inbound: inbound, Tags: tc.Cluster.Tags()})
+	group := tc.Cloud.AddGroup(
+		simulator.Group{NetID: tc.Cluster.NetID, Name: name, Inbound: inbound, Tags: tc.Cluster.Tags()},
+	)
 	return group.ID, func() {
 		tc.T.Helper()
 		now, _ := tc.Cloud.Group(group.ID)
@@ -168,10 +195,17 @@ func (tc *testCluster) admits(name string, client int) bool {
 func TestTheUsersGroupsAreAttachedAndDetachedButNeverChanged(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
 		ranges := tc.Cloud.Ranges()
-		office, officeIntact := tc.userGroup("office", simulator.Allow(simulator.TCP, 1, 1000, ranges.ClientRange(1))...)
+		office, officeIntact := tc.userGroup(
+			"office",
+			simulator.Allow(simulator.TCP, 1, 1000, ranges.ClientRange(1))...)
 		spare, spareIntact := tc.userGroup("spare", simulator.Allow(simulator.UDP, 53, 53, simulator.Anywhere)...)
 		empty := tc.footprint()
-		tc.create("web", from(ranges.ClientRange(0)), annotated("security-group", office), annotated("extra-security-groups", spare))
+		tc.create(
+			"web",
+			from(ranges.ClientRange(0)),
+			annotated("security-group", office),
+			annotated("extra-security-groups", spare),
+		)
 		tc.start()
 		tc.awaitServing("web")
 		require.Equal(tc.T, []bool{true, false}, []bool{tc.admits("web", 1), tc.admits("web", 2)})
@@ -204,7 +238,12 @@ func TestTakeoverLeavesTheUsersGroupItsRulesAndItsPlace(t *testing.T) {
 		tc.keepsServing(lbu)
 		tc.start()
 		tc.awaitServing("web")
-		require.Equal(tc.T, []string{office, tc.ownGroup("web").ID}, tc.lbu("web").GroupIDs, "v1 manages the first group after a rollback")
+		require.Equal(
+			tc.T,
+			[]string{office, tc.ownGroup("web").ID},
+			tc.lbu("web").GroupIDs,
+			"v1 manages the first group after a rollback",
+		)
 
 		tc.edit("web", annotated("security-group", ""))
 		tc.Pass(period)
@@ -219,7 +258,13 @@ func TestTakeoverLeavesTheUsersGroupItsRulesAndItsPlace(t *testing.T) {
 
 func TestAUsersGroupThatHappensToHaveOurNameIsNotTaken(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
-		id := tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "k8s-elb-shop", Inbound: simulator.Allow(simulator.TCP, 22, 22, simulator.Anywhere)}).ID
+		id := tc.Cloud.AddGroup(
+			simulator.Group{
+				NetID:   tc.Cluster.NetID,
+				Name:    "k8s-elb-shop",
+				Inbound: simulator.Allow(simulator.TCP, 22, 22, simulator.Anywhere),
+			},
+		).ID
 		tc.create("web", annotated("name", "shop"), annotated("security-group", id))
 		tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1, Name: "shop", Group: id})
 		before, _ := tc.Cloud.Group(id)
@@ -236,8 +281,16 @@ func TestAUsersGroupThatHappensToHaveOurNameIsNotTaken(t *testing.T) {
 func TestNodeRulesCoverEveryBackendAndFollowTheTargetRole(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
 		bare, _ := tc.userGroup("bare")
-		edge := tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "edge", Tags: tc.Cluster.Tags("OscK8sRole/edge", "")}).ID
-		main := tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "main", Tags: simulator.Tags{"OscK8sMainSG/demo-" + tc.Cluster.UID: "True"}}).ID
+		edge := tc.Cloud.AddGroup(
+			simulator.Group{NetID: tc.Cluster.NetID, Name: "edge", Tags: tc.Cluster.Tags("OscK8sRole/edge", "")},
+		).ID
+		main := tc.Cloud.AddGroup(
+			simulator.Group{
+				NetID: tc.Cluster.NetID,
+				Name:  "main",
+				Tags:  simulator.Tags{"OscK8sMainSG/demo-" + tc.Cluster.UID: "True"},
+			},
+		).ID
 		for _, groups := range [][]string{{bare}, {edge, main}} {
 			vm := tc.Cluster.Worker(0)
 			vm.GroupIDs = groups
@@ -245,7 +298,10 @@ func TestNodeRulesCoverEveryBackendAndFollowTheTargetRole(t *testing.T) {
 		}
 		homes := func() (ids []string) {
 			for id, group := range tc.Cloud.Snapshot().Groups {
-				if slices.ContainsFunc(group.Inbound, func(r simulator.Rule) bool { return r.GroupID == tc.ownGroup("web").ID }) {
+				if slices.ContainsFunc(
+					group.Inbound,
+					func(r simulator.Rule) bool { return r.GroupID == tc.ownGroup("web").ID },
+				) {
 					ids = append(ids, id)
 				}
 			}
@@ -267,13 +323,22 @@ func TestRulesOnTheServicesGroupAreComparedWhole(t *testing.T) {
 		tc.create("web")
 		lbu := tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1})
 		tc.Cloud.EditGroup(lbu.GroupIDs[0], func(g *simulator.Group) {
-			g.Inbound = slices.Concat(simulator.Allow(simulator.UDP, 80, 80, simulator.Anywhere), simulator.Allow(simulator.TCP, 80, 90, simulator.Anywhere),
-				[]simulator.Rule{simulator.AllowGroup(80, tc.Cluster.Groups.Node)})
+			g.Inbound = slices.Concat(
+				simulator.Allow(simulator.UDP, 80, 80, simulator.Anywhere),
+				simulator.Allow(simulator.TCP, 80, 90, simulator.Anywhere),
+				[]simulator.Rule{simulator.AllowGroup(80, tc.Cluster.Groups.Node)},
+			)
 		})
 		tc.keepsServing(lbu)
 		tc.start()
 		tc.awaitServing("web")
-		require.ElementsMatch(tc.T, slices.Concat(simulator.Allow(simulator.TCP, 80, 80, simulator.Anywhere), simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)),
-			tc.ownGroup("web").Inbound)
+		require.ElementsMatch(
+			tc.T,
+			slices.Concat(
+				simulator.Allow(simulator.TCP, 80, 80, simulator.Anywhere),
+				simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere),
+			),
+			tc.ownGroup("web").Inbound,
+		)
 	})
 }

@@ -62,7 +62,13 @@ func TestSubnetChoice(t *testing.T) {
 						}
 					}
 				})
-				tc.Cloud.AddSubnet(simulator.Subnet{NetID: tc.Cluster.NetID, Subregion: "eu-west-2b", Tags: simulator.Tags{elb: "", internalELB: ""}})
+				tc.Cloud.AddSubnet(
+					simulator.Subnet{
+						NetID:     tc.Cluster.NetID,
+						Subregion: "eu-west-2b",
+						Tags:      simulator.Tags{elb: "", internalELB: ""},
+					},
+				)
 				tc.join(tc.Cluster.Worker(1))
 				tc.create("web", c.changes...)
 				tc.start()
@@ -178,7 +184,11 @@ func TestInstancesGrowAndShrinkAroundTheFirstLBU(t *testing.T) {
 			tc.Pass(2 * period)
 			tc.awaitServing("web")
 			stem := first.Name[:30]
-			require.Equal(tc.T, []string{first.Name + " eu-west-2a", stem + "-b eu-west-2b", stem + "-c eu-west-2c"}[:count], tc.placements("web"))
+			require.Equal(
+				tc.T,
+				[]string{first.Name + " eu-west-2a", stem + "-b eu-west-2b", stem + "-c eu-west-2c"}[:count],
+				tc.placements("web"),
+			)
 		}
 		require.Equal(tc.T, one, tc.footprint())
 		require.Empty(tc.T, tc.warnings())

@@ -36,7 +36,12 @@ func TestAFullAccountCostsFewCallsAndALostLBUGoesFirst(t *testing.T) {
 				served := tc.served(names)
 				require.Len(tc.T, served, 20)
 				tc.awaitServing(served...)
-				require.LessOrEqual(tc.T, len(tc.Cloud.Snapshot().Groups), groups+20+1, "a Service that waits holds nothing")
+				require.LessOrEqual(
+					tc.T,
+					len(tc.Cloud.Snapshot().Groups),
+					groups+20+1,
+					"a Service that waits holds nothing",
+				)
 				waiting := lists.Without(names, served)
 				require.Regexp(tc.T, "^the quota of LBUs.* 20", tc.condition(waiting[0], inSync).Message)
 				require.Len(tc.T, tc.events(waiting[0], "SyncLoadBalancerFailed"), 1)

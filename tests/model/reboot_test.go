@@ -43,13 +43,20 @@ func (tc *testCluster) justAfterSweep() {
 func (tc *testCluster) setEndpoints(name string, nodes ...string) {
 	id := splitName(name)
 	slice := &discovery.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: id.Namespace, Name: id.Name, Labels: map[string]string{discovery.LabelServiceName: id.Name}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: id.Namespace,
+			Name:      id.Name,
+			Labels:    map[string]string{discovery.LabelServiceName: id.Name},
+		},
 	}
 	for _, node := range nodes {
 		slice.Endpoints = append(slice.Endpoints, discovery.Endpoint{NodeName: &node})
 	}
 	if tc.Kube.Tracker.Add(slice) != nil {
-		require.NoError(tc.T, tc.Kube.Tracker.Update(discovery.SchemeGroupVersion.WithResource("endpointslices"), slice, id.Namespace))
+		require.NoError(
+			tc.T,
+			tc.Kube.Tracker.Update(discovery.SchemeGroupVersion.WithResource("endpointslices"), slice, id.Namespace),
+		)
 	}
 }
 
@@ -179,7 +186,9 @@ func TestNodeChangesThatUpstreamIgnoresApplyAtOnce(t *testing.T) {
 
 		// The replacement has the old Node's name, and a group that no other node has.
 		spec := tc.Cluster.Worker(0)
-		spec.GroupIDs, spec.OtherPorts = []string{tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "gpu"}).ID}, simulator.Answers200
+		spec.GroupIDs, spec.OtherPorts = []string{
+			tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "gpu"}).ID,
+		}, simulator.Answers200
 		tc.justAfterSweep()
 		c := tc.Cloud.AddVM(spec)
 		tc.Cloud.TerminateVM(b)
@@ -194,7 +203,10 @@ func TestNodesThatCannotBeLinkedHoldBackNoOther(t *testing.T) {
 		good := slices.Clone(tc.nodes)
 		tc.join(tc.Cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "gce://project/zone/machine" })
 		tc.join(tc.Cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "" })
-		unknown := tc.join(tc.Cluster.Worker(0), func(n *v1.Node) { n.Spec.ProviderID = "aws:///eu-west-2a/i-deadbeef" })
+		unknown := tc.join(
+			tc.Cluster.Worker(0),
+			func(n *v1.Node) { n.Spec.ProviderID = "aws:///eu-west-2a/i-deadbeef" },
+		)
 		refused := tc.join(tc.Cluster.Worker(0))
 		tc.start()
 		tc.Pass(time.Second)

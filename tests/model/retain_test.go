@@ -84,7 +84,8 @@ func TestARestoredServiceTakesBackItsOrphan(t *testing.T) {
 	})
 }
 
-// TestKeepingSharingAndRenewingSurviveACrashAtEveryWrite compares the end of each cut run with a cloud that is as it began.
+// TestKeepingSharingAndRenewingSurviveACrashAtEveryWrite compares the end of each cut run with a cloud that is as it
+// began.
 func TestKeepingSharingAndRenewingSurviveACrashAtEveryWrite(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
@@ -108,7 +109,13 @@ func TestKeepingSharingAndRenewingSurviveACrashAtEveryWrite(t *testing.T) {
 				}
 				tc.create("web", retained)
 				tc.create("a", shared, annotated("ssl-secret", "tls"))
-				tc.create("b", shared, ports(81), annotated("backend-protocol", "http"), annotated("sticky-cookie-seconds", "60"))
+				tc.create(
+					"b",
+					shared,
+					ports(81),
+					annotated("backend-protocol", "http"),
+					annotated("sticky-cookie-seconds", "60"),
+				)
 				then("web", "a", "b")
 				address := tc.lbu("web").DNSName
 				tc.delete("web")

@@ -20,7 +20,10 @@ func (tc *testCluster) setSecret(name string, options testcerts.Options) {
 		Type:       v1.SecretTypeTLS, Data: map[string][]byte{v1.TLSCertKey: crt, v1.TLSPrivateKeyKey: key},
 	}
 	if tc.Kube.Tracker.Add(secret) != nil {
-		require.NoError(tc.T, tc.Kube.Tracker.Update(v1.SchemeGroupVersion.WithResource("secrets"), secret, secret.Namespace))
+		require.NoError(
+			tc.T,
+			tc.Kube.Tracker.Update(v1.SchemeGroupVersion.WithResource("secrets"), secret, secret.Namespace),
+		)
 	}
 }
 
@@ -67,7 +70,11 @@ func TestACertificateFollowsItsSecretAndABadOneChangesNothing(t *testing.T) {
 		require.Equal(tc.T, "second.invalid", tc.certificate("renewing"))
 		require.Len(tc.T, tc.Cloud.Snapshot().Certificates, 1)
 		require.Empty(tc.T, tc.Cloud.Calls().Of("DeleteLoadBalancerListeners"))
-		require.EqualValues(tc.T, expiry.Unix(), tc.metric("osc_ccm_certificate_expiry_timestamp_seconds", map[string]string{"service_name": "renewing"}))
+		require.EqualValues(
+			tc.T,
+			expiry.Unix(),
+			tc.metric("osc_ccm_certificate_expiry_timestamp_seconds", map[string]string{"service_name": "renewing"}),
+		)
 
 		tc.edit("renewing", annotated("ssl-secret", ""))
 		tc.Pass(4 * period)
@@ -88,7 +95,10 @@ func TestASecretThatWasRenewedWhileNoProcessRanIsServedDespiteAPause(t *testing.
 		require.Equal(tc.T, "second.invalid", tc.certificate("web"))
 		require.Empty(tc.T, tc.events("web", "Repaired"))
 
-		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, func(l *simulator.LoadBalancer) { l.Listeners[0].CertificateID = "someone's" })
+		tc.Cloud.EditLoadBalancer(
+			tc.lbu("web").Name,
+			func(l *simulator.LoadBalancer) { l.Listeners[0].CertificateID = "someone's" },
+		)
 		tc.awaitRefusal("web", "RepairHeld", "someone's")
 	})
 }
@@ -100,7 +110,12 @@ func TestTheActionsOfSecretsAndCookiesAreNamedWhenMissing(t *testing.T) {
 			tc.setSecret("tls", testcerts.Options{})
 			tc.deny(action)
 			tc.start()
-			tc.create("web", annotated("ssl-secret", "tls"), annotated("backend-protocol", "http"), annotated("sticky-cookie-seconds", "60"))
+			tc.create(
+				"web",
+				annotated("ssl-secret", "tls"),
+				annotated("backend-protocol", "http"),
+				annotated("sticky-cookie-seconds", "60"),
+			)
 			tc.awaitRefusal("web", "SyncLoadBalancerFailed", action)
 		})
 	}

@@ -15,13 +15,21 @@ import (
 
 var shared = annotated("share", "edge")
 
-// keepsAdmitting fails the test if, after any write, a port of a Service admits other clients than it does now, or reaches no node.
+// keepsAdmitting fails the test if, after any write, a port of a Service admits other clients than it does now, or
+// reaches no node.
 func (tc *testCluster) keepsAdmitting(name string, port int) {
 	lbu, want := tc.lbu(name).Name, tc.admitted(name, port)
 	tc.Cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
 		for i := range 4 {
 			reach := tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(i), lbu, port)
-			assert.Equal(tc.T, slices.Contains(want, tc.Cloud.Ranges().ClientRange(i)), reach.OK(), "client %d after %s", i, call.Action)
+			assert.Equal(
+				tc.T,
+				slices.Contains(want, tc.Cloud.Ranges().ClientRange(i)),
+				reach.OK(),
+				"client %d after %s",
+				i,
+				call.Action,
+			)
 		}
 		return nil
 	}})
@@ -51,7 +59,13 @@ func TestNoMemberOfASharedLBUDisturbsAnother(t *testing.T) {
 			tc.delete("refused")
 			tc.awaitGone("refused")
 		}
-		tc.Cloud.Inject(simulator.Fault{Kind: simulator.QuotaExceeded, Action: "CreateLoadBalancerListeners", BodyContains: `"LoadBalancerPort":26`})
+		tc.Cloud.Inject(
+			simulator.Fault{
+				Kind:         simulator.QuotaExceeded,
+				Action:       "CreateLoadBalancerListeners",
+				BodyContains: `"LoadBalancerPort":26`,
+			},
+		)
 		tc.edit("other/mail", ports(25, 26))
 		tc.awaitRefusal("other/mail", "SyncLoadBalancerFailed", "quota")
 		tc.edit("other/mail", ports(25), annotated("target-node-labels", "pool=none"))
@@ -113,13 +127,24 @@ func TestNodesJoinASharedLBUWhileItsOtherSettingsAreInDoubt(t *testing.T) {
 
 func TestARefusedServiceHasNoSayInWhereTheRulesOfASharedLBUGo(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
-		tc.create("refused", shared, annotated("target-role", "edge"), func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal })
+		tc.create(
+			"refused",
+			shared,
+			annotated("target-role", "edge"),
+			func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal },
+		)
 		tc.Pass(period)
 		tc.serveWeb(shared)
 		tc.edit("web", annotated("connection-idle-timeout", "oops"))
 		spec := tc.Cluster.Worker(0)
 		group := func(role string) string {
-			return tc.Cloud.AddGroup(simulator.Group{Name: "pool-" + role, NetID: tc.Cluster.NetID, Tags: tc.Cluster.Tags("OscK8sRole/"+role, "")}).ID
+			return tc.Cloud.AddGroup(
+				simulator.Group{
+					Name:  "pool-" + role,
+					NetID: tc.Cluster.NetID,
+					Tags:  tc.Cluster.Tags("OscK8sRole/"+role, ""),
+				},
+			).ID
 		}
 		edge := group("edge")
 		spec.GroupIDs = []string{edge, group("worker")}
@@ -186,7 +211,9 @@ func TestThirtyFiveServicesOnTwoSharedLBUsTakeFewWrites(t *testing.T) {
 func TestOneMembersBadCertificateKeepsTheLBUFromNobody(t *testing.T) {
 	run(t, realistic(1), func(tc *testCluster) {
 		for _, action := range []string{"CreateLoadBalancer", "CreateLoadBalancerListeners"} {
-			tc.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, Action: action, BodyContains: "server-certificate/bad"})
+			tc.Cloud.Inject(
+				simulator.Fault{Kind: simulator.Forbidden, Action: action, BodyContains: "server-certificate/bad"},
+			)
 		}
 		tc.create("bad", shared, annotated("ssl-cert", certificateORN+"bad"))
 		tc.create("good", shared, ports(443), annotated("ssl-cert", certificateORN+"web"))

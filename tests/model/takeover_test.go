@@ -35,8 +35,20 @@ func (tc *testCluster) keepsServing(lbu simulator.LoadBalancer) {
 	nodes := slices.Clone(tc.nodes)
 	tc.Cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
 		for _, listener := range lbu.Listeners {
-			if reach := tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(0), lbu.Name, listener.Port); call.Write {
-				assert.ElementsMatch(tc.T, nodes, reach.VMs, "port %d after %s: %v", listener.Port, call.Action, reach.Verdict)
+			if reach := tc.Cloud.ClientToLoadBalancer(
+				tc.Cloud.Ranges().Client(0),
+				lbu.Name,
+				listener.Port,
+			); call.Write {
+				assert.ElementsMatch(
+					tc.T,
+					nodes,
+					reach.VMs,
+					"port %d after %s: %v",
+					listener.Port,
+					call.Action,
+					reach.Verdict,
+				)
 			}
 		}
 		return nil
@@ -53,7 +65,14 @@ func (tc *testCluster) awaitRefusal(name, reason, says string) {
 		return nil
 	})
 	tc.Pass(3 * period)
-	require.Len(tc.T, slices.DeleteFunc(tc.events(name, reason), func(message string) bool { return !strings.Contains(message, says) }), 1)
+	require.Len(
+		tc.T,
+		slices.DeleteFunc(
+			tc.events(name, reason),
+			func(message string) bool { return !strings.Contains(message, says) },
+		),
+		1,
+	)
 }
 
 // underEachPolicy runs a test with every action allowed, and with v1's only, which cannot tag an LBU.
@@ -107,16 +126,33 @@ func TestTakeoverKeepsTheLBUServingAndOwnsItToTheEnd(t *testing.T) {
 				require.Equal(tc.T, settled, applied())
 
 				after := tc.lbu("web")
-				require.Equal(tc.T, []any{before.Name, before.PublicIP, before.GroupIDs, before.Listeners}, []any{after.Name, after.PublicIP, after.GroupIDs, after.Listeners})
-				require.Empty(tc.T, tc.Cloud.Calls().Of("CreateLoadBalancer", "CreateSecurityGroup", "DeleteLoadBalancerListeners", "SetLoadBalancerPoliciesForBackendServer"))
-				require.Contains(tc.T, tc.ownGroup("web").Inbound, simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)[0])
+				require.Equal(
+					tc.T,
+					[]any{before.Name, before.PublicIP, before.GroupIDs, before.Listeners},
+					[]any{after.Name, after.PublicIP, after.GroupIDs, after.Listeners},
+				)
+				require.Empty(
+					tc.T,
+					tc.Cloud.Calls().
+						Of("CreateLoadBalancer", "CreateSecurityGroup", "DeleteLoadBalancerListeners", "SetLoadBalancerPoliciesForBackendServer"),
+				)
+				require.Contains(
+					tc.T,
+					tc.ownGroup("web").Inbound,
+					simulator.Allow(simulator.ICMP, 3, 4, simulator.Anywhere)[0],
+				)
 				require.Subset(tc.T, after.Tags, before.Tags)
 
 				tc.edit("web", annotated("healthcheck-interval", "5"))
 				tc.Pass(period)
 				tc.awaitServing("web")
 				require.Equal(tc.T, 5, tc.lbu("web").Check.Interval)
-				require.NotContains(tc.T, tc.footprint(), "rule of "+tc.nodeGroupName()+": in -1 -1--1 k8s-elb-"+before.Name, "an edit narrows v0's rule")
+				require.NotContains(
+					tc.T,
+					tc.footprint(),
+					"rule of "+tc.nodeGroupName()+": in -1 -1--1 k8s-elb-"+before.Name,
+					"an edit narrows v0's rule",
+				)
 
 				tc.Cloud.SetHooks(simulator.Hooks{})
 				tc.delete("web")
@@ -132,7 +168,8 @@ func (tc *testCluster) nodeGroupName() string {
 	return group.Name
 }
 
-// ignoredEdits are the edits that Outscale's CCM can leave unapplied. Each sets the scene, and returns what says that it has been applied.
+// ignoredEdits are the edits that Outscale's CCM can leave unapplied. Each sets the scene, and returns what says that
+// it has been applied.
 var ignoredEdits = map[string]func(tc *testCluster) (applied func(simulator.LoadBalancer) bool){
 	"PROXY on": func(tc *testCluster) func(simulator.LoadBalancer) bool {
 		tc.edit("web", annotated("proxy-protocol", "*"))
@@ -148,7 +185,10 @@ var ignoredEdits = map[string]func(tc *testCluster) (applied func(simulator.Load
 	},
 	"a group dropped": func(tc *testCluster) func(simulator.LoadBalancer) bool {
 		group := tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "office"})
-		tc.Cloud.EditLoadBalancer(tc.lbu("web").Name, func(l *simulator.LoadBalancer) { l.GroupIDs = append([]string{group.ID}, l.GroupIDs...) })
+		tc.Cloud.EditLoadBalancer(
+			tc.lbu("web").Name,
+			func(l *simulator.LoadBalancer) { l.GroupIDs = append([]string{group.ID}, l.GroupIDs...) },
+		)
 		return func(l simulator.LoadBalancer) bool { return !slices.Contains(l.GroupIDs, group.ID) }
 	},
 	"another public IP": func(tc *testCluster) func(simulator.LoadBalancer) bool {
@@ -181,7 +221,11 @@ func TestTakeoverKeepsAnIgnoredEditWaitingUntilTheAnnotationsChange(t *testing.T
 					}
 					tc.edit("web", from(simulator.Anywhere), annotated("paused", "false"))
 					tc.Pass(10 * period)
-					require.False(tc.T, applied(tc.lbu("web")), "neither a restart nor an edit of the spec ends the wait")
+					require.False(
+						tc.T,
+						applied(tc.lbu("web")),
+						"neither a restart nor an edit of the spec ends the wait",
+					)
 					require.Equal(tc.T, "KeptAtTakeover", tc.condition("web", inSync).Reason)
 
 					tc.Cloud.SetHooks(simulator.Hooks{})
@@ -253,7 +297,13 @@ func TestTakeoverOpensWhatV1LeftClosed(t *testing.T) {
 		tc.create("local", policy("Local"))
 		tc.inherit("local", outscaleccm.Deployment{Version: outscaleccm.V1})
 		tc.create("moved")
-		tc.inherit("moved", outscaleccm.Deployment{Version: outscaleccm.V1, Edit: func(l *simulator.LoadBalancer) { l.Check.Port = 29999 }})
+		tc.inherit(
+			"moved",
+			outscaleccm.Deployment{
+				Version: outscaleccm.V1,
+				Edit:    func(l *simulator.LoadBalancer) { l.Check.Port = 29999 },
+			},
+		)
 		tc.Pass(time.Minute)
 		require.Error(tc.T, tc.reaches("local", tc.nodes...))
 		require.Error(tc.T, tc.reaches("moved", tc.nodes...))
@@ -291,7 +341,13 @@ func TestAnLBUThatANameEditAbandonedIsLeftServingAndGoesWithTheService(t *testin
 	run(t, realistic(2), func(tc *testCluster) {
 		empty := tc.footprint()
 		service := tc.create("web", annotated("name", "shop"))
-		tc.keepsServing(outscaleccm.Plant(tc.Cloud, tc.Cluster, outscaleccm.Deployment{Version: outscaleccm.V1, Service: service, Backends: tc.nodes}))
+		tc.keepsServing(
+			outscaleccm.Plant(
+				tc.Cloud,
+				tc.Cluster,
+				outscaleccm.Deployment{Version: outscaleccm.V1, Service: service, Backends: tc.nodes},
+			),
+		)
 		tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1, Name: "shop"})
 		tc.start()
 		tc.awaitServing("web")

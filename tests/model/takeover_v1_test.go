@@ -19,7 +19,10 @@ func TestGroupsThatV1MarkedAreCollectedOnlyIfOursAndUnused(t *testing.T) {
 		marked := func(name string, tags simulator.Tags) string {
 			tags["OscK8sToDelete"] = ""
 			id := tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: name, Tags: tags}).ID
-			tc.Cloud.EditGroup(tc.Cluster.Groups.Node, func(g *simulator.Group) { g.Inbound = append(g.Inbound, simulator.AllowGroup(31999, id)) })
+			tc.Cloud.EditGroup(
+				tc.Cluster.Groups.Node,
+				func(g *simulator.Group) { g.Inbound = append(g.Inbound, simulator.AllowGroup(31999, id)) },
+			)
 			return id
 		}
 		marked("office", tc.Cluster.Tags())
@@ -29,13 +32,32 @@ func TestGroupsThatV1MarkedAreCollectedOnlyIfOursAndUnused(t *testing.T) {
 		vm.GroupIDs = []string{marked("k8s-elb-on-a-vm", tc.Cluster.Tags())}
 		tc.Cloud.AddVM(vm)
 		tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "k8s-elb-unmarked", Tags: tc.Cluster.Tags()})
-		tc.Cloud.Inject(simulator.Fault{Kind: simulator.Busy, Action: "DeleteSecurityGroup", BodyContains: tc.Cloud.AddGroup(
-			simulator.Group{NetID: tc.Cluster.NetID, Name: "k8s-elb-held", Tags: tc.Cluster.Tags("OscK8sToDelete", "")}).ID})
+		tc.Cloud.Inject(
+			simulator.Fault{Kind: simulator.Busy, Action: "DeleteSecurityGroup", BodyContains: tc.Cloud.AddGroup(
+				simulator.Group{
+					NetID: tc.Cluster.NetID,
+					Name:  "k8s-elb-held",
+					Tags:  tc.Cluster.Tags("OscK8sToDelete", ""),
+				},
+			).ID},
+		)
 		// A Service made anew under its old LBU name got the old group back, mark and all.
 		tc.create("web", annotated("name", "shop"))
-		tc.keepsServing(tc.inherit("web", outscaleccm.Deployment{Version: outscaleccm.V1, Name: "shop", Group: marked("k8s-elb-shop", tc.Cluster.Tags())}))
+		tc.keepsServing(
+			tc.inherit(
+				"web",
+				outscaleccm.Deployment{
+					Version: outscaleccm.V1,
+					Name:    "shop",
+					Group:   marked("k8s-elb-shop", tc.Cluster.Tags()),
+				},
+			),
+		)
 		others := func() []string {
-			return slices.DeleteFunc(tc.footprint(), func(line string) bool { return strings.Contains(line, "k8s-elb-shop") })
+			return slices.DeleteFunc(
+				tc.footprint(),
+				func(line string) bool { return strings.Contains(line, "k8s-elb-shop") },
+			)
 		}
 		kept := others()
 		marked("k8s-elb-gone", tc.Cluster.Tags())
@@ -90,20 +112,39 @@ func TestWithV1sActionsAllThatV1DidWorksAndAMissingActionIsNamedOnce(t *testing.
 			tc.inherit(name, outscaleccm.Deployment{Version: outscaleccm.V1})
 		}
 		tc.Cloud.AddPublicIP(simulator.Tags{"OscK8sIPPool": "front"})
-		tc.create("new", annotated("ip-pool", "front"), annotated("additional-resource-tags", "team=web"), annotated("ssl-cert", certificateORN+"one"))
+		tc.create(
+			"new",
+			annotated("ip-pool", "front"),
+			annotated("additional-resource-tags", "team=web"),
+			annotated("ssl-cert", certificateORN+"one"),
+		)
 		tc.start()
 		tc.awaitServing(names...)
 		tc.leave(tc.nodes[0])
 		tc.join(tc.Cluster.Worker(0))
 		for _, name := range names {
-			tc.edit(name, ports(443), annotated("ssl-cert", certificateORN+"two"), annotated("proxy-protocol", "*"), annotated("connection-idle-timeout", "90"),
-				annotated("access-log-enabled", "true"), annotated("access-log-oos-bucket-name", "logs"))
+			tc.edit(
+				name,
+				ports(443),
+				annotated("ssl-cert", certificateORN+"two"),
+				annotated("proxy-protocol", "*"),
+				annotated("connection-idle-timeout", "90"),
+				annotated("access-log-enabled", "true"),
+				annotated("access-log-oos-bucket-name", "logs"),
+			)
 		}
 		tc.Pass(time.Hour)
 		tc.awaitServing(names...)
 		require.Equal(tc.T, "logs", tc.lbu("a").AccessLog.Bucket)
 		said := tc.warnings()
-		require.Len(tc.T, slices.DeleteFunc(slices.Clone(said), func(s string) bool { return !strings.Contains(s, "CreateLoadBalancerTags") }), 1)
+		require.Len(
+			tc.T,
+			slices.DeleteFunc(
+				slices.Clone(said),
+				func(s string) bool { return !strings.Contains(s, "CreateLoadBalancerTags") },
+			),
+			1,
+		)
 		for _, warning := range said {
 			require.Contains(tc.T, warning, "PermissionMissing: ")
 		}
@@ -111,7 +152,10 @@ func TestWithV1sActionsAllThatV1DidWorksAndAMissingActionIsNamedOnce(t *testing.
 		tc.edit("new", annotated("additional-resource-tags", "team=shop"))
 		tc.awaitRefusal("new", "SyncLoadBalancerFailed", "CreateLoadBalancerTags")
 		tc.join(tc.Cluster.Worker(0))
-		tc.Within(ample, func() error { return errors.Join(tc.reaches("new", tc.nodes...), tc.reaches("a", tc.nodes...)) })
+		tc.Within(
+			ample,
+			func() error { return errors.Join(tc.reaches("new", tc.nodes...), tc.reaches("a", tc.nodes...)) },
+		)
 		tc.Cloud.AllowOnly(slices.Concat(outscaleccm.V1Policy, []string{"CreateLoadBalancerTags"})...)
 		tc.Pass(time.Hour)
 		tc.awaitServing(names...)

@@ -20,7 +20,11 @@ func TestAStuckBackendIsCuredWhileAnotherSettingKeepsFailing(t *testing.T) {
 	run(t, realistic(2), func(tc *testCluster) {
 		tc.serveWeb()
 		tc.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, BodyContains: "no-such-bucket"})
-		tc.edit("web", annotated("access-log-enabled", "true"), annotated("access-log-oos-bucket-name", "no-such-bucket"))
+		tc.edit(
+			"web",
+			annotated("access-log-enabled", "true"),
+			annotated("access-log-oos-bucket-name", "no-such-bucket"),
+		)
 		tc.reboot(tc.nodes[0], time.Minute)
 		tc.Within(3*period, func() error { return tc.reaches("web", tc.nodes...) })
 		require.Equal(tc.T, "SyncLoadBalancerFailed", tc.condition("web", inSync).Reason)
@@ -34,7 +38,12 @@ func TestPlanShowsTheRelinkOfAStuckBackend(t *testing.T) {
 		tc.reboot(tc.nodes[0], time.Minute)
 		require.Empty(tc.T, tc.dryRun().Services[0].Plan.Steps, "its checks need their time")
 		tc.Pass(time.Minute)
-		require.True(tc.T, tc.dryRun().Services[0].Plan.Contains(change.Relink{LBU: cluster.LBUName(name), VM: cluster.VMID(tc.nodes[0])}))
+		require.True(
+			tc.T,
+			tc.dryRun().Services[0].Plan.Contains(
+				change.Relink{LBU: cluster.LBUName(name), VM: cluster.VMID(tc.nodes[0])},
+			),
+		)
 		tc.setEndpoints("web")
 		require.Empty(tc.T, tc.dryRun().Services[0].Plan.Steps, "without endpoints it is down by design")
 	})
@@ -53,8 +62,13 @@ func TestARecreatedLBUServesOnlyWithItsPROXYHeader(t *testing.T) {
 				tc.Pass(atOnce)
 				tc.Within(2*ample, func() error {
 					lbu, _ := tc.Cloud.LoadBalancer(lbuName)
-					if lbu.State == simulator.Active && (len(lbu.Backends) > 0 || tc.service("web").Status.LoadBalancer.Ingress[0].IP == lbu.PublicIP.String()) {
-						require.True(tc.T, lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort))
+					if lbu.State == simulator.Active &&
+						(len(lbu.Backends) > 0 || tc.service("web").Status.LoadBalancer.Ingress[0].IP == lbu.PublicIP.String()) {
+						require.True(
+							tc.T,
+							lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) &&
+								lbu.ProxyProtocol(lbu.Listeners[1].BackendPort),
+						)
 					}
 					return errors.Join(tc.reaches("web", tc.nodes...), tc.isInSync("web"))
 				})
@@ -78,7 +92,9 @@ func TestARefusedReplacementPutsTheOldListenerBackIfThatIsSafe(t *testing.T) {
 				run(t, realistic(2), func(tc *testCluster) {
 					tc.serveWeb(annotated("proxy-protocol", "*"))
 					old, _ := tc.lbu("web").Listener(80)
-					lift := tc.Cloud.Inject(simulator.Fault{Kind: kind, Action: "CreateLoadBalancerListeners", BodyContains: c.refused})
+					lift := tc.Cloud.Inject(
+						simulator.Fault{Kind: kind, Action: "CreateLoadBalancerListeners", BodyContains: c.refused},
+					)
 					tc.edit("web", c.edit)
 					tc.Pass(period - atOnce)
 					now, exists := tc.lbu("web").Listener(80)
@@ -116,7 +132,13 @@ func TestARepairSurvivesACrashAtEveryWrite(t *testing.T) {
 					tc.awaitServing("web")
 					tc.Pass(atOnce)
 					lbu := tc.lbu("web")
-					require.True(tc.T, lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) && lbu.ProxyProtocol(lbu.Listeners[1].BackendPort), "crash at write %d", n)
+					require.True(
+						tc.T,
+						lbu.ProxyProtocol(lbu.Listeners[0].BackendPort) &&
+							lbu.ProxyProtocol(lbu.Listeners[1].BackendPort),
+						"crash at write %d",
+						n,
+					)
 					require.Equal(tc.T, 120, lbu.IdleTimeout, "crash at write %d", n)
 					require.Equal(tc.T, before, tc.footprint())
 				})
@@ -222,8 +244,16 @@ func TestARaisedQuotaIsNoticedInASlowCloud(t *testing.T) {
 		require.InDelta(tc.T, 34, tc.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}), 0)
 		tc.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 0 })
 		tc.Pass(11 * time.Minute)
-		require.Zero(tc.T, tc.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}), "the limit was lifted")
-		require.Zero(tc.T, tc.metric("osc_ccm_quota_used", map[string]string{"quota": "vpc_sg_rule_limit"}), "a use without a limit would raise the alert")
+		require.Zero(
+			tc.T,
+			tc.metric("osc_ccm_quota_limit", map[string]string{"quota": "vpc_sg_rule_limit"}),
+			"the limit was lifted",
+		)
+		require.Zero(
+			tc.T,
+			tc.metric("osc_ccm_quota_used", map[string]string{"quota": "vpc_sg_rule_limit"}),
+			"a use without a limit would raise the alert",
+		)
 	})
 }
 

@@ -25,12 +25,29 @@ const Finalizer = "service.kubernetes.io/load-balancer-cleanup"
 
 // V1Policy is every action that the EIM policy published for v1 allows.
 var V1Policy = []string{
-	"ReadVms", "ReadSubnets", "ReadRouteTables", "ReadPublicIps", "CreateTags",
-	"ReadSecurityGroups", "CreateSecurityGroup", "DeleteSecurityGroup", "CreateSecurityGroupRule", "DeleteSecurityGroupRule",
-	"ReadLoadBalancers", "CreateLoadBalancer", "UpdateLoadBalancer", "DeleteLoadBalancer",
-	"CreateLoadBalancerListeners", "DeleteLoadBalancerListeners", "RegisterVmsInLoadBalancer", "DeregisterVmsInLoadBalancer",
-	"DescribeLoadBalancers", "CreateLoadBalancerPolicy", "SetLoadBalancerPoliciesForBackendServer",
-	"DescribeLoadBalancerAttributes", "ModifyLoadBalancerAttributes",
+	"ReadVms",
+	"ReadSubnets",
+	"ReadRouteTables",
+	"ReadPublicIps",
+	"CreateTags",
+	"ReadSecurityGroups",
+	"CreateSecurityGroup",
+	"DeleteSecurityGroup",
+	"CreateSecurityGroupRule",
+	"DeleteSecurityGroupRule",
+	"ReadLoadBalancers",
+	"CreateLoadBalancer",
+	"UpdateLoadBalancer",
+	"DeleteLoadBalancer",
+	"CreateLoadBalancerListeners",
+	"DeleteLoadBalancerListeners",
+	"RegisterVmsInLoadBalancer",
+	"DeregisterVmsInLoadBalancer",
+	"DescribeLoadBalancers",
+	"CreateLoadBalancerPolicy",
+	"SetLoadBalancerPoliciesForBackendServer",
+	"DescribeLoadBalancerAttributes",
+	"ModifyLoadBalancerAttributes",
 }
 
 // Deployment is one LBU of a Service, with a plain TCP listener for each port. Annotations are not read.
@@ -52,9 +69,16 @@ func Plant(cloud *simulator.Cloud, cluster simulator.Cluster, d Deployment) simu
 	service, clusterTag := d.Service, "OscK8sClusterID/"+cmp.Or(d.ClusterID, cluster.ID)
 	lb := simulator.LoadBalancer{
 		Name:     cmp.Or(d.Name, strings.ReplaceAll(string(service.UID), "-", "")),
-		SubnetID: cluster.Zones[0].Public.ID, Backends: simulator.UpBackends(d.Backends...), Tags: simulator.Tags{clusterTag: "owned"},
+		SubnetID: cluster.Zones[0].Public.ID,
+		Backends: simulator.UpBackends(d.Backends...),
+		Tags:     simulator.Tags{clusterTag: "owned"},
 		Check: simulator.HealthCheck{
-			Protocol: "TCP", Port: int(service.Spec.Ports[0].NodePort), Interval: 10, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 3,
+			Protocol:           "TCP",
+			Port:               int(service.Spec.Ports[0].NodePort),
+			Interval:           10,
+			Timeout:            5,
+			HealthyThreshold:   2,
+			UnhealthyThreshold: 3,
 		},
 	}
 	if port := service.Spec.HealthCheckNodePort; port != 0 {
@@ -62,7 +86,10 @@ func Plant(cloud *simulator.Cloud, cluster simulator.Cluster, d Deployment) simu
 	}
 	if d.Group == "" {
 		d.Group = cloud.AddGroup(simulator.Group{
-			NetID: cluster.NetID, Name: "k8s-elb-" + lb.Name, Description: "For Service " + service.Name, Tags: simulator.Tags{clusterTag: "owned"},
+			NetID:       cluster.NetID,
+			Name:        "k8s-elb-" + lb.Name,
+			Description: "For Service " + service.Name,
+			Tags:        simulator.Tags{clusterTag: "owned"},
 		}).ID
 	}
 	lb.GroupIDs = []string{d.Group}
@@ -90,7 +117,9 @@ func Plant(cloud *simulator.Cloud, cluster simulator.Cluster, d Deployment) simu
 
 func admit(cloud *simulator.Cloud, groupID string, rules []simulator.Rule) {
 	cloud.EditGroup(groupID, func(g *simulator.Group) {
-		g.Inbound = append(g.Inbound, slices.DeleteFunc(rules, func(r simulator.Rule) bool { return slices.Contains(g.Inbound, r) })...)
+		g.Inbound = append(
+			g.Inbound,
+			slices.DeleteFunc(rules, func(r simulator.Rule) bool { return slices.Contains(g.Inbound, r) })...)
 	})
 }
 
@@ -105,5 +134,8 @@ func TurnProxyOn(lb *simulator.LoadBalancer) {
 
 // Publish adds an LBU to the status of a Service.
 func Publish(service *corev1.Service, lb simulator.LoadBalancer) {
-	service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{Hostname: lb.DNSName})
+	service.Status.LoadBalancer.Ingress = append(
+		service.Status.LoadBalancer.Ingress,
+		corev1.LoadBalancerIngress{Hostname: lb.DNSName},
+	)
 }

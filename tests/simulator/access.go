@@ -125,13 +125,20 @@ func (a *access) authenticate(api API, sig signature, now time.Time, opts *Optio
 	}
 	if refusal == nil {
 		if now.Before(failures.lockedUntil) {
-			return byAPI(api, &apiError{http.StatusUnauthorized, "13", "AccessDenied", ""}, http.StatusForbidden, "AuthFailure")
+			return byAPI(
+				api,
+				&apiError{http.StatusUnauthorized, "13", "AccessDenied", ""},
+				http.StatusForbidden,
+				"AuthFailure",
+			)
 		}
 		delete(a.failures, scope)
 		return nil
 	}
 	if failures.count++; failures.count%failuresPerLockout == 0 {
-		failures.lockedUntil = now.Add(min(time.Duration(failures.count/failuresPerLockout)*time.Minute, longestLockout))
+		failures.lockedUntil = now.Add(
+			min(time.Duration(failures.count/failuresPerLockout)*time.Minute, longestLockout),
+		)
 		a.lockouts++
 	}
 	a.failures[scope] = failures
@@ -145,9 +152,19 @@ func (a *access) verify(api API, sig signature, now time.Time) *apiError {
 	}
 	switch {
 	case !known && sig.accessKey != "":
-		return byAPI(api, &apiError{http.StatusBadRequest, codeUnknownKey, "InvalidParameterValue", ""}, http.StatusForbidden, "InvalidClientTokenId")
+		return byAPI(
+			api,
+			&apiError{http.StatusBadRequest, codeUnknownKey, "InvalidParameterValue", ""},
+			http.StatusForbidden,
+			"InvalidClientTokenId",
+		)
 	case !known || !sig.madeWith(secret, api, now):
-		return byAPI(api, &apiError{http.StatusUnauthorized, "1", "AccessDenied", ""}, http.StatusForbidden, "SignatureDoesNotMatch")
+		return byAPI(
+			api,
+			&apiError{http.StatusUnauthorized, "1", "AccessDenied", ""},
+			http.StatusForbidden,
+			"SignatureDoesNotMatch",
+		)
 	}
 	return nil
 }

@@ -91,7 +91,13 @@ func (n NIC) clone() NIC {
 }
 
 func (lb LoadBalancer) clone() LoadBalancer {
-	lb.GroupIDs, lb.Listeners, lb.Backends = slices.Clone(lb.GroupIDs), slices.Clone(lb.Listeners), slices.Clone(lb.Backends)
+	lb.GroupIDs, lb.Listeners, lb.Backends = slices.Clone(
+		lb.GroupIDs,
+	), slices.Clone(
+		lb.Listeners,
+	), slices.Clone(
+		lb.Backends,
+	)
 	lb.Tags, lb.Policies, lb.BackendPolicies = cloneMap(lb.Tags), cloneMap(lb.Policies), cloneMap(lb.BackendPolicies)
 	lb.CookiePolicies, lb.Sticky = cloneMap(lb.CookiePolicies), cloneMap(lb.Sticky)
 	for port, names := range lb.BackendPolicies {

@@ -73,7 +73,11 @@ func encodeELB(action, requestID string, result []element, refusal *apiError) re
 	document := node(action+"Response", node(action+"Result", result...), node("ResponseMetadata", id))
 	if refusal != nil {
 		answer.status, answer.errorCode = refusal.status, refusal.code
-		document = node("ErrorResponse", node("Error", leaf("Type", "Sender"), leaf("Code", refusal.code), leaf("Message", refusal.details)), id)
+		document = node(
+			"ErrorResponse",
+			node("Error", leaf("Type", "Sender"), leaf("Code", refusal.code), leaf("Message", refusal.details)),
+			id,
+		)
 	}
 	document.XMLName.Space = elbNamespace
 	answer.body = bytes.Join([][]byte{[]byte(xml.Header), orPanic(xml.Marshal(document))}, nil)

@@ -52,7 +52,10 @@ func (w *world) describeLoadBalancers(f form) ([]element, *apiError) {
 
 	var page, marker []element
 	for _, lb := range inOrder(w.LoadBalancers) {
-		if _, hidden := w.elbLoadBalancer(lb.Name); hidden != nil || lb.Name < f.Get("Marker") || names != nil && !slices.Contains(names, lb.Name) {
+		if _, hidden := w.elbLoadBalancer(
+			lb.Name,
+		); hidden != nil || lb.Name < f.Get("Marker") ||
+			names != nil && !slices.Contains(names, lb.Name) {
 			continue
 		}
 		if len(page) == limit {
@@ -82,17 +85,24 @@ func (w *world) describe(lb *LoadBalancer) element {
 		return node("member", leaf("InstancePort", port), list("PolicyNames", onBackends[port]))
 	})
 	check := lb.Check
-	return node("member",
-		leaf("LoadBalancerName", lb.Name), leaf("DNSName", lb.DNSName), leaf("Scheme", lb.kind()),
-		leaf("VPCId", w.netOf(lb.SubnetID)), list("SecurityGroups", lb.GroupIDs),
+	return node(
+		"member",
+		leaf("LoadBalancerName", lb.Name),
+		leaf("DNSName", lb.DNSName),
+		leaf("Scheme", lb.kind()),
+		leaf("VPCId", w.netOf(lb.SubnetID)),
+		list("SecurityGroups", lb.GroupIDs),
 		node("ListenerDescriptions", listeners...),
 		node("BackendServerDescriptions", backendServers...),
 		node("Policies", list("OtherPolicies", slices.Sorted(maps.Keys(lb.Policies)))),
-		node("Instances", each(lb.Backends, func(b Backend) element { return node("member", leaf("InstanceId", b.VMID)) })...),
+		node(
+			"Instances",
+			each(lb.Backends, func(b Backend) element { return node("member", leaf("InstanceId", b.VMID)) })...),
 		node("HealthCheck",
 			leaf("Target", fmt.Sprintf("%s:%d%s", check.Protocol, check.Port, check.Path)),
 			leaf("Interval", check.Interval), leaf("Timeout", check.Timeout),
-			leaf("HealthyThreshold", check.HealthyThreshold), leaf("UnhealthyThreshold", check.UnhealthyThreshold)))
+			leaf("HealthyThreshold", check.HealthyThreshold), leaf("UnhealthyThreshold", check.UnhealthyThreshold)),
+	)
 }
 
 func (w *world) describeAttributes(f form) ([]element, *apiError) {
@@ -106,7 +116,11 @@ func (w *world) describeAttributes(f form) ([]element, *apiError) {
 func (lb *LoadBalancer) attributes() element {
 	log := node("AccessLog", leaf("Enabled", lb.AccessLog.Enabled), leaf("EmitInterval", lb.AccessLog.Interval))
 	if lb.AccessLog.Bucket != "" {
-		log.Children = append(log.Children, leaf("S3BucketName", lb.AccessLog.Bucket), leaf("S3BucketPrefix", lb.AccessLog.Prefix))
+		log.Children = append(
+			log.Children,
+			leaf("S3BucketName", lb.AccessLog.Bucket),
+			leaf("S3BucketPrefix", lb.AccessLog.Prefix),
+		)
 	}
 	return node("LoadBalancerAttributes",
 		node("ConnectionSettings", leaf("IdleTimeout", lb.IdleTimeout)),

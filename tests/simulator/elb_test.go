@@ -29,7 +29,10 @@ func (f *fixture) setPolicies(port int32, names ...string) error {
 func TestTheProxyPolicyIsSetReportedAndCleared(t *testing.T) {
 	f := newFixture(t, sim.Options{Behavior: sim.Behavior{PolicyNeedsListener: true}})
 	describe := func() types.LoadBalancerDescription {
-		out, err := f.elb.DescribeLoadBalancers(f.ctx, &elb.DescribeLoadBalancersInput{LoadBalancerNames: []string{"web"}})
+		out, err := f.elb.DescribeLoadBalancers(
+			f.ctx,
+			&elb.DescribeLoadBalancersInput{LoadBalancerNames: []string{"web"}},
+		)
 		require.NoError(t, err)
 		require.Len(t, out.LoadBalancerDescriptions, 1)
 		return out.LoadBalancerDescriptions[0]
@@ -59,14 +62,24 @@ func TestModifiedAttributesLeaveTheOthersAlone(t *testing.T) {
 		{ConnectionDraining: &types.ConnectionDraining{Enabled: true, Timeout: new(int32(30))}},
 		{AccessLog: &types.AccessLog{Enabled: true, S3BucketName: new("logs"), EmitInterval: new(int32(5))}},
 	} {
-		_, err := f.elb.ModifyLoadBalancerAttributes(f.ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerName: new("web"), LoadBalancerAttributes: attributes})
+		_, err := f.elb.ModifyLoadBalancerAttributes(
+			f.ctx,
+			&elb.ModifyLoadBalancerAttributesInput{LoadBalancerName: new("web"), LoadBalancerAttributes: attributes},
+		)
 		require.NoError(t, err)
 	}
 
-	out, err := f.elb.DescribeLoadBalancerAttributes(f.ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: new("web")})
+	out, err := f.elb.DescribeLoadBalancerAttributes(
+		f.ctx,
+		&elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: new("web")},
+	)
 	require.NoError(t, err)
 	assert.EqualValues(t, 60, *out.LoadBalancerAttributes.ConnectionSettings.IdleTimeout)
-	assert.Equal(t, &types.ConnectionDraining{Enabled: true, Timeout: new(int32(30))}, out.LoadBalancerAttributes.ConnectionDraining)
+	assert.Equal(
+		t,
+		&types.ConnectionDraining{Enabled: true, Timeout: new(int32(30))},
+		out.LoadBalancerAttributes.ConnectionDraining,
+	)
 	assert.Equal(t, sim.AccessLog{Enabled: true, Bucket: "logs", Interval: 5}, f.web().AccessLog)
 }
 

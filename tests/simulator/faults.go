@@ -128,20 +128,37 @@ func (k FaultKind) refusal(api API, behavior *Behavior) *apiError {
 		}
 		return byAPI(api, &apiError{http.StatusTooManyRequests, "24", "TooManyRequests", ""}, status, "Throttling")
 	case Overloaded:
-		return byAPI(api, &apiError{http.StatusServiceUnavailable, "6", "RequestLimitExceeded", ""}, http.StatusServiceUnavailable, "ServiceUnavailable")
+		return byAPI(
+			api,
+			&apiError{http.StatusServiceUnavailable, "6", "RequestLimitExceeded", ""},
+			http.StatusServiceUnavailable,
+			"ServiceUnavailable",
+		)
 	case QuotaExceeded:
 		return byAPI(api, overQuota(), http.StatusBadRequest, "TooManyPolicies")
 	case Busy:
 		return byAPI(api, busy(), http.StatusConflict, "InvalidConfigurationRequest")
 	case Forbidden:
-		return byAPI(api, &apiError{http.StatusUnauthorized, "4", "AccessDenied", ""}, http.StatusForbidden, "AccessDenied")
+		return byAPI(
+			api,
+			&apiError{http.StatusUnauthorized, "4", "AccessDenied", ""},
+			http.StatusForbidden,
+			"AccessDenied",
+		)
 	default:
-		return byAPI(api, &apiError{http.StatusInternalServerError, "2000", "InternalError", ""}, http.StatusInternalServerError, "InternalFailure")
+		return byAPI(
+			api,
+			&apiError{http.StatusInternalServerError, "2000", "InternalError", ""},
+			http.StatusInternalServerError,
+			"InternalFailure",
+		)
 	}
 }
 
 func htmlPage(status int) reply {
-	page := "<html><head><title>Gateway</title></head><body><h1>" + http.StatusText(status) + "</h1><hr></body></html>\n"
+	page := "<html><head><title>Gateway</title></head><body><h1>" + http.StatusText(
+		status,
+	) + "</h1><hr></body></html>\n"
 	return reply{status: status, contentType: "text/html", body: []byte(page)}
 }
 

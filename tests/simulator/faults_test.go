@@ -17,8 +17,17 @@ import (
 
 func TestEachFaultSpoilsOneCall(t *testing.T) {
 	statuses := map[sim.FaultKind]int{
-		sim.Throttle: 429, sim.Overloaded: 503, sim.ServerError: 500, sim.HTMLPage: 502, sim.HTML200: 200, sim.Bare404: 404,
-		sim.Empty200: 200, sim.QuotaExceeded: 400, sim.Busy: 409, sim.Forbidden: 401, sim.LateHTMLPage: 504,
+		sim.Throttle:      429,
+		sim.Overloaded:    503,
+		sim.ServerError:   500,
+		sim.HTMLPage:      502,
+		sim.HTML200:       200,
+		sim.Bare404:       404,
+		sim.Empty200:      200,
+		sim.QuotaExceeded: 400,
+		sim.Busy:          409,
+		sim.Forbidden:     401,
+		sim.LateHTMLPage:  504,
 	}
 	for _, kind := range sim.FaultKinds() {
 		t.Run(kind.String(), func(t *testing.T) {
@@ -38,7 +47,10 @@ func TestEachFaultSpoilsOneCall(t *testing.T) {
 				logged := f.Calls().Writes()[0]
 				assert.Equal(t, exists, logged.Applied)
 				assert.Equal(t, a.status, logged.Status)
-				assert.NotNil(t, decode[osc.CreateLoadBalancerResponse](t, f.must("CreateLoadBalancer", f.createWeb())).LoadBalancer)
+				assert.NotNil(
+					t,
+					decode[osc.CreateLoadBalancerResponse](t, f.must("CreateLoadBalancer", f.createWeb())).LoadBalancer,
+				)
 			})
 		})
 	}
@@ -95,7 +107,11 @@ func TestBadKeysAreRefusedAndThenLockedOut(t *testing.T) {
 		assert.Equal(t, "4120", try(old).code)
 
 		for range 4 {
-			assert.Equal(t, http.StatusUnauthorized, try(sim.Credentials{AccessKey: key.AccessKey, SecretKey: "mistyped"}).status)
+			assert.Equal(
+				t,
+				http.StatusUnauthorized,
+				try(sim.Credentials{AccessKey: key.AccessKey, SecretKey: "mistyped"}).status,
+			)
 		}
 		assert.Equal(t, http.StatusUnauthorized, try(key).status)
 		assert.Equal(t, 1, f.Lockouts())

@@ -55,7 +55,10 @@ func populate(t *testing.T, cloud *sim.Cloud, transport http.RoundTripper) *fixt
 	f.elb = elb.New(elb.Options{
 		Region: f.Region(), BaseEndpoint: new(f.Endpoints().LBU), HTTPClient: f.http, Retryer: aws.NopRetryer{},
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
-			return aws.Credentials{AccessKeyID: f.Credentials().AccessKey, SecretAccessKey: f.Credentials().SecretKey}, nil
+			return aws.Credentials{
+				AccessKeyID:     f.Credentials().AccessKey,
+				SecretAccessKey: f.Credentials().SecretKey,
+			}, nil
 		}),
 	})
 	return f
@@ -71,12 +74,24 @@ func (f *fixture) workerIDs() []string { return []string{f.workers[0].ID, f.work
 // 80, and returns the id of its group.
 func (f *fixture) plantWeb(edits ...func(*sim.LoadBalancer)) string {
 	group := f.AddGroup(sim.Group{NetID: f.cluster.NetID, Inbound: sim.Allow(sim.TCP, 80, 80, sim.Anywhere)})
-	f.EditGroup(f.cluster.Groups.Node, func(g *sim.Group) { g.Inbound = append(g.Inbound, sim.AllowGroup(nodePort, group.ID)) })
+	f.EditGroup(
+		f.cluster.Groups.Node,
+		func(g *sim.Group) { g.Inbound = append(g.Inbound, sim.AllowGroup(nodePort, group.ID)) },
+	)
 	lb := sim.LoadBalancer{
-		Name: "web", SubnetID: f.cluster.Zones[0].Public.ID, GroupIDs: []string{group.ID},
+		Name:      "web",
+		SubnetID:  f.cluster.Zones[0].Public.ID,
+		GroupIDs:  []string{group.ID},
 		Listeners: []sim.Listener{sim.TCPListener(80, nodePort)},
-		Check:     sim.HealthCheck{Protocol: "TCP", Port: nodePort, Interval: 10, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 3},
-		Backends:  sim.UpBackends(f.workerIDs()...),
+		Check: sim.HealthCheck{
+			Protocol:           "TCP",
+			Port:               nodePort,
+			Interval:           10,
+			Timeout:            5,
+			HealthyThreshold:   2,
+			UnhealthyThreshold: 3,
+		},
+		Backends: sim.UpBackends(f.workerIDs()...),
 	}
 	for _, edit := range edits {
 		edit(&lb)
@@ -119,7 +134,11 @@ func (f *fixture) callAs(ctx context.Context, key sim.Credentials, action string
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, f.Endpoints().API+"/"+action, bytes.NewReader(body))
 	require.NoError(f.t, err)
 	credentials := aws.Credentials{AccessKeyID: key.AccessKey, SecretAccessKey: key.SecretKey}
-	require.NoError(f.t, v4.NewSigner().SignHTTP(ctx, credentials, req, fmt.Sprintf("%x", sha256.Sum256(body)), "oapi", "eu-west-2", time.Now()))
+	require.NoError(
+		f.t,
+		v4.NewSigner().
+			SignHTTP(ctx, credentials, req, fmt.Sprintf("%x", sha256.Sum256(body)), "oapi", "eu-west-2", time.Now()),
+	)
 
 	resp, err := f.http.Do(req)
 	if err != nil {
@@ -158,7 +177,12 @@ func (f *fixture) createWeb(groupIDs ...string) args {
 }
 
 func tcpListener(port int) args {
-	return args{"LoadBalancerPort": port, "LoadBalancerProtocol": "TCP", "BackendPort": nodePort, "BackendProtocol": "TCP"}
+	return args{
+		"LoadBalancerPort":     port,
+		"LoadBalancerProtocol": "TCP",
+		"BackendPort":          nodePort,
+		"BackendProtocol":      "TCP",
+	}
 }
 
 func backends(ids ...string) args { return args{"LoadBalancerName": "web", "BackendVmIds": ids} }

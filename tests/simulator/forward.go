@@ -171,7 +171,12 @@ func sourceOf(client net.Conn) netip.AddrPort {
 }
 
 // connect opens the second leg of a connection. It returns nil if that fails.
-func (c *Cloud) connect(ctx context.Context, client net.Conn, door netip.AddrPort, pinnedVM string) (_ net.Conn, vmID string, hangUp func()) {
+func (c *Cloud) connect(
+	ctx context.Context,
+	client net.Conn,
+	door netip.AddrPort,
+	pinnedVM string,
+) (_ net.Conn, vmID string, hangUp func()) {
 	source := sourceOf(client)
 	r := look(c, func(w *world) *relay {
 		return w.relayFor(w.originOf(source.Addr(), c.hostVM), source.Port(), door, pinnedVM)

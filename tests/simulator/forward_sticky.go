@@ -25,7 +25,13 @@ func (c *Cloud) forwardSticky(ctx context.Context, client net.Conn, door netip.A
 }
 
 // forwardRequest reports whether the connection can carry another request.
-func (c *Cloud) forwardRequest(ctx context.Context, client net.Conn, door netip.AddrPort, policy CookiePolicy, req *http.Request) bool {
+func (c *Cloud) forwardRequest(
+	ctx context.Context,
+	client net.Conn,
+	door netip.AddrPort,
+	policy CookiePolicy,
+	req *http.Request,
+) bool {
 	pinned := policy.pinnedVM(req)
 	backend, vmID, hangUp := c.connect(ctx, client, door, pinned)
 	if backend == nil {
@@ -61,5 +67,6 @@ func (p CookiePolicy) pinnedVM(req *http.Request) string {
 }
 
 func (p CookiePolicy) startsSession(resp *http.Response) bool {
-	return p.CookieName == "" || slices.ContainsFunc(resp.Cookies(), func(c *http.Cookie) bool { return c.Name == p.CookieName })
+	return p.CookieName == "" ||
+		slices.ContainsFunc(resp.Cookies(), func(c *http.Cookie) bool { return c.Name == p.CookieName })
 }

@@ -43,7 +43,10 @@ func TestAnHTTPCheckNeedsA200OnAnOpenPort(t *testing.T) {
 	f.SetAnswer(f.workers[1].ID, checkPort, sim.Accepts)
 	assert.Equal(t, sim.HopBackendHealth, f.reachWeb().Hop)
 
-	f.EditGroup(f.cluster.Groups.Node, func(g *sim.Group) { g.Inbound = append(g.Inbound, sim.AllowGroup(checkPort, group)) })
+	f.EditGroup(
+		f.cluster.Groups.Node,
+		func(g *sim.Group) { g.Inbound = append(g.Inbound, sim.AllowGroup(checkPort, group)) },
+	)
 	assert.Equal(t, f.workerIDs()[:1], f.reachWeb().VMs)
 }
 

@@ -64,7 +64,10 @@ type Forwarding struct {
 // Forwarding picks the backend for a connection to a listener. It reports false if the connection is not admitted, if
 // no backend is up, or if the way to the one that was picked is closed.
 func (c *Cloud) Forwarding(client, listener netip.AddrPort) (Forwarding, bool) {
-	r := look(c, func(w *world) *relay { return w.relayFor(w.originOf(client.Addr(), ""), client.Port(), listener, "") })
+	r := look(
+		c,
+		func(w *world) *relay { return w.relayFor(w.originOf(client.Addr(), ""), client.Port(), listener, "") },
+	)
 	if r == nil {
 		return Forwarding{}, false
 	}

@@ -43,7 +43,9 @@ func (c *Cloud) LoadBalancer(name string) (LoadBalancer, bool) {
 // LoadBalancerAt returns a copy of the LBU with a DNS name or an address,
 // either of which the status of a Service may hold.
 func (c *Cloud) LoadBalancerAt(host string) (LoadBalancer, bool) {
-	return c.findLoadBalancer(func(lb *LoadBalancer) bool { return lb.DNSName == host || lb.Address().String() == host })
+	return c.findLoadBalancer(
+		func(lb *LoadBalancer) bool { return lb.DNSName == host || lb.Address().String() == host },
+	)
 }
 
 // Resolve stands in for DNS. It knows the names of LBUs, and IP literals.

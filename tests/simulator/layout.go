@@ -195,7 +195,14 @@ func (b *clusterBuilder) addZone(subregion string) {
 }
 
 func (b *clusterBuilder) addKubeAPI() {
-	check := HealthCheck{Protocol: "TCP", Port: KubeAPIPort, Interval: 10, Timeout: 10, HealthyThreshold: 2, UnhealthyThreshold: 3}
+	check := HealthCheck{
+		Protocol:           "TCP",
+		Port:               KubeAPIPort,
+		Interval:           10,
+		Timeout:            10,
+		HealthyThreshold:   2,
+		UnhealthyThreshold: 3,
+	}
 	if !b.v1() {
 		check.Interval, check.Timeout, check.HealthyThreshold, check.UnhealthyThreshold = 5, 5, 5, 2
 	}

@@ -34,7 +34,9 @@ func (b *clusterBuilder) addGroups() {
 		if !b.v1() {
 			name = "securitygroup-" + v0Name
 		}
-		return b.w.addGroup(Group{NetID: b.NetID, Name: b.Name + "-" + name + "-" + b.UID, Tags: b.withRoles(b.Tags(), roles...)})
+		return b.w.addGroup(
+			Group{NetID: b.NetID, Name: b.Name + "-" + name + "-" + b.UID, Tags: b.withRoles(b.Tags(), roles...)},
+		)
 	}
 	lb := group("lb", "lb", "loadbalancer")
 	controlPlane := group("controlplane", "kcp", "controlplane")

@@ -15,14 +15,26 @@ func buildAndRemoveNet(t *testing.T, f *fixture, call func(action string, params
 	t.Helper()
 	ipRange := f.Ranges().PodRange(9)
 	net := args{"NetId": decode[osc.CreateNetResponse](t, call("CreateNet", args{"IpRange": ipRange})).Net.NetId}
-	subnetID := decode[osc.CreateSubnetResponse](t, call("CreateSubnet", args{"NetId": net["NetId"], "IpRange": ipRange})).Subnet.SubnetId
-	gatewayID := decode[osc.CreateInternetServiceResponse](t, call("CreateInternetService", nil)).InternetService.InternetServiceId
+	subnetID := decode[osc.CreateSubnetResponse](
+		t,
+		call("CreateSubnet", args{"NetId": net["NetId"], "IpRange": ipRange}),
+	).Subnet.SubnetId
+	gatewayID := decode[osc.CreateInternetServiceResponse](
+		t,
+		call("CreateInternetService", nil),
+	).InternetService.InternetServiceId
 	gatewayLink := args{"InternetServiceId": gatewayID, "NetId": net["NetId"]}
 	call("LinkInternetService", gatewayLink)
 	tableID := decode[osc.CreateRouteTableResponse](t, call("CreateRouteTable", net)).RouteTable.RouteTableId
-	tableLink := decode[osc.LinkRouteTableResponse](t, call("LinkRouteTable", args{"RouteTableId": tableID, "SubnetId": subnetID}))
+	tableLink := decode[osc.LinkRouteTableResponse](
+		t,
+		call("LinkRouteTable", args{"RouteTableId": tableID, "SubnetId": subnetID}),
+	)
 	ipID := decode[osc.CreatePublicIpResponse](t, call("CreatePublicIp", nil)).PublicIp.PublicIpId
-	nat := decode[osc.CreateNatServiceResponse](t, call("CreateNatService", args{"PublicIpId": ipID, "SubnetId": subnetID})).NatService
+	nat := decode[osc.CreateNatServiceResponse](
+		t,
+		call("CreateNatService", args{"PublicIpId": ipID, "SubnetId": subnetID}),
+	).NatService
 	vm := decode[osc.CreateVmsResponse](t, call("CreateVms", args{"ImageId": "ami-0a000000", "SubnetId": subnetID})).GetVms()[0]
 	vms := args{"VmIds": []string{vm.GetVmId()}}
 	call("LinkPrivateIps", args{"NicId": vm.GetNics()[0].NicId, "SecondaryPrivateIpCount": 1})

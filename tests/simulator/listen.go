@@ -97,7 +97,10 @@ func claimSlice() (slice int, claim net.Listener, err error) {
 			return slice, claim, nil
 		}
 	}
-	return 0, nil, fmt.Errorf("no part of 127.0.0.0/8 is free (all of it must be routed to loopback, as on Linux): %w", err)
+	return 0, nil, fmt.Errorf(
+		"no part of 127.0.0.0/8 is free (all of it must be routed to loopback, as on Linux): %w",
+		err,
+	)
 }
 
 func (c *Cloud) apiTLS() *tls.Config {
@@ -126,7 +129,13 @@ type sockets struct {
 
 func newSockets(claim net.Listener) *sockets {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &sockets{ctx: ctx, cancel: cancel, claim: claim, doors: map[netip.AddrPort]net.Listener{}, failures: map[netip.AddrPort]error{}}
+	return &sockets{
+		ctx:      ctx,
+		cancel:   cancel,
+		claim:    claim,
+		doors:    map[netip.AddrPort]net.Listener{},
+		failures: map[netip.AddrPort]error{},
+	}
 }
 
 func (s *sockets) serveHTTP(handler http.Handler, config *tls.Config) (url string, err error) {

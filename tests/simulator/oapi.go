@@ -141,7 +141,12 @@ func oapiRequest(name string, body []byte) *request {
 	// The action reports a body that does not parse.
 	_ = json.Unmarshal(body, &params)
 	req := &request{
-		Call:   Call{API: OAPI, Action: name, DryRun: params.DryRun, Write: !params.DryRun && !strings.HasPrefix(name, "Read")},
+		Call: Call{
+			API:    OAPI,
+			Action: name,
+			DryRun: params.DryRun,
+			Write:  !params.DryRun && !strings.HasPrefix(name, "Read"),
+		},
 		encode: encodeOAPI,
 	}
 	if params.DryRun && (!strings.HasPrefix(name, "Read") || name == "ReadVmsHealth") {

@@ -10,8 +10,10 @@ type backendsRequest struct {
 
 // changeBackends checks every VM of a request before it applies the change,
 // as one bad member fails the whole batch.
-func (w *world) changeBackends(req backendsRequest,
-	check func(lb *LoadBalancer, id string, linked bool) *apiError, apply func(lb *LoadBalancer, linked map[string]bool),
+func (w *world) changeBackends(
+	req backendsRequest,
+	check func(lb *LoadBalancer, id string, linked bool) *apiError,
+	apply func(lb *LoadBalancer, linked map[string]bool),
 ) *apiError {
 	lb, err := w.changeable(req.LoadBalancerName)
 	if err != nil {
@@ -63,7 +65,11 @@ func (w *world) checkLink(lb *LoadBalancer, id string, linked bool) *apiError {
 }
 
 func (w *world) unlinkBackends(req backendsRequest) (object, *apiError) {
-	return nil, w.changeBackends(req, w.checkUnlink, func(lb *LoadBalancer, _ map[string]bool) { lb.Unlink(req.BackendVMIDs...) })
+	return nil, w.changeBackends(
+		req,
+		w.checkUnlink,
+		func(lb *LoadBalancer, _ map[string]bool) { lb.Unlink(req.BackendVMIDs...) },
+	)
 }
 
 func (w *world) checkUnlink(_ *LoadBalancer, id string, linked bool) *apiError {
@@ -85,7 +91,8 @@ func (w *world) readHealth(req backendsRequest) (object, *apiError) {
 	health := []object{}
 	for _, b := range lb.Backends {
 		vm := w.VMs[b.VMID]
-		if vm == nil || vm.State == VMTerminated || req.BackendVMIDs != nil && !slices.Contains(req.BackendVMIDs, b.VMID) {
+		if vm == nil || vm.State == VMTerminated ||
+			req.BackendVMIDs != nil && !slices.Contains(req.BackendVMIDs, b.VMID) {
 			continue
 		}
 		entry := object{"VmId": b.VMID, "State": b.Health.String()}

@@ -95,8 +95,14 @@ func (w *world) deleteListeners(req deleteListenersRequest) (object, *apiError) 
 				return notFound(codeAssumedNotFound)
 			}
 		}
-		lb.Listeners = slices.DeleteFunc(lb.Listeners, func(l Listener) bool { return slices.Contains(req.LoadBalancerPorts, l.Port) })
-		maps.DeleteFunc(lb.Sticky, func(port int, _ string) bool { return slices.Contains(req.LoadBalancerPorts, port) })
+		lb.Listeners = slices.DeleteFunc(
+			lb.Listeners,
+			func(l Listener) bool { return slices.Contains(req.LoadBalancerPorts, l.Port) },
+		)
+		maps.DeleteFunc(
+			lb.Sticky,
+			func(port int, _ string) bool { return slices.Contains(req.LoadBalancerPorts, port) },
+		)
 		if !w.Behavior.PolicyOutlivesListener {
 			maps.DeleteFunc(lb.BackendPolicies, func(port int, _ []string) bool { return !lb.usesBackendPort(port) })
 		}

@@ -42,7 +42,8 @@ func (w *world) createLoadBalancer(req createLoadBalancerRequest) (object, *apiE
 		return nil, err
 	}
 	if lb := w.loadBalancer(wanted.Name); lb != nil {
-		same := lb.Internal == wanted.Internal && lb.SubnetID == wanted.SubnetID && slices.Equal(lb.Listeners, wanted.Listeners)
+		same := lb.Internal == wanted.Internal && lb.SubnetID == wanted.SubnetID &&
+			slices.Equal(lb.Listeners, wanted.Listeners)
 		if !same || lb.State == Deleting || w.Behavior.refuses(RepeatCreateLoadBalancer) {
 			return nil, conflict(codeAssumedConflict)
 		}
@@ -76,7 +77,12 @@ func (w *world) describedLoadBalancer(req createLoadBalancerRequest) (lb LoadBal
 	if err != nil {
 		return lb, err
 	}
-	lb = LoadBalancer{Name: req.LoadBalancerName, Internal: req.LoadBalancerType == typeInternal, SubnetID: subnet.ID, GroupIDs: req.SecurityGroups}
+	lb = LoadBalancer{
+		Name:     req.LoadBalancerName,
+		Internal: req.LoadBalancerType == typeInternal,
+		SubnetID: subnet.ID,
+		GroupIDs: req.SecurityGroups,
+	}
 	if err := w.checkGroups(subnet.NetID, lb.GroupIDs); err != nil {
 		return lb, err
 	}
@@ -119,7 +125,8 @@ func (w *world) changeable(name string) (*LoadBalancer, *apiError) {
 }
 
 func (w *world) busy(lb *LoadBalancer) bool {
-	return lb.State == Provisioning && w.Behavior.BusyWhileProvisioning || lb.State == Reloading && w.Behavior.BusyWhileReloading
+	return lb.State == Provisioning && w.Behavior.BusyWhileProvisioning ||
+		lb.State == Reloading && w.Behavior.BusyWhileReloading
 }
 
 // reload follows every change to what an LBU does with traffic.
@@ -299,10 +306,17 @@ func (w *world) renderLoadBalancer(lb *LoadBalancer) object {
 	}
 	rendered["ApplicationStickyCookiePolicies"], rendered["LoadBalancerStickyCookiePolicies"] = lb.renderCookiePolicies()
 	if subnet := w.Subnets[lb.SubnetID]; subnet != nil {
-		rendered["NetId"], rendered["Subnets"], rendered["SubregionNames"] = subnet.NetID, []string{subnet.ID}, []string{subnet.Subregion}
+		rendered["NetId"], rendered["Subnets"], rendered["SubregionNames"] = subnet.NetID, []string{
+			subnet.ID,
+		}, []string{
+			subnet.Subregion,
+		}
 	}
 	if len(lb.GroupIDs) > 0 {
-		rendered["SourceSecurityGroup"] = object{"SecurityGroupAccountId": accountID, "SecurityGroupName": w.groupName(lb.GroupIDs[0])}
+		rendered["SourceSecurityGroup"] = object{
+			"SecurityGroupAccountId": accountID,
+			"SecurityGroupName":      w.groupName(lb.GroupIDs[0]),
+		}
 	}
 	if !lb.Internal && (lb.State != Provisioning || !w.Behavior.LatePublicIP) {
 		rendered["PublicIp"] = lb.PublicIP

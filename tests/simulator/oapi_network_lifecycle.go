@@ -98,7 +98,10 @@ func (w *world) deleteSubnet(req subnetRequest) (object, *apiError) {
 	inSubnet := func(nic NIC) bool { return nic.SubnetID == subnet.ID }
 	if where(w.VMs, func(vm *VM) bool { return slices.ContainsFunc(vm.NICs, inSubnet) }) != nil ||
 		where(w.SpareNICs, func(nic *NIC) bool { return inSubnet(*nic) }) != nil ||
-		where(w.NATServices, func(s *NATService) bool { return s.SubnetID == subnet.ID && s.State != NATDeleted }) != nil ||
+		where(
+			w.NATServices,
+			func(s *NATService) bool { return s.SubnetID == subnet.ID && s.State != NATDeleted },
+		) != nil ||
 		w.loadBalancerWhere(func(lb *LoadBalancer) bool { return lb.SubnetID == subnet.ID }) != nil {
 		return nil, conflict(codeAssumedConflict)
 	}

@@ -88,7 +88,12 @@ func (l listing[T]) matcher(asked map[string][]string) (func(*T) bool, *apiError
 			return nil, misuse("filter %s is not simulated", name)
 		}
 		if !between(len(wanted), 1, maxFilterValues) {
-			return nil, misuse("filter %s has %d values, and only 1 to %d are known to work", name, len(wanted), maxFilterValues)
+			return nil, misuse(
+				"filter %s has %d values, and only 1 to %d are known to work",
+				name,
+				len(wanted),
+				maxFilterValues,
+			)
 		}
 		for _, value := range wanted {
 			if err := checkID(f.idPrefix, value); err != nil && f.idPrefix != "" {

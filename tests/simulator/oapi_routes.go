@@ -17,7 +17,10 @@ func (w *world) readRouteTables(req readRequest) (object, *apiError) {
 		},
 		render: func(t *RouteTable) object {
 			routes := w.allRoutes(t)
-			slices.SortFunc(routes, func(a, b Route) int { return strings.Compare(a.Destination.String(), b.Destination.String()) })
+			slices.SortFunc(
+				routes,
+				func(a, b Route) int { return strings.Compare(a.Destination.String(), b.Destination.String()) },
+			)
 			return w.renderRouteTable(t, routes)
 		},
 	}.read(w, req)
@@ -92,7 +95,10 @@ func (w *world) findRoute(req deleteRouteRequest) (table *RouteTable, route Rout
 	if route.Destination, err = parseRange(req.DestinationIPRange); err != nil {
 		return nil, route, 0, err
 	}
-	return table, route, slices.IndexFunc(table.Routes, func(r Route) bool { return r.Destination == route.Destination }), nil
+	return table, route, slices.IndexFunc(
+		table.Routes,
+		func(r Route) bool { return r.Destination == route.Destination },
+	), nil
 }
 
 func parseRange(text string) (netip.Prefix, *apiError) {
@@ -195,7 +201,16 @@ func (w *world) renderRoute(r Route) object {
 	if r.VMID != "" && (!dead || !w.Behavior.DeadRoutesLoseVM) {
 		rendered.with("VmId", r.VMID, "VmAccountId", accountID)
 	}
-	return rendered.with("GatewayId", r.GatewayID, "NatServiceId", r.NATServiceID, "NetPeeringId", r.PeeringID, "NicId", r.NICID)
+	return rendered.with(
+		"GatewayId",
+		r.GatewayID,
+		"NatServiceId",
+		r.NATServiceID,
+		"NetPeeringId",
+		r.PeeringID,
+		"NicId",
+		r.NICID,
+	)
 }
 
 func (w *world) dead(r Route) bool {

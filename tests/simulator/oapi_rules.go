@@ -122,7 +122,9 @@ func (req rulesRequest) rules() (rules []Rule, err *apiError) {
 		return nil, invalid("give either Rules or the parameters of one rule")
 	}
 	if flat {
-		entries = []ruleEntry{{Protocol: req.IPProtocol, From: req.FromPortRange, To: req.ToPortRange, Ranges: []string{req.IPRange}}}
+		entries = []ruleEntry{
+			{Protocol: req.IPProtocol, From: req.FromPortRange, To: req.ToPortRange, Ranges: []string{req.IPRange}},
+		}
 	}
 	for _, entry := range entries {
 		flattened, err := entry.rules()

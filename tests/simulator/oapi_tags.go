@@ -26,7 +26,8 @@ func renderTags(tags Tags) []wireTag {
 func (w *world) withTags(tags Tags, added []wireTag) (Tags, *apiError) {
 	tags = cloneMap(tags)
 	for _, tag := range added {
-		if tag.Value == nil || !between(utf8.RuneCountInString(tag.Key), 1, maxTagLength) || utf8.RuneCountInString(*tag.Value) > maxTagLength {
+		if tag.Value == nil || !between(utf8.RuneCountInString(tag.Key), 1, maxTagLength) ||
+			utf8.RuneCountInString(*tag.Value) > maxTagLength {
 			return nil, invalid("tag %q needs a key and a value of at most %d characters", tag.Key, maxTagLength)
 		}
 		tags[tag.Key] = *tag.Value
@@ -77,14 +78,22 @@ func (w *world) createLoadBalancerTags(req loadBalancerTagsRequest) (object, *ap
 }
 
 func (w *world) deleteLoadBalancerTags(req loadBalancerTagsRequest) (object, *apiError) {
-	if slices.ContainsFunc(req.Tags, func(tag wireTag) bool { return utf8.RuneCountInString(tag.Key) > maxDeletedKeyLength }) {
+	if slices.ContainsFunc(
+		req.Tags,
+		func(tag wireTag) bool { return utf8.RuneCountInString(tag.Key) > maxDeletedKeyLength },
+	) {
 		return nil, invalid("a key has more than %d characters", maxDeletedKeyLength)
 	}
 	return nil, retag(req.LoadBalancerNames, req.Tags, w.loadBalancerTags, w.withoutTags)
 }
 
 // retag changes the tags of all the resources or of none.
-func retag(ids []string, tags []wireTag, locate func(string) (*Tags, *apiError), edit func(Tags, []wireTag) (Tags, *apiError)) *apiError {
+func retag(
+	ids []string,
+	tags []wireTag,
+	locate func(string) (*Tags, *apiError),
+	edit func(Tags, []wireTag) (Tags, *apiError),
+) *apiError {
 	if len(ids) == 0 || len(tags) == 0 {
 		return invalid("give at least one resource and one tag")
 	}

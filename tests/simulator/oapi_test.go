@@ -36,7 +36,10 @@ func elapse(d time.Duration) { <-time.After(d) }
 func TestTheSDKFollowsShortPagesOfFilteredVMs(t *testing.T) {
 	f := newFixture(t, sim.Options{Behavior: sim.Behavior{PageSize: 1}})
 	f.AddVM(sim.VMSpec{})
-	req := osc.ReadVmsRequest{ResultsPerPage: new(int32(1000)), Filters: &osc.FiltersVm{TagKeys: &[]string{"OscK8sClusterID/" + f.cluster.ID}}}
+	req := osc.ReadVmsRequest{
+		ResultsPerPage: new(int32(1000)),
+		Filters:        &osc.FiltersVm{TagKeys: &[]string{"OscK8sClusterID/" + f.cluster.ID}},
+	}
 
 	first := f.readVMs(req)
 	req.NextPageToken = first.NextPageToken
@@ -53,7 +56,11 @@ func TestBadFiltersAreRefused(t *testing.T) {
 	assert.Empty(t, f.Misuses())
 
 	assert.Equal(t, http.StatusBadRequest, f.call("ReadVms", args{"Filters": args{"VmIds": []string{}}}).status)
-	assert.Equal(t, http.StatusBadRequest, f.call("ReadLoadBalancers", args{"Filters": args{"TagKeys": []string{"k"}}}).status)
+	assert.Equal(
+		t,
+		http.StatusBadRequest,
+		f.call("ReadLoadBalancers", args{"Filters": args{"TagKeys": []string{"k"}}}).status,
+	)
 	assert.Equal(t, http.StatusBadRequest, f.call("ReadLoadBalancers", args{"ResultsPerPage": 10}).status)
 	assert.Len(t, f.Misuses(), 3)
 }
@@ -75,7 +82,13 @@ func TestATerminatedVMIsListedBareForAnHour(t *testing.T) {
 func TestAnLBUTakesTimeAndHoldsItsGroup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, sim.Options{
-			Timing:   sim.Timing{Creation: 10 * time.Second, Reload: time.Second, Deletion: 5 * time.Second, ListedDeleted: time.Second, GroupHold: 3 * time.Second},
+			Timing: sim.Timing{
+				Creation:      10 * time.Second,
+				Reload:        time.Second,
+				Deletion:      5 * time.Second,
+				ListedDeleted: time.Second,
+				GroupHold:     3 * time.Second,
+			},
 			Behavior: sim.Behavior{BusyWhileProvisioning: true, BusyWhileReloading: true},
 		})
 		group := f.AddGroup(sim.Group{NetID: f.cluster.NetID}).ID
@@ -126,7 +139,10 @@ func TestRulesAreMergedInReadsAndRemovedBySource(t *testing.T) {
 		a, b := f.Ranges().ClientRange(0), f.Ranges().ClientRange(1)
 
 		f.must("CreateSecurityGroupRule", inbound(group, 80, a.String()))
-		read := decode[osc.CreateSecurityGroupRuleResponse](t, f.must("CreateSecurityGroupRule", inbound(group, 80, b.String())))
+		read := decode[osc.CreateSecurityGroupRuleResponse](
+			t,
+			f.must("CreateSecurityGroupRule", inbound(group, 80, b.String())),
+		)
 		assert.Len(t, read.SecurityGroup.GetInboundRules(), entries)
 
 		f.must("DeleteSecurityGroupRule", inbound(group, 80, a.String()))
@@ -139,7 +155,11 @@ func TestARefusedBatchOfRulesIsAtomicOrNot(t *testing.T) {
 	for kept, behavior := range map[int]sim.Behavior{1: {}, 2: {PartialRuleWrites: true}} {
 		f := newFixture(t, sim.Options{Behavior: behavior})
 		group := f.plantWeb()
-		assert.Equal(t, http.StatusConflict, f.call("CreateSecurityGroupRule", inbound(group, 80, "127.9.0.0/24", "0.0.0.0/0")).status)
+		assert.Equal(
+			t,
+			http.StatusConflict,
+			f.call("CreateSecurityGroupRule", inbound(group, 80, "127.9.0.0/24", "0.0.0.0/0")).status,
+		)
 		after, _ := f.Group(group)
 		assert.Len(t, after.Inbound, kept)
 	}
@@ -151,7 +171,12 @@ func TestAGroupNamedByARuleCannotBeDeleted(t *testing.T) {
 	f.DeleteLoadBalancer("web")
 	assert.Equal(t, "9085", f.call("DeleteSecurityGroup", args{"SecurityGroupId": group}).code)
 	f.must("DeleteSecurityGroupRule", args{"SecurityGroupId": f.cluster.Groups.Node, "Flow": "Inbound", "Rules": []args{
-		{"IpProtocol": "tcp", "FromPortRange": nodePort, "ToPortRange": nodePort, "SecurityGroupsMembers": []args{{"SecurityGroupId": group}}},
+		{
+			"IpProtocol":            "tcp",
+			"FromPortRange":         nodePort,
+			"ToPortRange":           nodePort,
+			"SecurityGroupsMembers": []args{{"SecurityGroupId": group}},
+		},
 	}})
 	f.must("DeleteSecurityGroup", args{"SecurityGroupId": group})
 }
@@ -168,8 +193,16 @@ func TestRepeatsAreForgivenOrRefused(t *testing.T) {
 			assert.Equal(t, refusal, f.call(action, params).status, action)
 		}
 		twice("CreateLoadBalancer", f.createWeb(), http.StatusConflict)
-		twice("CreateLoadBalancerListeners", args{"LoadBalancerName": "web", "Listeners": []args{tcpListener(81)}}, http.StatusConflict)
-		twice("DeleteLoadBalancerListeners", args{"LoadBalancerName": "web", "LoadBalancerPorts": []int{81}}, http.StatusBadRequest)
+		twice(
+			"CreateLoadBalancerListeners",
+			args{"LoadBalancerName": "web", "Listeners": []args{tcpListener(81)}},
+			http.StatusConflict,
+		)
+		twice(
+			"DeleteLoadBalancerListeners",
+			args{"LoadBalancerName": "web", "LoadBalancerPorts": []int{81}},
+			http.StatusBadRequest,
+		)
 		twice("LinkLoadBalancerBackendMachines", backends(f.workerIDs()...), http.StatusConflict)
 		twice("UnlinkLoadBalancerBackendMachines", backends(f.workerIDs()...), http.StatusBadRequest)
 		twice("DeleteSecurityGroupRule", inbound(group, 80, "0.0.0.0/0"), http.StatusBadRequest)
@@ -187,7 +220,19 @@ func TestOneBadBackendFailsTheBatch(t *testing.T) {
 }
 
 func TestQuotasRefuseWhatGoesOverThem(t *testing.T) {
-	f := newFixture(t, sim.Options{Quotas: sim.Quotas{LoadBalancers: 2, Listeners: 1, RulesPerGroup: 2, RoutesPerTable: 2, GroupsPerNet: 6, GroupsPerNIC: 1}})
+	f := newFixture(
+		t,
+		sim.Options{
+			Quotas: sim.Quotas{
+				LoadBalancers:  2,
+				Listeners:      1,
+				RulesPerGroup:  2,
+				RoutesPerTable: 2,
+				GroupsPerNet:   6,
+				GroupsPerNIC:   1,
+			},
+		},
+	)
 	group := f.plantWeb()
 	another := f.createWeb()
 	another["LoadBalancerName"] = "another"
@@ -225,7 +270,14 @@ func TestAPublicIPMovesOnlyWhenAllowedAndIsLostOnAStop(t *testing.T) {
 
 func TestADeadRouteCanLoseItsVMAndShowAsABlackhole(t *testing.T) {
 	f := newFixture(t, sim.Options{Behavior: sim.Behavior{DeadRoutesBlackhole: true, DeadRoutesLoseVM: true}})
-	f.must("CreateRoute", args{"RouteTableId": f.cluster.MainRouteTableID, "DestinationIpRange": f.Ranges().Pods, "VmId": f.workers[0].ID})
+	f.must(
+		"CreateRoute",
+		args{
+			"RouteTableId":       f.cluster.MainRouteTableID,
+			"DestinationIpRange": f.Ranges().Pods,
+			"VmId":               f.workers[0].ID,
+		},
+	)
 	f.TerminateVM(f.workers[0].ID)
 
 	a := f.must("ReadRouteTables", args{"Filters": args{"RouteTableIds": []string{f.cluster.MainRouteTableID}}})

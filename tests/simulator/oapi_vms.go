@@ -24,7 +24,10 @@ func (w *world) readVMs(req readRequest) (object, *apiError) {
 			"VmStateNames":     by("", func(vm *VM) string { return string(vm.State) }),
 			"SecurityGroupIds": {"sg", func(vm *VM) []string { return primary(vm).GroupIDs }},
 			"PrivateIps":       {"", func(vm *VM) []string { return each(primary(vm).IPs, netip.Addr.String) }},
-			"NicNicIds":        {"eni", func(vm *VM) []string { return each(vm.NICs, func(nic NIC) string { return nic.ID }) }},
+			"NicNicIds": {
+				"eni",
+				func(vm *VM) []string { return each(vm.NICs, func(nic NIC) string { return nic.ID }) },
+			},
 		},
 	}.read(w, req)
 }
@@ -48,7 +51,13 @@ func (w *world) readNICs(req readRequest) (object, *apiError) {
 			if vm, _ := w.nic(nic.ID); vm != nil {
 				return w.renderNIC(vm, vm.deviceOf(nic))
 			}
-			return object{"NicId": nic.ID, "NetId": w.netOf(nic.SubnetID), "SubnetId": nic.SubnetID, "AccountId": accountID, "State": "available"}
+			return object{
+				"NicId":     nic.ID,
+				"NetId":     w.netOf(nic.SubnetID),
+				"SubnetId":  nic.SubnetID,
+				"AccountId": accountID,
+				"State":     "available",
+			}
 		},
 	}.read(w, req)
 }
@@ -185,13 +194,29 @@ func (w *world) renderVM(vm *VM) object {
 		return rendered
 	}
 
-	rendered.with("NetId", vm.NetID, "SubnetId", vm.NICs[0].SubnetID, "PrivateIp", vm.IP().String(), "PrivateDnsName", vm.PrivateDNSName)
+	rendered.with(
+		"NetId",
+		vm.NetID,
+		"SubnetId",
+		vm.NICs[0].SubnetID,
+		"PrivateIp",
+		vm.IP().String(),
+		"PrivateDnsName",
+		vm.PrivateDNSName,
+	)
 	rendered["IsSourceDestChecked"] = vm.SourceDestCheck
 	rendered["SecurityGroups"] = w.renderGroupNames(vm.NICs[0].GroupIDs)
-	rendered["BlockDeviceMappings"] = []object{{
-		"DeviceName": "/dev/sda1",
-		"Bsu":        object{"DeleteOnVmDeletion": true, "LinkDate": created, "State": "attached", "VolumeId": "vol-" + suffix},
-	}}
+	rendered["BlockDeviceMappings"] = []object{
+		{
+			"DeviceName": "/dev/sda1",
+			"Bsu": object{
+				"DeleteOnVmDeletion": true,
+				"LinkDate":           created,
+				"State":              "attached",
+				"VolumeId":           "vol-" + suffix,
+			},
+		},
+	}
 	if ip := w.publicIPOf(vm.IP()); ip != nil {
 		rendered.with("PublicIp", ip.Address.String(), "PublicDnsName", w.publicDNSName(ip.Address))
 	}
@@ -209,7 +234,11 @@ func (w *world) renderNIC(vm *VM, device int) object {
 	nic := &vm.NICs[device]
 	withPublicIP := func(o object, private netip.Addr) object {
 		if ip := w.publicIPOf(private); ip != nil {
-			o["LinkPublicIp"] = object{"PublicIp": ip.Address, "PublicDnsName": w.publicDNSName(ip.Address), "PublicIpAccountId": accountID}
+			o["LinkPublicIp"] = object{
+				"PublicIp":          ip.Address,
+				"PublicDnsName":     w.publicDNSName(ip.Address),
+				"PublicIpAccountId": accountID,
+			}
 		}
 		return o
 	}
@@ -221,7 +250,10 @@ func (w *world) renderNIC(vm *VM, device int) object {
 		"SecurityGroups":      w.renderGroupNames(nic.GroupIDs),
 		"LinkNic":             renderNICLink(nic, device),
 		"PrivateIps": w.inAnyOrder(each(nic.IPs, func(ip netip.Addr) object {
-			return withPublicIP(object{"PrivateIp": ip, "PrivateDnsName": w.privateDNSName(ip), "IsPrimary": ip == nic.IPs[0]}, ip)
+			return withPublicIP(
+				object{"PrivateIp": ip, "PrivateDnsName": w.privateDNSName(ip), "IsPrimary": ip == nic.IPs[0]},
+				ip,
+			)
 		})),
 	}, nic.IPs[0])
 }

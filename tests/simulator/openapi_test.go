@@ -18,7 +18,8 @@ import (
 )
 
 func loadOpenAPI(t *testing.T) *openapi3.T {
-	dir, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "github.com/outscale/osc-sdk-go/v2").Output()
+	dir, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "github.com/outscale/osc-sdk-go/v2").
+		Output()
 	require.NoError(t, err)
 	doc, err := openapi3.NewLoader().LoadFromFile(filepath.Join(strings.TrimSpace(string(dir)), "api", "openapi.yaml"))
 	require.NoError(t, err)
@@ -51,12 +52,19 @@ func TestEveryReplyMatchesTheOpenAPIDescription(t *testing.T) {
 	f.TerminateVM(f.AddVM(f.cluster.Worker(0)).ID)
 	ip := f.AddPublicIP(sim.Tags{"OscK8sIPPool": "pool"})
 
-	created := call("CreateSecurityGroup", args{"NetId": f.cluster.NetID, "SecurityGroupName": "web", "Description": "web"})
+	created := call(
+		"CreateSecurityGroup",
+		args{"NetId": f.cluster.NetID, "SecurityGroupName": "web", "Description": "web"},
+	)
 	group := *decode[osc.CreateSecurityGroupResponse](t, created).SecurityGroup.SecurityGroupId
 	tags := args{"ResourceIds": []string{group}, "Tags": []args{{"Key": "k", "Value": ""}}}
 	lbTags := args{"LoadBalancerNames": []string{"web"}, "Tags": []args{{"Key": "k", "Value": "v"}}}
 	route := func(key, target string) args {
-		return args{"RouteTableId": zone.Workers.RouteTableID, "DestinationIpRange": f.Ranges().PodRange(0), key: target}
+		return args{
+			"RouteTableId":       zone.Workers.RouteTableID,
+			"DestinationIpRange": f.Ranges().PodRange(0),
+			key:                  target,
+		}
 	}
 
 	call("CreateSecurityGroupRule", inbound(group, 80, "0.0.0.0/0"))
@@ -64,7 +72,10 @@ func TestEveryReplyMatchesTheOpenAPIDescription(t *testing.T) {
 	call("CreateLoadBalancer", f.createWeb(group))
 	call("CreateLoadBalancerListeners", args{"LoadBalancerName": "web", "Listeners": []args{tcpListener(81)}})
 	call("CreateLoadBalancerTags", lbTags)
-	call("UpdateLoadBalancer", args{"LoadBalancerName": "web", "AccessLog": args{"IsEnabled": true, "OsuBucketName": "logs"}})
+	call(
+		"UpdateLoadBalancer",
+		args{"LoadBalancerName": "web", "AccessLog": args{"IsEnabled": true, "OsuBucketName": "logs"}},
+	)
 	call("LinkLoadBalancerBackendMachines", backends(worker.ID))
 	call("RegisterVmsInLoadBalancer", backends(twoNICs.ID))
 	call("UpdateVm", args{"VmId": worker.ID, "IsSourceDestChecked": false})
@@ -75,11 +86,20 @@ func TestEveryReplyMatchesTheOpenAPIDescription(t *testing.T) {
 
 	crt, key := testcerts.New(testcerts.Options{PKCS1: true})
 	body, chain, _ := strings.Cut(string(crt), "-----\n-----")
-	call("CreateServerCertificate", args{"Name": "web", "Body": body + "-----", "Chain": "-----" + chain, "PrivateKey": string(key)})
+	call(
+		"CreateServerCertificate",
+		args{"Name": "web", "Body": body + "-----", "Chain": "-----" + chain, "PrivateKey": string(key)},
+	)
 	call("ReadServerCertificates", nil)
 	call("DeleteServerCertificate", args{"Name": "web"})
-	call("CreateLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "own", "PolicyType": "load_balancer"})
-	call("CreateLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "app", "PolicyType": "app", "CookieName": "id"})
+	call(
+		"CreateLoadBalancerPolicy",
+		args{"LoadBalancerName": "web", "PolicyName": "own", "PolicyType": "load_balancer"},
+	)
+	call(
+		"CreateLoadBalancerPolicy",
+		args{"LoadBalancerName": "web", "PolicyName": "app", "PolicyType": "app", "CookieName": "id"},
+	)
 	call("DeleteLoadBalancerPolicy", args{"LoadBalancerName": "web", "PolicyName": "own"})
 	buildAndRemoveNet(t, f, call)
 

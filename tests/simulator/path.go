@@ -229,7 +229,11 @@ func (s *State) podToPod(src, dst Pod, protocol Protocol, port int) Verdict {
 // primary NIC of another: no other NIC can have its source check turned off.
 func (s *State) routedTo(from *VM, addr netip.Addr, to *VM) Verdict {
 	tableID, route := s.route(from.NICs[0].SubnetID, addr)
-	if target := cmp.Or(route.NICID, route.VMID); from.NetID == to.NetID && target != "" && (target == to.NICs[0].ID || target == to.ID) {
+	if target := cmp.Or(
+		route.NICID,
+		route.VMID,
+	); from.NetID == to.NetID && target != "" &&
+		(target == to.NICs[0].ID || target == to.ID) {
 		return Verdict{}
 	}
 	return Verdict{HopRouteTable, tableID}

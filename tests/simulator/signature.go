@@ -50,8 +50,11 @@ func signatureOf(r *http.Request, body []byte) signature {
 		accessKey: accessKey,
 		scope:     strings.Split(scope, "/"),
 		signedAt:  signedAt,
-		message:   strings.Join([]string{signatureAlgorithm, stamp, scope, digest([]byte(strings.Join(lines, "\n")))}, "\n"),
-		claimed:   fields["Signature"],
+		message: strings.Join(
+			[]string{signatureAlgorithm, stamp, scope, digest([]byte(strings.Join(lines, "\n")))},
+			"\n",
+		),
+		claimed: fields["Signature"],
 	}
 }
 

@@ -87,7 +87,10 @@ func (c *Cloud) ClientToPublicIP(client, ip netip.Addr, port int) Reach {
 
 // VMToPublicIP judges connections from a VM to a VM's public IP.
 func (c *Cloud) VMToPublicIP(vmID string, ip netip.Addr, port int) Reach {
-	return look(c, func(w *world) Reach { return w.reachPublicIP(origin{vmID: vmID}, netip.AddrPortFrom(ip, uint16(port))) })
+	return look(
+		c,
+		func(w *world) Reach { return w.reachPublicIP(origin{vmID: vmID}, netip.AddrPortFrom(ip, uint16(port))) },
+	)
 }
 
 // LoadBalancerToVM judges the network path from an LBU to a TCP port of a VM,

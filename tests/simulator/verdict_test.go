@@ -49,7 +49,14 @@ func TestAPrivateVMArrivesFromItsNATService(t *testing.T) {
 	f := newFixture(t, sim.Options{})
 	group := f.plantWeb()
 	f.EditGroup(group, func(g *sim.Group) {
-		g.Inbound = sim.Allow(sim.TCP, 80, 80, f.Ranges().Net, f.Ranges().ClientRange(1), netip.PrefixFrom(f.cluster.Zones[0].NATAddress, 32))
+		g.Inbound = sim.Allow(
+			sim.TCP,
+			80,
+			80,
+			f.Ranges().Net,
+			f.Ranges().ClientRange(1),
+			netip.PrefixFrom(f.cluster.Zones[0].NATAddress, 32),
+		)
 	})
 	assert.Equal(t, f.workerIDs(), f.VMToLoadBalancer(f.workers[0].ID, "web", 80).VMs)
 	assert.False(t, f.VMToLoadBalancer(f.workers[1].ID, "web", 80).Admitted)
@@ -69,17 +76,26 @@ func TestAnInternalLBUServesOnlyItsNet(t *testing.T) {
 func TestOnlyTheV1LayoutOpensNodePortsToLBUs(t *testing.T) {
 	for _, layout := range []sim.Layout{sim.ClusterAPIv1, sim.ClusterAPIv0} {
 		cloud := sim.New(sim.Options{})
-		cluster := cloud.BuildCluster(sim.ClusterSpec{Layout: layout, KubeAPI: sim.PublicKubeAPI, RestrictKubeAPI: []netip.Prefix{}})
+		cluster := cloud.BuildCluster(
+			sim.ClusterSpec{Layout: layout, KubeAPI: sim.PublicKubeAPI, RestrictKubeAPI: []netip.Prefix{}},
+		)
 		worker, controlPlane := cloud.AddVM(cluster.Worker(0)).ID, cloud.AddVM(cluster.ControlPlane(0)).ID
 		cloud.AddLoadBalancer(sim.LoadBalancer{Name: "web", SubnetID: cluster.Zones[0].Public.ID})
 		cloud.SetAnswer(controlPlane, sim.KubeAPIPort, sim.Accepts)
-		cloud.EditLoadBalancer(cluster.KubeAPI, func(lb *sim.LoadBalancer) { lb.Backends = sim.UpBackends(controlPlane) })
+		cloud.EditLoadBalancer(
+			cluster.KubeAPI,
+			func(lb *sim.LoadBalancer) { lb.Backends = sim.UpBackends(controlPlane) },
+		)
 
 		assert.Equal(t, layout == sim.ClusterAPIv1, cloud.LoadBalancerToVM("web", worker, nodePort).OK())
 		assert.True(t, cloud.VMToLoadBalancer(worker, cluster.KubeAPI, sim.KubeAPIPort).OK())
 		assert.False(t, cloud.ClientToLoadBalancer(cloud.Ranges().Client(0), cluster.KubeAPI, sim.KubeAPIPort).Admitted)
 		assert.True(t, cloud.VMToVM(controlPlane, worker, sim.TCP, 10250).OK())
-		assert.Equal(t, sim.Verdict{Hop: sim.HopGroupsIn, Resource: controlPlane}, cloud.VMToVM(worker, controlPlane, sim.TCP, 2379))
+		assert.Equal(
+			t,
+			sim.Verdict{Hop: sim.HopGroupsIn, Resource: controlPlane},
+			cloud.VMToVM(worker, controlPlane, sim.TCP, 2379),
+		)
 	}
 }
 
@@ -94,11 +110,25 @@ func TestPodsNeedRoutesBothWaysNoSourceCheckAndARule(t *testing.T) {
 		f.must("UpdateVm", args{"VmId": id, "IsSourceDestChecked": false})
 	}
 	assert.Equal(t, sim.Verdict{Hop: sim.HopRouteTable, Resource: table(0)}, verdict())
-	f.must("CreateRoute", args{"RouteTableId": table(0), "DestinationIpRange": f.Ranges().PodRange(1), "VmId": f.workers[1].ID})
+	f.must(
+		"CreateRoute",
+		args{"RouteTableId": table(0), "DestinationIpRange": f.Ranges().PodRange(1), "VmId": f.workers[1].ID},
+	)
 	assert.Equal(t, sim.HopGroupsIn, verdict().Hop)
-	f.must("CreateSecurityGroupRule", args{"SecurityGroupId": f.cluster.Groups.Node, "Flow": "Inbound", "IpProtocol": "-1", "IpRange": f.Ranges().Pods})
+	f.must(
+		"CreateSecurityGroupRule",
+		args{
+			"SecurityGroupId": f.cluster.Groups.Node,
+			"Flow":            "Inbound",
+			"IpProtocol":      "-1",
+			"IpRange":         f.Ranges().Pods,
+		},
+	)
 	assert.Equal(t, sim.Verdict{Hop: sim.HopRouteTable, Resource: table(1)}, verdict())
-	f.must("CreateRoute", args{"RouteTableId": table(1), "DestinationIpRange": f.Ranges().PodRange(0), "NicId": f.workers[0].NICs[0].ID})
+	f.must(
+		"CreateRoute",
+		args{"RouteTableId": table(1), "DestinationIpRange": f.Ranges().PodRange(0), "NicId": f.workers[0].NICs[0].ID},
+	)
 	assert.True(t, verdict().OK())
 }
 

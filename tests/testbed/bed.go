@@ -112,7 +112,10 @@ func (b *Bed) closeCloud() error {
 	err := b.Cloud.Close()
 	if misuses := b.Cloud.Misuses(); len(misuses) > 0 {
 		slices.Sort(misuses)
-		err = errors.Join(err, fmt.Errorf("the cloud got requests that no client should send: %q", slices.Compact(misuses)))
+		err = errors.Join(
+			err,
+			fmt.Errorf("the cloud got requests that no client should send: %q", slices.Compact(misuses)),
+		)
 	}
 	return err
 }

@@ -35,7 +35,10 @@ func TestBed(t *testing.T) {
 	t.Setenv("OSC_CCM_BINARY", standIn)
 	t.Setenv("OSC_PROFILE", "the-developer's-own")
 
-	bed, err := testbed.Start(t.Context(), testbed.Options{Cluster: simulator.ClusterSpec{Subregions: 2, KubeAPI: simulator.PublicKubeAPI}})
+	bed, err := testbed.Start(
+		t.Context(),
+		testbed.Options{Cluster: simulator.ClusterSpec{Subregions: 2, KubeAPI: simulator.PublicKubeAPI}},
+	)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, bed.Close()) })
 	nodes, err := bed.JoinWorkers(t.Context(), 2)
@@ -59,14 +62,27 @@ type suite struct {
 }
 
 // expose creates a Service and does the cloud controller's work for it.
-func (s suite) expose(t *testing.T, name string, policy corev1.ServiceExternalTrafficPolicy) (*corev1.Service, testbed.Request) {
+func (s suite) expose(
+	t *testing.T,
+	name string,
+	policy corev1.ServiceExternalTrafficPolicy,
+) (*corev1.Service, testbed.Request) {
 	service, err := s.Client.CoreV1().Services("default").Create(t.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: policy, Ports: []corev1.ServicePort{{Port: 80}}},
+		Spec: corev1.ServiceSpec{
+			Type:                  corev1.ServiceTypeLoadBalancer,
+			ExternalTrafficPolicy: policy,
+			Ports:                 []corev1.ServicePort{{Port: 80}},
+		},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 
-	group := s.Cloud.AddGroup(simulator.Group{NetID: s.Cluster.NetID, Inbound: simulator.Allow(simulator.TCP, 80, 80, s.Cloud.Ranges().ClientRange(0))})
+	group := s.Cloud.AddGroup(
+		simulator.Group{
+			NetID:   s.Cluster.NetID,
+			Inbound: simulator.Allow(simulator.TCP, 80, 80, s.Cloud.Ranges().ClientRange(0)),
+		},
+	)
 	lb := simulator.LoadBalancer{
 		Name: name, SubnetID: s.Cluster.Zones[0].Public.ID, GroupIDs: []string{group.ID},
 		Listeners: []simulator.Listener{simulator.TCPListener(80, int(service.Spec.Ports[0].NodePort))},
@@ -113,7 +129,10 @@ func (s suite) testLocalPolicy(t *testing.T) {
 		require.NoError(t, s.SetEndpoints(t.Context(), service, node))
 		s.awaitServing(t, req, node)
 
-		_, err := s.Fetch(t.Context(), testbed.Request{Host: s.nodes[1-i].VM.IP().String(), Port: int(service.Spec.HealthCheckNodePort)})
+		_, err := s.Fetch(
+			t.Context(),
+			testbed.Request{Host: s.nodes[1-i].VM.IP().String(), Port: int(service.Spec.HealthCheckNodePort)},
+		)
 		require.ErrorContains(t, err, "503")
 		slice, err := s.Client.DiscoveryV1().EndpointSlices("default").Get(t.Context(), "local", metav1.GetOptions{})
 		require.NoError(t, err)
@@ -174,9 +193,18 @@ func (s suite) testTraffic(t *testing.T) {
 func (s suite) testAPIServer(t *testing.T) {
 	node, err := s.Register(t.Context(), s.Host, testbed.NodeSpec{ControlPlane: true})
 	require.NoError(t, err)
-	s.Cloud.EditLoadBalancer(s.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Backends = simulator.UpBackends(node.VM.ID) })
+	s.Cloud.EditLoadBalancer(
+		s.Cluster.KubeAPI,
+		func(lb *simulator.LoadBalancer) { lb.Backends = simulator.UpBackends(node.VM.ID) },
+	)
 	lb, _ := s.Cloud.LoadBalancer(s.Cluster.KubeAPI)
-	req := testbed.Request{Host: lb.DNSName, Port: simulator.KubeAPIPort, From: s.nodes[0].VM.IP(), TLS: true, ServerName: testbed.APIServerName}
+	req := testbed.Request{
+		Host:       lb.DNSName,
+		Port:       simulator.KubeAPIPort,
+		From:       s.nodes[0].VM.IP(),
+		TLS:        true,
+		ServerName: testbed.APIServerName,
+	}
 	s.awaitServing(t, req, node)
 
 	for state, status := range map[testbed.APIServerState]string{testbed.APIServerNotReady: "500", testbed.APIServerNeedsToken: "401"} {
@@ -247,7 +275,13 @@ func TestATetheredProgramDiesWithItsParent(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "real"), 0o700))
 	require.NoError(t, os.Symlink(filepath.Join(root, "hack", "tether.sh"), filepath.Join(dir, "child")))
-	require.NoError(t, os.Symlink(filepath.Join(root, "tests", "testbed", "testdata", "stand-in.sh"), filepath.Join(dir, "real", "child")))
+	require.NoError(
+		t,
+		os.Symlink(
+			filepath.Join(root, "tests", "testbed", "testdata", "stand-in.sh"),
+			filepath.Join(dir, "real", "child"),
+		),
+	)
 
 	// The child holds the pipe open for as long as it lives.
 	logs, writer, err := os.Pipe()

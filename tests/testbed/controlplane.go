@@ -25,7 +25,13 @@ func (b *Bed) EndpointFlags(flags ...string) ([]string, error) {
 
 // KubeAPIRequest is what a kubelet on a VM sends to the kube-api endpoint.
 func KubeAPIRequest(from simulator.VM, endpoint netip.Addr) Request {
-	return Request{Host: endpoint.String(), Port: simulator.KubeAPIPort, From: from.IP(), TLS: true, ServerName: APIServerName}
+	return Request{
+		Host:       endpoint.String(),
+		Port:       simulator.KubeAPIPort,
+		From:       from.IP(),
+		TLS:        true,
+		ServerName: APIServerName,
+	}
 }
 
 // EndpointService returns the Service that carries the status of the kube-api endpoint.

@@ -32,6 +32,8 @@ func (b *Bed) SetEndpoints(ctx context.Context, service *corev1.Service, nodes .
 			WithConditions(discoveryapply.EndpointConditions().WithReady(true).WithServing(true)))
 	}
 	b.proxy.setEndpoints(cache.MetaObjectToName(service), names)
-	_, err := b.Client.DiscoveryV1().EndpointSlices(service.Namespace).Apply(ctx, slice, metav1.ApplyOptions{FieldManager: "testbed", Force: true})
+	_, err := b.Client.DiscoveryV1().
+		EndpointSlices(service.Namespace).
+		Apply(ctx, slice, metav1.ApplyOptions{FieldManager: "testbed", Force: true})
 	return err
 }

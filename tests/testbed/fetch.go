@@ -78,7 +78,12 @@ func (b *Bed) Fetch(ctx context.Context, req Request) (Page, error) {
 		roots := cmp.Or(req.Roots, b.Cloud.Authority().Pool())
 		scheme, transport.TLSClientConfig = "https://", &tls.Config{RootCAs: roots, ServerName: req.ServerName}
 	}
-	get, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+net.JoinHostPort(req.Host, strconv.Itoa(req.Port)), nil)
+	get, err := http.NewRequestWithContext(
+		ctx,
+		http.MethodGet,
+		scheme+net.JoinHostPort(req.Host, strconv.Itoa(req.Port)),
+		nil,
+	)
 	if err != nil {
 		return page, err
 	}

@@ -85,7 +85,9 @@ func newGuest(vm simulator.VM, authority *simulator.Authority) *guest {
 	return &guest{
 		vm: vm, roles: portRoles{}, servers: map[int]*server{},
 		tls: sync.OnceValue(func() *tls.Config {
-			return &tls.Config{Certificates: []tls.Certificate{authority.Issue(vm.ID, APIServerName, vm.IP().String()).TLS}}
+			return &tls.Config{
+				Certificates: []tls.Certificate{authority.Issue(vm.ID, APIServerName, vm.IP().String()).TLS},
+			}
 		}),
 	}
 }

@@ -71,7 +71,10 @@ func (b *Bed) startKubernetes() error {
 	if b.Client, err = kubernetes.NewForConfig(b.Config); err != nil {
 		return err
 	}
-	b.Kubeconfig, err = b.writeKubeconfig("admin", &clientcmdapi.AuthInfo{ClientCertificateData: b.Config.CertData, ClientKeyData: b.Config.KeyData})
+	b.Kubeconfig, err = b.writeKubeconfig(
+		"admin",
+		&clientcmdapi.AuthInfo{ClientCertificateData: b.Config.CertData, ClientKeyData: b.Config.KeyData},
+	)
 	return err
 }
 
@@ -101,7 +104,9 @@ func (b *Bed) writeKubeconfig(user string, auth *clientcmdapi.AuthInfo) (string,
 	const name = "testbed"
 	path := filepath.Join(b.Dir, user+".kubeconfig")
 	return path, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: b.Config.Host, CertificateAuthorityData: b.Config.CAData}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: b.Config.Host, CertificateAuthorityData: b.Config.CAData},
+		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: auth},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
 		CurrentContext: name,
@@ -112,7 +117,11 @@ func (b *Bed) writeKubeconfig(user string, auth *clientcmdapi.AuthInfo) (string,
 // ServiceAccount, which it creates if need be, and returns the path.
 func (b *Bed) ServiceAccountKubeconfig(ctx context.Context, namespace, name string) (string, error) {
 	accounts := b.Client.CoreV1().ServiceAccounts(namespace)
-	_, err := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	_, err := accounts.Create(
+		ctx,
+		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}},
+		metav1.CreateOptions{},
+	)
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return "", err
 	}

@@ -34,7 +34,10 @@ func (b *Bed) StartProgram(program string, args, env []string, files map[string]
 	p := &Process{cmd: exec.Command(path, args...), home: filepath.Dir(path), exited: make(chan struct{})}
 	for name, content := range files {
 		file := filepath.Join(p.home, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(content), 0o600)); err != nil {
+		if err := errors.Join(
+			os.MkdirAll(filepath.Dir(file), 0o700),
+			os.WriteFile(file, []byte(content), 0o600),
+		); err != nil {
 			return nil, err
 		}
 	}
@@ -94,7 +97,11 @@ func (p *Process) Wait(ctx context.Context) (result Result, err error) {
 		p.Kill()
 		err = fmt.Errorf("%s did not exit: %w", filepath.Base(p.cmd.Path), ctx.Err())
 	}
-	return Result{ExitCode: p.cmd.ProcessState.ExitCode(), Stdout: readOrExplain(filepath.Join(p.home, "stdout")), Stderr: p.Logs()}, err
+	return Result{
+		ExitCode: p.cmd.ProcessState.ExitCode(),
+		Stdout:   readOrExplain(filepath.Join(p.home, "stdout")),
+		Stderr:   p.Logs(),
+	}, err
 }
 
 // Stop sends SIGTERM and waits.

@@ -50,7 +50,11 @@ func (b *Bed) LoadBalancerOf(service *corev1.Service) (simulator.LoadBalancer, e
 			return lbu, nil
 		}
 	}
-	return simulator.LoadBalancer{}, fmt.Errorf("no LBU is at an address of Service %s, whose conditions are %v", service.Name, service.Status.Conditions)
+	return simulator.LoadBalancer{}, fmt.Errorf(
+		"no LBU is at an address of Service %s, whose conditions are %v",
+		service.Name,
+		service.Status.Conditions,
+	)
 }
 
 // ServedBy returns an error unless a round of requests is answered by exactly these nodes.

@@ -45,7 +45,12 @@ type Failure struct {
 // of the bed, and for ten minutes at most.
 func (b *Bed) StartTraffic(ctx context.Context, req Request) *Traffic {
 	ctx, cancel := context.WithTimeout(ctx, trafficLimit)
-	t := &Traffic{cancel: cancel, done: make(chan struct{}), report: TrafficReport{ByNode: map[string]int{}}, lastServed: time.Now()}
+	t := &Traffic{
+		cancel:     cancel,
+		done:       make(chan struct{}),
+		report:     TrafficReport{ByNode: map[string]int{}},
+		lastServed: time.Now(),
+	}
 	b.onClose(func() error {
 		t.Stop()
 		return nil

@@ -60,7 +60,12 @@ func New(o Options) (crt, key []byte) {
 		private = newECDSAKey()
 	}
 	leaf := must(x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject: pkix.Name{CommonName: o.Name}, DNSNames: []string{o.Name}, NotBefore: o.NotBefore, NotAfter: o.NotAfter,
+		Subject: pkix.Name{
+			CommonName: o.Name,
+		},
+		DNSNames:  []string{o.Name},
+		NotBefore: o.NotBefore,
+		NotAfter:  o.NotAfter,
 	}, intermediate().certificate, private.Public(), intermediate().key))
 	crt = append(encode("CERTIFICATE", leaf), encode("CERTIFICATE", intermediate().certificate.Raw)...)
 
@@ -82,7 +87,9 @@ func newIssuer(name string, parent *issuer) issuer {
 	if parent == nil {
 		parent = &self
 	}
-	der := must(x509.CreateCertificate(rand.Reader, self.certificate, parent.certificate, self.key.Public(), parent.key))
+	der := must(
+		x509.CreateCertificate(rand.Reader, self.certificate, parent.certificate, self.key.Public(), parent.key),
+	)
 	return issuer{must(x509.ParseCertificate(der)), self.key}
 }
 

@@ -40,7 +40,9 @@ func newAccount(cfg outscale.Config) *account {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	sdk := osc.NewConfiguration()
-	sdk.HTTPClient, sdk.UserAgent, sdk.Servers = client, "osc-ccm-selftest", osc.ServerConfigurations{{URL: cfg.APIEndpoint}}
+	sdk.HTTPClient, sdk.UserAgent, sdk.Servers = client, "osc-ccm-selftest", osc.ServerConfigurations{
+		{URL: cfg.APIEndpoint},
+	}
 	a.Client, a.sdk = outscale.NewClient(cfg), osc.NewAPIClient(sdk)
 	a.elb = elb.New(elb.Options{
 		Region: cfg.Region, BaseEndpoint: &cfg.LBUEndpoint, HTTPClient: client,
@@ -110,7 +112,8 @@ func callAs[Decoded any, Call sdkCall[Reply], Request, Reply any](ctx context.Co
 func decode[Reply any](resp *http.Response, reply *Reply) bool {
 	var envelope osc.ErrorResponse
 	body, err := io.ReadAll(resp.Body)
-	return err == nil && resp.StatusCode == http.StatusOK && json.Unmarshal(body, &envelope) == nil && envelope.HasResponseContext() &&
+	return err == nil && resp.StatusCode == http.StatusOK && json.Unmarshal(body, &envelope) == nil &&
+		envelope.HasResponseContext() &&
 		json.Unmarshal(body, reply) == nil
 }
 

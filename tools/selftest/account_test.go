@@ -35,11 +35,15 @@ const (
 
 // realistic leaves time to catch an LBU in each of its states.
 var realistic = sim.Timing{
-	Creation: 20 * time.Second, Reload: 3 * time.Second, Deletion: 10 * time.Second, GroupHold: 10 * time.Second, HealthSecond: time.Second,
+	Creation:     20 * time.Second,
+	Reload:       3 * time.Second,
+	Deletion:     10 * time.Second,
+	GroupHold:    10 * time.Second,
+	HealthSecond: time.Second,
 }
 
-// testAccount is a simulated account in virtual time, under the self-test's policy. It has resources of somebody else's,
-// some of which look like what a crash leaves.
+// testAccount is a simulated account in virtual time, under the self-test's policy. It has resources of somebody
+// else's, some of which look like what a crash leaves.
 type testAccount struct {
 	*sim.Cloud
 	t   *testing.T
@@ -155,7 +159,8 @@ func (w *testAccount) cross(from guest, h hop) (vm string, proxied bool) {
 	addr, port := h.To.Addr(), int(h.To.Port())
 	for _, g := range w.guests {
 		if addr == g.ip && w.VMToVM(from.vm, g.vm, sim.TCP, port).OK() ||
-			addr == g.pod && h.From == from.pod && w.PodToPod(sim.Pod{VMID: from.vm, IP: h.From}, sim.Pod{VMID: g.vm, IP: addr}, sim.TCP, port).OK() {
+			addr == g.pod && h.From == from.pod &&
+				w.PodToPod(sim.Pod{VMID: from.vm, IP: h.From}, sim.Pod{VMID: g.vm, IP: addr}, sim.TCP, port).OK() {
 			return g.vm, false
 		}
 	}
@@ -189,7 +194,10 @@ func (w *testAccount) run(ctx context.Context, typed string, args ...string) int
 		config: func(context.Context) (outscale.Config, error) {
 			keys := outscale.Credentials(w.Credentials())
 			return outscale.Config{
-				Region: w.Region(), APIEndpoint: w.Endpoints().API, LBUEndpoint: w.Endpoints().LBU, Transport: w.transport,
+				Region:      w.Region(),
+				APIEndpoint: w.Endpoints().API,
+				LBUEndpoint: w.Endpoints().LBU,
+				Transport:   w.transport,
 				Credentials: func() outscale.Credentials { return keys },
 			}, nil
 		},

@@ -35,7 +35,13 @@ func announce(c *console, cfg outscale.Config, o options) {
 // checkCommand asks for a yes, runs the checks, removes what they made, and reports.
 func checkCommand(ctx context.Context, c *console, cfg outscale.Config, o options, env environment) error {
 	if j, err := readJournal(o.journal); j != nil || err != nil {
-		return cmp.Or(err, fmt.Errorf("the journal %s shows a run that has not finished; wait for it, or run `make selftest-sweep`", o.journal))
+		return cmp.Or(
+			err,
+			fmt.Errorf(
+				"the journal %s shows a run that has not finished; wait for it, or run `make selftest-sweep`",
+				o.journal,
+			),
+		)
 	}
 	announce(c, cfg, o)
 	if !o.yes && !c.agrees(ctx, "Create them?") {

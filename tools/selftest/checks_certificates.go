@@ -23,7 +23,13 @@ const certificateName = "selftest.invalid"
 
 // certificateResource gives a certificate the tag that its path stands for.
 func (a *account) certificateResource(c *outscale.Certificate) standalone {
-	r := standalone{resource: resource{kindCertificate, c.Name, func(ctx context.Context) error { return a.DeleteCertificate(ctx, c.Name) }}}
+	r := standalone{
+		resource: resource{
+			kindCertificate,
+			c.Name,
+			func(ctx context.Context) error { return a.DeleteCertificate(ctx, c.Name) },
+		},
+	}
 	if run, ok := strings.CutPrefix(c.Path, certificateRoot); ok {
 		r.tags = cluster.Tags{runTag: strings.TrimSuffix(run, "/")}
 	}
@@ -43,15 +49,25 @@ func (s *session) upload(ctx context.Context, purpose string) (*outscale.Certifi
 // addTLSListener waits only for an LBU that is busy.
 func (s *session) addTLSListener(ctx context.Context, lbu cluster.LBUName, port outscale.Port, orn string) error {
 	return s.change(ctx, func() error {
-		return s.CreateListeners(ctx, lbu, []outscale.Listener{{
-			Port: port, Protocol: outscale.ProtocolSSL, BackendPort: plainPort, BackendProtocol: outscale.ProtocolTCP, Certificate: orn,
-		}})
+		return s.CreateListeners(ctx, lbu, []outscale.Listener{
+			{
+				Port:            port,
+				Protocol:        outscale.ProtocolSSL,
+				BackendPort:     plainPort,
+				BackendProtocol: outscale.ProtocolTCP,
+				Certificate:     orn,
+			},
+		})
 	})
 }
 
 // serveNewCertificate uploads a certificate and adds a listener for it on port 443. It returns how long the cloud
 // refused that, which is zero if it never did.
-func (s *session) serveNewCertificate(ctx context.Context, lbu cluster.LBUName, purpose string) (*outscale.Certificate, time.Duration, error) {
+func (s *session) serveNewCertificate(
+	ctx context.Context,
+	lbu cluster.LBUName,
+	purpose string,
+) (*outscale.Certificate, time.Duration, error) {
 	if _, err := s.awaitIdle(ctx, lbu); err != nil {
 		return nil, 0, err
 	}
@@ -89,14 +105,22 @@ func (s *session) checkCertificates(ctx context.Context) error {
 	if _, err := s.awaitIdle(ctx, s.probe.Name); err != nil {
 		return err
 	}
-	reply, err := call(ctx, s.account, s.sdk.ServerCertificateApi.ReadServerCertificates, osc.ApiReadServerCertificatesRequest.ReadServerCertificatesRequest,
-		osc.ReadServerCertificatesRequest{Filters: &osc.FiltersServerCertificate{Paths: &[]string{certificateRoot}}})
+	reply, err := call(
+		ctx,
+		s.account,
+		s.sdk.ServerCertificateApi.ReadServerCertificates,
+		osc.ApiReadServerCertificatesRequest.ReadServerCertificatesRequest,
+		osc.ReadServerCertificatesRequest{Filters: &osc.FiltersServerCertificate{Paths: &[]string{certificateRoot}}},
+	)
 	if err != nil {
 		return err
 	}
-	s.observeEither(certificatePaths, !slices.ContainsFunc(reply.GetServerCertificates(), func(c osc.ServerCertificate) bool {
-		return c.GetName() == certificate.Name
-	}))
+	s.observeEither(
+		certificatePaths,
+		!slices.ContainsFunc(reply.GetServerCertificates(), func(c osc.ServerCertificate) bool {
+			return c.GetName() == certificate.Name
+		}),
+	)
 	s.observeAnswer(certificateInUse, s.DeleteCertificate(ctx, certificate.Name))
 	return nil
 }
@@ -108,7 +132,11 @@ func (s *session) checkTLS(ctx context.Context) error {
 		s.expectAccepted(tlsCarries, err)
 		return err
 	}
-	if err := s.CreateRules(ctx, lbu.Groups[0], []outscale.Rule{network.FromRange(443, network.Host(s.client))}); err != nil {
+	if err := s.CreateRules(
+		ctx,
+		lbu.Groups[0],
+		[]outscale.Rule{network.FromRange(443, network.Host(s.client))},
+	); err != nil {
 		return err
 	}
 	overTLS := to(lbu.PublicIP, 443)

@@ -21,8 +21,15 @@ func (s *session) checkELB(ctx context.Context) error {
 		s.expectAccepted(elbSignature, err)
 	}
 	if err == nil {
-		s.judge(defaultAttributes, attributes.IdleTimeout == outscale.DefaultAttributes.IdleTimeout && !attributes.Draining,
-			"the idle timeout is "+strconv.Itoa(int(attributes.IdleTimeout))+" s, and draining is "+strconv.FormatBool(attributes.Draining))
+		s.judge(
+			defaultAttributes,
+			attributes.IdleTimeout == outscale.DefaultAttributes.IdleTimeout && !attributes.Draining,
+			"the idle timeout is "+strconv.Itoa(
+				int(attributes.IdleTimeout),
+			)+" s, and draining is "+strconv.FormatBool(
+				attributes.Draining,
+			),
+		)
 	}
 	return err
 }
@@ -70,13 +77,23 @@ func (s *session) checkProxyPolicy(ctx context.Context) error {
 }
 
 func (s *session) observeProxyPlace(ctx context.Context) error {
-	reply, err := s.elb.DescribeLoadBalancers(ctx, &elb.DescribeLoadBalancersInput{LoadBalancerNames: []string{string(s.probe.Name)}})
+	reply, err := s.elb.DescribeLoadBalancers(
+		ctx,
+		&elb.DescribeLoadBalancersInput{LoadBalancerNames: []string{string(s.probe.Name)}},
+	)
 	if err != nil {
 		return err
 	}
 	for _, lbu := range reply.LoadBalancerDescriptions {
-		withPort := slices.ContainsFunc(lbu.BackendServerDescriptions, func(d elbtypes.BackendServerDescription) bool { return len(d.PolicyNames) > 0 })
-		if withPort || slices.ContainsFunc(lbu.ListenerDescriptions, func(d elbtypes.ListenerDescription) bool { return len(d.PolicyNames) > 0 }) {
+		withPort := slices.ContainsFunc(
+			lbu.BackendServerDescriptions,
+			func(d elbtypes.BackendServerDescription) bool { return len(d.PolicyNames) > 0 },
+		)
+		if withPort ||
+			slices.ContainsFunc(
+				lbu.ListenerDescriptions,
+				func(d elbtypes.ListenerDescription) bool { return len(d.PolicyNames) > 0 },
+			) {
 			s.observeEither(proxyPlace, withPort)
 			return nil
 		}
@@ -91,13 +108,19 @@ func (s *session) checkAccessLog(ctx context.Context) error {
 	prefixed := log
 	prefixed.Prefix = runTag
 	// The client sends an empty prefix only to an LBU that it believes to have one.
-	emptyErr := s.change(ctx, func() error { return s.SetAccessLog(ctx, name, &outscale.LBU{AccessLog: prefixed}, log) })
+	emptyErr := s.change(
+		ctx,
+		func() error { return s.SetAccessLog(ctx, name, &outscale.LBU{AccessLog: prefixed}, log) },
+	)
 
 	if err := s.whenIdle(ctx, func() error {
 		return errorOf(s.elb.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{
 			LoadBalancerName: new(string(name)),
 			LoadBalancerAttributes: &elbtypes.LoadBalancerAttributes{AccessLog: &elbtypes.AccessLog{
-				Enabled: true, S3BucketName: &prefixed.Bucket, S3BucketPrefix: &prefixed.Prefix, EmitInterval: &prefixed.Interval,
+				Enabled:        true,
+				S3BucketName:   &prefixed.Bucket,
+				S3BucketPrefix: &prefixed.Prefix,
+				EmitInterval:   &prefixed.Interval,
 			}},
 		}))
 	}); err != nil {

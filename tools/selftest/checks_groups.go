@@ -111,9 +111,17 @@ func (s *session) measureLag(ctx context.Context, group cluster.GroupID, rule ou
 }
 
 // readRawGroups asks for one page of the largest size.
-func (s *session) readRawGroups(ctx context.Context, filters osc.FiltersSecurityGroup) (osc.ReadSecurityGroupsResponse, error) {
-	return call(ctx, s.account, s.sdk.SecurityGroupApi.ReadSecurityGroups, osc.ApiReadSecurityGroupsRequest.ReadSecurityGroupsRequest,
-		osc.ReadSecurityGroupsRequest{Filters: &filters, ResultsPerPage: new(int32(1000))})
+func (s *session) readRawGroups(
+	ctx context.Context,
+	filters osc.FiltersSecurityGroup,
+) (osc.ReadSecurityGroupsResponse, error) {
+	return call(
+		ctx,
+		s.account,
+		s.sdk.SecurityGroupApi.ReadSecurityGroups,
+		osc.ApiReadSecurityGroupsRequest.ReadSecurityGroupsRequest,
+		osc.ReadSecurityGroupsRequest{Filters: &filters, ResultsPerPage: new(int32(1000))},
+	)
 }
 
 func (s *session) checkReads(ctx context.Context) error {
@@ -134,9 +142,16 @@ func (s *session) checkReads(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.judge(quotaNames, slices.ContainsFunc(quotas, func(q outscale.QuotaUsage) bool { return q.Name == outscale.QuotaLBUs }), "")
+	s.judge(
+		quotaNames,
+		slices.ContainsFunc(quotas, func(q outscale.QuotaUsage) bool { return q.Name == outscale.QuotaLBUs }),
+		"",
+	)
 	// The client returns only the names that it knows, so none of this is the cloud's text.
-	limits := lists.Map(quotas, func(q outscale.QuotaUsage) string { return string(q.Name) + "=" + strconv.Itoa(q.Max) })
+	limits := lists.Map(
+		quotas,
+		func(q outscale.QuotaUsage) string { return string(q.Name) + "=" + strconv.Itoa(q.Max) },
+	)
 	s.addDetail(quotaNames, strings.Join(lists.Without(limits, nil), " "))
 	return nil
 }
@@ -145,8 +160,10 @@ func (s *session) checkReads(ctx context.Context) error {
 // names a link that does not exist.
 func (s *session) checkDryRun(ctx context.Context) error {
 	dryRun := func(link *string) error {
-		return errorOf(call(ctx, s.account, s.sdk.PublicIpApi.UnlinkPublicIp, osc.ApiUnlinkPublicIpRequest.UnlinkPublicIpRequest,
-			osc.UnlinkPublicIpRequest{DryRun: new(true), LinkPublicIpId: link}))
+		return errorOf(
+			call(ctx, s.account, s.sdk.PublicIpApi.UnlinkPublicIp, osc.ApiUnlinkPublicIpRequest.UnlinkPublicIpRequest,
+				osc.UnlinkPublicIpRequest{DryRun: new(true), LinkPublicIpId: link}),
+		)
 	}
 	switch err := dryRun(new("eipassoc-00000000")); {
 	case err == nil || outscale.ClassOf(err) == outscale.NotFound:

@@ -60,10 +60,18 @@ func (s *session) checkRepeats(ctx context.Context) error {
 	s.observeAnswer(changeReloading, s.SetHealthCheck(ctx, name, healthCheck(controlPort)))
 
 	listener := tcpListener(81, plainPort)
-	if err := s.twice(ctx, repeatListener, func() error { return s.CreateListeners(ctx, name, []outscale.Listener{listener}) }); err != nil {
+	if err := s.twice(
+		ctx,
+		repeatListener,
+		func() error { return s.CreateListeners(ctx, name, []outscale.Listener{listener}) },
+	); err != nil {
 		return err
 	}
-	if err := s.twice(ctx, repeatDeleteListener, func() error { return s.DeleteListeners(ctx, name, []outscale.Port{listener.Port}) }); err != nil {
+	if err := s.twice(
+		ctx,
+		repeatDeleteListener,
+		func() error { return s.DeleteListeners(ctx, name, []outscale.Port{listener.Port}) },
+	); err != nil {
 		return err
 	}
 
@@ -72,7 +80,12 @@ func (s *session) checkRepeats(ctx context.Context) error {
 	for len(tags) < mostTags {
 		tags["tag-"+strconv.Itoa(len(tags))] = "value"
 	}
-	if err := s.change(ctx, func() error { return s.TagLBU(ctx, name, tags) }); outscale.ClassOf(err) == outscale.Quota {
+	if err := s.change(
+		ctx,
+		func() error { return s.TagLBU(ctx, name, tags) },
+	); outscale.ClassOf(
+		err,
+	) == outscale.Quota {
 		s.judge(manyTags, false, summarize(err))
 	} else {
 		s.expectAccepted(manyTags, err)
@@ -94,8 +107,16 @@ func (s *session) checkBackendRepeats(ctx context.Context) error {
 
 func (s *session) checkCookies(ctx context.Context) error {
 	name, policy := s.probe.Name, outscale.CookiePolicy{Name: "selftest", Seconds: 600}
-	listener := outscale.Listener{Port: 8080, Protocol: outscale.ProtocolHTTP, BackendPort: closedPort, BackendProtocol: outscale.ProtocolHTTP}
-	if err := s.change(ctx, func() error { return s.CreateListeners(ctx, name, []outscale.Listener{listener}) }); err != nil {
+	listener := outscale.Listener{
+		Port:            8080,
+		Protocol:        outscale.ProtocolHTTP,
+		BackendPort:     closedPort,
+		BackendProtocol: outscale.ProtocolHTTP,
+	}
+	if err := s.change(
+		ctx,
+		func() error { return s.CreateListeners(ctx, name, []outscale.Listener{listener}) },
+	); err != nil {
 		return err
 	}
 	if err := s.twice(ctx, repeatCookie, func() error { return s.CreateCookiePolicy(ctx, name, policy) }); err != nil {

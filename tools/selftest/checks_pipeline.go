@@ -159,7 +159,8 @@ func (s *session) applyService(ctx context.Context, sources netip.Prefix) error 
 		return err
 	}
 	notes := slices.Concat(r.target.Notes, r.steps.Notes)
-	if len(r.target.Serving) != 1 || slices.ContainsFunc(notes, func(n model.Note) bool { return n.Reason.BreaksSync() }) {
+	if len(r.target.Serving) != 1 ||
+		slices.ContainsFunc(notes, func(n model.Note) bool { return n.Reason.BreaksSync() }) {
 		s.progress("  the pipeline's notes: %v", notes)
 		return obstacle("the pipeline left something undone, and the progress log has its reason")
 	}
@@ -172,7 +173,11 @@ func (s *session) applyService(ctx context.Context, sources netip.Prefix) error 
 
 func (s *session) checkPlan(ctx context.Context) error {
 	// With this rule in place, the pipeline has no reason to open the port to the LBU's group.
-	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{network.FromRange(subnetPort, s.edgeRange())}); err != nil {
+	if err := s.CreateRules(
+		ctx,
+		s.nodeGroup,
+		[]outscale.Rule{network.FromRange(subnetPort, s.edgeRange())},
+	); err != nil {
 		return err
 	}
 	sources := network.Anywhere

@@ -46,7 +46,11 @@ func (s *session) checkTraffic(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.judge(lbuCarries, open, "the backends are up, but no request got through; this machine must reach TCP ports 80 to 82 and 443"); !open {
+	if s.judge(
+		lbuCarries,
+		open,
+		"the backends are up, but no request got through; this machine must reach TCP ports 80 to 82 and 443",
+	); !open {
 		return errNoTraffic
 	}
 
@@ -56,7 +60,12 @@ func (s *session) checkTraffic(ctx context.Context) error {
 	}
 	s.judge(proxyV1, open && last.Proxied, "no request arrived with a header of version 1")
 
-	if masked, err := s.hasRule(ctx, s.nodeGroup, network.FromGroup(subnetPort, s.serviceLBU.Groups[0])); masked || err != nil {
+	if masked, err := s.hasRule(
+		ctx,
+		s.nodeGroup,
+		network.FromGroup(subnetPort, s.serviceLBU.Groups[0]),
+	); masked ||
+		err != nil {
 		s.skip(subnetRule, "the pipeline opened the port to the LBU's group too, or that could not be read")
 		return err
 	}
@@ -128,7 +137,10 @@ func (s *session) checkSameSubnet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.onNew(ctx, func() error { return s.CreateRules(ctx, group, []outscale.Rule{network.FromRange(81, s.netRange())}) }); err != nil {
+	if err := s.onNew(
+		ctx,
+		func() error { return s.CreateRules(ctx, group, []outscale.Rule{network.FromRange(81, s.netRange())}) },
+	); err != nil {
 		return err
 	}
 	want := s.closedLBU("lan")

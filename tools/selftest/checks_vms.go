@@ -21,7 +21,11 @@ func (s *session) checkRoutes(ctx context.Context) error {
 	if s.expectAccepted(routeToNIC, err); err != nil {
 		return err
 	}
-	if err := s.CreateRoute(ctx, s.privateTable, outscale.Route{Destination: s.frontPods(), NIC: s.frontVM.NICs[0].ID}); err != nil {
+	if err := s.CreateRoute(
+		ctx,
+		s.privateTable,
+		outscale.Route{Destination: s.frontPods(), NIC: s.frontVM.NICs[0].ID},
+	); err != nil {
 		return err
 	}
 	if err := s.await(ctx, "a new route to show", func() (ok bool, err error) {
@@ -35,7 +39,10 @@ func (s *session) checkRoutes(ctx context.Context) error {
 	}[[2]bool{s.podRoute.GetVmId() != "", s.podRoute.GetNicId() != ""}], "neither"))
 
 	// No subnet has this range, so the route diverts nothing if it is accepted.
-	s.observeAnswer(routeInsideNet, s.CreateRoute(ctx, s.privateTable, outscale.Route{Destination: s.unusedRange(), NIC: s.frontVM.NICs[0].ID}))
+	s.observeAnswer(
+		routeInsideNet,
+		s.CreateRoute(ctx, s.privateTable, outscale.Route{Destination: s.unusedRange(), NIC: s.frontVM.NICs[0].ID}),
+	)
 	return nil
 }
 
@@ -117,19 +124,36 @@ func (s *session) restoreFrontIP(ctx context.Context) error {
 }
 
 func (s *session) checkAddressOrder(ctx context.Context) error {
-	if _, err := call(ctx, s.account, s.sdk.NicApi.LinkPrivateIps, osc.ApiLinkPrivateIpsRequest.LinkPrivateIpsRequest,
-		osc.LinkPrivateIpsRequest{NicId: string(s.backVM.NICs[0].ID), SecondaryPrivateIpCount: new(int32(1))}); err != nil {
+	if _, err := call(
+		ctx,
+		s.account,
+		s.sdk.NicApi.LinkPrivateIps,
+		osc.ApiLinkPrivateIpsRequest.LinkPrivateIpsRequest,
+		osc.LinkPrivateIpsRequest{
+			NicId:                   string(s.backVM.NICs[0].ID),
+			SecondaryPrivateIpCount: new(int32(1)),
+		},
+	); err != nil {
 		return err
 	}
 	return s.await(ctx, "a second private address to show", func() (bool, error) {
-		reply, err := callAs[struct{ VMs []json.RawMessage }](ctx, s.account, s.sdk.VmApi.ReadVms, osc.ApiReadVmsRequest.ReadVmsRequest,
-			osc.ReadVmsRequest{Filters: &osc.FiltersVm{VmIds: &[]string{string(s.backVM.ID)}}})
+		reply, err := callAs[struct{ VMs []json.RawMessage }](
+			ctx,
+			s.account,
+			s.sdk.VmApi.ReadVms,
+			osc.ApiReadVmsRequest.ReadVmsRequest,
+			osc.ReadVmsRequest{Filters: &osc.FiltersVm{VmIds: &[]string{string(s.backVM.ID)}}},
+		)
 		if err != nil || len(reply.VMs) == 0 {
 			return false, err
 		}
 		s.observeEither(vmValues, json.Unmarshal(reply.VMs[0], new(osc.Vm)) == nil)
 		var vm struct{ NICs []osc.NicLight }
-		if err := json.Unmarshal(reply.VMs[0], &vm); err != nil || len(vm.NICs) == 0 || len(vm.NICs[0].GetPrivateIps()) < 2 {
+		if err := json.Unmarshal(
+			reply.VMs[0],
+			&vm,
+		); err != nil || len(vm.NICs) == 0 ||
+			len(vm.NICs[0].GetPrivateIps()) < 2 {
 			return false, err
 		}
 		s.observeEither(addressOrder, vm.NICs[0].GetPrivateIps()[0].GetIsPrimary())
@@ -144,10 +168,20 @@ func (s *session) checkRestart(ctx context.Context) error {
 func (s *session) stopBackVM(ctx context.Context) error {
 	vm := s.backVM.ID
 	// The tag names an address that the other VM holds, as after a move of the floating IP.
-	if err := s.tag(ctx, string(vm), osc.ResourceTag{Key: "osc.fcu.eip.auto-attach", Value: s.frontIP.Address.String()}); err != nil {
+	if err := s.tag(
+		ctx,
+		string(vm),
+		osc.ResourceTag{Key: "osc.fcu.eip.auto-attach", Value: s.frontIP.Address.String()},
+	); err != nil {
 		return err
 	}
-	if _, err := call(ctx, s.account, s.sdk.VmApi.StopVms, osc.ApiStopVmsRequest.StopVmsRequest, osc.StopVmsRequest{VmIds: []string{string(vm)}}); err != nil {
+	if _, err := call(
+		ctx,
+		s.account,
+		s.sdk.VmApi.StopVms,
+		osc.ApiStopVmsRequest.StopVmsRequest,
+		osc.StopVmsRequest{VmIds: []string{string(vm)}},
+	); err != nil {
 		return err
 	}
 	if _, err := s.awaitVM(ctx, vm, outscale.VMStopped); err != nil {

@@ -26,11 +26,17 @@ func (w *testAccount) answer(text string, status int, reply string) {
 	w.transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		body, err := io.ReadAll(req.Body)
 		require.NoError(w.t, err)
-		if req.Body = io.NopCloser(bytes.NewReader(body)); !strings.Contains(req.URL.Path+string(body), text) || w.isRemoving() {
+		if req.Body = io.NopCloser(
+			bytes.NewReader(body),
+		); !strings.Contains(req.URL.Path+string(body), text) ||
+			w.isRemoving() {
 			return next.RoundTrip(req)
 		}
 		return &http.Response{
-			StatusCode: status, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(reply)), Request: req,
+			StatusCode: status,
+			Header:     http.Header{"Content-Type": {"application/json"}},
+			Body:       io.NopCloser(strings.NewReader(reply)),
+			Request:    req,
 		}, nil
 	})
 }
@@ -122,7 +128,10 @@ func TestEachAssumptionThatIsReliedOnCanBeContradicted(t *testing.T) {
 			}
 		}},
 		{unknownCertificate, func(w *testAccount) { w.swallow("-absent") }},
-		{cookieReadBack, func(w *testAccount) { w.misreport(`"CookieExpirationPeriod":600`, `"CookieExpirationPeriod":1`) }},
+		{
+			cookieReadBack,
+			func(w *testAccount) { w.misreport(`"CookieExpirationPeriod":600`, `"CookieExpirationPeriod":1`) },
+		},
 		{defaultAttributes, func(w *testAccount) { w.misreport("<IdleTimeout>60<", "<IdleTimeout>50<") }},
 		{accessLogShared, func(w *testAccount) { w.misreport(`"IsEnabled":true`, `"IsEnabled":false`) }},
 		{readLag, func(w *testAccount) {

@@ -19,7 +19,11 @@ func (s *session) judge(a *assumption, holds bool, otherwise string) {
 func (s *session) observe(a *assumption, seen outcome) {
 	s.findings[a] = finding{Status: observed, Outcome: seen}
 	if !slices.Contains(a.outcomes, seen) {
-		s.findings[a] = finding{Status: contradicted, Outcome: seen, Consequence: "osc-ccm was never tested with this outcome"}
+		s.findings[a] = finding{
+			Status:      contradicted,
+			Outcome:     seen,
+			Consequence: "osc-ccm was never tested with this outcome",
+		}
 	}
 }
 

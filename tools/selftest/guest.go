@@ -100,7 +100,8 @@ func sendOverTCP(ctx context.Context, secret string, path []hop) arrival {
 		Hops   []hop  `json:"hops"`
 	}{secret, path[1:]}
 	var reply arrival
-	if json.NewEncoder(conn).Encode(request) != nil || json.NewDecoder(io.LimitReader(conn, 4096)).Decode(&reply) != nil {
+	if json.NewEncoder(conn).Encode(request) != nil ||
+		json.NewDecoder(io.LimitReader(conn, 4096)).Decode(&reply) != nil {
 		return arrival{}
 	}
 	return reply
@@ -152,7 +153,10 @@ func (s *session) closes(ctx context.Context, path ...hop) (closed bool, err err
 
 // awaitGuests waits until both VMs answer, and learns this machine's public address from the front one.
 func (s *session) awaitGuests(ctx context.Context) error {
-	what := fmt.Sprintf("the VMs to answer; this machine must reach TCP port %d directly, and the image needs python3", controlPort)
+	what := fmt.Sprintf(
+		"the VMs to answer; this machine must reach TCP port %d directly, and the image needs python3",
+		controlPort,
+	)
 	return s.await(ctx, what, func() (bool, error) {
 		s.client = s.send(ctx, s.secret, s.viaFront()).Peer
 		return s.client.IsValid() && s.send(ctx, s.secret, s.viaBack()).Reached == len(s.viaBack()), nil

@@ -47,7 +47,11 @@ func readJournal(path string) (*journal, error) {
 		err = json.Unmarshal(data, j)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the journal %s: %w; without that file, the sweep still finds all that is tagged", path, err)
+		return nil, fmt.Errorf(
+			"cannot read the journal %s: %w; without that file, the sweep still finds all that is tagged",
+			path,
+			err,
+		)
 	}
 	return j, nil
 }

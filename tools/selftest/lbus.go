@@ -10,12 +10,24 @@ import (
 )
 
 func tcpListener(port, backendPort outscale.Port) outscale.Listener {
-	return outscale.Listener{Port: port, Protocol: outscale.ProtocolTCP, BackendPort: backendPort, BackendProtocol: outscale.ProtocolTCP}
+	return outscale.Listener{
+		Port:            port,
+		Protocol:        outscale.ProtocolTCP,
+		BackendPort:     backendPort,
+		BackendProtocol: outscale.ProtocolTCP,
+	}
 }
 
 // healthCheck is the one that a Service gets by default.
 func healthCheck(port outscale.Port) outscale.HealthCheck {
-	return outscale.HealthCheck{Protocol: outscale.ProtocolTCP, Port: port, Interval: 10, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 3}
+	return outscale.HealthCheck{
+		Protocol:           outscale.ProtocolTCP,
+		Port:               port,
+		Interval:           10,
+		Timeout:            5,
+		HealthyThreshold:   2,
+		UnhealthyThreshold: 3,
+	}
 }
 
 func (s *session) lbuName(purpose string) cluster.LBUName {
@@ -37,7 +49,12 @@ func (s *session) readLBU(ctx context.Context, name cluster.LBUName) (*outscale.
 }
 
 // awaitLBU waits until an LBU is listed and meets a condition.
-func (s *session) awaitLBU(ctx context.Context, name cluster.LBUName, what string, meets func(*outscale.LBU) bool) (lbu *outscale.LBU, err error) {
+func (s *session) awaitLBU(
+	ctx context.Context,
+	name cluster.LBUName,
+	what string,
+	meets func(*outscale.LBU) bool,
+) (lbu *outscale.LBU, err error) {
 	err = s.await(ctx, "an LBU to "+what, func() (ok bool, err error) {
 		lbu, err = s.readLBU(ctx, name)
 		return lbu != nil && meets(lbu), err

@@ -65,7 +65,13 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	os.Exit(run(ctx, os.Args[1:], environment{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, config: loadConfig, send: sendOverTCP}))
+	os.Exit(
+		run(
+			ctx,
+			os.Args[1:],
+			environment{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, config: loadConfig, send: sendOverTCP},
+		),
+	)
 }
 
 func loadConfig(ctx context.Context) (outscale.Config, error) {
@@ -111,12 +117,33 @@ func parseFlags(args []string, stderr io.Writer) (o options, words []string, err
 	fs := pflag.NewFlagSet("selftest", pflag.ContinueOnError)
 	fs.Usage = func() { fmt.Fprint(stderr, usage, fs.FlagUsagesWrapped(120)) }
 	fs.BoolVar(&o.yes, "yes", false, "Agree in advance, instead of typing yes.")
-	fs.StringVar(&o.image, "image", "", "Id of a Linux image with cloud-init, systemd and python3, such as Outscale's Ubuntu. Without it, no VM is started.")
+	fs.StringVar(
+		&o.image,
+		"image",
+		"",
+		"Id of a Linux image with cloud-init, systemd and python3, such as Outscale's Ubuntu. Without it, no VM is "+
+			"started.",
+	)
 	fs.StringVar(&o.vmType, "vm-type", "tinav6.c1r1p2", "Type of the two VMs.")
-	fs.StringVar(&o.bucket, "log-bucket", "", "Bucket that may receive an LBU's access log. Whatever the cloud writes there stays.")
-	fs.TextVar(&o.addresses, "range", netip.MustParsePrefix("10.213.0.0/23"), "A private /23, for the Net and the pods. It may overlap other Nets.")
+	fs.StringVar(
+		&o.bucket,
+		"log-bucket",
+		"",
+		"Bucket that may receive an LBU's access log. Whatever the cloud writes there stays.",
+	)
+	fs.TextVar(
+		&o.addresses,
+		"range",
+		netip.MustParsePrefix("10.213.0.0/23"),
+		"A private /23, for the Net and the pods. It may overlap other Nets.",
+	)
 	fs.StringVar(&o.report, "report", "selftest-report.json", "File for the JSON report.")
-	fs.StringVar(&o.journal, "journal", "selftest-journal.json", "File in which a run notes, for the sweep, what it has not tagged yet.")
+	fs.StringVar(
+		&o.journal,
+		"journal",
+		"selftest-journal.json",
+		"File in which a run notes, for the sweep, what it has not tagged yet.",
+	)
 	switch err := fs.Parse(args); {
 	case err != nil:
 		return o, nil, err

@@ -21,10 +21,17 @@ func writeManual(path string) error {
 		if a.outcomes == nil {
 			fmt.Fprintf(&reliedOn, "| %s | %s | %s |\n", a.text, a.consequence, requirement(a))
 		} else {
-			fmt.Fprintf(&unknown, "| %s | %s | %s |\n", a.text, strings.Join(cluster.Strings(a.outcomes), "; "), requirement(a))
+			fmt.Fprintf(
+				&unknown,
+				"| %s | %s | %s |\n",
+				a.text,
+				strings.Join(cluster.Strings(a.outcomes), "; "),
+				requirement(a),
+			)
 		}
 	}
-	page := strings.NewReplacer("{{relied on}}\n", reliedOn.String(), "{{unknown}}\n", unknown.String()).Replace(manualFrame)
+	page := strings.NewReplacer("{{relied on}}\n", reliedOn.String(), "{{unknown}}\n", unknown.String()).
+		Replace(manualFrame)
 	return os.WriteFile(path, []byte(page), 0o644)
 }
 
@@ -46,6 +53,7 @@ func requirement(a *assumption) string {
 
 func (s step) dependsOn(wanted need) bool {
 	return slices.ContainsFunc(s.needs, func(n need) bool {
-		return n == wanted || slices.ContainsFunc(steps, func(giver step) bool { return giver.gives == n && giver.dependsOn(wanted) })
+		return n == wanted ||
+			slices.ContainsFunc(steps, func(giver step) bool { return giver.gives == n && giver.dependsOn(wanted) })
 	})
 }

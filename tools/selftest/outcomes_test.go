@@ -23,7 +23,15 @@ func either(on bool, ifOff, ifOn string) string {
 // expected returns, for each assumption, the outcome or else the status that a full run must report.
 func expected(b sim.Behavior) map[string]string {
 	repeat := func(r sim.Repeat, refusal string) string { return either(b.RefusedRepeats&r != 0, "accepted", refusal) }
-	deadRoute := either(b.DeadRoutesBlackhole, "active", "blackhole") + either(b.DeadRoutesLoseVM && b.RouteTargets != sim.NICOnly, "", " with an id missing")
+	deadRoute := either(
+		b.DeadRoutesBlackhole,
+		"active",
+		"blackhole",
+	) + either(
+		b.DeadRoutesLoseVM && b.RouteTargets != sim.NICOnly,
+		"",
+		" with an id missing",
+	)
 	want := map[string]string{
 		"stopped-backend": []string{"kept", "dropped", "stuck down"}[b.StoppedBackend],
 		"terminated-backend": []string{
@@ -47,11 +55,15 @@ func expected(b sim.Behavior) map[string]string {
 		"stopped-route":         deadRoute,
 		"terminated-route":      deadRoute,
 		"route-inside-net":      either(b.RoutesInsideNetAccepted, "invalid", "accepted"),
-		"terminated-vm":         either(b.TerminatedVanishes, either(b.TerminatedLosesTags, "listed with its tags", "listed without them"), "not listed"),
-		"address-order":         either(b.ReversedLists, "first", "later"),
-		"held-ip-link":          either(b.HeldIPLooksFree, "shows a link", "looks free"),
-		"second-public-ip":      either(b.LinkReplacesPublicIP, "conflict", "accepted"),
-		"stale-auto-attach":     either(b.AutoAttachSteals, "leaves the address", "takes it back"),
+		"terminated-vm": either(
+			b.TerminatedVanishes,
+			either(b.TerminatedLosesTags, "listed with its tags", "listed without them"),
+			"not listed",
+		),
+		"address-order":     either(b.ReversedLists, "first", "later"),
+		"held-ip-link":      either(b.HeldIPLooksFree, "shows a link", "looks free"),
+		"second-public-ip":  either(b.LinkReplacesPublicIP, "conflict", "accepted"),
+		"stale-auto-attach": either(b.AutoAttachSteals, "leaves the address", "takes it back"),
 
 		"repeat-create-lbu":      repeat(sim.RepeatCreateLoadBalancer, "conflict"),
 		"repeat-create-listener": repeat(sim.RepeatCreateListener, "conflict"),

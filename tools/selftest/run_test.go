@@ -55,7 +55,10 @@ func TestThePolicyAllowsExactlyWhatAFullRunCalls(t *testing.T) {
 		w.check(0, withVMs, withBucket)
 		prefixes := map[sim.API]string{sim.OAPI: "api:", sim.ELB: "elasticloadbalancing:"}
 		calls := w.Calls().Where(func(c sim.Call) bool { return !c.DryRun })
-		used := lists.Map(calls, func(c sim.Call) outscale.Action { return outscale.Action(prefixes[c.API] + c.Action) })
+		used := lists.Map(
+			calls,
+			func(c sim.Call) outscale.Action { return outscale.Action(prefixes[c.API] + c.Action) },
+		)
 		assert.ElementsMatch(t, policy(t), lists.Without(used, nil))
 	})
 }
@@ -87,13 +90,17 @@ func TestALongWaitShowsProgressAndEnds(t *testing.T) {
 }
 
 func TestAQuotaLeavesRowsUncheckedAndContradictsNothing(t *testing.T) {
-	inWorld(t, sim.Options{Timing: realistic, Quotas: sim.Quotas{LoadBalancers: 1, RulesPerGroup: 50}}, func(w *testAccount) {
-		findings := w.check(exitUnfinished)
-		assert.Zero(t, w.report().count(contradicted))
-		assert.Contains(t, findings[repeatLBU.id].Detail, "api:CreateLoadBalancer: quota")
-		assert.Contains(t, findings[planApplies.id].Detail, "api:CreateLoadBalancer: quota")
-		assert.Equal(t, "the account's quota of rules is lower", findings[manyRules.id].Detail)
-	})
+	inWorld(
+		t,
+		sim.Options{Timing: realistic, Quotas: sim.Quotas{LoadBalancers: 1, RulesPerGroup: 50}},
+		func(w *testAccount) {
+			findings := w.check(exitUnfinished)
+			assert.Zero(t, w.report().count(contradicted))
+			assert.Contains(t, findings[repeatLBU.id].Detail, "api:CreateLoadBalancer: quota")
+			assert.Contains(t, findings[planApplies.id].Detail, "api:CreateLoadBalancer: quota")
+			assert.Equal(t, "the account's quota of rules is lower", findings[manyRules.id].Detail)
+		},
+	)
 }
 
 func TestTheReportHasNoKeyAccountOrAddress(t *testing.T) {
@@ -113,10 +120,20 @@ func TestTheReportHasNoKeyAccountOrAddress(t *testing.T) {
 	inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
 		gossip := fmt.Sprintf("%s of account 123456789012 at 127.9.9.9", w.Credentials().AccessKey)
 		for _, action := range []string{"/CreateLoadBalancerListeners", "/LinkPrivateIps", "/DeleteLoadBalancerTags", "i-00000064"} {
-			w.answer(action, http.StatusBadRequest, fmt.Sprintf(`{"Errors":[{"Code":"123456789012","Type":%q,"Details":%[1]q}]}`, gossip))
+			w.answer(
+				action,
+				http.StatusBadRequest,
+				fmt.Sprintf(`{"Errors":[{"Code":"123456789012","Type":%q,"Details":%[1]q}]}`, gossip),
+			)
 		}
-		w.answer("Action=Modify", http.StatusBadRequest,
-			fmt.Sprintf("<ErrorResponse><Error><Code>%s</Code><Message>%[1]s</Message></Error></ErrorResponse>", gossip))
+		w.answer(
+			"Action=Modify",
+			http.StatusBadRequest,
+			fmt.Sprintf(
+				"<ErrorResponse><Error><Code>%s</Code><Message>%[1]s</Message></Error></ErrorResponse>",
+				gossip,
+			),
+		)
 		w.misreport(`"State":"active"}`, fmt.Sprintf(`"State":%q}`, gossip))
 		w.check(exitContradicted, withVMs, withBucket)
 		assert.Contains(t, w.stderr.String(), "127.9.9.9", "the operator must still see the cloud's words")
@@ -133,31 +150,35 @@ func TestAnInterruptRemovesEverything(t *testing.T) {
 		"CreateLoadBalancer", "CreateServerCertificate", "StopVms",
 	} {
 		t.Run(action, func(t *testing.T) {
-			inWorld(t, sim.Options{Timing: timing, Behavior: sim.Behavior{BusyWhileProvisioning: true}}, func(w *testAccount) {
-				ctx, interrupt := context.WithCancel(w.t.Context())
-				defer interrupt()
-				w.afterCall = func(call sim.Call) {
-					if call.Action == action {
-						interrupt()
+			inWorld(
+				t,
+				sim.Options{Timing: timing, Behavior: sim.Behavior{BusyWhileProvisioning: true}},
+				func(w *testAccount) {
+					ctx, interrupt := context.WithCancel(w.t.Context())
+					defer interrupt()
+					w.afterCall = func(call sim.Call) {
+						if call.Action == action {
+							interrupt()
+						}
 					}
-				}
-				w.transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
-					resp, err := w.Transport().RoundTrip(req)
-					if cut := req.Context().Err(); cut != nil {
-						return nil, cut
+					w.transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
+						resp, err := w.Transport().RoundTrip(req)
+						if cut := req.Context().Err(); cut != nil {
+							return nil, cut
+						}
+						return resp, err
+					})
+					args := []string{"--yes", withVMs}
+					if action == "CreateServerCertificate" {
+						args = args[:1]
 					}
-					return resp, err
-				})
-				args := []string{"--yes", withVMs}
-				if action == "CreateServerCertificate" {
-					args = args[:1]
-				}
-				require.Equal(t, exitUnfinished, w.run(ctx, "", args...), w.stderr.String())
-				w.assertClean()
-				assert.True(t, w.report().Removed)
-				assert.False(t, w.report().Complete)
-				assert.Equal(t, interrupted, w.findings()[elbThrottle.id].Detail)
-			})
+					require.Equal(t, exitUnfinished, w.run(ctx, "", args...), w.stderr.String())
+					w.assertClean()
+					assert.True(t, w.report().Removed)
+					assert.False(t, w.report().Complete)
+					assert.Equal(t, interrupted, w.findings()[elbThrottle.id].Detail)
+				},
+			)
 		})
 	}
 }
@@ -198,7 +219,9 @@ func TestAnAnswerCountsOnlyWithTheReadThatProvesIt(t *testing.T) {
 	} {
 		t.Run(c.checked.id, func(t *testing.T) {
 			inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
-				failRead := sync.OnceFunc(func() { w.Inject(sim.Fault{Kind: sim.QuotaExceeded, Action: c.read, Times: 1}) })
+				failRead := sync.OnceFunc(
+					func() { w.Inject(sim.Fault{Kind: sim.QuotaExceeded, Action: c.read, Times: 1}) },
+				)
 				w.afterCall = func(call sim.Call) {
 					if c.isWrite(call) {
 						failRead()

@@ -64,7 +64,11 @@ func (s *session) tag(ctx context.Context, id string, more ...osc.ResourceTag) e
 }
 
 // createStandalone creates and tags a resource that no Net contains. The journal covers it until it has its tag.
-func (s *session) createStandalone(ctx context.Context, k kind, create func(context.Context) (id string, err error)) (string, error) {
+func (s *session) createStandalone(
+	ctx context.Context,
+	k kind,
+	create func(context.Context) (id string, err error),
+) (string, error) {
 	before, err := s.readStandalone(ctx, k)
 	if err != nil {
 		return "", err
@@ -103,8 +107,13 @@ func (s *session) createSubnets(ctx context.Context) error {
 	ranges := []netip.Prefix{s.edgeRange(), s.frontRange(), s.backRange()}
 	for i, id := range []*cluster.SubnetID{&s.edgeSubnet, &s.frontSubnet, &s.backSubnet} {
 		if err := s.onNew(ctx, func() error {
-			reply, err := call(ctx, s.account, s.sdk.SubnetApi.CreateSubnet, osc.ApiCreateSubnetRequest.CreateSubnetRequest,
-				osc.CreateSubnetRequest{NetId: string(s.net), IpRange: ranges[i].String()})
+			reply, err := call(
+				ctx,
+				s.account,
+				s.sdk.SubnetApi.CreateSubnet,
+				osc.ApiCreateSubnetRequest.CreateSubnetRequest,
+				osc.CreateSubnetRequest{NetId: string(s.net), IpRange: ranges[i].String()},
+			)
 			*id = cluster.SubnetID(reply.Subnet.GetSubnetId())
 			return err
 		}); err != nil {
@@ -125,8 +134,13 @@ func (s *session) createGateway(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := call(ctx, s.account, api.LinkInternetService, osc.ApiLinkInternetServiceRequest.LinkInternetServiceRequest,
-		osc.LinkInternetServiceRequest{InternetServiceId: id, NetId: string(s.net)}); err != nil {
+	if _, err := call(
+		ctx,
+		s.account,
+		api.LinkInternetService,
+		osc.ApiLinkInternetServiceRequest.LinkInternetServiceRequest,
+		osc.LinkInternetServiceRequest{InternetServiceId: id, NetId: string(s.net)},
+	); err != nil {
 		return err
 	}
 	if err := s.await(ctx, "the main route table", func() (bool, error) {
@@ -139,8 +153,17 @@ func (s *session) createGateway(ctx context.Context) error {
 		return err
 	}
 	return s.onNew(ctx, func() error {
-		return errorOf(call(ctx, s.account, s.sdk.RouteApi.CreateRoute, osc.ApiCreateRouteRequest.CreateRouteRequest,
-			osc.CreateRouteRequest{RouteTableId: string(s.publicTable), DestinationIpRange: network.Anywhere.String(), GatewayId: &id}))
+		return errorOf(call(
+			ctx,
+			s.account,
+			s.sdk.RouteApi.CreateRoute,
+			osc.ApiCreateRouteRequest.CreateRouteRequest,
+			osc.CreateRouteRequest{
+				RouteTableId:       string(s.publicTable),
+				DestinationIpRange: network.Anywhere.String(),
+				GatewayId:          &id,
+			},
+		))
 	})
 }
 
@@ -178,7 +201,13 @@ func (s *session) hasRule(ctx context.Context, id cluster.GroupID, rule outscale
 
 func (s *session) createPublicIP(ctx context.Context) (*outscale.PublicIP, error) {
 	id, err := s.createStandalone(ctx, kindPublicIP, func(ctx context.Context) (string, error) {
-		reply, err := call(ctx, s.account, s.sdk.PublicIpApi.CreatePublicIp, osc.ApiCreatePublicIpRequest.CreatePublicIpRequest, osc.CreatePublicIpRequest{})
+		reply, err := call(
+			ctx,
+			s.account,
+			s.sdk.PublicIpApi.CreatePublicIp,
+			osc.ApiCreatePublicIpRequest.CreatePublicIpRequest,
+			osc.CreatePublicIpRequest{},
+		)
 		return reply.PublicIp.GetPublicIpId(), err
 	})
 	if err != nil {
@@ -202,8 +231,13 @@ func (s *session) createNAT(ctx context.Context) (err error) {
 	if s.natIP, err = s.createPublicIP(ctx); err != nil {
 		return err
 	}
-	created, err := call(ctx, s.account, s.sdk.NatServiceApi.CreateNatService, osc.ApiCreateNatServiceRequest.CreateNatServiceRequest,
-		osc.CreateNatServiceRequest{PublicIpId: string(s.natIP.ID), SubnetId: string(s.edgeSubnet)})
+	created, err := call(
+		ctx,
+		s.account,
+		s.sdk.NatServiceApi.CreateNatService,
+		osc.ApiCreateNatServiceRequest.CreateNatServiceRequest,
+		osc.CreateNatServiceRequest{PublicIpId: string(s.natIP.ID), SubnetId: string(s.edgeSubnet)},
+	)
 	if err != nil {
 		return err
 	}
@@ -220,15 +254,24 @@ func (s *session) createNAT(ctx context.Context) (err error) {
 	}); err != nil {
 		return err
 	}
-	if _, err := call(ctx, s.account, s.sdk.RouteTableApi.LinkRouteTable, osc.ApiLinkRouteTableRequest.LinkRouteTableRequest,
-		osc.LinkRouteTableRequest{RouteTableId: string(s.privateTable), SubnetId: string(s.backSubnet)}); err != nil {
+	if _, err := call(
+		ctx,
+		s.account,
+		s.sdk.RouteTableApi.LinkRouteTable,
+		osc.ApiLinkRouteTableRequest.LinkRouteTableRequest,
+		osc.LinkRouteTableRequest{RouteTableId: string(s.privateTable), SubnetId: string(s.backSubnet)},
+	); err != nil {
 		return err
 	}
 	return s.CreateRoute(ctx, s.privateTable, outscale.Route{Destination: network.Anywhere, NAT: nat})
 }
 
 func (s *session) createVMs(ctx context.Context) (err error) {
-	if err := s.CreateRules(ctx, s.nodeGroup, []outscale.Rule{network.FromRange(controlPort, network.Anywhere)}); err != nil {
+	if err := s.CreateRules(
+		ctx,
+		s.nodeGroup,
+		[]outscale.Rule{network.FromRange(controlPort, network.Anywhere)},
+	); err != nil {
 		return err
 	}
 	front, err := s.createVM(ctx, s.frontSubnet, s.frontPods())
@@ -256,10 +299,19 @@ func (s *session) createVMs(ctx context.Context) (err error) {
 
 func (s *session) createVM(ctx context.Context, subnet cluster.SubnetID, pods netip.Prefix) (cluster.VMID, error) {
 	type created struct{ VMs []struct{ VMID string } }
-	reply, err := callAs[created](ctx, s.account, s.sdk.VmApi.CreateVms, osc.ApiCreateVmsRequest.CreateVmsRequest, osc.CreateVmsRequest{
-		ImageId: s.image, VmType: &s.vmType, SubnetId: new(string(subnet)), SecurityGroupIds: &[]string{string(s.nodeGroup)},
-		UserData: new(userData(s.secret, podIn(pods))),
-	})
+	reply, err := callAs[created](
+		ctx,
+		s.account,
+		s.sdk.VmApi.CreateVms,
+		osc.ApiCreateVmsRequest.CreateVmsRequest,
+		osc.CreateVmsRequest{
+			ImageId:          s.image,
+			VmType:           &s.vmType,
+			SubnetId:         new(string(subnet)),
+			SecurityGroupIds: &[]string{string(s.nodeGroup)},
+			UserData:         new(userData(s.secret, podIn(pods))),
+		},
+	)
 	if err != nil {
 		return "", err
 	}

@@ -94,7 +94,10 @@ func (s *session) report(region string, removed bool) report {
 	return report{
 		Region: region, Complete: !s.incomplete && len(s.findings) > 0, Removed: removed,
 		Findings: lists.Map(assumptions, func(a *assumption) finding {
-			f := cmp.Or(s.findings[a], finding{Status: notChecked, Detail: cmp.Or(a.unchecked, "the run did not get this far")})
+			f := cmp.Or(
+				s.findings[a],
+				finding{Status: notChecked, Detail: cmp.Or(a.unchecked, "the run did not get this far")},
+			)
 			f.ID, f.Assumption = a.id, a.text
 			return f
 		}),

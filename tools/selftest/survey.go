@@ -78,24 +78,45 @@ func (a *account) readStandalone(ctx context.Context, k kind) ([]standalone, err
 }
 
 func (a *account) netResource(net osc.Net) standalone {
-	return standalone{tags: tagsOf(net.GetTags()), resource: resource{kindNet, net.GetNetId(), func(ctx context.Context) error {
-		return errorOf(call(ctx, a, a.sdk.NetApi.DeleteNet, osc.ApiDeleteNetRequest.DeleteNetRequest, osc.DeleteNetRequest{NetId: net.GetNetId()}))
-	}}}
+	return standalone{
+		tags: tagsOf(net.GetTags()),
+		resource: resource{kindNet, net.GetNetId(), func(ctx context.Context) error {
+			return errorOf(
+				call(
+					ctx,
+					a,
+					a.sdk.NetApi.DeleteNet,
+					osc.ApiDeleteNetRequest.DeleteNetRequest,
+					osc.DeleteNetRequest{NetId: net.GetNetId()},
+				),
+			)
+		}},
+	}
 }
 
 func (a *account) gatewayResource(gateway osc.InternetService) standalone {
 	id := gateway.GetInternetServiceId()
 	remove := func(ctx context.Context) error {
-		return errorOf(call(ctx, a, a.sdk.InternetServiceApi.DeleteInternetService,
-			osc.ApiDeleteInternetServiceRequest.DeleteInternetServiceRequest, osc.DeleteInternetServiceRequest{InternetServiceId: id}))
+		return errorOf(call(
+			ctx,
+			a,
+			a.sdk.InternetServiceApi.DeleteInternetService,
+			osc.ApiDeleteInternetServiceRequest.DeleteInternetServiceRequest,
+			osc.DeleteInternetServiceRequest{InternetServiceId: id},
+		))
 	}
 	return standalone{resource{kindGateway, id, remove}, tagsOf(gateway.GetTags()), gateway.GetNetId() != ""}
 }
 
 func (a *account) publicIPResource(ip *outscale.PublicIP) standalone {
 	remove := func(ctx context.Context) error {
-		return errorOf(call(ctx, a, a.sdk.PublicIpApi.DeletePublicIp,
-			osc.ApiDeletePublicIpRequest.DeletePublicIpRequest, osc.DeletePublicIpRequest{PublicIpId: new(string(ip.ID))}))
+		return errorOf(call(
+			ctx,
+			a,
+			a.sdk.PublicIpApi.DeletePublicIp,
+			osc.ApiDeletePublicIpRequest.DeletePublicIpRequest,
+			osc.DeletePublicIpRequest{PublicIpId: new(string(ip.ID))},
+		))
 	}
 	return standalone{resource{kindPublicIP, string(ip.ID), remove}, ip.Tags, ip.Linked}
 }
@@ -162,12 +183,29 @@ func (a *account) surveyNet(ctx context.Context, net cluster.NetID) ([]resource,
 	var found []resource
 	for _, group := range groups {
 		if group.Net == net && group.Name != "default" {
-			found = append(found, resource{kindGroup, string(group.ID), func(ctx context.Context) error { return a.removeGroup(ctx, group) }})
+			found = append(
+				found,
+				resource{
+					kindGroup,
+					string(group.ID),
+					func(ctx context.Context) error { return a.removeGroup(ctx, group) },
+				},
+			)
 		}
 	}
 	for _, table := range tables {
-		if !slices.ContainsFunc(table.GetLinkRouteTables(), func(link osc.LinkRouteTable) bool { return link.GetMain() }) {
-			found = append(found, resource{kindRouteTable, table.GetRouteTableId(), func(ctx context.Context) error { return a.removeRouteTable(ctx, table) }})
+		if !slices.ContainsFunc(
+			table.GetLinkRouteTables(),
+			func(link osc.LinkRouteTable) bool { return link.GetMain() },
+		) {
+			found = append(
+				found,
+				resource{
+					kindRouteTable,
+					table.GetRouteTableId(),
+					func(ctx context.Context) error { return a.removeRouteTable(ctx, table) },
+				},
+			)
 		}
 	}
 	for _, subnet := range subnets {
@@ -178,15 +216,26 @@ func (a *account) surveyNet(ctx context.Context, net cluster.NetID) ([]resource,
 	}
 	for _, gateway := range lists.Select(gateways, func(g *outscale.InternetService) bool { return g.Net == net }) {
 		found = append(found, resource{"link of " + kindGateway, string(gateway.ID), func(ctx context.Context) error {
-			return errorOf(call(ctx, a, a.sdk.InternetServiceApi.UnlinkInternetService, osc.ApiUnlinkInternetServiceRequest.UnlinkInternetServiceRequest,
-				osc.UnlinkInternetServiceRequest{InternetServiceId: string(gateway.ID), NetId: string(net)}))
+			return errorOf(
+				call(
+					ctx,
+					a,
+					a.sdk.InternetServiceApi.UnlinkInternetService,
+					osc.ApiUnlinkInternetServiceRequest.UnlinkInternetServiceRequest,
+					osc.UnlinkInternetServiceRequest{InternetServiceId: string(gateway.ID), NetId: string(net)},
+				),
+			)
 		}})
 	}
 	return found, cmp.Or(groupsErr, tablesErr, gatewaysErr)
 }
 
 // surveyUsers lists the LBUs, VMs and NAT services of a Net.
-func (a *account) surveyUsers(ctx context.Context, net cluster.NetID, subnets []*outscale.Subnet) (found []resource, err error) {
+func (a *account) surveyUsers(
+	ctx context.Context,
+	net cluster.NetID,
+	subnets []*outscale.Subnet,
+) (found []resource, err error) {
 	lbus, lbusErr := a.ReadLBUs(ctx)
 	vms, vmsErr := a.ReadVMs(ctx, net)
 	nats, natsErr := a.ReadNATs(ctx, net)
@@ -207,8 +256,13 @@ func (a *account) surveyUsers(ctx context.Context, net cluster.NetID, subnets []
 	for _, nat := range nats {
 		if !nat.Deleted && slices.ContainsFunc(subnets, func(s *outscale.Subnet) bool { return s.ID == nat.Subnet }) {
 			found = append(found, resource{kindNAT, string(nat.ID), func(ctx context.Context) error {
-				return errorOf(call(ctx, a, a.sdk.NatServiceApi.DeleteNatService,
-					osc.ApiDeleteNatServiceRequest.DeleteNatServiceRequest, osc.DeleteNatServiceRequest{NatServiceId: string(nat.ID)}))
+				return errorOf(call(
+					ctx,
+					a,
+					a.sdk.NatServiceApi.DeleteNatService,
+					osc.ApiDeleteNatServiceRequest.DeleteNatServiceRequest,
+					osc.DeleteNatServiceRequest{NatServiceId: string(nat.ID)},
+				))
 			}})
 		}
 	}
@@ -217,13 +271,26 @@ func (a *account) surveyUsers(ctx context.Context, net cluster.NetID, subnets []
 
 // readRouteTables shows what the client hides: the ids of links, and the state of routes.
 func (a *account) readRouteTables(ctx context.Context, net cluster.NetID) ([]osc.RouteTable, error) {
-	reply, err := call(ctx, a, a.sdk.RouteTableApi.ReadRouteTables, osc.ApiReadRouteTablesRequest.ReadRouteTablesRequest,
-		osc.ReadRouteTablesRequest{Filters: &osc.FiltersRouteTable{NetIds: &[]string{string(net)}}})
+	reply, err := call(
+		ctx,
+		a,
+		a.sdk.RouteTableApi.ReadRouteTables,
+		osc.ApiReadRouteTablesRequest.ReadRouteTablesRequest,
+		osc.ReadRouteTablesRequest{Filters: &osc.FiltersRouteTable{NetIds: &[]string{string(net)}}},
+	)
 	return lists.Select(reply.GetRouteTables(), func(t osc.RouteTable) bool { return t.GetNetId() == string(net) }), err
 }
 
 func (a *account) terminate(ctx context.Context, vm cluster.VMID) error {
-	return errorOf(call(ctx, a, a.sdk.VmApi.DeleteVms, osc.ApiDeleteVmsRequest.DeleteVmsRequest, osc.DeleteVmsRequest{VmIds: []string{string(vm)}}))
+	return errorOf(
+		call(
+			ctx,
+			a,
+			a.sdk.VmApi.DeleteVms,
+			osc.ApiDeleteVmsRequest.DeleteVmsRequest,
+			osc.DeleteVmsRequest{VmIds: []string{string(vm)}},
+		),
+	)
 }
 
 // removeGroup first removes the rules that name a group, since two groups that name each other hold each other.
@@ -238,11 +305,21 @@ func (a *account) removeGroup(ctx context.Context, group *outscale.Group) error 
 
 func (a *account) removeRouteTable(ctx context.Context, table osc.RouteTable) error {
 	for _, link := range table.GetLinkRouteTables() {
-		if _, err := call(ctx, a, a.sdk.RouteTableApi.UnlinkRouteTable, osc.ApiUnlinkRouteTableRequest.UnlinkRouteTableRequest,
-			osc.UnlinkRouteTableRequest{LinkRouteTableId: link.GetLinkRouteTableId()}); err != nil {
+		if _, err := call(
+			ctx,
+			a,
+			a.sdk.RouteTableApi.UnlinkRouteTable,
+			osc.ApiUnlinkRouteTableRequest.UnlinkRouteTableRequest,
+			osc.UnlinkRouteTableRequest{LinkRouteTableId: link.GetLinkRouteTableId()},
+		); err != nil {
 			return err
 		}
 	}
-	return errorOf(call(ctx, a, a.sdk.RouteTableApi.DeleteRouteTable,
-		osc.ApiDeleteRouteTableRequest.DeleteRouteTableRequest, osc.DeleteRouteTableRequest{RouteTableId: table.GetRouteTableId()}))
+	return errorOf(call(
+		ctx,
+		a,
+		a.sdk.RouteTableApi.DeleteRouteTable,
+		osc.ApiDeleteRouteTableRequest.DeleteRouteTableRequest,
+		osc.DeleteRouteTableRequest{RouteTableId: table.GetRouteTableId()},
+	))
 }

@@ -99,7 +99,14 @@ func (s *sweeper) settleSuspects(ctx context.Context) error {
 	}
 	var kept []string
 	for _, r := range lists.Select(all, s.journal.suspects) {
-		if s.agrees(ctx, fmt.Sprintf("The self-test asked for a new %s and got no reply. %s has appeared since, and has no tag. Remove it?", r.kind, r.id)) {
+		if s.agrees(
+			ctx,
+			fmt.Sprintf(
+				"The self-test asked for a new %s and got no reply. %s has appeared since, and has no tag. Remove it?",
+				r.kind,
+				r.id,
+			),
+		) {
 			s.untagged = append(s.untagged, r.id)
 		} else {
 			kept = append(kept, r.String())
@@ -108,8 +115,11 @@ func (s *sweeper) settleSuspects(ctx context.Context) error {
 	if err := s.removeAll(ctx, time.Now()); err != nil || len(kept) == 0 {
 		return err
 	}
-	return fmt.Errorf("kept %s; if it is the self-test's, run `make selftest-sweep` and answer yes, and if not, delete %s",
-		strings.Join(kept, ", "), s.journal.path)
+	return fmt.Errorf(
+		"kept %s; if it is the self-test's, run `make selftest-sweep` and answer yes, and if not, delete %s",
+		strings.Join(kept, ", "),
+		s.journal.path,
+	)
 }
 
 // sweepCommand removes what any run has left in the account.
@@ -119,7 +129,11 @@ func sweepCommand(ctx context.Context, c *console, cfg outscale.Config, o option
 		return err
 	}
 	if j != nil && j.Account != accountDigest(cfg) {
-		return fmt.Errorf("the journal %s was written with another access key or region; use those, or delete it to sweep only what is tagged", o.journal)
+		return fmt.Errorf(
+			"the journal %s was written with another access key or region; use those, or delete it to sweep only "+
+				"what is tagged",
+			o.journal,
+		)
 	}
 	s := sweeper{account: newAccount(cfg), console: c, journal: j}
 	all, err := s.readAllStandalone(ctx)

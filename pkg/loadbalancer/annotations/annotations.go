@@ -81,7 +81,12 @@ const (
 	keyCookieName    = "sticky-cookie-name"
 )
 
-var protocols = []outscale.LBUProtocol{outscale.ProtocolTCP, outscale.ProtocolSSL, outscale.ProtocolHTTP, outscale.ProtocolHTTPS}
+var protocols = []outscale.LBUProtocol{
+	outscale.ProtocolTCP,
+	outscale.ProtocolSSL,
+	outscale.ProtocolHTTP,
+	outscale.ProtocolHTTPS,
+}
 
 // annotations returns the table, bound to the settings that it fills.
 func annotations(s *settings) []annotation {
@@ -123,9 +128,16 @@ func annotations(s *settings) []annotation {
 		{suffix: "additional-resource-tags", value: pairs(&s.Tags, CheckTag),
 			freezes: model.Tags, defaultable: true,
 			help: "Tags for the LBUs. They win over `--extra-loadbalancer-tags`."},
-		{suffix: "target-role", value: single(&s.TargetRole, anyText("text")), preset: "worker",
-			freezes: model.NodeRules, trusted: true, defaultable: true,
-			help: "Node rules go to the node's group tagged `" + cluster.TagRolePrefix + "<value>`. It does not filter nodes."},
+		{
+			suffix:      "target-role",
+			value:       single(&s.TargetRole, anyText("text")),
+			preset:      "worker",
+			freezes:     model.NodeRules,
+			trusted:     true,
+			defaultable: true,
+			help: "Node rules go to the node's group tagged `" + cluster.TagRolePrefix + "<value>`. It does " +
+				"not filter nodes.",
+		},
 		{suffix: keyTargetLabels, value: pairs(&s.TargetLabels, checkLabel),
 			freezes: model.BackendSet,
 			help:    "Only Nodes with all these labels become backends."},
@@ -138,9 +150,14 @@ func annotations(s *settings) []annotation {
 		{suffix: keyCertificate, value: single(&s.certificate, certificate),
 			freezes: model.Listeners, guards: true,
 			help: "Server certificate with which the LBU ends TLS. A change closes no listener."},
-		{suffix: keySecret, value: single(&s.Secret, objectName),
-			freezes: model.Listeners, guards: true,
-			help: "A TLS Secret in the Service's namespace, in place of `ssl-cert`. The namespace must be in `--tls-secret-namespaces`."},
+		{
+			suffix:  keySecret,
+			value:   single(&s.Secret, objectName),
+			freezes: model.Listeners,
+			guards:  true,
+			help: "A TLS Secret in the Service's namespace, in place of `ssl-cert`. The namespace must be in " +
+				"`--tls-secret-namespaces`.",
+		},
 		{suffix: keyTLSPorts, value: list(&s.tlsPorts, frontPorts), preset: "*",
 			freezes: model.Listeners,
 			help:    "Ports that use the certificate."},
@@ -175,33 +192,63 @@ func annotations(s *settings) []annotation {
 		{suffix: keyLogBucket, alias: "access-log-s3-bucket-name", value: single(&s.AccessLog.Bucket, anyText("text")),
 			freezes: model.AccessLog, defaultable: true,
 			help: "Bucket for the logs."},
-		{suffix: "access-log-oos-bucket-prefix", alias: "access-log-s3-bucket-prefix", value: single(&s.AccessLog.Prefix, anyText("text")),
-			freezes: model.AccessLog, defaultable: true,
-			help: "Folder in that bucket."},
-		{suffix: keyDraining, value: single(&s.Attributes.Draining, boolean),
-			freezes: model.Attributes, defaultable: true,
-			help: "Lets open connections finish when a backend leaves. Unless it is `false`, draining is turned on before a running node is unlinked."},
-		{suffix: "connection-draining-timeout", value: integer(&s.Attributes.DrainingTimeout, 1, 3600, "seconds"), preset: "300",
-			freezes: model.Attributes, defaultable: true,
-			help: "How long they may take."},
+		{
+			suffix:      "access-log-oos-bucket-prefix",
+			alias:       "access-log-s3-bucket-prefix",
+			value:       single(&s.AccessLog.Prefix, anyText("text")),
+			freezes:     model.AccessLog,
+			defaultable: true,
+			help:        "Folder in that bucket.",
+		},
+		{
+			suffix:      keyDraining,
+			value:       single(&s.Attributes.Draining, boolean),
+			freezes:     model.Attributes,
+			defaultable: true,
+			help: "Lets open connections finish when a backend leaves. Unless it is `false`, draining is " +
+				"turned on before a running node is unlinked.",
+		},
+		{
+			suffix:      "connection-draining-timeout",
+			value:       integer(&s.Attributes.DrainingTimeout, 1, 3600, "seconds"),
+			preset:      "300",
+			freezes:     model.Attributes,
+			defaultable: true,
+			help:        "How long they may take.",
+		},
 		{suffix: "connection-idle-timeout", value: integer(&s.Attributes.IdleTimeout, 1, 3600, "seconds"), preset: "60",
 			freezes: model.Attributes, defaultable: true,
 			help: "Silence after which the LBU closes a connection."},
 		{suffix: "ingress-address", value: single(&s.Address, oneOf(Hostname, IP, Both)), preset: "hostname",
 			freezes: model.Status, defaultable: true,
 			help: "What the Service's status shows of each LBU."},
-		{suffix: keyIPMode, value: single(&s.IPMode, oneOf(v1.LoadBalancerIPModeProxy, v1.LoadBalancerIPModeVIP)), preset: "Proxy",
-			freezes: model.Status, defaultable: true,
-			help: "Mode of a published IP. With `VIP`, clients in the cluster bypass the LBU, and so TLS and the PROXY header."},
-		{suffix: keyCookieSeconds, value: integer(&s.Cookie.Seconds, 1, math.MaxInt32, "seconds"),
+		{
+			suffix:      keyIPMode,
+			value:       single(&s.IPMode, oneOf(v1.LoadBalancerIPModeProxy, v1.LoadBalancerIPModeVIP)),
+			preset:      "Proxy",
+			freezes:     model.Status,
+			defaultable: true,
+			help: "Mode of a published IP. With `VIP`, clients in the cluster bypass the LBU, and so TLS and " +
+				"the PROXY header.",
+		},
+		{
+			suffix:  keyCookieSeconds,
+			value:   integer(&s.Cookie.Seconds, 1, math.MaxInt32, "seconds"),
 			freezes: model.Cookies,
-			help:    "Keeps a session on one node with a cookie of the LBU's, on HTTP and HTTPS ports. `1` lasts for the browser's session."},
+			help: "Keeps a session on one node with a cookie of the LBU's, on HTTP and HTTPS ports. `1` lasts " +
+				"for the browser's session.",
+		},
 		{suffix: keyCookieName, value: single(&s.Cookie.Name, cookieName),
 			freezes: model.Cookies,
 			help:    "Does the same with this cookie of the application's."},
-		{suffix: keyDeletion, value: single(&s.deletionPolicy, oneOf(deleteLBU, retainLBU)), preset: "delete",
+		{
+			suffix:      keyDeletion,
+			value:       single(&s.deletionPolicy, oneOf(deleteLBU, retainLBU)),
+			preset:      "delete",
 			defaultable: true,
-			help:        "With `retain`, or a value that cannot be read, the LBU and its address stay, closed, when the Service goes."},
+			help: "With `retain`, or a value that cannot be read, the LBU and its address stay, closed, when " +
+				"the Service goes.",
+		},
 		{suffix: keyAdopt, value: list(&s.Adopt, lbuName), fixed: true,
 			freezes: model.Instances, trusted: true,
 			help: "Takes the retained LBU of this name, which must have belonged to the same namespace."},

@@ -25,11 +25,21 @@ func TestAServiceWithoutAnnotationsGetsTheDefaults(t *testing.T) {
 			{Port: 80, Protocol: "TCP", BackendPort: 30080, BackendProtocol: "TCP"},
 			{Port: 443, Protocol: "TCP", BackendPort: 30443, BackendProtocol: "TCP"},
 		},
-		HealthCheck:  outscale.HealthCheck{Protocol: "TCP", Port: 30080, Interval: 10, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 3},
-		AccessLog:    outscale.AccessLog{Interval: 60},
-		Attributes:   outscale.Attributes{IdleTimeout: 60, DrainingTimeout: 300},
-		SourceRanges: []netip.Prefix{everyone}, DefaultRanges: true,
-		TargetRole: "worker", Address: Hostname, IPMode: v1.LoadBalancerIPModeProxy,
+		HealthCheck: outscale.HealthCheck{
+			Protocol:           "TCP",
+			Port:               30080,
+			Interval:           10,
+			Timeout:            5,
+			HealthyThreshold:   2,
+			UnhealthyThreshold: 3,
+		},
+		AccessLog:     outscale.AccessLog{Interval: 60},
+		Attributes:    outscale.Attributes{IdleTimeout: 60, DrainingTimeout: 300},
+		SourceRanges:  []netip.Prefix{everyone},
+		DefaultRanges: true,
+		TargetRole:    "worker",
+		Address:       Hostname,
+		IPMode:        v1.LoadBalancerIPModeProxy,
 	}}, Parse(service(nil))))
 }
 
@@ -42,15 +52,26 @@ var effects = map[string]struct {
 	change func(*Result)
 	warns  bool
 }{
-	"name":        {value: "Shop-1", change: func(r *Result) { r.Instances[0].Names, r.Named = toNames("Shop-1"), true }},
-	"name-length": {value: "4", with: keys{"name": "shopping"}, change: func(r *Result) { r.Instances[0].Names = toNames("shop", "shopping") }},
-	"internal":    {value: "true", change: func(r *Result) { r.Internal, r.TypeSet = true, true }},
-	"scheme":      {value: "internal", change: func(r *Result) { r.Internal, r.TypeSet = true, true }},
-	"instances":   {value: "2", with: keys{"name": "a,b"}, change: func(r *Result) { r.Instances = append(r.Instances, model.Instance{Names: toNames("b")}) }},
-	"subregions":  {value: "eu-west-2b", change: func(r *Result) { r.Instances[0].Zone = "eu-west-2b" }},
-	"subnet-id":   {value: "subnet-0a1b2c3d", change: func(r *Result) { r.Instances[0].Subnet = "subnet-0a1b2c3d" }},
-	"ip-id":       {value: "eipalloc-0a1b2c3d", change: func(r *Result) { r.Instances[0].IP.ID = "eipalloc-0a1b2c3d" }},
-	"ip-pool":     {value: "Front", change: func(r *Result) { r.IPPool = "Front" }},
+	"name": {
+		value:  "Shop-1",
+		change: func(r *Result) { r.Instances[0].Names, r.Named = toNames("Shop-1"), true },
+	},
+	"name-length": {
+		value:  "4",
+		with:   keys{"name": "shopping"},
+		change: func(r *Result) { r.Instances[0].Names = toNames("shop", "shopping") },
+	},
+	"internal": {value: "true", change: func(r *Result) { r.Internal, r.TypeSet = true, true }},
+	"scheme":   {value: "internal", change: func(r *Result) { r.Internal, r.TypeSet = true, true }},
+	"instances": {
+		value:  "2",
+		with:   keys{"name": "a,b"},
+		change: func(r *Result) { r.Instances = append(r.Instances, model.Instance{Names: toNames("b")}) },
+	},
+	"subregions": {value: "eu-west-2b", change: func(r *Result) { r.Instances[0].Zone = "eu-west-2b" }},
+	"subnet-id":  {value: "subnet-0a1b2c3d", change: func(r *Result) { r.Instances[0].Subnet = "subnet-0a1b2c3d" }},
+	"ip-id":      {value: "eipalloc-0a1b2c3d", change: func(r *Result) { r.Instances[0].IP.ID = "eipalloc-0a1b2c3d" }},
+	"ip-pool":    {value: "Front", change: func(r *Result) { r.IPPool = "Front" }},
 	"security-group": {value: "sg-02,sg-01", also: []string{aws + "security-groups"},
 		change: func(r *Result) { r.Groups = []cluster.GroupID{"sg-02", "sg-01"} }},
 	"extra-security-groups": {value: "sg-01,sg-02", with: keys{"security-group": "sg-02"},
@@ -83,25 +104,57 @@ var effects = map[string]struct {
 	"healthcheck-timeout":             {value: "2", change: func(r *Result) { r.HealthCheck.Timeout = 2 }},
 	"healthcheck-healthy-threshold":   {value: "10", change: func(r *Result) { r.HealthCheck.HealthyThreshold = 10 }},
 	"healthcheck-unhealthy-threshold": {value: "6", change: func(r *Result) { r.HealthCheck.UnhealthyThreshold = 6 }},
-	"healthcheck-port":                {value: "10254", change: func(r *Result) { r.HealthCheck.Port, r.CustomCheck = 10254, true }},
+	"healthcheck-port": {
+		value:  "10254",
+		change: func(r *Result) { r.HealthCheck.Port, r.CustomCheck = 10254, true },
+	},
 	"healthcheck-protocol": {value: "https", with: keys{"healthcheck-port": "10254"},
 		change: func(r *Result) { r.HealthCheck.Protocol, r.HealthCheck.Path = "HTTPS", "/" }},
 	"healthcheck-path": {value: "/Ready", with: keys{"healthcheck-port": "10254"},
 		change: func(r *Result) { r.HealthCheck.Protocol, r.HealthCheck.Path = "HTTP", "/Ready" }},
-	"access-log-enabled":       {value: "true", with: keys{"access-log-oos-bucket-name": "logs"}, change: func(r *Result) { r.AccessLog.Enabled = true }},
+	"access-log-enabled": {
+		value:  "true",
+		with:   keys{"access-log-oos-bucket-name": "logs"},
+		change: func(r *Result) { r.AccessLog.Enabled = true },
+	},
 	"access-log-emit-interval": {value: "5", change: func(r *Result) { r.AccessLog.Interval = 5 }},
-	"access-log-oos-bucket-name": {value: "logs", also: []string{aws + "access-log-s3-bucket-name", osc + "access-log-s3-bucket-name"},
-		change: func(r *Result) { r.AccessLog.Bucket = "logs" }},
-	"access-log-oos-bucket-prefix": {value: "Shop/web", also: []string{aws + "access-log-s3-bucket-prefix", osc + "access-log-s3-bucket-prefix"},
-		change: func(r *Result) { r.AccessLog.Prefix = "Shop/web" }},
-	"connection-draining-enabled":       {value: "true", change: func(r *Result) { r.Attributes.Draining, r.DrainingSet = true, true }},
-	"connection-draining-timeout":       {value: "30", change: func(r *Result) { r.Attributes.DrainingTimeout = 30 }},
-	"connection-idle-timeout":           {value: "3600", change: func(r *Result) { r.Attributes.IdleTimeout = 3600 }},
-	"ingress-address":                   {value: "both", change: func(r *Result) { r.Address = Both }},
-	"ingress-ipmode":                    {value: "VIP", change: func(r *Result) { r.IPMode = v1.LoadBalancerIPModeVIP }},
-	"sticky-cookie-seconds":             {value: "600", with: keys{"backend-protocol": "http"}, change: func(r *Result) { r.Cookie.Seconds = 600 }, warns: true},
-	"sticky-cookie-name":                {value: "JSession", with: keys{"backend-protocol": "http"}, change: func(r *Result) { r.Cookie.Name = "JSession" }, warns: true},
-	"deletion-policy":                   {value: "retain", change: func(r *Result) { r.Retain, r.PolicySet = true, true }},
+	"access-log-oos-bucket-name": {
+		value:  "logs",
+		also:   []string{aws + "access-log-s3-bucket-name", osc + "access-log-s3-bucket-name"},
+		change: func(r *Result) { r.AccessLog.Bucket = "logs" },
+	},
+	"access-log-oos-bucket-prefix": {
+		value:  "Shop/web",
+		also:   []string{aws + "access-log-s3-bucket-prefix", osc + "access-log-s3-bucket-prefix"},
+		change: func(r *Result) { r.AccessLog.Prefix = "Shop/web" },
+	},
+	"connection-draining-enabled": {
+		value:  "true",
+		change: func(r *Result) { r.Attributes.Draining, r.DrainingSet = true, true },
+	},
+	"connection-draining-timeout": {value: "30", change: func(r *Result) { r.Attributes.DrainingTimeout = 30 }},
+	"connection-idle-timeout":     {value: "3600", change: func(r *Result) { r.Attributes.IdleTimeout = 3600 }},
+	"ingress-address":             {value: "both", change: func(r *Result) { r.Address = Both }},
+	"ingress-ipmode": {
+		value:  "VIP",
+		change: func(r *Result) { r.IPMode = v1.LoadBalancerIPModeVIP },
+	},
+	"sticky-cookie-seconds": {
+		value:  "600",
+		with:   keys{"backend-protocol": "http"},
+		change: func(r *Result) { r.Cookie.Seconds = 600 },
+		warns:  true,
+	},
+	"sticky-cookie-name": {
+		value:  "JSession",
+		with:   keys{"backend-protocol": "http"},
+		change: func(r *Result) { r.Cookie.Name = "JSession" },
+		warns:  true,
+	},
+	"deletion-policy": {
+		value:  "retain",
+		change: func(r *Result) { r.Retain, r.PolicySet = true, true },
+	},
 	"adopt":                             {value: "Old-1", change: func(r *Result) { r.Adopt = toNames("Old-1") }},
 	"share":                             {value: "edge", change: func(r *Result) { r.Share = "edge" }},
 	"paused":                            {value: "true", change: func(r *Result) { r.Paused = true }},
@@ -129,7 +182,11 @@ func TestEveryAnnotationHasItsEffectInEverySpelling(t *testing.T) {
 				}
 			}
 			for _, empty := range []string{"", " \n"} {
-				assert.Empty(t, diff(Parse(service(nil)), Parse(service(keys{a.suffix: empty}))), "an empty value means the default")
+				assert.Empty(
+					t,
+					diff(Parse(service(nil)), Parse(service(keys{a.suffix: empty}))),
+					"an empty value means the default",
+				)
 			}
 		})
 	}
@@ -182,15 +239,21 @@ func TestSpellingsHaveAFixedPrecedence(t *testing.T) {
 			assert.Empty(t, diff(Parse(service(keys{c.winner: "sg-01"})).Spec, got.Spec))
 			require.Len(t, got.Warnings, 1)
 			assert.Contains(t, got.Warnings[0], `"sg-02" is overridden by `+c.winner)
-			assert.Empty(t, Parse(service(keys{c.winner: "sg-01", c.loser: "sg-01"})).Warnings, "spellings that agree are no problem")
+			assert.Empty(
+				t,
+				Parse(service(keys{c.winner: "sg-01", c.loser: "sg-01"})).Warnings,
+				"spellings that agree are no problem",
+			)
 		})
 	}
 }
 
 func TestKeysThatAreNotSettingsChangeNothing(t *testing.T) {
 	got := Parse(service(keys{
-		"service.beta.kubernetes.io/azure-load-balancer-internal": "true", "service.beta.kubernetes.io/ServiceName": "other",
-		"service.beta.kubernetes.io/NetID": "vpc-01", "service.beta.kubernetes.io/internal": "true",
+		"service.beta.kubernetes.io/azure-load-balancer-internal": "true",
+		"service.beta.kubernetes.io/ServiceName":                  "other",
+		"service.beta.kubernetes.io/NetID":                        "vpc-01",
+		"service.beta.kubernetes.io/internal":                     "true",
 	}))
 	assert.Empty(t, diff(Parse(service(nil)), got))
 }

@@ -86,6 +86,10 @@ func TestAServicePastALimitGetsNoLBUAndStillShutsClientsOut(t *testing.T) {
 		ports = append(ports, v1.ServicePort{Port: 1000 + i, NodePort: 30500 + i})
 	}
 	assert.Equal(t, model.Listeners, Parse(service(nil, withPorts(ports...), withRanges(many[0]))).Frozen)
-	assert.Equal(t, model.Listeners|model.Sources, Parse(service(nil, withPorts(ports...), withRanges(many[1:]...))).Frozen,
-		"that is more work than any valid Service asks for")
+	assert.Equal(
+		t,
+		model.Listeners|model.Sources,
+		Parse(service(nil, withPorts(ports...), withRanges(many[1:]...))).Frozen,
+		"that is more work than any valid Service asks for",
+	)
 }

@@ -26,7 +26,9 @@ func FuzzParse(f *testing.F) {
 	f.Add(index(rangesKey), ",\u200b", index("ssl-ports"), strings.Repeat("é", 999), "")
 
 	f.Fuzz(func(t *testing.T, first uint8, firstText string, second uint8, secondText, unknown string) {
-		s := service(keys{suffixes[int(first)%len(suffixes)]: firstText, suffixes[int(second)%len(suffixes)]: secondText})
+		s := service(
+			keys{suffixes[int(first)%len(suffixes)]: firstText, suffixes[int(second)%len(suffixes)]: secondText},
+		)
 		s.Annotations[osc+"x"+strings.ToValidUTF8(cut(unknown, 44), "")] = "1"
 		before := s.DeepCopy()
 		got := Parse(s)
@@ -49,7 +51,8 @@ func FuzzParse(f *testing.F) {
 		if text := strings.ToLower(clean(s.Annotations[osc+"internal"])); !got.Internal {
 			require.Contains(t, []string{"", "false", "f", "no", "n", "off", "0"}, text)
 		}
-		if clean(s.Annotations[osc+"ssl-cert"]) != "" && got.Listeners[0].Certificate+got.Listeners[1].Certificate == "" {
+		if clean(s.Annotations[osc+"ssl-cert"]) != "" &&
+			got.Listeners[0].Certificate+got.Listeners[1].Certificate == "" {
 			require.Contains(t, strings.Join(got.Warnings, " "), "ssl-ports")
 		}
 		require.Equal(t, strings.TrimSpace(s.Annotations[rangesKey]) == "", got.DefaultRanges)

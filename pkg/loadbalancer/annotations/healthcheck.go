@@ -106,7 +106,10 @@ func (p *parser) numberedCheckPort(number int32) outscale.Port {
 			selector = fmt.Sprintf("its name, %q,", ports[i].Name)
 		}
 		p.warn(keyCheckPort, fmt.Sprintf(
-			"is checked on the node itself, but %d is a port of the Service; %s selects its node port", number, selector))
+			"is checked on the node itself, but %d is a port of the Service; %s selects its node port",
+			number,
+			selector,
+		))
 	}
 	return outscale.Port(number)
 }

@@ -19,7 +19,10 @@ func (p *parser) buildInstances() {
 	count := int(p.instances)
 	p.Named = len(p.names) > 0
 	if p.Share != "" && len(p.Adopt) > 0 {
-		p.fail(keyAdopt, "cannot be combined with "+oscPrefix+keyShare+"; a retained shared LBU comes back to the same value")
+		p.fail(
+			keyAdopt,
+			"cannot be combined with "+oscPrefix+keyShare+"; a retained shared LBU comes back to the same value",
+		)
 	}
 	p.readLoadBalancerIP()
 	p.checkCount(keyZones, len(p.zones))
@@ -38,10 +41,22 @@ func (p *parser) buildInstances() {
 		p.IPPool = ""
 	}
 	for i := range count {
-		instance := model.Instance{Names: p.namesOf(i), Zone: at(p.zones, i), Subnet: at(p.subnets, i), IP: at(p.ips, i)}
+		instance := model.Instance{
+			Names:  p.namesOf(i),
+			Zone:   at(p.zones, i),
+			Subnet: at(p.subnets, i),
+			IP:     at(p.ips, i),
+		}
 		for _, earlier := range p.Instances {
 			if len(instance.Names) > 0 && slices.Contains(earlier.Names, instance.Names[0]) {
-				p.fail(keyName, fmt.Sprintf("gives two LBUs the name %s, make the names differ within their first %d characters", instance.Names[0], p.nameLength))
+				p.fail(
+					keyName,
+					fmt.Sprintf(
+						"gives two LBUs the name %s, make the names differ within their first %d characters",
+						instance.Names[0],
+						p.nameLength,
+					),
+				)
 			}
 			if instance.IP.IsSet() && instance.IP == earlier.IP {
 				p.fail(keyIPs, "gives two LBUs the same IP, use one each")
@@ -81,7 +96,12 @@ func (p *parser) readLoadBalancerIP() {
 	case p.Internal:
 		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q cannot be chosen for an internal LBU, remove it", text)
 	case p.instances > 1:
-		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q can serve only one LBU, list one IP each in %s", text, oscPrefix+keyIPs)
+		p.failField(
+			model.PublicIPs,
+			"spec.loadBalancerIP: %q can serve only one LBU, list one IP each in %s",
+			text,
+			oscPrefix+keyIPs,
+		)
 	case len(p.ips) > 0 && p.ips[0] != ip:
 		p.failField(model.PublicIPs, "spec.loadBalancerIP: %q differs from %s, keep one", text, oscPrefix+keyIPs)
 	default:
@@ -95,7 +115,10 @@ func (p *parser) namesOf(i int) []cluster.LBUName {
 	length := int(p.nameLength)
 	if name := at(p.names, i); name != "" {
 		if !nameForm.MatchString(name) || strings.Trim(cut(name, length), "-") == "" {
-			p.NameErrors = append(p.NameErrors, p.given[keyName].message("is not an LBU name, use letters, digits and dashes"))
+			p.NameErrors = append(
+				p.NameErrors,
+				p.given[keyName].message("is not an LBU name, use letters, digits and dashes"),
+			)
 			return nil
 		}
 		return toNames(strings.Trim(cut(name, length), "-"), strings.Trim(cut(name, maxName), "-"))

@@ -14,8 +14,18 @@ import (
 )
 
 func (p *parser) buildListeners() {
-	usesTLS := p.portSelector(keyTLSPorts, p.tlsPorts, "Service port", func(port v1.ServicePort) int32 { return port.Port })
-	usesProxy := p.portSelector(keyProxy, p.proxyPorts, "node port", func(port v1.ServicePort) int32 { return port.NodePort })
+	usesTLS := p.portSelector(
+		keyTLSPorts,
+		p.tlsPorts,
+		"Service port",
+		func(port v1.ServicePort) int32 { return port.Port },
+	)
+	usesProxy := p.portSelector(
+		keyProxy,
+		p.proxyPorts,
+		"node port",
+		func(port v1.ServicePort) int32 { return port.NodePort },
+	)
 	if p.Secret != "" && p.has(keyCertificate) {
 		p.fail(keySecret, "cannot be combined with "+oscPrefix+keyCertificate+", remove one of them")
 	} else if p.Secret != "" {
@@ -40,7 +50,10 @@ func (p *parser) buildListeners() {
 		p.warn(keyTLSPorts, "has no effect without a certificate; set "+oscPrefix+keyCertificate)
 	}
 	if p.backendProtocol == outscale.ProtocolHTTPS || p.backendProtocol == outscale.ProtocolSSL {
-		p.warn(keyBackend, "has no effect without a certificate, so TCP is passed through; set "+oscPrefix+keyCertificate+" or use tcp")
+		p.warn(
+			keyBackend,
+			"has no effect without a certificate, so TCP is passed through; set "+oscPrefix+keyCertificate+" or use tcp",
+		)
 	}
 }
 
@@ -63,14 +76,20 @@ func isHTTP(protocol outscale.LBUProtocol) bool {
 
 // portSelector reads a list of numbers, names and *. An unknown name is an error, since a typo would leave a port
 // without TLS. An unknown number only warns: charts list ports that they may not open.
-func (p *parser) portSelector(suffix string, refs []string, numberKind string, number func(v1.ServicePort) int32) func(v1.ServicePort) bool {
+func (p *parser) portSelector(
+	suffix string,
+	refs []string,
+	numberKind string,
+	number func(v1.ServicePort) int32,
+) func(v1.ServicePort) bool {
 	matches := func(ref string, port v1.ServicePort) bool {
 		n, err := strconv.Atoi(ref)
 		return ref == "*" || ref == port.Name || err == nil && n == int(number(port))
 	}
 	var numbers, names []string
 	for _, ref := range refs {
-		if ref == "*" || slices.ContainsFunc(p.service.Spec.Ports, func(port v1.ServicePort) bool { return matches(ref, port) }) {
+		if ref == "*" ||
+			slices.ContainsFunc(p.service.Spec.Ports, func(port v1.ServicePort) bool { return matches(ref, port) }) {
 			continue
 		}
 		if n, err := strconv.ParseUint(ref, 10, 16); err == nil && n > 0 {
@@ -80,10 +99,24 @@ func (p *parser) portSelector(suffix string, refs []string, numberKind string, n
 		}
 	}
 	if len(numbers) > 0 {
-		p.warn(suffix, fmt.Sprintf("lists %s, which is not a %s of this Service; use the port's name", clip(cluster.Join(numbers)), numberKind))
+		p.warn(
+			suffix,
+			fmt.Sprintf(
+				"lists %s, which is not a %s of this Service; use the port's name",
+				clip(cluster.Join(numbers)),
+				numberKind,
+			),
+		)
 	}
 	if len(names) > 0 {
-		p.fail(suffix, fmt.Sprintf("lists %s, which names no port of this Service; use a port's name, a %s or *", clip(cluster.Join(names)), numberKind))
+		p.fail(
+			suffix,
+			fmt.Sprintf(
+				"lists %s, which names no port of this Service; use a port's name, a %s or *",
+				clip(cluster.Join(names)),
+				numberKind,
+			),
+		)
 	}
 	return func(port v1.ServicePort) bool {
 		return slices.ContainsFunc(refs, func(ref string) bool { return matches(ref, port) })
@@ -111,7 +144,8 @@ func (p *parser) servedPorts() (served []v1.ServicePort) {
 	if len(noNodePort) > 0 {
 		p.warnField("spec.ports: port %s is not served, as it has no node port; give it one", cluster.Join(noNodePort))
 	}
-	const unsupported = "spec.ports: port %s, which an LBU cannot forward, so it is not served; use TCP, or reach it through its node port"
+	const unsupported = "spec.ports: port %s, which an LBU cannot forward, so it is not served; use TCP, or reach " +
+		"it through its node port"
 	switch {
 	case len(served) > MaxPorts:
 		p.failField(model.Listeners, "spec.ports has %d TCP ports, use at most %d", len(served), MaxPorts)
@@ -122,8 +156,11 @@ func (p *parser) servedPorts() (served []v1.ServicePort) {
 	case len(served) == 0 && len(otherProtocol) > 0:
 		p.failField(model.Listeners|model.HealthCheck, unsupported, cluster.Join(otherProtocol))
 	case len(served) == 0:
-		p.failField(model.Listeners|model.HealthCheck,
-			"spec.ports: no port has a node port, and an LBU can reach nothing else; set spec.allocateLoadBalancerNodePorts to true")
+		p.failField(
+			model.Listeners|model.HealthCheck,
+			"spec.ports: no port has a node port, and an LBU can reach nothing else; set "+
+				"spec.allocateLoadBalancerNodePorts to true",
+		)
 	case len(otherProtocol) > 0:
 		p.warnField(unsupported, cluster.Join(otherProtocol))
 	}
@@ -142,6 +179,10 @@ func (p *parser) checkCookie() {
 	case !slices.ContainsFunc(p.Listeners, func(l outscale.Listener) bool { return isHTTP(l.Protocol) }):
 		p.warn(suffix, "has no effect, as no port speaks HTTP; set "+oscPrefix+keyBackend+" to http")
 	case !p.isLocal():
-		p.warn(suffix, "keeps a session on one node, and so on one pod only under the Local policy; set spec.externalTrafficPolicy to Local")
+		p.warn(
+			suffix,
+			"keeps a session on one node, and so on one pod only under the Local policy; set "+
+				"spec.externalTrafficPolicy to Local",
+		)
 	}
 }

@@ -92,7 +92,10 @@ func (p *parser) read(a annotation, found []entry) {
 	}
 	for _, loser := range found[1:] {
 		if !strings.EqualFold(loser.text, text) {
-			p.Warnings = append(p.Warnings, loser.message(fmt.Sprintf("is overridden by %s, remove one of them", found[0].key)))
+			p.Warnings = append(
+				p.Warnings,
+				loser.message(fmt.Sprintf("is overridden by %s, remove one of them", found[0].key)),
+			)
 		}
 	}
 }
@@ -153,12 +156,23 @@ func (p *parser) hasOwn(suffix string) bool { return p.has(suffix) && !p.given[s
 
 func (p *parser) checkService() {
 	if affinity := p.service.Spec.SessionAffinity; affinity != "" && affinity != v1.ServiceAffinityNone {
-		p.warnField("spec.sessionAffinity: %q holds only on each node, as the LBU cannot keep a client on one node; for HTTP, see %s",
-			affinity, oscPrefix+keyCookieSeconds)
+		p.warnField(
+			"spec.sessionAffinity: %q holds only on each node, as the LBU cannot keep a client on one node; for "+
+				"HTTP, see %s",
+			affinity,
+			oscPrefix+keyCookieSeconds,
+		)
 	}
-	if families := p.service.Spec.IPFamilies; slices.Contains(families, v1.IPv6Protocol) && !slices.Contains(families, v1.IPv4Protocol) {
+	if families := p.service.Spec.IPFamilies; slices.Contains(families, v1.IPv6Protocol) &&
+		!slices.Contains(families, v1.IPv4Protocol) {
 		p.failField(model.Instances, `spec.ipFamilies: "IPv6" is not something an LBU speaks, use IPv4`)
-	} else if slices.Contains(families, v1.IPv6Protocol) {
-		p.Warnings = append(p.Warnings, `spec.ipFamilies: "IPv6" is not something an LBU speaks, so only IPv4 is served`)
+	} else if slices.Contains(
+		families,
+		v1.IPv6Protocol,
+	) {
+		p.Warnings = append(
+			p.Warnings,
+			`spec.ipFamilies: "IPv6" is not something an LBU speaks, so only IPv4 is served`,
+		)
 	}
 }

@@ -73,7 +73,13 @@ func TestAnInvalidNameForbidsOnlyCreation(t *testing.T) {
 		got := Parse(service(keys{"name": name}))
 		assert.Empty(t, got.Errors)
 		assert.Empty(t, got.Instances[0].Names)
-		assert.Equal(t, []string{`annotation osc-load-balancer-name: "` + name + `" is not an LBU name, use letters, digits and dashes`}, got.NameErrors)
+		assert.Equal(
+			t,
+			[]string{
+				`annotation osc-load-balancer-name: "` + name + `" is not an LBU name, use letters, digits and dashes`,
+			},
+			got.NameErrors,
+		)
 	}
 }
 
@@ -88,10 +94,19 @@ func TestOnlyALongPieceOfTheUIDIsADerivedName(t *testing.T) {
 
 func TestValuesPairUpWithInstancesByPosition(t *testing.T) {
 	got := Parse(service(keys{
-		"instances": "2", "name": "a,b", "subregions": "eu-west-2b,eu-west-2a", "subnet-id": "subnet-02,subnet-01", "ip-id": "192.0.2.7,eipalloc-01",
+		"instances":  "2",
+		"name":       "a,b",
+		"subregions": "eu-west-2b,eu-west-2a",
+		"subnet-id":  "subnet-02,subnet-01",
+		"ip-id":      "192.0.2.7,eipalloc-01",
 	}))
 	assert.Empty(t, diff([]model.Instance{
-		{Names: toNames("a"), Zone: "eu-west-2b", Subnet: "subnet-02", IP: model.PublicIP{Address: netip.MustParseAddr("192.0.2.7")}},
+		{
+			Names:  toNames("a"),
+			Zone:   "eu-west-2b",
+			Subnet: "subnet-02",
+			IP:     model.PublicIP{Address: netip.MustParseAddr("192.0.2.7")},
+		},
 		{Names: toNames("b"), Zone: "eu-west-2a", Subnet: "subnet-01", IP: model.PublicIP{ID: "eipalloc-01"}},
 	}, got.Instances))
 }
@@ -108,7 +123,11 @@ func TestTheFieldOfSourceRangesBeatsTheAnnotation(t *testing.T) {
 
 func TestAPortWithoutANodePortIsSkipped(t *testing.T) {
 	got := Parse(service(keys{"proxy-protocol": "*"}, func(s *v1.ServiceSpec) { s.Ports[0].NodePort = 0 }))
-	assert.Equal(t, []outscale.Listener{{Port: 443, Protocol: "TCP", BackendPort: 30443, BackendProtocol: "TCP"}}, got.Listeners)
+	assert.Equal(
+		t,
+		[]outscale.Listener{{Port: 443, Protocol: "TCP", BackendPort: 30443, BackendProtocol: "TCP"}},
+		got.Listeners,
+	)
 	assert.Equal(t, []outscale.Port{30443}, got.ProxyPorts)
 }
 
@@ -121,7 +140,15 @@ func withRanges(ranges ...string) func(*v1.ServiceSpec) {
 }
 
 func BenchmarkParse(b *testing.B) {
-	s := service(keys{"name": "web", "ssl-cert": orn, "ssl-ports": "https", "proxy-protocol": "*", "additional-resource-tags": "team=web"})
+	s := service(
+		keys{
+			"name":                     "web",
+			"ssl-cert":                 orn,
+			"ssl-ports":                "https",
+			"proxy-protocol":           "*",
+			"additional-resource-tags": "team=web",
+		},
+	)
 	b.ReportAllocs()
 	for b.Loop() {
 		Parse(s)

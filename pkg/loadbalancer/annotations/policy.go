@@ -13,14 +13,17 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-var errUntrusted = errors.New("is refused, as it reaches beyond the Service and the namespace is not in --trusted-namespaces; remove it")
+var errUntrusted = errors.New(
+	"is refused, as it reaches beyond the Service and the namespace is not in --trusted-namespaces; remove it",
+)
 
 // Policy is what the operator has decided for all Services. The zero value decides nothing.
 type Policy struct {
 	Defaults Defaults
 	// Trusted lists the namespaces whose annotations may reach beyond their Service. Nil trusts all.
 	Trusted []string
-	// Internal, if set, is the type that the Service's LBUs had. It replaces the default, which never changes an LBU's type.
+	// Internal, if set, is the type that the Service's LBUs had. It replaces the default, which never changes an LBU's
+	// type.
 	Internal *bool
 }
 
@@ -31,7 +34,8 @@ func (p *parser) isTrusted() bool {
 // Defaults are the values, by suffix, for Services that set a key in no spelling.
 type Defaults map[string]string
 
-// Set adds suffix=value pairs, separated by commas. A value may have commas of its own, and the last one for a suffix wins.
+// Set adds suffix=value pairs, separated by commas. A value may have commas of its own, and the last one for a suffix
+// wins.
 func (d *Defaults) Set(text string) error {
 	table := annotations(&settings{})
 	rows := map[string]annotation{}

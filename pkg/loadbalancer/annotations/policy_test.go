@@ -45,8 +45,17 @@ func withDefaults(t *testing.T, flag string) (policy Policy) {
 func TestADefaultAppliesOnlyWhereNoSpellingIsSet(t *testing.T) {
 	policy := withDefaults(t, "internal=true, additional-resource-tags=team=web,tier=front,connection-idle-timeout=90")
 	assert.Empty(t, diff(
-		Parse(service(keys{"internal": "true", "additional-resource-tags": "team=web,tier=front", "connection-idle-timeout": "90"})).Spec,
-		policy.Parse(service(nil)).Spec))
+		Parse(
+			service(
+				keys{
+					"internal":                 "true",
+					"additional-resource-tags": "team=web,tier=front",
+					"connection-idle-timeout":  "90",
+				},
+			),
+		).Spec,
+		policy.Parse(service(nil)).Spec,
+	))
 	for _, own := range []keys{{"internal": "false"}, {aws + "internal": "no"}, {aws + "scheme": "internet-facing"}} {
 		assert.False(t, policy.Parse(service(own)).Internal, own)
 	}

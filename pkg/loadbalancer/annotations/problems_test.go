@@ -48,7 +48,12 @@ var (
 		{"healthcheck-healthy-threshold", "1", nil, "is out of range, use 2 to 10"},
 		{"healthcheck-unhealthy-threshold", "11", nil, "is out of range, use 2 to 10"},
 		{"healthcheck-port", "65536", nil, "is out of range, use 1 to 65535"},
-		{"healthcheck-port", "metrics", keys{"healthcheck-path": "/up"}, "is not a whole number, nor the name of a TCP port that has a node port; use one of them"},
+		{
+			"healthcheck-port",
+			"metrics",
+			keys{"healthcheck-path": "/up"},
+			"is not a whole number, nor the name of a TCP port that has a node port; use one of them",
+		},
 		{"healthcheck-protocol", "udp", nil, "is not known, use tcp, ssl, http or https"},
 		{"healthcheck-path", "healthz", nil, "is not a path, use one such as /healthz"},
 		{"connection-idle-timeout", "4294967356", nil, "is out of range, use 1 to 3600 seconds"},
@@ -58,24 +63,79 @@ var (
 		{"backend-protocol", "grpc", nil, "is not known, use tcp, ssl, http or https"},
 		{"ingress-address", "dns", nil, "is not known, use hostname, ip or both"},
 		{"ingress-ipmode", "direct", nil, "is not known, use proxy or vip"},
-		{"ssl-cert", "web", keys{"ssl-ports": "443"}, "is not an ORN, use one such as orn:ows:idauth::012345678910:server-certificate/name"},
-		{"ssl-ports", "htps", keys{"ssl-cert": orn}, "lists htps, which names no port of this Service; use a port's name, a Service port or *"},
-		{"ssl-ports", "44300000", keys{"ssl-cert": orn}, "lists 44300000, which names no port of this Service; use a port's name, a Service port or *"},
-		{"ssl-ports", "80 443", keys{"ssl-cert": orn}, "is not a port, use numbers or port names separated by commas, or *"},
-		{"proxy-protocol", "true,on", nil, "lists true, on, which names no port of this Service; use a port's name, a node port or *"},
+		{
+			"ssl-cert",
+			"web",
+			keys{"ssl-ports": "443"},
+			"is not an ORN, use one such as orn:ows:idauth::012345678910:server-certificate/name",
+		},
+		{
+			"ssl-ports",
+			"htps",
+			keys{"ssl-cert": orn},
+			"lists htps, which names no port of this Service; use a port's name, a Service port or *",
+		},
+		{
+			"ssl-ports",
+			"44300000",
+			keys{"ssl-cert": orn},
+			"lists 44300000, which names no port of this Service; use a port's name, a Service port or *",
+		},
+		{
+			"ssl-ports",
+			"80 443",
+			keys{"ssl-cert": orn},
+			"is not a port, use numbers or port names separated by commas, or *",
+		},
+		{
+			"proxy-protocol",
+			"true,on",
+			nil,
+			"lists true, on, which names no port of this Service; use a port's name, a node port or *",
+		},
 		{"subregions", "b", nil, "is not a subregion, use one such as eu-west-2a"},
 		{"subnet-id", "public", nil, "is not a subnet id, use one such as subnet-0a1b2c3d"},
-		{"security-group", "sg-01,web", nil, `has "web", which is not a security group id, use one such as sg-0a1b2c3d`},
+		{
+			"security-group",
+			"sg-01,web",
+			nil,
+			`has "web", which is not a security group id, use one such as sg-0a1b2c3d`,
+		},
 		{"extra-security-groups", "sg-01;sg-02", nil, "is not a security group id, use one such as sg-0a1b2c3d"},
 		{"ip-id", "2001:db8::1", nil, "is not a public IP, use an IPv4 address or an id such as eipalloc-0a1b2c3d"},
-		{"ip-id", "192.0.2.7", keys{"internal": "true"}, "is a public IP, which an internal LBU cannot have; remove one of the two"},
-		{"ip-id", "eipalloc-01,ipalloc-01,eipalloc-01", keys{"instances": "3"}, "gives two LBUs the same IP, use one each"},
+		{
+			"ip-id",
+			"192.0.2.7",
+			keys{"internal": "true"},
+			"is a public IP, which an internal LBU cannot have; remove one of the two",
+		},
+		{
+			"ip-id",
+			"eipalloc-01,ipalloc-01,eipalloc-01",
+			keys{"instances": "3"},
+			"gives two LBUs the same IP, use one each",
+		},
 		{"ip-id", "192.0.2.7", two, "does not match osc-load-balancer-instances, give 2 values or none"},
-		{"subregions", "eu-west-2a,eu-west-2b,eu-west-2c", two, "does not match osc-load-balancer-instances, give 2 values or none"},
+		{
+			"subregions",
+			"eu-west-2a,eu-west-2b,eu-west-2c",
+			two,
+			"does not match osc-load-balancer-instances, give 2 values or none",
+		},
 		{"subnet-id", "subnet-01", two, "does not match osc-load-balancer-instances, give 2 values or none"},
 		{"name", "web", two, "names too few LBUs, give 2 names"},
-		{"name", "web1,web2", keys{"instances": "2", "name-length": "3"}, "gives two LBUs the name web, make the names differ within their first 3 characters"},
-		{"additional-resource-tags", "=web", nil, `has "=web", but a tag needs a key of 1 to 128 characters and a value of at most 255`},
+		{
+			"name",
+			"web1,web2",
+			keys{"instances": "2", "name-length": "3"},
+			"gives two LBUs the name web, make the names differ within their first 3 characters",
+		},
+		{
+			"additional-resource-tags",
+			"=web",
+			nil,
+			`has "=web", but a tag needs a key of 1 to 128 characters and a value of at most 255`,
+		},
 		{"additional-resource-tags", "a=1,a=2", nil, `gives "a" two values, keep one`},
 		{"target-node-labels", "pool!=edge", nil, `has "pool!=edge", which no Node can have as a label, use key=value`},
 	}
@@ -93,12 +153,16 @@ func TestABadValueIsOneErrorWithKeyValueAndRemedy(t *testing.T) {
 func TestASettingWithoutEffectIsOneWarning(t *testing.T) {
 	for _, p := range []problem{
 		{"connection-idle-timeout", "010", nil, "is read as 8, since a leading 0 makes it octal; remove the 0"},
-		{"health-check-interval", "5", nil, "is ignored, as the key is unknown; did you mean osc-load-balancer-healthcheck-interval?"},
+		{"health-check-interval", "5", nil, "is ignored, as the key is unknown; did you mean " +
+			"osc-load-balancer-healthcheck-interval?"},
 		{"ip-pool", "front", keys{"internal": "true"}, "is ignored, as an internal LBU has no public IP"},
 		{"ssl-ports", "443", nil, "has no effect without a certificate; set osc-load-balancer-ssl-cert"},
-		{"ssl-ports", "443,8443", keys{"ssl-cert": orn}, "lists 8443, which is not a Service port of this Service; use the port's name"},
-		{"proxy-protocol", "80,443", nil, "lists 80, 443, which is not a node port of this Service; use the port's name"},
-		{"backend-protocol", "https", nil, "has no effect without a certificate, so TCP is passed through; set osc-load-balancer-ssl-cert or use tcp"},
+		{"ssl-ports", "443,8443", keys{"ssl-cert": orn}, "lists 8443, which is not a Service port of this Service; " +
+			"use the port's name"},
+		{"proxy-protocol", "80,443", nil, "lists 80, 443, which is not a node port of this Service; use the port's " +
+			"name"},
+		{"backend-protocol", "https", nil, "has no effect without a certificate, so TCP is passed through; set " +
+			"osc-load-balancer-ssl-cert or use tcp"},
 		{"healthcheck-path", "/up", nil, "is ignored without a port, set osc-load-balancer-healthcheck-port"},
 		{"healthcheck-protocol", "http", nil, "is ignored without a port, set osc-load-balancer-healthcheck-port"},
 		{"healthcheck-path", "/up", keys{"healthcheck-port": "9000", "healthcheck-protocol": "tcp"}, "is ignored, as the check is not HTTP or HTTPS"},
@@ -135,14 +199,26 @@ func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
 
 func TestBlankRangesDoNotHideAMisspeltKeyForThem(t *testing.T) {
 	for _, blank := range []string{"", " ", "\n"} {
-		assert.Equal(t, model.Sources, Parse(service(keys{rangesKey: blank, "source-ranges": "192.0.2.0/24"})).Frozen, "%q", blank)
+		assert.Equal(
+			t,
+			model.Sources,
+			Parse(service(keys{rangesKey: blank, "source-ranges": "192.0.2.0/24"})).Frozen,
+			"%q",
+			blank,
+		)
 	}
 }
 
 func TestAKeyWithoutTheDomainIsAppliedWithAWarning(t *testing.T) {
 	got := Parse(service(keys{"osc-load-balancer-internal": "true"}))
 	assert.True(t, got.Internal)
-	assert.Equal(t, []string{`annotation osc-load-balancer-internal: "true" is applied, but its key lacks the prefix service.beta.kubernetes.io/; add it`}, got.Warnings)
+	assert.Equal(
+		t,
+		[]string{
+			`annotation osc-load-balancer-internal: "true" is applied, but its key lacks the prefix service.beta.kubernetes.io/; add it`,
+		},
+		got.Warnings,
+	)
 }
 
 func TestWhatAnLBUCannotDoIsOneErrorThatNamesTheField(t *testing.T) {
@@ -167,16 +243,32 @@ func TestWhatAnLBUCannotDoIsOneErrorThatNamesTheField(t *testing.T) {
 }
 
 func TestADualStackServiceIsServedOnIPv4WithAWarning(t *testing.T) {
-	got := Parse(service(nil, func(s *v1.ServiceSpec) { s.IPFamilies = []v1.IPFamily{v1.IPv6Protocol, v1.IPv4Protocol} }))
+	got := Parse(
+		service(nil, func(s *v1.ServiceSpec) { s.IPFamilies = []v1.IPFamily{v1.IPv6Protocol, v1.IPv4Protocol} }),
+	)
 	assert.Empty(t, got.Errors)
-	assert.Equal(t, []string{`spec.ipFamilies: "IPv6" is not something an LBU speaks, so only IPv4 is served`}, got.Warnings)
+	assert.Equal(
+		t,
+		[]string{`spec.ipFamilies: "IPv6" is not something an LBU speaks, so only IPv4 is served`},
+		got.Warnings,
+	)
 }
 
 func TestEveryProblemIsReportedAtOnceAndTheTargetsStayUsable(t *testing.T) {
-	got := Parse(service(keys{"internal": "maybe", "ssl-cert": "web", "instances": "9", rangesKey: "all", "target-node-labels": "pool=edge"},
-		func(s *v1.ServiceSpec) {
-			s.Ports[0].Protocol, s.SessionAffinity = v1.ProtocolUDP, v1.ServiceAffinityClientIP
-		}))
+	got := Parse(
+		service(
+			keys{
+				"internal":           "maybe",
+				"ssl-cert":           "web",
+				"instances":          "9",
+				rangesKey:            "all",
+				"target-node-labels": "pool=edge",
+			},
+			func(s *v1.ServiceSpec) {
+				s.Ports[0].Protocol, s.SessionAffinity = v1.ProtocolUDP, v1.ServiceAffinityClientIP
+			},
+		),
+	)
 	assert.Len(t, got.Errors, 4)
 	assert.Len(t, got.Warnings, 2)
 	assert.Equal(t, map[string]string{"pool": "edge"}, got.TargetLabels)

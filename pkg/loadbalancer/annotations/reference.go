@@ -27,7 +27,16 @@ func Reference() string {
 		if a.alias != "" {
 			help += " Also `" + a.alias + "`."
 		}
-		fmt.Fprintf(&table, "| `%s` | %s | %s | %s | %s | %s |\n", a.suffix, a.value.kind, preset, changes, a.who(), help)
+		fmt.Fprintf(
+			&table,
+			"| `%s` | %s | %s | %s | %s | %s |\n",
+			a.suffix,
+			a.value.kind,
+			preset,
+			changes,
+			a.who(),
+			help,
+		)
 	}
 	return fmt.Sprintf(referencePage, table.String(), maxValueBytes>>10, maxListItems, MaxTags, MaxPorts)
 }

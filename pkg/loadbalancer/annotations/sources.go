@@ -17,7 +17,13 @@ import (
 // firstRanges cuts a list that is too long. Freezing it would go on admitting the clients of the previous list.
 func (p *parser) firstRanges(field string, ranges []string) []string {
 	if len(ranges) > maxListItems {
-		p.failField(model.Instances, "%s has %d items, use at most %d; the others are not admitted", field, len(ranges), maxListItems)
+		p.failField(
+			model.Instances,
+			"%s has %d items, use at most %d; the others are not admitted",
+			field,
+			len(ranges),
+			maxListItems,
+		)
 	}
 	return ranges[:min(len(ranges), maxListItems)]
 }
@@ -37,13 +43,20 @@ func (p *parser) readSourceRanges() {
 		}
 	} else if text := p.rangesAnnotation(); text != "" {
 		items, _ := split(text, len(text)) // No text has more items than bytes.
-		err := list(&p.SourceRanges, sourceRange).read(strings.Join(p.firstRanges(v1.AnnotationLoadBalancerSourceRangesKey, items), ","))
+		err := list(
+			&p.SourceRanges,
+			sourceRange,
+		).read(strings.Join(p.firstRanges(v1.AnnotationLoadBalancerSourceRangesKey, items), ","))
 		// A template that joined empty values must not open the Service to everyone.
 		if err == nil && len(p.SourceRanges) == 0 {
 			err = errors.New("lists no range, use one such as 192.0.2.0/24")
 		}
 		if err != nil {
-			p.failField(model.Sources, "%s", entry{key: v1.AnnotationLoadBalancerSourceRangesKey, text: text}.message(err.Error()))
+			p.failField(
+				model.Sources,
+				"%s",
+				entry{key: v1.AnnotationLoadBalancerSourceRangesKey, text: text}.message(err.Error()),
+			)
 		}
 	} else {
 		p.SourceRanges = []netip.Prefix{network.Anywhere}

@@ -41,11 +41,22 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 		near, isNear := p.typoOf(suffix)
 		switch {
 		case isTypo(suffix, "source-ranges") && !p.hasRanges():
-			p.failField(model.Sources, "%s", e.message("has no effect, so who may connect is in doubt; use spec.loadBalancerSourceRanges"))
+			p.failField(
+				model.Sources,
+				"%s",
+				e.message("has no effect, so who may connect is in doubt; use spec.loadBalancerSourceRanges"),
+			)
 		case isNear && near.guards && !p.hasOwn(near.suffix):
-			p.failField(near.freezes, "%s", e.message("has a misspelt key, so the LBU's exposure is in doubt; use "+domain+oscPrefix+near.suffix))
+			p.failField(
+				near.freezes,
+				"%s",
+				e.message("has a misspelt key, so the LBU's exposure is in doubt; use "+domain+oscPrefix+near.suffix),
+			)
 		case !wellFormed && isNear:
-			p.Warnings = append(p.Warnings, e.message("is ignored, as the key is misspelt; use "+domain+oscPrefix+near.suffix))
+			p.Warnings = append(
+				p.Warnings,
+				e.message("is ignored, as the key is misspelt; use "+domain+oscPrefix+near.suffix),
+			)
 		case awsEquivalents[suffix] != "":
 			p.Warnings = append(p.Warnings, e.message("has no effect on Outscale; use "+awsEquivalents[suffix]))
 		case strings.HasPrefix(name, awsPrefix):
@@ -57,7 +68,9 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 }
 
 // prefixForm takes a key apart: any domain, the cloud's name, something like "load-balancer", and the rest.
-var prefixForm = regexp.MustCompile(`^(?:[^/]*/)?(?:(osc|ocs|os|aws|outscale)[-_.]?)?(lbu?|l[a-z]{2,4}[-_.]?b[a-z]{5,8}?)[-_.](.+)$`)
+var prefixForm = regexp.MustCompile(
+	`^(?:[^/]*/)?(?:(osc|ocs|os|aws|outscale)[-_.]?)?(lbu?|l[a-z]{2,4}[-_.]?b[a-z]{5,8}?)[-_.](.+)$`,
+)
 
 // splitPrefix returns the suffix of a key whose prefix is ours, or nearly. Other clouds' prefixes are not.
 func splitPrefix(name string) (suffix string, ok bool) {

@@ -17,7 +17,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// Limits on what one annotation may hold. With osc-ccm's own tags, MaxTags stays under the 50 that an LBU is assumed to take.
+// Limits on what one annotation may hold. With osc-ccm's own tags, MaxTags stays under the 50 that an LBU is assumed to
+// take.
 const (
 	maxValueBytes = 16 << 10
 	maxListItems  = 200
@@ -45,7 +46,10 @@ type scalar[T any] struct {
 
 // clean drops the blanks, newlines, stray commas and invisible characters that come with typing and pasting.
 func clean(text string) string {
-	return strings.TrimFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
+	return strings.TrimFunc(
+		text,
+		func(r rune) bool { return r == ',' || unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) },
+	)
 }
 
 func single[T any](into *T, s scalar[T]) value {
@@ -118,7 +122,11 @@ func pairs[M ~map[string]string](into *M, check func(key, value string) error) v
 // CheckTag returns what is wrong with a tag for an LBU.
 func CheckTag(key, value string) error {
 	if key == "" || utf8.RuneCountInString(key) > maxTagKey || utf8.RuneCountInString(value) > maxTagLength {
-		return fmt.Errorf("but a tag needs a key of 1 to %d characters and a value of at most %d", maxTagKey, maxTagLength)
+		return fmt.Errorf(
+			"but a tag needs a key of 1 to %d characters and a value of at most %d",
+			maxTagKey,
+			maxTagLength,
+		)
 	}
 	return nil
 }
@@ -233,18 +241,63 @@ func matching[T ~string](kind, form string, fold bool, remedy string) scalar[T] 
 }
 
 var (
-	lbuName     = matching[cluster.LBUName]("LBU names", `^[a-zA-Z0-9-]{1,32}$`, false, "is not an LBU name, use up to 32 letters, digits and dashes")
-	shareKey    = matching[string]("name", `^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$`, true, "is not a name, use up to 63 letters, digits, dots and dashes")
-	objectName  = matching[string]("name", `^[a-z0-9][a-z0-9.-]{0,252}$`, false, "is not the name of a Secret, use one without its namespace")
-	cookieName  = matching[string]("name", `^[\w!#$%&'*+.^|~-]{1,255}$`, false, "is not the name of a cookie, use one such as SESSIONID")
-	checkPort   = matching[string]("port", `^[a-z0-9_-]+$`, true, "is not a port, use a number from 1 to 65535 or the name of a port")
-	zoneForm    = matching[cluster.Zone]("subregions", `^[a-z][a-z0-9-]*[0-9]-?[a-z]$`, true, "is not a subregion, use one such as eu-west-2a")
-	subnetID    = matching[cluster.SubnetID]("subnet ids", `^subnet-[0-9a-f]+$`, true, "is not a subnet id, use one such as subnet-0a1b2c3d")
-	groupID     = matching[cluster.GroupID]("group ids", `^sg-[0-9a-f]+$`, true, "is not a security group id, use one such as sg-0a1b2c3d")
+	lbuName = matching[cluster.LBUName](
+		"LBU names",
+		`^[a-zA-Z0-9-]{1,32}$`,
+		false,
+		"is not an LBU name, use up to 32 letters, digits and dashes",
+	)
+	shareKey = matching[string](
+		"name",
+		`^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$`,
+		true,
+		"is not a name, use up to 63 letters, digits, dots and dashes",
+	)
+	objectName = matching[string](
+		"name",
+		`^[a-z0-9][a-z0-9.-]{0,252}$`,
+		false,
+		"is not the name of a Secret, use one without its namespace",
+	)
+	cookieName = matching[string](
+		"name",
+		`^[\w!#$%&'*+.^|~-]{1,255}$`,
+		false,
+		"is not the name of a cookie, use one such as SESSIONID",
+	)
+	checkPort = matching[string](
+		"port",
+		`^[a-z0-9_-]+$`,
+		true,
+		"is not a port, use a number from 1 to 65535 or the name of a port",
+	)
+	zoneForm = matching[cluster.Zone](
+		"subregions",
+		`^[a-z][a-z0-9-]*[0-9]-?[a-z]$`,
+		true,
+		"is not a subregion, use one such as eu-west-2a",
+	)
+	subnetID = matching[cluster.SubnetID](
+		"subnet ids",
+		`^subnet-[0-9a-f]+$`,
+		true,
+		"is not a subnet id, use one such as subnet-0a1b2c3d",
+	)
+	groupID = matching[cluster.GroupID](
+		"group ids",
+		`^sg-[0-9a-f]+$`,
+		true,
+		"is not a security group id, use one such as sg-0a1b2c3d",
+	)
 	urlPath     = matching[string]("path", `^/\S*$`, false, "is not a path, use one such as /healthz")
-	certificate = matching[string]("ORN", `^[oa]rn:\S+$`, false, "is not an ORN, use one such as orn:ows:idauth::012345678910:server-certificate/name")
-	nodePorts   = matching[string]("node ports, port names or `*`", portForm, true, portRemedy)
-	frontPorts  = matching[string]("Service ports, port names or `*`", portForm, true, portRemedy)
+	certificate = matching[string](
+		"ORN",
+		`^[oa]rn:\S+$`,
+		false,
+		"is not an ORN, use one such as orn:ows:idauth::012345678910:server-certificate/name",
+	)
+	nodePorts  = matching[string]("node ports, port names or `*`", portForm, true, portRemedy)
+	frontPorts = matching[string]("Service ports, port names or `*`", portForm, true, portRemedy)
 
 	publicIPIDForm = regexp.MustCompile(`^e?(ipalloc-[0-9a-f]+)$`)
 )

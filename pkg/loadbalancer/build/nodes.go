@@ -47,7 +47,11 @@ func Nodes(all []*v1.Node, history map[types.UID]NodeHistory, cloud inventory.Sn
 		}
 	}
 
-	nodes := &model.Nodes{ByVM: make(map[cluster.VMID]model.Node, len(newest)), VMs: cloud.VMs, NoneAtAll: len(all) == 0}
+	nodes := &model.Nodes{
+		ByVM:      make(map[cluster.VMID]model.Node, len(newest)),
+		VMs:       cloud.VMs,
+		NoneAtAll: len(all) == 0,
+	}
 	for id, object := range newest {
 		node := nodeOf(object, history[object.UID], now)
 		nodes.ByVM[id] = node

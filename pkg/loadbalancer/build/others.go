@@ -100,7 +100,10 @@ func (a All) Claims(b Balancer, options Options) []model.Claim {
 			continue
 		}
 		for _, address := range other.Record.Pins {
-			claims = append(claims, model.Claim{IP: model.PublicIP{Address: address}, Holder: other.String(), Prior: true})
+			claims = append(
+				claims,
+				model.Claim{IP: model.PublicIP{Address: address}, Holder: other.String(), Prior: true},
+			)
 		}
 		if other.Unshared.Frozen.Has(model.PublicIPs) {
 			continue

@@ -51,7 +51,10 @@ func (s *Service) sharedSettings() []sharedSetting {
 		{"choice of nodes", fmt.Sprint(s.Parsed.TargetLabels, d.TargetRole)},
 		{"health check", fmt.Sprint(check.Protocol, check.Port, check.Path,
 			check.Interval, check.Timeout, check.HealthyThreshold, check.UnhealthyThreshold)},
-		{"time-outs", fmt.Sprint(attributes.IdleTimeout, attributes.Draining, attributes.DrainingTimeout, d.DrainingSet)},
+		{
+			"time-outs",
+			fmt.Sprint(attributes.IdleTimeout, attributes.Draining, attributes.DrainingTimeout, d.DrainingSet),
+		},
 		{"access log", fmt.Sprint(d.AccessLog.Enabled, d.AccessLog.Bucket, d.AccessLog.Prefix, d.AccessLog.Interval)},
 		{"deletion policy", strconv.FormatBool(d.Retain)},
 	}

@@ -24,7 +24,9 @@ func (d *differ) diffBackends(lbu *model.LBU, grants nodeGrants, proxied needs) 
 		if d.target.Backends.LeftForCordon(id) {
 			why = fmt.Sprintf("node %s is cordoned", d.target.Backends.Name(id))
 		}
-		unlinked = append(unlinked, d.add(d.unlinkPurpose(id), change.Unlink{LBU: lbu.Name(), VM: id}, why, linked...)...)
+		unlinked = append(
+			unlinked,
+			d.add(d.unlinkPurpose(id), change.Unlink{LBU: lbu.Name(), VM: id}, why, linked...)...)
 	}
 	return unlinked
 }
@@ -51,7 +53,9 @@ func (d *differ) link(lbu *model.LBU, grants nodeGrants, proxied needs) needs {
 		}
 		why := fmt.Sprintf("LBU %s lacks node %s", lbu.Name(), backends.Name(id))
 		before := slices.Concat(d.lbuExists[lbu.Name()], proxied, grants.byPool[backends.PoolOf(vm)])
-		linked = append(linked, d.add(serving(model.BackendItem(id)), change.Link{LBU: lbu.Name(), VM: id}, why, before...)...)
+		linked = append(
+			linked,
+			d.add(serving(model.BackendItem(id)), change.Link{LBU: lbu.Name(), VM: id}, why, before...)...)
 	}
 	return linked
 }

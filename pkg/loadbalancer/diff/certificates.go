@@ -61,9 +61,13 @@ func deleteUnusedCertificates(plan *change.Plan, cloud inventory.Snapshot, targe
 	for _, owner := range target.Owners {
 		paths.Insert(model.CertificatePath(target.Net, owner))
 	}
-	for _, certificate := range cloud.Certificates.Where(func(c *outscale.Certificate) bool { return paths.Has(c.Path) }) {
+	isOurs := func(certificate *outscale.Certificate) bool { return paths.Has(certificate.Path) }
+	for _, certificate := range cloud.Certificates.Where(isOurs) {
 		isServed := cloud.LBUs.Any(func(lbu *outscale.LBU) bool {
-			return slices.ContainsFunc(lbu.Listeners, func(l outscale.Listener) bool { return l.Certificate == certificate.ORN })
+			return slices.ContainsFunc(
+				lbu.Listeners,
+				func(l outscale.Listener) bool { return l.Certificate == certificate.ORN },
+			)
 		})
 		if !isServed && !target.Wanted.Has(certificate.ORN) {
 			plan.AddOptional(change.DeleteCertificate{Name: certificate.Name}, "no listener uses it any more")

@@ -49,7 +49,10 @@ func (d *differ) diffClientGrants() clientGrants {
 	// on a shared LBU, a list that does not fit must not take the room of a shorter one.
 	overlapping := overlappingRules(missing, group.Rules)
 	slices.SortStableFunc(missing, func(a, b outscale.Rule) int {
-		return cmp.Or(lists.TrueFirst(overlapping.Has(a), overlapping.Has(b)), cmp.Compare(d.listLength(a), d.listLength(b)))
+		return cmp.Or(
+			lists.TrueFirst(overlapping.Has(a), overlapping.Has(b)),
+			cmp.Compare(d.listLength(a), d.listLength(b)),
+		)
 	})
 	for _, rule := range missing {
 		purpose := clientRulePurpose(rule, overlapping.Has(rule))
@@ -188,8 +191,8 @@ func (d *differ) diffClientRevokes(grants clientGrants) {
 		default:
 			replacements := grants.covering(rule.Range, ports[0])
 			// A rule for one port and one of its sources is what we write, until the quota calls for spans.
-isOurs := rule.From == rule.To && slices.Contains(ports[0].Sources, rule.Range)
-isReshaped := isOurs || len(replacements)+len(grants.refused) > 0
+			isOurs := rule.From == rule.To && slices.Contains(ports[0].Sources, rule.Range)
+			isReshaped := isOurs || len(replacements)+len(grants.refused) > 0
 			d.revoked[rule] = d.add(clientRulePurpose(rule, isReshaped), revoke, why, replacements...)
 			isOnlyRecord := slices.ContainsFunc(ports, func(port model.ClientPort) bool { return port.OnlyInRules })
 			if len(replacements) > 0 && !isOnlyRecord {

@@ -36,7 +36,9 @@ func Cleanup(leftovers model.Leftovers, cloud inventory.Snapshot) change.Plan {
 	var plan change.Plan
 	var deleted needs
 	for _, lbu := range leftovers.Orphans {
-		deleted = append(deleted, plan.Add(change.DeleteLBU{LBU: lbu.Name}, "its Service "+lbu.Tags.Service()+" is gone")...)
+		deleted = append(
+			deleted,
+			plan.Add(change.DeleteLBU{LBU: lbu.Name}, "its Service "+lbu.Tags.Service()+" is gone")...)
 	}
 	going := cloud.LBUs.Where(func(lbu *outscale.LBU) bool { return lbu.State == outscale.LBUDeleting })
 	going = append(going, leftovers.Orphans...)

@@ -31,7 +31,11 @@ func (d *differ) diffClosings() {
 		purpose.Urgent = true
 		purpose.Expected = closing.ForQuota
 		remove := change.DeleteListener{LBU: closing.LBU, Listener: closing.Listener}
-		d.closed[model.LBUPort{LBU: closing.LBU, Port: closing.Listener.Port}] = d.addClosing(purpose, remove, closing.Why)
+		d.closed[model.LBUPort{LBU: closing.LBU, Port: closing.Listener.Port}] = d.addClosing(
+			purpose,
+			remove,
+			closing.Why,
+		)
 	}
 }
 

@@ -90,7 +90,10 @@ func (d *differ) missingNodeRules(grants nodeGrants) []*missingRule {
 			continue
 		}
 		for _, port := range closed {
-			i := slices.IndexFunc(byPort[port], func(r *missingRule) bool { return slices.Contains(pool.Groups, r.Group) })
+			i := slices.IndexFunc(
+				byPort[port],
+				func(r *missingRule) bool { return slices.Contains(pool.Groups, r.Group) },
+			)
 			if i >= 0 {
 				byPort[port][i].pools = append(byPort[port][i].pools, pool)
 				continue

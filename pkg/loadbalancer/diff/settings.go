@@ -39,7 +39,10 @@ func (d *differ) diffProxy(lbu *model.LBU, listeners listenerSteps) needs {
 	for _, want := range lbu.Listeners {
 		port := want.BackendPort
 		created := slices.Concat(listeners.created[want.Port], listeners.restored[want.Port])
-		isListening := slices.ContainsFunc(lbu.Actual.Listeners, func(l outscale.Listener) bool { return l.BackendPort == port })
+		isListening := slices.ContainsFunc(
+			lbu.Actual.Listeners,
+			func(l outscale.Listener) bool { return l.BackendPort == port },
+		)
 
 		// The cloud may or may not drop the setting with a listener, so it is written again for each new one.
 		followsListener := len(created) > 0 && (want.Proxy || have.Has(port)) ||

@@ -49,7 +49,8 @@ func Filter(steps diff.Steps, desired model.Desired, target model.Target, actual
 	// An edit that could not be compared with the cloud is not over.
 	pending := target.Pending.Union(steps.Pending)
 	if actual.MayLackWrites {
-		// A rule for a withdrawn client may yet show up. It must then go as part of the edit, which no pause holds back.
+		// A rule for a withdrawn client may yet show up. It must then go as part of the edit, which no pause holds
+		// back.
 		pending.AddAll(model.Sources)
 	}
 	result.AwaitsSettings = f.awaitSettings(desired, target, &pending)

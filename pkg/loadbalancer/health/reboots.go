@@ -66,7 +66,12 @@ func (r *reboots) noteReturns(nodes *model.Nodes) {
 
 // noteLateVerdicts suspects the backends that turn out to be down although they were not followed. Their Node came
 // back before this process started, or a read that lagged showed them up.
-func (r *reboots) noteLateVerdicts(nodes *model.Nodes, lbu *outscale.LBU, details inventory.Details, startedAt time.Time) {
+func (r *reboots) noteLateVerdicts(
+	nodes *model.Nodes,
+	lbu *outscale.LBU,
+	details inventory.Details,
+	startedAt time.Time,
+) {
 	if !showsVerdictOn(startedAt, lbu, details) {
 		return
 	}

@@ -144,7 +144,11 @@ func (r reading) condition(local bool) metav1.Condition {
 	case r.Up+r.Down == 0:
 		return condition(metav1.ConditionUnknown, "NotChecked", "The health of the backends has not been read yet")
 	case r.Up == 0:
-		return condition(metav1.ConditionUnknown, "NotChecked", "The backends have not had the time that their checks need")
+		return condition(
+			metav1.ConditionUnknown,
+			"NotChecked",
+			"The backends have not had the time that their checks need",
+		)
 	case r.Down == 0:
 		return condition(metav1.ConditionTrue, "Healthy", r.String())
 	case local:

@@ -59,7 +59,8 @@ func (r *resolver) adoptNamed() {
 // takeBack takes an LBU that an earlier Service of the same name has left.
 func (r *resolver) takeBack() {
 	for _, lbu := range r.cloud.LBUs.Where(r.belongedToSameNamedService) {
-		// An EIM policy that forbids tagging must not leave the Service without an LBU, unless the address was to be kept.
+		// An EIM policy that forbids tagging must not leave the Service without an LBU, unless the address was to be
+		// kept.
 		if r.actual.RefusalOf(r.adoptionOf(lbu)).Final && !lbu.Tags.Retains() {
 			continue
 		}

@@ -22,7 +22,9 @@ func (r *resolver) resolveBackends() {
 		r.Backends = r.linkedVMs(r.owned.LBUs[:min(len(r.owned.LBUs), 1)])
 	case r.desired.Selector == nil:
 		// The selector is unreadable, so the Nodes that are linked stay and no other joins.
-		r.Backends = nodes.Where(func(id cluster.VMID, _ model.Node) bool { return outscale.IsLinked(r.owned.LBUs, id) })
+		r.Backends = nodes.Where(
+			func(id cluster.VMID, _ model.Node) bool { return outscale.IsLinked(r.owned.LBUs, id) },
+		)
 	default:
 		r.Backends = r.withoutCordoned(nodes.Select(r.desired.Selector))
 		r.keepInheritedBackends()
@@ -137,7 +139,8 @@ func (r *resolver) resolveRelink() {
 		for _, id := range stuck.Exhausted {
 			if r.hasNoReasonToBeDown(lbu, id) {
 				r.Notes.Add(model.Stuck, "LBU %s reports node %s unhealthy. Security groups allow the check, and "+
-					"linking it again did not help; check that the node answers on port %d, then ask Outscale's support",
+					"linking it again did not help; check that the node answers on port %d, then ask Outscale's "+
+					"support",
 					lbu.Name(), r.Backends.Name(id), lbu.HealthCheck.Port)
 			}
 		}

@@ -115,7 +115,10 @@ func (r *resolver) clientRules(ports []model.ClientPort) []outscale.Rule {
 
 	rules := spanRules(ports)
 	// Without a known quota, a span that exists shows that an earlier process met the quota.
-	hasSpan := slices.ContainsFunc(rules, func(rule outscale.Rule) bool { return rule.From != rule.To && have.Has(rule) })
+	hasSpan := slices.ContainsFunc(
+		rules,
+		func(rule outscale.Rule) bool { return rule.From != rule.To && have.Has(rule) },
+	)
 	if count <= room && (isKnown || !hasSpan) {
 		rules = perPortRules(ports)
 	}
@@ -223,7 +226,8 @@ func (r *resolver) mayCloseNow(port model.Port) bool {
 
 func (r *resolver) refusePort(port outscale.Port) {
 	r.Notes.AddFor(port, model.Failed, "the quota of %s leaves no room for port %d between ports of the shared LBU "+
-		"that have other source ranges, so it is closed; use their ranges, a port above or below theirs, or another key",
+		"that have other source ranges, so it is closed; use their ranges, a port above or below theirs, or another "+
+		"key",
 		outscale.QuotaRulesPerGroup, port)
 	r.Pending.Add(model.PortItem(model.Listeners, port))
 	for _, lbu := range r.Serving {

@@ -12,7 +12,11 @@ import (
 func (r *resolver) resolveDeletion() {
 	if r.isOutsideNet() {
 		for _, lbu := range r.owned.LBUs {
-			r.Notes.Add(model.LeftBehind, "LBU %s is outside a Net, so it is left as it is; delete it yourself", lbu.Name)
+			r.Notes.Add(
+				model.LeftBehind,
+				"LBU %s is outside a Net, so it is left as it is; delete it yourself",
+				lbu.Name,
+			)
 		}
 		return
 	}

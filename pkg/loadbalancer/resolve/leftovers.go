@@ -68,7 +68,11 @@ func (c Cluster) isLeftOver(lbu *outscale.LBU, owners sets.Set[cluster.OwnerID],
 	return !slices.ContainsFunc(c.Balancers, func(desired model.Desired) bool { return fitsTags(desired.Owner, lbu) })
 }
 
-func (c Cluster) isInheritedGroupLeftOver(group *outscale.Group, orphans []*outscale.LBU, cloud inventory.Snapshot) bool {
+func (c Cluster) isInheritedGroupLeftOver(
+	group *outscale.Group,
+	orphans []*outscale.LBU,
+	cloud inventory.Snapshot,
+) bool {
 	lbu := cloud.LBUs[cluster.LBUOfGroup(group.Name)]
 	if !lbu.IsLost() && !slices.Contains(orphans, lbu) {
 		return false

@@ -68,7 +68,10 @@ func (r *resolver) fittingSubnets() ([]*outscale.Subnet, error) {
 			return tagged, nil
 		}
 	}
-	subnets = lists.Select(subnets, func(s *outscale.Subnet) bool { return network.IsPublic(r.cloud, s.ID) != r.internal })
+	subnets = lists.Select(
+		subnets,
+		func(s *outscale.Subnet) bool { return network.IsPublic(r.cloud, s.ID) != r.internal },
+	)
 	if len(subnets) == 0 {
 		return nil, fmt.Errorf("the cluster has no %s subnet for the LBU; tag one %s, "+
 			"or set the annotation osc-load-balancer-subnet-id", kind, keys[0])

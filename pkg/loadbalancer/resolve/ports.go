@@ -84,7 +84,11 @@ func (r *resolver) findCopy(port *model.Port) bool {
 		port.Certificate = uploaded.ORN
 		return true
 	}
-	upload := change.UploadCertificate{Name: name, Path: model.CertificatePath(r.Certificates.Net, r.Owner.ID), Pair: *port.Pair}
+	upload := change.UploadCertificate{
+		Name: name,
+		Path: model.CertificatePath(r.Certificates.Net, r.Owner.ID),
+		Pair: *port.Pair,
+	}
 	r.Certificates.Upload = lists.AppendNew(r.Certificates.Upload, upload)
 	return false
 }
@@ -105,7 +109,10 @@ func (r *resolver) firstSharedListeners(lbu *outscale.LBU) []outscale.Listener {
 	var ready, plain []outscale.Listener
 	for _, port := range r.ports {
 		// A port waits while the group still admits the clients of the Service that had it before.
-		isTooOpen := slices.ContainsFunc(r.Group.Rules, func(rule outscale.Rule) bool { return admitsOthers(rule, port) })
+		isTooOpen := slices.ContainsFunc(
+			r.Group.Rules,
+			func(rule outscale.Rule) bool { return admitsOthers(rule, port) },
+		)
 		if isTooOpen || port.Frozen.Has(model.Listeners|model.Sources) {
 			continue
 		}
@@ -114,7 +121,8 @@ func (r *resolver) firstSharedListeners(lbu *outscale.LBU) []outscale.Listener {
 			plain = append(plain, port.Listener)
 		}
 	}
-	// One member's bad certificate would fail the creation for all, so TLS ports come first only if there are no others.
+	// One member's bad certificate would fail the creation for all, so TLS ports come first only if there are no
+	// others.
 	if len(plain) > 0 {
 		return plain
 	}

@@ -34,10 +34,17 @@ func (r *resolver) namedPublicIP(named model.PublicIP, lbu *outscale.LBU) (netip
 	}
 	found := r.cloud.PublicIPs.Where(named.Is)
 	if len(found) == 0 {
-		return netip.Addr{}, fmt.Errorf("public IP %s is not allocated in this account; allocate one and name that", named)
+		return netip.Addr{}, fmt.Errorf(
+			"public IP %s is not allocated in this account; allocate one and name that",
+			named,
+		)
 	}
 	if holder := r.holderOf(found[0], true); holder != "" {
-		return netip.Addr{}, fmt.Errorf("public IP %s is in use elsewhere, by %s; free it or name another", named, holder)
+		return netip.Addr{}, fmt.Errorf(
+			"public IP %s is in use elsewhere, by %s; free it or name another",
+			named,
+			holder,
+		)
 	}
 	return found[0].Address, nil
 }
@@ -45,7 +52,8 @@ func (r *resolver) namedPublicIP(named model.PublicIP, lbu *outscale.LBU) (netip
 func (r *resolver) pooledPublicIP(lbu *outscale.LBU) (netip.Addr, error) {
 	pool := r.desired.IPPool
 	var free []netip.Addr
-	for _, ip := range r.cloud.PublicIPs.Where(func(ip *outscale.PublicIP) bool { return ip.Tags[cluster.TagIPPool] == pool }) {
+	isInPool := func(ip *outscale.PublicIP) bool { return ip.Tags[cluster.TagIPPool] == pool }
+	for _, ip := range r.cloud.PublicIPs.Where(isInPool) {
 		if ip.Address == lbu.PublicIP {
 			return ip.Address, nil
 		}

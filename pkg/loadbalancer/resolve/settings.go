@@ -242,8 +242,10 @@ func (r *resolver) keepsInherited(lbu *outscale.LBU) bool {
 // keep reports a setting that stays as it was inherited.
 func (r *resolver) keep(setting model.Settings, format string, args ...any) {
 	r.Kept |= setting
-	r.Notes.Add(model.Kept,
-		format+". It was so before osc-ccm took over, and stays so until any annotation of the Service changes", args...)
+	r.Notes.Add(
+		model.Kept,
+		format+". It was so before osc-ccm took over, and stays so until any annotation of the Service changes",
+		args...)
 }
 
 // noteTakeoverMatched ends the restraint once every setting has been compared, and none had to be kept.

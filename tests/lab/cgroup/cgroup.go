@@ -59,7 +59,8 @@ func locate(memberships, mounts string) (group Group) {
 			place, source, _ := strings.Cut(mount, " - ")
 			root, dir := strings.Fields(place)[3], strings.Fields(place)[4]
 			below, err := filepath.Rel(root, path)
-			if err == nil && filepath.IsLocal(below) && strings.HasPrefix(dir, mountPoint) && holds(source, controllers) {
+			if err == nil && filepath.IsLocal(below) && strings.HasPrefix(dir, mountPoint) &&
+				holds(source, controllers) {
 				group = append(group, Folder{controllers, filepath.Join(dir, below)})
 				break
 			}

@@ -18,7 +18,8 @@ func TestTheOwnGroupIsFoundInEveryLayout(t *testing.T) {
 	}{
 		"v2": {
 			"0::/user.slice/run.scope\n",
-			"26 1 0:24 / /proc rw - proc proc rw\n30 1 0:26 / /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 rw,nsdelegate\n",
+			"26 1 0:24 / /proc rw - proc proc rw\n30 1 0:26 / /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 " +
+				"rw,nsdelegate\n",
 			Group{{"", "/sys/fs/cgroup/user.slice/run.scope"}}, 2,
 		},
 		"v1 beside v2, with a hierarchy that is not mounted": {

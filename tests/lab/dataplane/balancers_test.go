@@ -12,7 +12,9 @@ import (
 
 func TestAConnectionOutlivesAnUnlinkOnlyWhileItDrains(t *testing.T) {
 	address, start := netip.MustParseAddr("127.2.0.4"), time.Unix(1, 0)
-	state := &simulator.State{VMs: map[string]*simulator.VM{"i-1": {NICs: []simulator.NIC{{IPs: []netip.Addr{address}}}}}}
+	state := &simulator.State{
+		VMs: map[string]*simulator.VM{"i-1": {NICs: []simulator.NIC{{IPs: []netip.Addr{address}}}}},
+	}
 	for name, c := range map[string]struct {
 		lb       simulator.LoadBalancer
 		cutAfter int

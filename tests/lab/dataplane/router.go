@@ -69,7 +69,10 @@ func NewRouter(cloud *simulator.Cloud, tools string, local ...netip.Prefix) (*Ro
 		return nil, fmt.Errorf("the lab needs veth links (CONFIG_VETH): %w", err)
 	}
 	if err := r.Sync(); err != nil {
-		return nil, fmt.Errorf("the lab needs nftables with connection tracking (CONFIG_NF_TABLES, CONFIG_NFT_CT): %w", err)
+		return nil, fmt.Errorf(
+			"the lab needs nftables with connection tracking (CONFIG_NF_TABLES, CONFIG_NFT_CT): %w",
+			err,
+		)
 	}
 	return r, nil
 }

@@ -42,7 +42,12 @@ func firewall(state *simulator.State, links map[string]link) string {
 	for _, id := range slices.Sorted(maps.Keys(links)) {
 		vm, l := state.VMs[id], links[id]
 		if vm.SourceDestCheck {
-			fmt.Fprintf(&checks, "iifname %[1]s ip saddr != %[2]s drop\noifname %[1]s ip daddr != %[2]s drop\n", l, vm.IP())
+			fmt.Fprintf(
+				&checks,
+				"iifname %[1]s ip saddr != %[2]s drop\noifname %[1]s ip daddr != %[2]s drop\n",
+				l,
+				vm.IP(),
+			)
 		}
 		var out, in string
 		for _, groupID := range vm.NICs[0].GroupIDs {

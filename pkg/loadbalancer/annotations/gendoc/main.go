@@ -1,4 +1,5 @@
-// Command gendoc writes the annotations' reference page to the path that it is given. Without an argument, it prints every key.
+// Command gendoc writes the annotations' reference page to the path that it is given. Without an argument, it prints
+// every key.
 package main
 
 import (
@@ -15,7 +16,11 @@ func main() {
 		fmt.Println(strings.Join(annotations.Keys(), "\n"))
 		return
 	}
-	if err := os.WriteFile(os.Args[1], []byte(annotations.Reference()), 0o644); err != nil { //nolint:gosec // A page of the manual.
+	if err := os.WriteFile(
+		os.Args[1],
+		[]byte(annotations.Reference()),
+		0o644,
+	); err != nil { //nolint:gosec // A page of the manual.
 		log.Fatal(err)
 	}
 }
