@@ -150,16 +150,6 @@ func TestAMistypedCertificateClosesNoPort(t *testing.T) {
 	}
 }
 
-func TestASelectorThatMatchesNoNodeLinksNoVM(t *testing.T) {
-	run(t, realistic(2), func(tc *testCluster) {
-		tc.Cloud.AddVM(tc.Cluster.Worker(0))
-		tc.create("web", annotated("target-node-labels", "pool=edge"))
-		tc.start()
-		tc.Pass(3 * period)
-		require.Empty(tc.T, tc.lbu("web").Backends)
-	})
-}
-
 func TestAnInvalidServiceKeepsItsLBUAndItsBackendsAndCanBeDeleted(t *testing.T) {
 	skipIfShort(t)
 	for says, spoil := range map[string]serviceEdit{

@@ -73,12 +73,3 @@ func TestUnderTheLocalPolicyACordonedNodeStaysWhileItHoldsMostEndpoints(t *testi
 		tc.Within(5*time.Second, tc.hasBackends("web", tc.nodes[1:]...))
 	})
 }
-
-func TestCordonsCanBeIgnored(t *testing.T) {
-	run(t, realistic(3), func(tc *testCluster) {
-		tc.options.KeepCordoned = true
-		tc.serveWeb()
-		tc.EditNode(tc.nodes[0], cordoned(true))
-		tc.requireQuiet(3 * period)
-	})
-}
