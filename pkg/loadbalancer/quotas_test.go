@@ -35,7 +35,8 @@ func (a *account) ask(id cluster.OwnerID, had ...cluster.LBUName) string {
 }
 
 func TestTheRoomForLBUsIsSharedOut(t *testing.T) {
-	const granted, waits, fails = "granted", string(model.Waiting), string(model.Failed)
+	const granted = "granted"
+	const fails = string(model.Failed)
 	limit := func(a *account, most int) {
 		a.cloud.Quotas.Usage = []outscale.QuotaUsage{{Name: outscale.QuotaLBUs, Max: most}}
 	}
@@ -49,13 +50,12 @@ func TestTheRoomForLBUsIsSharedOut(t *testing.T) {
 		// want has the answers to the owners a and b, which ask in that order.
 		want []string
 	}{
-		"no known limit":              {func(*account) {}, []string{granted, granted}},
-		"room for two":                {func(a *account) { limit(a, 3) }, []string{granted, granted}},
-		"room for one":                {func(a *account) { limit(a, 2) }, []string{granted, fails}},
-		"no room":                     {func(a *account) { limit(a, 1) }, []string{fails, fails}},
-		"a refusal is its own":        {func(a *account) { refuse(a, "a") }, []string{fails, granted}},
-		"after one, they take turns":  {func(a *account) { refuse(a, "c") }, []string{granted, waits}},
-		"two refusals are everyone's": {func(a *account) { refuse(a, "c", "d") }, []string{fails, fails}},
+		"no known limit":       {func(*account) {}, []string{granted, granted}},
+		"room for two":         {func(a *account) { limit(a, 3) }, []string{granted, granted}},
+		"room for one":         {func(a *account) { limit(a, 2) }, []string{granted, fails}},
+		"no room":              {func(a *account) { limit(a, 1) }, []string{fails, fails}},
+		"a refusal is its own": {func(a *account) { refuse(a, "a") }, []string{fails, granted}},
+		"so are two":           {func(a *account) { refuse(a, "c", "d") }, []string{granted, granted}},
 		"one tries again later": {func(a *account) {
 			refuse(a, "a", "b")
 			time.Sleep(2 * sweepPeriod)
@@ -64,9 +64,9 @@ func TestTheRoomForLBUsIsSharedOut(t *testing.T) {
 			refuse(a, "a", "b")
 			clear(a.cloud.LBUs)
 		}, []string{granted, fails}},
-		"a refused owner has gone": {func(a *account) {
-			refuse(a, "c")
-			a.forget("c")
+		"a refusal is forgotten": {func(a *account) {
+			refuse(a, "a")
+			a.forget("a")
 		}, []string{granted, granted}},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -190,16 +191,12 @@ func TestAWithdrawalDependsOnNothing(t *testing.T) {
 }
 
 func TestARuleThatNoReadShowsYetIsWithdrawnToo(t *testing.T) {
-	grantedAgo := func(age time.Duration) Edit {
-		rule := inventory.GroupRule{Group: OwnGroup, Rule: network.FromRange(80, Branch)}
-		return func(f *Fixture) { f.Cloud.DoubtfulRules = map[inventory.GroupRule]time.Time{rule: Now.Add(-age)} }
-	}
-	Check(t, Plan, Pause, Table{
-		"while reads may lag": {
-			When: grantedAgo(inventory.MaxLag),
-			Want: "withdraw tcp 80 from 198.51.100.0/24 on sg-own",
-		},
-		"not after that": {When: grantedAgo(inventory.MaxLag + time.Second)},
+	synctest.Test(t, func(t *testing.T) {
+		f := InSync().Run(Pause, MayHaveRule(OwnGroup, network.FromRange(80, Branch)))
+		f.Actual.Now = time.Now().Add(inventory.MaxLag)
+		AssertLines(t, "withdraw tcp 80 from 198.51.100.0/24 on sg-own", Plan(f.Run()))
+		f.Actual.Now = f.Actual.Now.Add(time.Second)
+		assert.Empty(t, Plan(f.Run()), "reads would show it by now")
 	})
 }
 

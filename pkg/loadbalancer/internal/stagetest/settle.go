@@ -104,13 +104,33 @@ func RuleQuota(limit int) Edit {
 // RefusedAt records that a group refused one more rule while it had some number of them.
 func RefusedAt(id cluster.GroupID, rules int) Edit {
 	return func(f *Fixture) {
-		// Only an inventory can record that. This one has no client, and reads nothing.
-		inv := inventory.New(context.Background(), nil, f.Cloud.Cluster, f.Cloud.Net, f.Actual.Timing)
+		inv := f.newInventory()
 		inv.GroupIsFull(id, rules)
 		usage := f.Cloud.Quotas.Usage
 		f.Cloud.Quotas = inv.Snapshot().Quotas
 		f.Cloud.Quotas.Usage = usage
 	}
+}
+
+// MayHaveRule records that a call to add a rule has just ended without a clear answer. It goes by time.Now.
+func MayHaveRule(id cluster.GroupID, rule outscale.Rule) Edit {
+	return func(f *Fixture) {
+		inv := f.newInventory()
+		inv.MayHaveGranted(id, []outscale.Rule{rule})
+		cloud := inv.Snapshot()
+		cloud.Nodes = f.Cloud.Nodes
+		cloud.VMs = f.Cloud.VMs
+		cloud.LBUs = f.Cloud.LBUs
+		cloud.Details = f.Cloud.Details
+		cloud.Groups = f.Cloud.Groups
+		cloud.Subnets = f.Cloud.Subnets
+		*f.Cloud = cloud
+	}
+}
+
+// newInventory is for the facts that only an inventory can put in a snapshot. It has no client, and reads nothing.
+func (f *Fixture) newInventory() *inventory.Inventory {
+	return inventory.New(context.Background(), nil, f.Cloud.Cluster, f.Cloud.Net, f.Actual.Timing)
 }
 
 // Admitted returns those of some clients that get as far as the listener on a port.
