@@ -65,10 +65,12 @@ func (c SetAttributes) describe() description {
 		draining = fmt.Sprintf("%ds", c.Attributes.DrainingTimeout)
 	}
 	text := textf("set LBU %s to idle timeout %ds, connection draining %s", c.LBU, c.Attributes.IdleTimeout, draining)
+	// The item goes into a stored digest, so its form must stay.
+	item := fmt.Sprintf("{%d %t %d}", c.Attributes.IdleTimeout, c.Attributes.Draining, c.Attributes.DrainingTimeout)
 	return description{
 		kind:     "set-attributes",
 		resource: string(c.LBU),
-		item:     fmt.Sprint(c.Attributes),
+		item:     item,
 		effect:   adds,
 		text:     text,
 	}

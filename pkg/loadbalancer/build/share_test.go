@@ -73,6 +73,11 @@ func TestEachMemberOfASharedLBUGetsWhatDisturbsNoOther(t *testing.T) {
 			holder(t, "b", 443),
 			"a [] CannotProvision\nb [443]",
 		},
+		"the same letters, cut elsewhere": {
+			member("a", 80, "access-log-oos-bucket-name", "logsprod"),
+			holder(t, "b", 443, "access-log-oos-bucket-name", "logs", "access-log-oos-bucket-prefix", "prod"),
+			"a [] CannotProvision\nb [443]",
+		},
 		"one holder edits": {
 			holder(t, "a", 80, idle, "90"),
 			holder(t, "b", 443),

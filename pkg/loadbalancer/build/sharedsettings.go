@@ -7,14 +7,15 @@ import (
 	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// sharedSetting is one setting of a whole LBU. The values go into a stored digest, so their form must stay. A new
-// setting may join the list only when its value is not the default.
-type sharedSetting struct{ name, value string }
+// sharedSetting is one setting of a whole LBU. Its value is only ever compared.
+type sharedSetting struct {
+	name  string
+	value string
+}
 
 // sharedCheck returns the health check that the Service asks for on a shared LBU. No member's node port can speak for
 // the others, so the default is kube-proxy's own check.
@@ -28,40 +29,59 @@ func (s *Service) sharedCheck() outscale.HealthCheck {
 	return check
 }
 
+// sharedSettings returns the settings on which the Services of a shared LBU must agree.
 func (s *Service) sharedSettings() []sharedSetting {
 	d := s.Unshared
-	var names, places, addresses []string
-	for _, instance := range d.Instances {
-		if d.Named {
-			names = append(names, fmt.Sprint(instance.Names))
-		}
-		places = append(places, string(instance.Zone)+string(instance.Subnet))
-		addresses = append(addresses, instance.IP.String())
-	}
-	check := s.sharedCheck()
-	attributes := d.Attributes
+	names, places, addresses := s.instanceTexts()
 	return []sharedSetting{
-		{"type", strconv.FormatBool(d.Internal)},
-		{"number of instances", strconv.Itoa(len(d.Instances))},
-		{"name", strings.Join(names, ",")},
-		{"subnet", strings.Join(places, ",")},
-		{"address", d.IPPool + strings.Join(addresses, ",")},
+		{"type", fmt.Sprint(d.Internal)},
+		{"number of instances", fmt.Sprint(len(d.Instances))},
+		{"name", names},
+		{"subnet", places},
+		{"address", fmt.Sprintf("%q %q", d.IPPool, addresses)},
 		{"security groups", fmt.Sprint(slices.Sorted(slices.Values(d.Groups)))},
-		{"tags", fmt.Sprint(d.Tags)},
-		{"choice of nodes", fmt.Sprint(s.Parsed.TargetLabels, d.TargetRole)},
-		{"health check", fmt.Sprint(check.Protocol, check.Port, check.Path,
-			check.Interval, check.Timeout, check.HealthyThreshold, check.UnhealthyThreshold)},
-		{
-			"time-outs",
-			fmt.Sprint(attributes.IdleTimeout, attributes.Draining, attributes.DrainingTimeout, d.DrainingSet),
-		},
-		{"access log", fmt.Sprint(d.AccessLog.Enabled, d.AccessLog.Bucket, d.AccessLog.Prefix, d.AccessLog.Interval)},
-		{"deletion policy", strconv.FormatBool(d.Retain)},
+		{"tags", fmt.Sprintf("%q", d.Tags)},
+		{"choice of nodes", fmt.Sprintf("%q %q", s.Parsed.TargetLabels, d.TargetRole)},
+		{"health check", fmt.Sprintf("%#v", s.sharedCheck())},
+		{"time-outs", fmt.Sprint(d.Attributes, d.DrainingSet)},
+		{"access log", fmt.Sprintf("%#v", d.AccessLog)},
+		{"deletion policy", fmt.Sprint(d.Retain)},
 	}
 }
 
+func (s *Service) instanceTexts() (names, places, addresses string) {
+	var eachName, eachPlace, eachAddress []string
+	for _, instance := range s.Unshared.Instances {
+		if s.Unshared.Named {
+			eachName = append(eachName, fmt.Sprint(instance.Names))
+		}
+		eachPlace = append(eachPlace, string(instance.Zone)+string(instance.Subnet))
+		eachAddress = append(eachAddress, instance.IP.String())
+	}
+	return strings.Join(eachName, ","), strings.Join(eachPlace, ","), strings.Join(eachAddress, ",")
+}
+
+// sharedSettingsDigest is stored in the record, so these texts must stay as they are. Append a new setting only if its
+// value is not the default, so that the digest of a Service that does not use it stays the same.
 func (s *Service) sharedSettingsDigest() string {
-	return cluster.Digest(lists.Map(s.sharedSettings(), func(setting sharedSetting) string { return setting.value }))
+	d := s.Unshared
+	names, places, addresses := s.instanceTexts()
+	check := s.sharedCheck()
+	return cluster.Digest([]string{
+		strconv.FormatBool(d.Internal),
+		strconv.Itoa(len(d.Instances)),
+		names,
+		places,
+		d.IPPool + addresses,
+		fmt.Sprint(slices.Sorted(slices.Values(d.Groups))),
+		fmt.Sprint(d.Tags),
+		fmt.Sprint(s.Parsed.TargetLabels, d.TargetRole),
+		fmt.Sprint(check.Protocol, check.Port, check.Path,
+			check.Interval, check.Timeout, check.HealthyThreshold, check.UnhealthyThreshold),
+		fmt.Sprint(d.Attributes.IdleTimeout, d.Attributes.Draining, d.Attributes.DrainingTimeout, d.DrainingSet),
+		fmt.Sprint(d.AccessLog.Enabled, d.AccessLog.Bucket, d.AccessLog.Prefix, d.AccessLog.Interval),
+		strconv.FormatBool(d.Retain),
+	})
 }
 
 // differences names the settings on which two Services disagree.

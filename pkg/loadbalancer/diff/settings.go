@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -89,12 +91,10 @@ func (d *differ) diffDraining(lbu *model.LBU) bool {
 		return false
 	}
 
-	attributes := lbu.Attributes
+	// One call writes all the attributes. This step leaves the others as they are, if they are known.
+	attributes := ptr.Deref(lbu.Details.Attributes, lbu.Attributes)
 	attributes.Draining = true
-	// This step changes nothing else. The idle timeout has a step of its own.
-	if have := lbu.Details.Attributes; have != nil {
-		attributes.IdleTimeout = have.IdleTimeout
-	}
+	attributes.DrainingTimeout = lbu.Attributes.DrainingTimeout
 	step := d.add(purpose, change.SetAttributes{LBU: lbu.Name(), Attributes: attributes},
 		"a running node is about to leave, and its connections should finish")
 	d.Plan.Steps[step[0]].Optional = true

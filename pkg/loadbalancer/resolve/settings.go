@@ -52,6 +52,7 @@ func (r *resolver) resolveSettings(lbu *model.LBU) {
 	r.resolveTags(lbu)
 	r.resolveKeepLinked(lbu)
 
+	// For a new LBU, Actual is what the creation asks for.
 	if lbu.IsNew {
 		lbu.Actual.Groups = lbu.Groups
 		lbu.Actual.PublicIP = lbu.PinnedIP
