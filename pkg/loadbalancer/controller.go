@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
@@ -31,16 +30,17 @@ func ParseTags(flag map[string]string) (cluster.Tags, error) { return build.Pars
 
 // Controller keeps the load balancers of Services.
 type Controller struct {
-	env      controller.Env
-	options  Options
-	services *serviceCache
-	observer *observer
-	nodes    *nodeWatch
-	secrets  *secretWatch
-	gauges   serviceGauges
-	synced   []cache.InformerSynced
+	env       controller.Env
+	options   Options
+	services  *serviceCache
+	observer  *observer
+	nodes     *nodeWatch
+	secrets   *secretWatch
+	gauges    serviceGauges
+	endpoints *endpointWatch
 
-	queue workqueue.TypedDelayingInterface[cluster.OwnerID]
+	// queue returns the queue of owners. It is made on first use, since it starts goroutines that only Run stops.
+	queue func() workqueue.TypedDelayingInterface[cluster.OwnerID]
 	// newBalancers has a token for each reconcile of a balancer that serves nobody yet, so that some workers stay free.
 	newBalancers chan struct{}
 	// collections wakes the collector.
@@ -54,40 +54,53 @@ func New(env controller.Env, options Options) *Controller {
 	registerMetrics()
 	options.ReportOnly = env.Repair == controller.Report
 	c := &Controller{env: env, options: options, collections: make(chan struct{}, 1)}
-	c.queue = workqueue.NewTypedDelayingQueueWithConfig(
-		workqueue.TypedDelayingQueueConfig[cluster.OwnerID]{Name: "osc_load_balancer"})
+	c.queue = sync.OnceValue(func() workqueue.TypedDelayingInterface[cluster.OwnerID] {
+		config := workqueue.TypedDelayingQueueConfig[cluster.OwnerID]{Name: "osc_load_balancer"}
+		return workqueue.NewTypedDelayingQueueWithConfig(config)
+	})
 
 	core := env.Informers.Core().V1()
 	c.services = newServiceCache(core.Services().Informer(), options)
 	c.nodes = newNodeWatch(core.Nodes().Lister(), env.Inventory, c.enqueueAll)
 	c.secrets = newSecretWatch(env.Kube, options.SecretNamespaces, c.enqueueAll)
-	endpoints := newEndpointWatch(env.Informers)
-	c.watch(core.Services().Informer(), c.serviceHandler())
-	c.watch(core.Nodes().Informer(), c.nodes)
-	c.watch(endpoints.informer, endpointHandler(c.endpointsChanged))
+	c.endpoints = newEndpointWatch(env.Informers)
 
 	c.observer = &observer{
 		inv:     env.Inventory,
 		options: options,
-		cluster: watchedCluster{c.services, c.nodes, endpoints, c.secrets},
+		cluster: watchedCluster{c.services, c.nodes, c.endpoints, c.secrets},
 		monitor: health.NewMonitor(env.Inventory, time.Now()),
 	}
 	return c
 }
 
-// watch adds a handler to an informer. No reconcile starts before the handler has seen the first list.
-func (c *Controller) watch(informer cache.SharedIndexInformer, handler cache.ResourceEventHandler) {
-	registration, err := informer.AddEventHandler(handler)
-	utilruntime.Must(err) // It fails only on an informer that has stopped.
-	c.synced = append(c.synced, registration.HasSynced)
+// watch adds the handlers to the informers, and reports whether each has seen its first list. A reconcile that came
+// earlier could take a Node or an endpoint for missing.
+func (c *Controller) watch(ctx context.Context) bool {
+	core := c.env.Informers.Core().V1()
+	handlers := map[cache.SharedIndexInformer]cache.ResourceEventHandler{
+		core.Services().Informer(): c.serviceHandler(),
+		core.Nodes().Informer():    c.nodes,
+		c.endpoints.informer:       endpointHandler(c.endpointsChanged),
+	}
+	var synced []cache.InformerSynced
+	for informer, handler := range handlers {
+		registration, err := informer.AddEventHandler(handler)
+		if err != nil {
+			// The informer has stopped, so the process is ending.
+			return false
+		}
+		synced = append(synced, registration.HasSynced)
+	}
+	return cache.WaitForCacheSync(ctx.Done(), synced...)
 }
 
 // Run works until ctx ends.
 func (c *Controller) Run(ctx context.Context, workers int) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	defer c.queue.ShutDown()
-	if !cache.WaitForCacheSync(ctx.Done(), c.synced...) {
+	defer c.queue().ShutDown()
+	if !c.watch(ctx) {
 		return
 	}
 	c.secrets.start(ctx)
@@ -104,25 +117,25 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 	loops.Go(func() { c.env.Every(ctx, c.env.Inventory.Timing.Period, "the sweep", c.sweep) })
 	loops.Go(func() { c.collectAfterSweeps(ctx) })
 	loops.Go(func() { c.followAccount(ctx) })
-	loops.Go(func() { c.observer.monitor.Run(ctx, c.env.Watchdog, c.queue.Add) })
+	loops.Go(func() { c.observer.monitor.Run(ctx, c.env.Watchdog, c.queue().Add) })
 	<-ctx.Done()
 }
 
 // work reconciles one balancer after another. The queue never hands one owner to two workers at once.
 func (c *Controller) work(ctx context.Context) {
 	for {
-		owner, isShutDown := c.queue.Get()
+		owner, isShutDown := c.queue().Get()
 		if isShutDown {
 			return
 		}
 		if ctx.Err() == nil {
 			c.env.Watchdog.Watch(ctx, "the reconcile of "+string(owner), func(ctx context.Context) {
 				if comeBackAt := c.process(ctx, owner); !comeBackAt.IsZero() {
-					c.queue.AddAfter(owner, max(time.Until(comeBackAt), time.Millisecond))
+					c.queue().AddAfter(owner, max(time.Until(comeBackAt), time.Millisecond))
 				}
 			})
 		}
-		c.queue.Done(owner)
+		c.queue().Done(owner)
 	}
 }
 
@@ -150,7 +163,7 @@ func (c *Controller) process(ctx context.Context, owner cluster.OwnerID) time.Ti
 
 func (c *Controller) enqueueAll() {
 	for _, owner := range c.services.owners() {
-		c.queue.Add(owner)
+		c.queue().Add(owner)
 	}
 }
 

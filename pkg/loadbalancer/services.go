@@ -197,7 +197,7 @@ func (c *Controller) serviceChanged(service *v1.Service) {
 func (c *Controller) enqueueOwners(service *v1.Service) {
 	if c.options.Manages(service) || c.services.isGone(service) {
 		for _, owner := range build.Parse(service, c.options).OwnerIDs() {
-			c.queue.Add(owner)
+			c.queue().Add(owner)
 		}
 	}
 }

@@ -123,6 +123,7 @@ func (m *machine) prolong(i *incident) {
 		until = until.Add(slowRead)
 	case rebooted:
 		until = until.Add(relinkInterval)
+	default:
 	}
 	i.until = latest(i.until, until)
 }

@@ -131,10 +131,10 @@ func (r *reconciler) converge(ctx context.Context) error {
 
 // stillPlanned names the kinds of the last plan's steps, which are the program's own words.
 func (r *reconciler) stillPlanned() error {
-	if r.steps.Plan.Empty() {
+	if r.steps.Empty() {
 		return obstacle("an LBU neither started nor went")
 	}
-	kinds := lists.Map(r.steps.Plan.Steps, func(step change.Step) string { return string(step.Kind()) })
+	kinds := lists.Map(r.steps.Steps, func(step change.Step) string { return string(step.Kind()) })
 	return obstacle("the pipeline still asks for " + strings.Join(lists.Without(kinds, nil), ", "))
 }
 
@@ -192,7 +192,7 @@ func (s *session) checkPlan(ctx context.Context) error {
 	if err := second.observeAll(ctx); err != nil {
 		return err
 	}
-	s.judge(planApplies, second.steps.Plan.Empty(), summarize(second.stillPlanned()))
+	s.judge(planApplies, second.steps.Empty(), summarize(second.stillPlanned()))
 	return nil
 }
 

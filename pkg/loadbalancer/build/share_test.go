@@ -12,7 +12,6 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
-	. "github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/stagetest" //nolint:revive // For short tables.
 )
 
 // member returns a Service that asks for the shared LBU edge. Services of the same age are ordered by name.
@@ -123,7 +122,7 @@ func TestAListenerProvesWhoHasAPortBetterThanARecord(t *testing.T) {
 	AssertLines(t, "a [] CannotProvision\nb [80]", grants(b))
 	assert.Equal(
 		t,
-		outscale.Port(network.KubeProxyPort),
+		network.KubeProxyPort,
 		b.HealthCheck.Port,
 		"no member's node port speaks for the others",
 	)

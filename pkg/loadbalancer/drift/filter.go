@@ -82,7 +82,7 @@ func (f *filter) classify(steps diff.Steps) change.Plan {
 	var plan change.Plan
 	// newID has the place of each step in the new plan. A step that was taken out has none.
 	newID := map[change.StepID]change.StepID{}
-	for i, step := range steps.Plan.Steps {
+	for i, step := range steps.Steps {
 		purpose, hasPurpose := steps.Purposes[change.StepID(i)]
 		isRepair := hasPurpose && f.isRepair(step, purpose)
 
@@ -91,7 +91,7 @@ func (f *filter) classify(steps diff.Steps) change.Plan {
 		for _, need := range step.Needs {
 			if id, isInPlan := newID[need]; isInPlan {
 				needs = append(needs, id)
-			} else if isPrerequisite(steps.Plan.Steps[need]) {
+			} else if isPrerequisite(steps.Steps[need]) {
 				isPossible = false
 			}
 		}
