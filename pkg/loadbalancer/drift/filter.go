@@ -49,9 +49,9 @@ func Filter(steps diff.Steps, desired model.Desired, target model.Target, actual
 	// An edit that could not be compared with the cloud is not over.
 	pending := target.Pending.Union(steps.Pending)
 	if actual.MayLackWrites {
-		// A rule for a withdrawn client may yet show up. It must then go as part of the edit, which no pause holds
+		// A rule that is no longer wanted may yet show up. It must then go as part of the edit, which no pause holds
 		// back.
-		pending.AddAll(model.Sources)
+		pending.AddAll(model.Sources | model.NodeRules)
 	}
 	result.AwaitsSettings = f.awaitSettings(desired, target, &pending)
 	if pending.WholeSettings() != 0 {
