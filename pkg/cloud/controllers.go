@@ -95,7 +95,8 @@ func newEndpointController(
 			return nil, false, nil
 		}
 		ctx, stop := context.WithCancel(ctx)
-		controlplane.Start(ctx, c.env, c.options.endpoint, config.Kubeconfig)
+		creds := controlplane.ClientCredentials(c.options.endpoint, config.Kubeconfig)
+		controlplane.Start(ctx, c.env, c.options.endpoint, creds)
 		c.onShutdown(func(ctx context.Context) {
 			stop()
 			const message = "osc-ccm has stopped, and no other replica has reported yet"

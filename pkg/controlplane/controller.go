@@ -6,7 +6,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
@@ -17,9 +16,8 @@ import (
 const ControllerName = "kube-api-endpoint-controller"
 
 // Start keeps the endpoint until ctx ends. It does not block. Probes use the CA and the token of client.
-func Start(ctx context.Context, env controller.Env, options Options, client *rest.Config) {
-	monitor := newMonitor(clientCredentials(options, client))
-	go newController(env, options, monitor).run(ctx)
+func Start(ctx context.Context, env controller.Env, options Options, creds Credentials) {
+	go newController(env, options, newMonitor(creds)).run(ctx)
 }
 
 // endpointController runs the reconciler in the leader, and shows its results in Kubernetes.

@@ -22,6 +22,19 @@ const (
 	kubeadmCAFile = "/etc/kubernetes/pki/ca.crt"
 )
 
+// Credentials are what a probe needs to verify an API server, and to ask it.
+type Credentials interface {
+	// NewTransport returns a transport that trusts only the cluster's CA.
+	NewTransport() (http.RoundTripper, error)
+	// Token returns "" if there is none.
+	Token() string
+}
+
+// withoutToken never sends a token.
+type withoutToken struct{ Credentials }
+
+func (withoutToken) Token() string { return "" }
+
 // credentials say where a probe finds the cluster's CA and a token. Each probe reads the files again, because tokens
 // rotate, and because a guard starts before kubeadm has written the CA.
 type credentials struct {
@@ -31,13 +44,11 @@ type credentials struct {
 	// tokenFile is used if it can be read. Otherwise token is used.
 	tokenFile string
 	token     string
-	// transport is set if the client's configuration brings its own. Such a configuration cannot name a CA.
-	transport http.RoundTripper
 }
 
-// clientCredentials returns those of the controller's Kubernetes client.
-func clientCredentials(options Options, client *rest.Config) credentials {
-	creds := credentials{tokenFile: client.BearerTokenFile, token: client.BearerToken, transport: client.Transport}
+// ClientCredentials returns those of the controller's Kubernetes client.
+func ClientCredentials(options Options, client *rest.Config) Credentials {
+	creds := credentials{tokenFile: client.BearerTokenFile, token: client.BearerToken}
 	switch {
 	case options.caFile != "":
 		creds.caFiles = []string{options.caFile}
@@ -58,16 +69,13 @@ func guardCredentials(options Options) credentials {
 	return creds
 }
 
-func (c credentials) readToken() string {
+func (c credentials) Token() string {
 	token, _ := os.ReadFile(c.tokenFile) // A static pod has no token.
 	return cmp.Or(strings.TrimSpace(string(token)), c.token)
 }
 
-// newTransport uses no proxy and keeps no connection, so that a probe sees what a new client of that address would.
-func (c credentials) newTransport() (http.RoundTripper, error) {
-	if c.transport != nil {
-		return c.transport, nil
-	}
+// NewTransport uses no proxy and keeps no connection, so that a probe sees what a new client of that address would.
+func (c credentials) NewTransport() (http.RoundTripper, error) {
 	roots, err := c.roots()
 	if err != nil {
 		return nil, err

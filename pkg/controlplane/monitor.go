@@ -56,11 +56,10 @@ type monitor struct {
 	stuck     controller.StuckBackends
 }
 
-func newMonitor(creds credentials) *monitor {
-	withoutToken := credentials{ca: creds.ca, caFiles: creds.caFiles}
+func newMonitor(creds Credentials) *monitor {
 	return &monitor{
-		probe:     creds.probe,
-		dial:      withoutToken.probe,
+		probe:     proberWith(creds),
+		dial:      proberWith(withoutToken{creds}),
 		hadNode:   sets.New[cluster.VMID](),
 		refusedIP: sets.New[cluster.VMID](),
 	}

@@ -46,9 +46,13 @@ func resultf(outcome probeOutcome, format string, args ...any) probeResult {
 // prober asks the API server at an address whether it is ready.
 type prober func(ctx context.Context, address netip.AddrPort) probeResult
 
-// probe is a prober. It sends the token only to a server that has the cluster's certificate and asks for a token.
-func (c credentials) probe(ctx context.Context, address netip.AddrPort) probeResult {
-	transport, err := c.newTransport()
+func proberWith(creds Credentials) prober {
+	return func(ctx context.Context, address netip.AddrPort) probeResult { return probe(ctx, creds, address) }
+}
+
+// probe sends the token only to a server that has the cluster's certificate and asks for a token.
+func probe(ctx context.Context, creds Credentials, address netip.AddrPort) probeResult {
+	transport, err := creds.NewTransport()
 	if err != nil {
 		return resultf(notProbed, "there is no CA to verify it with (%v); set --control-plane-ca-file", err)
 	}
@@ -57,7 +61,7 @@ func (c credentials) probe(ctx context.Context, address netip.AddrPort) probeRes
 
 	code, err := getReadyz(ctx, transport, address, "")
 	if code == http.StatusUnauthorized || code == http.StatusForbidden {
-		token := c.readToken()
+		token := creds.Token()
 		if token == "" {
 			return resultf(anonymous, "%s answers /readyz with HTTP %d, and there is no token to ask with",
 				address, code)

@@ -72,7 +72,7 @@ func TestAProbeTrustsOnlyTheClustersCAAndSendsTheTokenOnlyWhenAsked(t *testing.T
 				tokenFile: writeFile(t, c.token+"\n"),
 			}
 
-			got := creds.probe(t.Context(), netip.MustParseAddrPort(server.Listener.Addr().String()))
+			got := probe(t.Context(), creds, netip.MustParseAddrPort(server.Listener.Addr().String()))
 
 			require.Equal(t, c.want, got.outcome, got)
 			require.Equal(t, c.sendsToken, gotToken.Load())
@@ -81,7 +81,8 @@ func TestAProbeTrustsOnlyTheClustersCAAndSendsTheTokenOnlyWhenAsked(t *testing.T
 }
 
 func TestWithoutACAAProbeNeitherPassesNorFails(t *testing.T) {
-	got := credentials{caFiles: []string{filepath.Join(t.TempDir(), "absent")}}.probe(t.Context(), netip.AddrPort{})
+	creds := credentials{caFiles: []string{filepath.Join(t.TempDir(), "absent")}}
+	got := probe(t.Context(), creds, netip.AddrPort{})
 
 	require.False(t, got.answers() || got.failed())
 	require.Contains(t, got.String(), "--control-plane-ca-file")

@@ -17,7 +17,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/rest"
 	"pgregory.net/rapid"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
@@ -246,7 +245,7 @@ func (m *machine) start() {
 			routes.New(env, m.Cloud.Ranges().Pods).Start(ctx)
 			var options controlplane.Options
 			options.AddFlags(pflag.NewFlagSet("", pflag.PanicOnError))
-			controlplane.Start(ctx, env, options.OrAuto(), &rest.Config{Transport: probeTarget{m}})
+			controlplane.Start(ctx, env, options.OrAuto(), probeTarget{m})
 		}
 		return func() { balancers.Run(ctx, workers) }
 	})
@@ -254,6 +253,9 @@ func (m *machine) start() {
 
 // probeTarget answers the kube-api controller's probes, at the control plane's address and at those of its LBU.
 type probeTarget struct{ *machine }
+
+func (p probeTarget) NewTransport() (http.RoundTripper, error) { return p, nil }
+func (probeTarget) Token() string                              { return "" }
 
 func (p probeTarget) RoundTrip(req *http.Request) (*http.Response, error) {
 	vm, _ := p.Cloud.VM(p.controlPlane)
