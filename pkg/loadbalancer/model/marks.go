@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osc-ccm/osc-ccm/internal/certs"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
@@ -55,20 +54,6 @@ func PinnedIP(lbu *outscale.LBU) netip.Addr {
 // OwnerTag returns the owner that an LBU's tag names, which may be none.
 func OwnerTag(lbu *outscale.LBU) cluster.OwnerID {
 	return cluster.OwnerID(lbu.Tags[cluster.TagServiceUID])
-}
-
-// CertificatePath marks the certificates that were uploaded for an owner, since certificates take no tags.
-func CertificatePath(net cluster.NetID, owner cluster.OwnerID) string {
-	return "/osc-ccm/" + certificateOwner(net, owner) + "/"
-}
-
-// CertificateName is unique in the account, and says what the upload holds.
-func CertificateName(net cluster.NetID, owner cluster.OwnerID, pair certs.Pair) string {
-	return "osc-ccm-" + certificateOwner(net, owner) + "-" + pair.Digest[:16]
-}
-
-func certificateOwner(net cluster.NetID, owner cluster.OwnerID) string {
-	return cluster.Digest([]string{string(net), string(owner)})
 }
 
 const cookiePolicyPrefix = "osc-ccm-"
