@@ -12,6 +12,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
+	. "github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/stagetest" //nolint:revive // For short tables.
 )
 
 // member returns a Service that asks for the shared LBU edge. Services of the same age are ordered by name.
