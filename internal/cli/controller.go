@@ -108,7 +108,7 @@ func (c *controllerCommand) newProvider(ctx context.Context) error {
 	defer stopAborting()
 
 	var err error
-	c.provider, err = cloud.New(lifetime, c.options, settings.CloudConfigFile)
+	c.provider, err = cloud.New(lifetime, c.options, settings.CloudConfigFile, c.replica.CheckWrite)
 	return err
 }
 

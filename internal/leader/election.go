@@ -38,9 +38,10 @@ type election struct {
 	finished chan struct{}
 }
 
+// newElection takes and renews the Lease with lockClient. Its other writes to the Lease renew nothing, and use kube.
 func newElection(
 	contact *Contact,
-	kube kubernetes.Interface,
+	kube, lockClient kubernetes.Interface,
 	settings componentconfig.LeaderElectionConfiguration,
 	self resourcelock.ResourceLockConfig,
 ) (*election, error) {
@@ -48,8 +49,8 @@ func newElection(
 		settings.ResourceLock,
 		settings.ResourceNamespace,
 		settings.ResourceName,
-		kube.CoreV1(),
-		kube.CoordinationV1(),
+		lockClient.CoreV1(),
+		lockClient.CoordinationV1(),
 		self,
 	)
 	if err != nil {
@@ -131,7 +132,8 @@ func CheckElection(settings componentconfig.LeaderElectionConfiguration) error {
 		return nil
 	}
 	self := resourcelock.ResourceLockConfig{Identity: "nobody"}
-	if _, err := newElection(nil, kubernetes.New(nil), settings, self); err != nil {
+	unused := kubernetes.New(nil)
+	if _, err := newElection(nil, unused, unused, settings, self); err != nil {
 		return fmt.Errorf("check the --leader-elect-* flags: %w", err)
 	}
 	return nil

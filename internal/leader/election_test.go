@@ -108,7 +108,7 @@ func (w world) start(name string, keys simulator.Credentials) *process {
 		Credentials: func() outscale.Credentials { return outscale.Credentials(*p.keys.Load()) },
 	}), inventory.Timing{Period: inproc.Period})
 	var err error
-	p.election, err = newElection(contact, w.kube, settings, resourcelock.ResourceLockConfig{Identity: name})
+	p.election, err = newElection(contact, w.kube, w.kube, settings, resourcelock.ResourceLockConfig{Identity: name})
 	require.NoError(w, err)
 	go contact.Watch(p.running)
 	go contact.announce(p.running, w.Kube, subject(settings), name)

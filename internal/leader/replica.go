@@ -6,6 +6,7 @@ package leader
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -41,6 +42,7 @@ const renewalTolerance = 20 * time.Second
 type Replica struct {
 	health   *healthz.MutableHealthzHandler
 	stepDown func(cause error)
+	fence    *fence
 	// The server and the election run until life is cancelled, which Leave does by calling end.
 	life context.Context
 	end  context.CancelFunc
@@ -54,8 +56,18 @@ type Replica struct {
 // Leave.
 func New(stepDown func(cause error)) *Replica {
 	life, end := context.WithCancel(context.Background())
-	return &Replica{health: healthz.NewMutableHealthzHandler(), stepDown: stepDown, life: life, end: end}
+	return &Replica{
+		health:   healthz.NewMutableHealthzHandler(),
+		stepDown: stepDown,
+		fence:    newFence(stepDown),
+		life:     life,
+		end:      end,
+	}
 }
+
+// CheckWrite returns an error if this replica has led, and another may lead by now.
+// Call it just before a write is sent.
+func (r *Replica) CheckWrite() error { return r.fence.check() }
 
 // Provider is what a replica needs of the cloud provider.
 type Provider interface {
@@ -65,7 +77,7 @@ type Provider interface {
 }
 
 // Join serves HTTPS, and returns once this replica may start the controllers.
-// It changes the configuration so that the framework does neither again.
+// It changes the configuration so that the framework does neither again, and so that writes depend on the Lease.
 func (r *Replica) Join(c *config.CompletedConfig, provider Provider) error {
 	host, err := os.Hostname()
 	if err != nil {
@@ -74,6 +86,9 @@ func (r *Replica) Join(c *config.CompletedConfig, provider Provider) error {
 	contact := provider.Contact()
 	generic := &c.ComponentConfig.Generic
 	events := kube.NewRecorder(r.life, c.Client, eventSource, record.CorrelatorOptions{})
+	if err := r.fence.fenceClients(c); err != nil {
+		return err
+	}
 	go contact.announce(r.life, events, subject(generic.LeaderElection), host)
 	go contact.watchVacancy(r.life, c.Client, generic.LeaderElection, provider.Resign)
 	if err := r.serve(c, contact); err != nil {
@@ -84,6 +99,7 @@ func (r *Replica) Join(c *config.CompletedConfig, provider Provider) error {
 	}
 	// A leader migration needs two Leases, so the framework holds that election itself.
 	if leadermigration.Enabled(generic) {
+		c.Kubeconfig = r.fence.reportRenewals(c.Kubeconfig, generic.LeaderElection.RenewDeadline.Duration)
 		<-contact.established
 		return nil
 	}
@@ -132,7 +148,11 @@ func (r *Replica) startElection(
 	if err != nil {
 		return nil, err
 	}
-	e, err := newElection(contact, client, settings, self)
+	lockClient, err := kubernetes.NewForConfig(r.fence.reportRenewals(kubeconfig, settings.RenewDeadline.Duration))
+	if err != nil {
+		return nil, err
+	}
+	e, err := newElection(contact, client, lockClient, settings, self)
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +167,7 @@ func (r *Replica) startElection(
 	return e, nil
 }
 
-// Leave gives up the Lease, if this replica holds it. No write to the cloud may follow.
+// Leave gives up the Lease, if this replica holds it. No other write follows.
 func (r *Replica) Leave() {
 	r.end()
 	r.mu.Lock()
@@ -155,6 +175,7 @@ func (r *Replica) Leave() {
 	if r.election == nil {
 		return
 	}
+	r.fence.close(errors.New("this replica has given up the Lease"))
 	ctx, cancel := context.WithTimeout(context.Background(), kube.Timeout)
 	defer cancel()
 	if err := r.election.release(ctx); err != nil {

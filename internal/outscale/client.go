@@ -42,6 +42,8 @@ type Config struct {
 	Credentials func() Credentials
 	Transport   http.RoundTripper
 	Limits      Limits
+	// Fence is asked just before each write is sent. It may be nil.
+	Fence WriteFence
 }
 
 // Client calls both APIs. Every error of a call is an *Error, unless the context ended first.
@@ -54,13 +56,14 @@ type Client struct {
 	limits      Limits
 	limiter     *limiter
 	gate        *gate
+	fence       WriteFence
 }
 
 // NewClient returns a client. It makes no call.
 func NewClient(cfg Config) *Client {
 	registerMetrics()
 	client := &http.Client{
-		Transport: replyTransport{cfg.Transport},
+		Transport: replyTransport{fenceTransport{cfg.Transport}},
 		// A redirect comes from a gateway, and following it would resend the signature elsewhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
@@ -77,6 +80,7 @@ func NewClient(cfg Config) *Client {
 		limits:      cfg.Limits,
 		limiter:     newLimiter(cmp.Or(cfg.Limits.Rate, DefaultLimits.Rate)),
 		gate:        newGate(),
+		fence:       cfg.Fence,
 	}
 }
 
@@ -199,6 +203,7 @@ func (c *Client) exchange(ctx context.Context, keys Credentials, s scope, req Re
 // send makes one request with a time-out, and tells the rate limiter whether the cloud throttled it.
 func (c *Client) send(ctx context.Context, keys Credentials, action Action, req Request) *Error {
 	ctx = context.WithValue(ctx, osc.ContextAWSv4, osc.AWSv4{AccessKey: keys.AccessKey, SecretKey: keys.SecretKey})
+	ctx = withFence(ctx, action, c.fence)
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	resp, err := req(ctx) //nolint:bodyclose // A Request closes the body itself.

@@ -72,6 +72,7 @@ func NewConnection(ctx context.Context, options Options) (*Connection, error) {
 		return nil, fmt.Errorf("%w (%w)", ErrNoClusterID, selfErr)
 	}
 
+	config.Fence = options.Fence
 	config.Limits = options.Limits
 	config.Limits.WaitMax = min(options.Limits.WaitMax, options.DriftPeriod/2)
 	return &Connection{

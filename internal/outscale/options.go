@@ -19,6 +19,8 @@ type Options struct {
 	Limits      Limits
 	// Host replaces the metadata service, for a command that runs outside the cluster.
 	Host Host
+	// Fence is set by the controller, whose writes depend on its Lease.
+	Fence WriteFence
 }
 
 // Host is a VM of the cluster. It gives the region and the cluster id when no setting does.

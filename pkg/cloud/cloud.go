@@ -66,7 +66,8 @@ type Cloud struct {
 var _ cloudprovider.Interface = (*Cloud)(nil)
 
 // New checks every setting and returns a provider that works until ctx ends. It does not call the API.
-func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, error) {
+// Every write to the cloud has to pass fence.
+func New(ctx context.Context, options Options, cloudConfigPath string, fence outscale.WriteFence) (*Cloud, error) {
 	labels, err := instances.ParseLabels(options.nodeLabels)
 	if err != nil {
 		return nil, err
@@ -79,6 +80,7 @@ func New(ctx context.Context, options Options, cloudConfigPath string) (*Cloud, 
 		return nil, err
 	}
 	options.connect.CloudConfig = cloudConfigPath
+	options.connect.Fence = fence
 	// The framework has yet to apply --logging-format, so warnings wait for Configure.
 	connection, err := outscale.NewConnection(klog.NewContext(ctx, logr.Discard()), options.connect)
 	if err != nil {
@@ -111,10 +113,12 @@ func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) clo
 		fatal(err)
 	}
 	c.clusterCIDR = clusterCIDR
+	// Take the client now, because the replica replaces it while the search may still run.
+	kube := config.Client
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		if err := c.findCluster(); err != nil && c.lifetime.Err() == nil {
+		if err := c.findCluster(kube); err != nil && c.lifetime.Err() == nil {
 			fatal(err)
 		}
 	}()
@@ -126,10 +130,10 @@ func (c *Cloud) Configure(config *config.CompletedConfig, fatal func(error)) clo
 }
 
 // findCluster waits until the cluster id is known, and then hands the inventory to Initialize.
-func (c *Cloud) findCluster() error {
+func (c *Cloud) findCluster(kube kubernetes.Interface) error {
 	inv, err := inventory.Await(c.lifetime, c.connection, c.contact.Failed)
 	if errors.Is(err, cluster.ErrUntagged) && c.config.ComponentConfig.KubeCloudShared.AllowUntaggedCloud {
-		inv, err = c.openUntagged(c.config.Client)
+		inv, err = c.openUntagged(kube)
 	}
 	if err != nil {
 		return err
