@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
@@ -36,7 +34,7 @@ func newGuardCommand() *cobra.Command {
 		Use:   "guard",
 		Short: "Repair the kube-api endpoint with cloud credentials alone",
 		Long: "Repair the kube-api endpoint with cloud credentials alone, so also while Kubernetes is down.\n" +
-			"It only adds, so several can run beside the controller.",
+			"Its repairs only add, so several can run beside the controller.",
 		Example: `  # Repair the LBU that Cluster API made, once, from any machine
   OSC_CLUSTER_ID=prod osc-ccm guard --control-plane-lb auto --once`,
 		RunE: c.run,
@@ -49,13 +47,14 @@ func newGuardCommand() *cobra.Command {
 	fs.BoolVar(&c.once, "once", false,
 		"Make one pass, print the repairs and exit: with 1 if something is left to repair.")
 	fs.BoolVar(&c.create, "create", false,
-		"Create the LBU named by --control-plane-lb unless it exists, print its address and exit.")
+		"Create the LBU named by --control-plane-lb unless it exists, print its address and exit: "+
+			"with 1 if it cannot be made to match the other flags.")
 	logsapi.AddFlags(c.logs, fs)
 	return cmd
 }
 
 func (c *guardCommand) run(cmd *cobra.Command, _ []string) error {
-	if err := errors.Join(logsapi.ValidateAndApply(c.logs, nil), c.validate(cmd.Flags())); err != nil {
+	if err := errors.Join(logsapi.ValidateAndApply(c.logs, nil), c.validate()); err != nil {
 		return err
 	}
 	connection, err := outscale.NewConnection(cmd.Context(), c.connect)
@@ -68,11 +67,10 @@ func (c *guardCommand) run(cmd *cobra.Command, _ []string) error {
 	return c.runUntilSignal(cmd.Context(), connection)
 }
 
-func (c *guardCommand) validate(fs *pflag.FlagSet) error {
+func (c *guardCommand) validate() error {
 	if err := c.endpoint.Validate(); err != nil {
 		return err
 	}
-	describesNewLBU := slices.ContainsFunc([]string{"subnet", "internal", "allow-from", "health-check"}, fs.Changed)
 	switch {
 	case c.create && c.repair == controller.Report:
 		return errors.New("--create changes the cloud, which --drift-repair=report forbids")
@@ -80,7 +78,7 @@ func (c *guardCommand) validate(fs *pflag.FlagSet) error {
 		return c.newLBU.Validate(c.endpoint)
 	case !c.endpoint.Enabled():
 		return errors.New("there is nothing to guard; set --control-plane-lb or --control-plane-ip")
-	case describesNewLBU:
+	case c.newLBU.IsDescribed():
 		return errors.New("--subnet, --internal, --allow-from and --health-check need --create")
 	default:
 		return nil

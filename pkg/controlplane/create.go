@@ -13,7 +13,8 @@ import (
 )
 
 // Create makes the LBU that --control-plane-lb names, unless it exists. It waits until the LBU has an address, and
-// opens the paths to it. It is safe to interrupt Create at any point and to run it again.
+// opens the paths to it. It succeeds only if the LBU then matches every flag that was given.
+// It is safe to interrupt Create at any point and to run it again.
 func (g *Guard) Create(ctx context.Context, flags NewLBU) (Endpoint, error) {
 	r := g.reconciler
 	desired, err := flags.build(r.options)
@@ -25,7 +26,7 @@ func (g *Guard) Create(ctx context.Context, flags NewLBU) (Endpoint, error) {
 		return g.tryCreate(ctx, desired)
 	})
 	if wait.Interrupted(err) {
-		return Endpoint{}, fmt.Errorf("LBU %s does not serve yet; run this again: %w", desired.name, err)
+		return Endpoint{}, fmt.Errorf("LBU %s does not serve as asked yet; run this again: %w", desired.name, err)
 	}
 	if err != nil {
 		return Endpoint{}, err
@@ -40,7 +41,8 @@ func (g *Guard) Create(ctx context.Context, flags NewLBU) (Endpoint, error) {
 	return latest.endpoint, err
 }
 
-// tryCreate observes, diffs and applies once. It is done when the LBU has an address, or when it cannot be made.
+// tryCreate observes, diffs and applies once. It is done when the LBU has an address and needs no step,
+// or when it cannot be made.
 func (g *Guard) tryCreate(ctx context.Context, desired desiredLBU) (done bool, err error) {
 	r := g.reconciler
 	if err := r.observer.readForCreation(ctx); err != nil {
@@ -51,16 +53,17 @@ func (g *Guard) tryCreate(ctx context.Context, desired desiredLBU) (done bool, e
 	run := r.applier.Start(owner, &change.Retries{})
 	defer run.Finish()
 	var actual actualState
+	var plan change.Plan
 	for range change.MaxRounds {
 		actual = r.observer.observe()
-		plan, err := diffNewLBU(r.options, desired, actual)
+		plan, err = diffNewLBU(r.options, desired, actual)
 		if err != nil {
 			return true, err
 		}
 		round := run.Apply(ctx, plan, true)
 		if err := errors.Join(change.Summarize(round.Failed)...); err != nil {
 			klog.FromContext(ctx).Info("Waiting for the cloud", "err", err)
-			return false, err
+			return false, fmt.Errorf("LBU %s is not as the flags ask yet: %w", desired.name, err)
 		}
 		if !round.Tried() {
 			break
@@ -68,5 +71,6 @@ func (g *Guard) tryCreate(ctx context.Context, desired desiredLBU) (done bool, e
 	}
 
 	lbu := actual.lbu
-	return lbu != nil && !lbu.Starting() && lbu.Address().IsValid() && lbu.DNSName != "", nil
+	hasAddress := lbu != nil && !lbu.Starting() && lbu.Address().IsValid() && lbu.DNSName != ""
+	return hasAddress && plan.Empty(), nil
 }

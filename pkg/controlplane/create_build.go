@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -25,20 +26,29 @@ type NewLBU struct {
 	internal bool
 	clients  []string
 	check    string
+	// given reports whether a flag was on the command line.
+	given func(name string) bool
 }
 
 // AddFlags declares the flags.
 func (n *NewLBU) AddFlags(fs *pflag.FlagSet) {
+	n.given = fs.Changed
 	fs.StringVar(&n.subnet, "subnet", "",
 		"With --create, the LBU's subnet. "+
 			"The default is a public one of the cluster's Net or, with --internal, a control plane's.")
 	fs.BoolVar(&n.internal, "internal", false,
-		"With --create, make an internal LBU.")
+		"With --create, make an internal LBU. The command fails if the LBU exists with the other type.")
 	fs.StringSliceVar(&n.clients, "allow-from", []string{network.Anywhere.String()},
-		"With --create, the ranges that may connect. Nodes always may.")
+		"With --create, the ranges that may connect. Nodes always may. "+
+			"If the LBU exists, the given ranges replace its earlier ones, and the default changes nothing.")
 	fs.StringVar(&n.check, "health-check", checkTCP,
 		"With --create, the LBU's health check: tcp, or readyz if the API servers answer /readyz without a token. "+
-			"An existing check is never changed.")
+			"The command fails if the LBU exists with another check.")
+}
+
+// IsDescribed reports whether any of the flags was given.
+func (n NewLBU) IsDescribed() bool {
+	return slices.ContainsFunc([]string{"subnet", "internal", "allow-from", "health-check"}, n.given)
 }
 
 // Validate checks the flags, without a call.
@@ -55,8 +65,20 @@ type desiredLBU struct {
 	subnet cluster.SubnetID
 	port   outscale.Port
 	check  outscale.HealthCheck
-	// clientRules admit the ranges of --allow-from.
-	clientRules []outscale.Rule
+	// clients are the ranges of --allow-from.
+	clients []netip.Prefix
+
+	// A flag that was left out has its default on a new LBU, and asks nothing of one that exists.
+	typeGiven    bool
+	checkGiven   bool
+	clientsGiven bool
+}
+
+// allows reports whether a range lies inside one of --allow-from.
+func (d desiredLBU) allows(clients netip.Prefix) bool { return anyCovers(d.clients, clients) }
+
+func anyCovers(ranges []netip.Prefix, inner netip.Prefix) bool {
+	return slices.ContainsFunc(ranges, func(outer netip.Prefix) bool { return network.Covers(outer, inner) })
 }
 
 // build turns the flags into the desired LBU. It is pure.
@@ -68,17 +90,20 @@ func (n NewLBU) build(options Options) (desiredLBU, error) {
 	if err != nil {
 		return desiredLBU{}, err
 	}
-	clientRules, err := n.buildClientRules(options.apiPort())
+	clients, err := n.buildClients()
 	if err != nil {
 		return desiredLBU{}, err
 	}
 	return desiredLBU{
-		name:        cluster.LBUName(options.lbu),
-		internal:    n.internal,
-		subnet:      cluster.SubnetID(n.subnet),
-		port:        options.apiPort(),
-		check:       check,
-		clientRules: clientRules,
+		name:         cluster.LBUName(options.lbu),
+		internal:     n.internal,
+		subnet:       cluster.SubnetID(n.subnet),
+		port:         options.apiPort(),
+		check:        check,
+		clients:      clients,
+		typeGiven:    n.given("internal"),
+		checkGiven:   n.given("health-check"),
+		clientsGiven: n.given("allow-from"),
 	}, nil
 }
 
@@ -96,14 +121,14 @@ func (n NewLBU) buildHealthCheck(port outscale.Port) (outscale.HealthCheck, erro
 	return check, nil
 }
 
-func (n NewLBU) buildClientRules(port outscale.Port) ([]outscale.Rule, error) {
-	var rules []outscale.Rule
+func (n NewLBU) buildClients() ([]netip.Prefix, error) {
+	var ranges []netip.Prefix
 	for _, text := range n.clients {
 		clients, err := netip.ParsePrefix(text)
 		if err != nil || !clients.Addr().Is4() {
 			return nil, fmt.Errorf("--allow-from: %q is not an IPv4 range such as 203.0.113.0/24", text)
 		}
-		rules = lists.AppendNew(rules, network.FromRange(port, clients.Masked()))
+		ranges = lists.AppendNew(ranges, clients.Masked())
 	}
-	return rules, nil
+	return ranges, nil
 }

@@ -1,14 +1,14 @@
 package controlplane
 
 import (
-	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
@@ -17,30 +17,30 @@ const whyCreate = "--create was given"
 
 // diffNewLBU plans the LBU, and a security group for its clients. It is pure.
 //
-// That group belongs to the operator from then on. The nodes are not in it: a reconcile admits them, as on any LBU.
+// Only --create changes that group. The nodes are not in it: a reconcile admits them, as on any LBU.
 func diffNewLBU(options Options, desired desiredLBU, actual actualState) (change.Plan, error) {
 	cloud := actual.cloud
 	if cloud.LBUs[desired.name] != nil {
-		return diffCreatedLBU(options, desired, cloud)
+		return diffExistingLBU(options, desired, actual)
 	}
 
 	subnet, err := resolveSubnet(desired, cloud, resolveMembers(options, actual, facts{}))
 	if err != nil {
 		return change.Plan{}, err
 	}
-	createGroup := change.CreateGroup{
-		Net:         subnet.Net,
-		Name:        string(desired.name) + "-clients",
-		Description: cluster.ClientsGroupDescription + string(desired.name),
+	createGroup := desired.clientsGroup(subnet.Net)
+	existing, err := findClientsGroup(createGroup, cloud)
+	if err != nil {
+		return change.Plan{}, err
 	}
-	existing, err := findClientsGroup(desired, createGroup, cloud)
+	clients, err := resolveNewClients(desired, existing)
 	if err != nil {
 		return change.Plan{}, err
 	}
 
 	var plan change.Plan
 	group, created := plan.AddGroup(existing, createGroup, whyCreate)
-	granted := plan.AddGrants(group, desired.clientRules, whyCreate, created...)
+	granted := plan.AddGrants(group, clientRules(desired.port, clients), whyCreate, created...)
 	lbu := outscale.LBU{
 		Name:     desired.name,
 		Internal: desired.internal,
@@ -58,26 +58,21 @@ func diffNewLBU(options Options, desired desiredLBU, actual actualState) (change
 	return plan, nil
 }
 
-// diffCreatedLBU replaces the health check that the cloud gives to a new LBU, which takes minutes to bring a backend
-// up. It leaves alone a check that someone has chosen, and any LBU that has backends.
-func diffCreatedLBU(options Options, desired desiredLBU, cloud inventory.Snapshot) (change.Plan, error) {
-	var plan change.Plan
-	lbu, unusable := options.findLBU(cloud)
-	if lbu == nil {
-		return plan, errors.New(unusable.String())
+// clientsGroup describes the group that has the ranges of --allow-from.
+func (d desiredLBU) clientsGroup(net cluster.NetID) change.CreateGroup {
+	return change.CreateGroup{
+		Net:         net,
+		Name:        string(d.name) + "-clients",
+		Description: cluster.ClientsGroupDescription + string(d.name),
 	}
-	isNew := cloud.Cluster.Owns(lbu.Tags) && len(lbu.Backends) == 0
-	hasDefaultCheck := lbu.HealthCheck.Protocol == outscale.ProtocolTCP && lbu.HealthCheck.TimeToHealthy() > time.Minute
-	if isNew && hasDefaultCheck {
-		plan.Add(change.SetHealthCheck{LBU: lbu.Name, Check: desired.check}, whyCreate)
-	}
-	return plan, nil
 }
 
-// findClientsGroup returns the group that an earlier try has left, or nil. It fails if that group cannot be used.
-func findClientsGroup(
-	desired desiredLBU, create change.CreateGroup, cloud inventory.Snapshot,
-) (*outscale.Group, error) {
+func clientRules(port outscale.Port, ranges []netip.Prefix) []outscale.Rule {
+	return lists.Map(ranges, func(clients netip.Prefix) outscale.Rule { return network.FromRange(port, clients) })
+}
+
+// findClientsGroup returns the group that an earlier run has made, or nil. It fails if another group has its name.
+func findClientsGroup(create change.CreateGroup, cloud inventory.Snapshot) (*outscale.Group, error) {
 	named := cloud.Groups.Where(func(group *outscale.Group) bool {
 		return group.Net == create.Net && group.Name == create.Name
 	})
@@ -89,25 +84,30 @@ func findClientsGroup(
 		return nil, fmt.Errorf("security group %s already has the name %s; choose another name for the LBU",
 			group.ID, create.Name)
 	}
-	// A wider rule may be left from an earlier try, or the operator may have added it. Only the operator knows which.
-	for _, rule := range group.Rules {
-		if desired.isTooWide(rule) {
-			return nil, fmt.Errorf(
-				"security group %s admits %s, which --allow-from lacks; add the range there, or remove the rule",
-				group.ID, rule.Range)
-		}
-	}
 	return group, nil
 }
 
-// isTooWide reports whether a rule admits clients that --allow-from does not.
-func (d desiredLBU) isTooWide(rule outscale.Rule) bool {
-	if rule.Flow != outscale.Inbound || !rule.Range.IsValid() || !network.CoversPort(rule, d.port) {
-		return false
+// resolveNewClients returns the ranges to add for a new LBU. leftover is the group of an earlier try, or of an LBU that
+// was deleted. It may be nil.
+func resolveNewClients(desired desiredLBU, leftover *outscale.Group) ([]netip.Prefix, error) {
+	if leftover == nil {
+		return desired.clients, nil
 	}
-	return !slices.ContainsFunc(d.clientRules, func(allowed outscale.Rule) bool {
-		return network.Covers(allowed.Range, rule.Range)
+	admitting := lists.Select(leftover.Rules, func(rule outscale.Rule) bool {
+		return rule.Flow == outscale.Inbound && rule.Range.IsValid() && network.CoversPort(rule, desired.port)
 	})
+	// The default is everyone, and must not widen the ranges that were chosen earlier.
+	if !desired.clientsGiven && len(admitting) > 0 {
+		return nil, nil
+	}
+	for _, rule := range admitting {
+		if !desired.allows(rule.Range) {
+			return nil, fmt.Errorf(
+				"security group %s admits %s, which --allow-from lacks; add the range there, or remove the rule",
+				leftover.ID, rule.Range)
+		}
+	}
+	return desired.clients, nil
 }
 
 // resolveSubnet checks the subnet of --subnet, or chooses one.

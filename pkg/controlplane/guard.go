@@ -16,8 +16,8 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 )
 
-// Guard makes the controller's repairs with cloud credentials alone. It knows no Node and holds no Lease, so it only
-// adds. Any number of guards can run beside the controller.
+// Guard makes the controller's repairs with cloud credentials alone. It knows no Node and holds no Lease, so its
+// repairs only add. Any number of guards can run beside the controller.
 type Guard struct {
 	reconciler *reconciler
 }

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/netip"
 	"slices"
@@ -120,8 +121,7 @@ func TestCreateMakesAnLBUThatServesOnceTheFirstAPIServerIsUp(t *testing.T) {
 				require.Error(c, c.guard("").Once(c.Life, io.Discard))
 				require.Empty(c, c.writes(), "an LBU is never made unasked")
 
-				endpoint, err := c.guard("").
-					Create(c.Life, NewLBU{internal: internal, clients: []string{ranges.ClientRange(0).String()}})
+				endpoint, err := c.create(fmt.Sprint("--internal=", internal), c.allowFrom(0))
 				require.NoError(c, err)
 				require.Equal(
 					c,
@@ -143,16 +143,15 @@ func TestCreateMakesAnLBUThatServesOnceTheFirstAPIServerIsUp(t *testing.T) {
 func TestCreateSurvivesTheLossOfAnyReplyAndChangesNothingTheSecondTime(t *testing.T) {
 	for skip := range 4 {
 		withoutLBU(t, simulator.Options{}, func(c *testCluster) {
-			want := NewLBU{clients: []string{"0.0.0.0/0"}}
 			c.Cloud.Inject(simulator.Fault{Kind: simulator.LostReply, WritesOnly: true, Skip: skip, Times: 1})
-			first, err := c.guard("").Create(c.Life, want)
+			first, err := c.create()
 			require.NoError(c, err)
 			require.True(
 				c,
 				slices.ContainsFunc(c.Cloud.ResetCalls(), func(call simulator.Call) bool { return call.Status == 0 }),
 			)
 
-			second, err := c.guard("").Create(c.Life, want)
+			second, err := c.create()
 			require.NoError(c, err)
 			require.Equal(c, first, second)
 			require.Empty(c, c.writes())
@@ -163,13 +162,13 @@ func TestCreateSurvivesTheLossOfAnyReplyAndChangesNothingTheSecondTime(t *testin
 
 func TestCreateRefusesWhatCannotWorkBeforeAnyWrite(t *testing.T) {
 	withoutLBU(t, simulator.Options{}, func(c *testCluster) {
-		for message, want := range map[string]NewLBU{
-			"has no subnet subnet-00000000":         {subnet: "subnet-00000000"},
-			"does not route to an internet service": {subnet: c.Cluster.Zones[0].Workers.ID},
-			"is not an IPv4 range":                  {clients: []string{"office"}},
-			"is neither tcp nor readyz":             {check: "http"},
+		for message, flag := range map[string]string{
+			"has no subnet subnet-00000000":         "--subnet=subnet-00000000",
+			"does not route to an internet service": "--subnet=" + c.Cluster.Zones[0].Workers.ID,
+			"is not an IPv4 range":                  "--allow-from=office",
+			"is neither tcp nor readyz":             "--health-check=http",
 		} {
-			_, err := c.guard("").Create(c.Life, want)
+			_, err := c.create(flag)
 			require.ErrorContains(c, err, message)
 		}
 		require.Empty(c, c.writes())
@@ -179,12 +178,12 @@ func TestCreateRefusesWhatCannotWorkBeforeAnyWrite(t *testing.T) {
 func TestCreateDoesNotInheritWiderRangesFromAnAttemptThatFailed(t *testing.T) {
 	withoutLBU(t, simulator.Options{}, func(c *testCluster) {
 		end := c.Cloud.Inject(simulator.Fault{Kind: simulator.Forbidden, Action: "CreateLoadBalancer"})
-		_, err := c.guard("").Create(c.Life, NewLBU{clients: []string{"0.0.0.0/0"}})
+		_, err := c.create()
 		require.Error(c, err)
 		end()
 		c.Cloud.ResetCalls()
 
-		_, err = c.guard("").Create(c.Life, NewLBU{clients: []string{c.Cloud.Ranges().ClientRange(0).String()}})
+		_, err = c.create(c.allowFrom(0))
 		require.ErrorContains(c, err, "admits 0.0.0.0/0, which --allow-from lacks")
 		require.Empty(c, c.writes())
 	})
@@ -193,11 +192,12 @@ func TestCreateDoesNotInheritWiderRangesFromAnAttemptThatFailed(t *testing.T) {
 func TestCreateOffersACheckOfReadyzAndNeverChangesACheck(t *testing.T) {
 	for _, checks := range [][2]string{{checkReadyz, checkTCP}, {checkTCP, checkReadyz}} {
 		withoutLBU(t, simulator.Options{}, func(c *testCluster) {
-			for _, check := range checks {
-				_, err := c.guard("").Create(c.Life, NewLBU{check: check})
-				require.NoError(c, err)
-				require.Equal(c, checks[0] == checkReadyz, c.lbu().Check.Protocol+c.lbu().Check.Path == "HTTPS/readyz")
-			}
+			c.mustCreate("--health-check=" + checks[0])
+			c.mustCreate("--health-check=" + checks[0])
+			c.mustCreate()
+			_, err := c.create("--health-check=" + checks[1])
+			require.ErrorContains(c, err, "--health-check: LBU api exists with the check")
+			require.Equal(c, checks[0] == checkReadyz, c.lbu().Check.Protocol+c.lbu().Check.Path == "HTTPS/readyz")
 			report := c.survey()
 			require.Equal(c, checks[0] == checkTCP, len(report.Advice) == 1)
 			require.NotContains(c, strings.Join(report.Warnings, " "), "readyz")

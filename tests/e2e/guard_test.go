@@ -38,8 +38,22 @@ func TestGuardCreatesAnEndpointAndRecoversItWithoutKubernetes(t *testing.T) {
 	require.Contains(t, unasked.Stderr, "guard --create")
 	require.Empty(t, b.Cloud.Calls().Writes())
 
-	created := run(guard("--create", "--allow-from="+b.Cloud.Ranges().ClientRange(0).String()))
+	ranges := b.Cloud.Ranges()
+	admits := func(client int) bool {
+		return b.Cloud.ClientToLoadBalancer(ranges.Client(client), "api", 6443).Admitted
+	}
+	created := run(guard("--create"))
 	require.Equal(t, testbed.Result{Stdout: b.kubeAPI().DNSName + ":6443\n"}, created)
+	require.True(t, admits(1))
+
+	// On the LBU that now exists, a flag is either applied or refused.
+	require.Equal(t, created, run(guard("--create", "--allow-from="+ranges.ClientRange(0).String())))
+	require.True(t, admits(0))
+	require.False(t, admits(1))
+	refused := run(guard("--create", "--internal"))
+	require.Equal(t, 1, refused.ExitCode)
+	require.Empty(t, refused.Stdout)
+	require.Contains(t, refused.Stderr, "stays internet-facing")
 
 	// kubeadm init waits for the endpoint, which waits for the guard.
 	daemon, err := b.StartCommand(guard())
