@@ -30,6 +30,7 @@ func Main() {
 		newVersionCommand(),
 	)
 	setUpHelp(root)
+	limitLogLevels(root)
 	// Manifests for the labeler of Outscale's CCM run it by this name.
 	if filepath.Base(os.Args[0]) == "osc-labeler" {
 		root.SetArgs(append([]string{"labeler"}, os.Args[1:]...))

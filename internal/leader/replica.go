@@ -119,6 +119,8 @@ func (r *Replica) serve(c *config.CompletedConfig, contact *Contact) error {
 		return nil
 	}
 	mux := genericapp.NewBaseHandler(&c.ComponentConfig.Generic.Debugging, r.health)
+	// This page could raise the log level to one at which client-go logs Secrets and tokens.
+	mux.Unregister("/debug/flags/v")
 	slis.SLIMetricsWithReset{}.Install(mux)
 	mux.HandleFunc("/readyz", func(w http.ResponseWriter, _ *http.Request) {
 		// Anyone may ask, so the cause, which can name the account's resources, is left to the event.
