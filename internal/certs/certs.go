@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// clockSkew is how far the issuer's clock may be ahead of ours.
-	clockSkew = 5 * time.Minute
 	// maxBytes bounds the work that the author of a Secret can cause. A long chain takes a tenth of it.
 	maxBytes = 128 << 10
 	// maxKeyBytes is above the size of an RSA key of 16,384 bits.
@@ -29,7 +27,7 @@ const (
 
 // Pair is a certificate and its key, in PEM. Pairs compare with ==.
 type Pair struct {
-	// Body is the leaf alone. Chain is the certificates that followed it, and may be empty.
+	// Body is the leaf alone. Chain is its issuers from the lowest upwards, and may be empty.
 	Body, Chain string
 	Key         Key
 	// Digest is the SHA-256 of the leaf and the chain, in hexadecimal. The key and the layout of the PEM text do
@@ -59,25 +57,19 @@ func Parse(crt, key []byte, now time.Time) (Pair, error) {
 	if len(crt) > maxBytes || len(key) > maxBytes {
 		return Pair{}, fmt.Errorf("tls.crt and tls.key may each have at most %d KiB", maxBytes>>10)
 	}
-	chain, err := parseChain(crt)
+	certificates, err := parseCertificates(crt)
 	if err != nil {
 		return Pair{}, err
 	}
-	leaf := chain[0]
 	private, err := parseKey(key)
 	if err != nil {
 		return Pair{}, err
 	}
-	switch {
-	case !private.PublicKey.Equal(leaf.PublicKey):
-		return Pair{}, errors.New("tls.key is not the key of the first certificate in tls.crt; " +
-			"put the server's own certificate first, and check that both come from the same issuance")
-	case now.After(leaf.NotAfter):
-		return Pair{}, fmt.Errorf("the certificate expired at %s; renew it", leaf.NotAfter.Format(time.RFC3339))
-	case now.Add(clockSkew).Before(leaf.NotBefore):
-		return Pair{}, fmt.Errorf("the certificate is not valid before %s", leaf.NotBefore.Format(time.RFC3339))
+	leaf, err := findLeaf(certificates, private, now)
+	if err != nil {
+		return Pair{}, err
 	}
-	return newPair(chain, private), nil
+	return newPair(chainOf(leaf, certificates), private), nil
 }
 
 func newPair(chain []*x509.Certificate, private *rsa.PrivateKey) Pair {
@@ -97,8 +89,8 @@ func newPair(chain []*x509.Certificate, private *rsa.PrivateKey) Pair {
 	return pair
 }
 
-// parseChain keeps only certificates, since some tools put the key in the same file.
-func parseChain(data []byte) ([]*x509.Certificate, error) {
+// parseCertificates keeps only certificates, since some tools put the key in the same file.
+func parseCertificates(data []byte) ([]*x509.Certificate, error) {
 	if len(data) == 0 {
 		return nil, errors.New("tls.crt is empty or missing; the certificate may not have been issued yet")
 	}

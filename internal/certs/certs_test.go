@@ -58,7 +58,7 @@ func TestABadSecretGetsItsReason(t *testing.T) {
 	}{
 		{issued(testcerts.Options{ECDSA: true}), "takes only RSA"},
 		{secret{good.crt, block("EC PRIVATE KEY", 9, nil)}, "takes only RSA"},
-		{issued(testcerts.Options{Mismatched: true}), "not the key of the first certificate"},
+		{issued(testcerts.Options{Mismatched: true}), "not the key of any certificate"},
 		{issued(testcerts.Options{NotAfter: time.Now().Add(-time.Minute)}), "expired at"},
 		{issued(testcerts.Options{NotBefore: time.Now().Add(time.Hour)}), "not valid before"},
 		{secret{good.crt, block("ENCRYPTED PRIVATE KEY", 9, nil)}, "is encrypted"},
