@@ -36,8 +36,8 @@ func newCleanupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cleanup",
 		Short: "List what a cluster has left in its Net, and delete it with --yes",
-		Long: "List the LBUs, security groups and pod routes that a cluster no longer needs, " +
-			"and delete them with --yes.\n" +
+		Long: "List the LBUs, security groups, uploaded certificates and pod routes " +
+			"that a cluster no longer needs, and delete them with --yes.\n" +
 			"While any VM of the cluster exists, --yes needs that cluster's --context or --kubeconfig: " +
 			"the current context is not enough.\n" +
 			"It never deletes the kube-api LBU, and a retained LBU only if --retained names it.",
@@ -119,6 +119,14 @@ type CleanupReport struct {
 	Remaining []change.Entry `json:"remaining"`
 	// Notes say what was left alone.
 	Notes []string `json:"notes,omitempty"`
+	// Warnings name what is left over, or may be, and that the command cannot delete.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+func (r *CleanupReport) setLeft(left leftovers) {
+	r.Remaining = left.Plan.Entries()
+	r.Notes = left.notes
+	r.Warnings = left.Warnings
 }
 
 // List returns what Delete would do.
@@ -126,8 +134,10 @@ func (c Cleaner) List(ctx context.Context) (CleanupReport, error) {
 	if err := c.prepare(ctx); err != nil {
 		return CleanupReport{}, err
 	}
-	plan, notes, err := c.plan(ctx)
-	return CleanupReport{Deleted: []change.Entry{}, Remaining: plan.Entries(), Notes: notes}, err
+	left, err := c.plan(ctx)
+	report := CleanupReport{Deleted: []change.Entry{}}
+	report.setLeft(left)
+	return report, err
 }
 
 // Delete reads, plans and deletes until nothing is left. It reports what it did even if it fails.
@@ -154,20 +164,19 @@ type deletion struct {
 
 // pass plans once and applies that plan. A group cannot go before its LBU has, so it usually takes several passes.
 func (d *deletion) pass(ctx context.Context) (done bool, err error) {
-	plan, notes, err := d.plan(ctx)
+	left, err := d.plan(ctx)
 	if err != nil {
 		return true, err
 	}
-	d.report.Remaining = plan.Entries()
-	d.report.Notes = notes
-	if plan.Empty() {
-		return true, nil
+	d.report.setLeft(left)
+	if left.Plan.Empty() {
+		return true, left.unfinished
 	}
 
 	// Each pass tries every step, since the wait between two passes is the back-off.
 	run := d.applier.Start("cleanup", &change.Retries{})
 	const freshlyRead = true
-	run.Apply(ctx, plan, freshlyRead)
+	run.Apply(ctx, left.Plan, freshlyRead)
 	outcome := run.Finish()
 	for _, batch := range outcome.Done {
 		d.recordDeleted(batch)
@@ -221,33 +230,49 @@ func (c Cleaner) prepare(ctx context.Context) error {
 	return nil
 }
 
-// plan returns the deletions that are left, and notes on what is not deleted.
-func (c Cleaner) plan(ctx context.Context) (change.Plan, []string, error) {
+// leftovers are the deletions that are left, and notes on what is not deleted.
+type leftovers struct {
+	loadbalancer.Cleanup
+	notes []string
+	// unfinished is a failed read that another run of the command may get past.
+	unfinished error
+}
+
+func (c Cleaner) plan(ctx context.Context) (leftovers, error) {
+	// The policy need not allow this read. It comes before that of Kubernetes, like the others.
+	copiesErr := c.Inventory.Read(ctx, inventory.Certificates, inventory.Fresh)
 	cloud, objects, err := c.read(ctx)
 	if err != nil {
-		return change.Plan{}, nil, err
+		return leftovers{}, err
 	}
 	vms := target.VMs(cloud)
 	if objects.Nodes == nil && len(vms) > 0 {
-		return change.Plan{}, nil, fmt.Errorf("VM %s of cluster %s still exists, so its Services may too; "+
+		return leftovers{}, fmt.Errorf("VM %s of cluster %s still exists, so its Services may too; "+
 			"pass that cluster's --kubeconfig or --context, or terminate its VMs first", vms[0].ID, cloud.Cluster.ID())
 	}
 	if err := target.CheckSameCluster(cloud, objects.Services, objects.Nodes); err != nil {
-		return change.Plan{}, nil, err
+		return leftovers{}, err
 	}
 	// An LBU whose backends include none of the Nodes that were just listed belongs to a clone, and must stay.
 	cloud.Nodes = sets.KeySet(target.NodeNames(cloud, objects.Nodes))
 
-	plan, err := loadbalancer.PlanCleanup(cloud, c.LoadBalancers, objects, c.Retained)
+	cleanup, err := loadbalancer.PlanCleanup(cloud, c.LoadBalancers, objects, c.Retained)
 	if err != nil {
-		return change.Plan{}, nil, err
+		return leftovers{}, err
+	}
+	left := leftovers{Cleanup: cleanup, notes: c.notes(cloud, objects)}
+	if copiesErr != nil {
+		left.Warnings = append(left.Warnings, loadbalancer.UnreadCopies(copiesErr))
+	}
+	if copiesErr != nil && outscale.IsRetryable(copiesErr) {
+		left.unfinished = fmt.Errorf("cannot list the server certificates, so run the command again: %w", copiesErr)
 	}
 	if len(vms) == 0 {
-		plan.Append(controlplane.Leftovers(cloud))
+		left.Plan.Append(controlplane.Leftovers(cloud))
 	}
 	podRoutes, err := routes.Leftovers(ctx, c.Inventory, c.ClusterCIDR, objects.Nodes)
-	plan.Append(podRoutes)
-	return plan, c.notes(cloud, objects), err
+	left.Plan.Append(podRoutes)
+	return left, err
 }
 
 // read reads the cloud before Kubernetes. In the other order, the LBU of a Service that was created between the two
@@ -269,8 +294,8 @@ func (c Cleaner) notes(cloud inventory.Snapshot, objects loadbalancer.Cluster) [
 			continue
 		}
 		// The LBU of a living Service has the tag too. Mention only those that --retained would delete.
-		plan, err := loadbalancer.PlanCleanup(cloud, c.LoadBalancers, objects, []cluster.LBUName{lbu.Name})
-		if err == nil && plan.Contains(change.DeleteLBU{LBU: lbu.Name}) {
+		cleanup, err := loadbalancer.PlanCleanup(cloud, c.LoadBalancers, objects, []cluster.LBUName{lbu.Name})
+		if err == nil && cleanup.Plan.Contains(change.DeleteLBU{LBU: lbu.Name}) {
 			notes = append(notes, target.DescribeRetained(lbu)+".")
 		}
 	}
@@ -292,7 +317,8 @@ func (r CleanupReport) String() string {
 		printChanges(&page, r.Remaining)
 	}
 	page.List("", r.Notes)
-	if len(r.Remaining) == 0 {
+	page.List("warning: ", r.Warnings)
+	if len(r.Remaining) == 0 && len(r.Warnings) == 0 {
 		page.Linef("Nothing is left over.")
 	}
 	return page.String()

@@ -84,8 +84,10 @@ type StatusReport struct {
 	Services []ServiceStatus `json:"services"`
 	Retained []LeftoverLBU   `json:"retained"`
 	Orphans  []LeftoverLBU   `json:"orphans"`
-	Quotas   []QuotaStatus   `json:"quotas"`
-	Warnings []string        `json:"warnings"`
+	// OrphanCertificates are the names of the uploaded copies of Secrets whose Service is gone.
+	OrphanCertificates []string      `json:"orphanCertificates"`
+	Quotas             []QuotaStatus `json:"quotas"`
+	Warnings           []string      `json:"warnings"`
 }
 
 // ServiceState says how a Service's LBUs compare with what it asks for.
@@ -153,9 +155,10 @@ func Status(ctx context.Context, inv *inventory.Inventory, req StatusRequest) (S
 
 	b := statusBuilder{inv: inv, only: req.Only}
 	b.report = StatusReport{
-		Cluster:  inv.Cluster.ID(),
-		Services: []ServiceStatus{},
-		Warnings: append([]string{}, dryRun.Warnings...),
+		Cluster:            inv.Cluster.ID(),
+		Services:           []ServiceStatus{},
+		OrphanCertificates: []string{},
+		Warnings:           append([]string{}, dryRun.Warnings...),
 	}
 	for _, service := range dryRun.Services {
 		if req.Only.Has(manifests.Key(service.Service)) {
@@ -164,6 +167,11 @@ func Status(ctx context.Context, inv *inventory.Inventory, req StatusRequest) (S
 	}
 	b.report.Retained = lists.Map(b.selected(dryRun.Retained), b.describeLeftover)
 	b.report.Orphans = lists.Map(b.selected(dryRun.OrphanLBUs), b.describeLeftover)
+	if req.Only.All() {
+		for _, uploaded := range dryRun.OrphanCopies {
+			b.report.OrphanCertificates = append(b.report.OrphanCertificates, uploaded.Name)
+		}
+	}
 	if req.Cluster.Nodes == nil {
 		b.addServicesFromTags(ctx, b.selected(target.ServingLBUs(inv.Snapshot(), dryRun)))
 	}
@@ -298,6 +306,11 @@ func (r StatusReport) String() string {
 		page.Table([]string{"SERVICE", "STATE", "SHARE", "LBU", "ADDRESS", "PORTS", "BACKENDS"}, rows)
 	} else {
 		page.Linef("No load balancer was found.")
+	}
+	if len(r.OrphanCertificates) > 0 {
+		page.Linef("")
+		page.Linef("These server certificates have outlived their Service; osc-ccm cleanup deletes them:")
+		page.List("  ", r.OrphanCertificates)
 	}
 	if len(r.Quotas) > 0 {
 		page.Linef("")

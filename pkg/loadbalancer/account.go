@@ -33,7 +33,8 @@ func (c *Controller) readAccount(ctx context.Context) {
 	ctx = outscale.WithoutRetries(ctx)
 	c.readQuotas(ctx)
 	inv := c.env.Inventory
-	if len(c.options.SecretNamespaces) > 0 && !inv.Client.Denied(outscale.ReadServerCertificates) {
+	// A copy outlasts the flag that allowed its Secret, so this does not depend on the flag.
+	if !inv.Client.Denied(outscale.ReadServerCertificates) {
 		// The Services that need this read report its failure.
 		_ = inv.Read(ctx, inventory.Certificates, inventory.Slow)
 	}

@@ -28,11 +28,12 @@ import (
 const collectorOwner cluster.OwnerID = "(collector)"
 
 // collector looks after what deleted Services have left. It reports their LBUs and closes the node ports of those.
-// It deletes their groups once nothing uses them.
+// It deletes their groups and their copies of Secrets once nothing uses them.
 type collector struct {
 	*Controller
-	reported kube.Reported[cluster.LBUName]
-	retries  change.Retries
+	reported       kube.Reported[cluster.LBUName]
+	reportedCopies kube.Reported[string]
+	retries        change.Retries
 }
 
 // collectAfterSweeps runs beside the sweeps, so that a slow deletion never delays one.
@@ -60,6 +61,7 @@ func (c *collector) collect(ctx context.Context) {
 	before := inv.Snapshot()
 	found := findLeftovers(c.services.list(), c.services.nodePortRange(), before, c.options)
 	c.reportOrphans(ctx, found)
+	c.reportCopies(ctx, found)
 
 	run := c.env.Applier.Start(collectorOwner, &c.retries)
 	var err error
@@ -89,9 +91,11 @@ func (c *collector) applyConfirmed(ctx context.Context, run *change.Run, before 
 		return before.LBUs[lbu.Name] != nil && model.OwnerTag(before.LBUs[lbu.Name]) == model.OwnerTag(lbu)
 	}
 	groupWasSeen := func(group *outscale.Group) bool { return before.Groups[group.ID] != nil }
+	copyWasSeen := func(uploaded model.Copy) bool { return before.Certificates[uploaded.Name] != nil }
 	for range change.MaxRounds {
 		cloud := c.env.Inventory.Snapshot()
 		found := findLeftovers(services, c.services.nodePortRange(), cloud, c.options).Only(lbuWasSeen, groupWasSeen)
+		found.Copies = lists.Select(found.Copies, copyWasSeen)
 		if !run.Apply(ctx, collection(found, cloud, c.options), true).Tried() {
 			break
 		}
@@ -111,6 +115,15 @@ func (c *collector) reportOrphans(ctx context.Context, found model.Leftovers) {
 			"lbu", lbu.Name, "service", lbu.Tags.Service())
 		c.env.Events.Eventf(orphanSubject(lbu), v1.EventTypeWarning, reasonOrphan, "LBU %s has outlived its Service. "+
 			"It keeps its address, and its node ports are closed; osc-ccm cleanup deletes it", lbu.Name)
+	}
+}
+
+func (c *collector) reportCopies(ctx context.Context, found model.Leftovers) {
+	orphans.WithLabelValues("certificate").Set(float64(len(found.Copies)))
+	descriptions := lists.Map(found.Copies, describeCopy)
+	descriptions = append(descriptions, lists.Map(found.UnknownCopies, describeUnknownCopy)...)
+	for _, description := range c.reportedCopies.Update(descriptions...) {
+		klog.FromContext(ctx).Info("Found a leftover copy of a Secret", "detail", description)
 	}
 }
 

@@ -3,6 +3,7 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -49,6 +50,11 @@ func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, know
 	var report Report
 	if inv.ReadQuotas(outscale.WithoutRetries(ctx)) == nil {
 		report.Warnings = quotaWarnings(inv.Snapshot().Quotas)
+	}
+	// A policy that does not allow this read has allowed no upload either.
+	err := inv.Read(outscale.WithoutRetries(ctx), inventory.Certificates, inventory.Cached)
+	if err != nil && !inv.Client.Denied(outscale.ReadServerCertificates) {
+		report.Warnings = append(report.Warnings, UnreadCopies(err))
 	}
 
 	o := &observer{inv: inv, options: options, cluster: listed, monitor: health.NewMonitor(inv, time.Time{})}
@@ -106,16 +112,38 @@ func readDetails(ctx context.Context, o *observer, desired model.Desired) (setti
 	return settingsErr
 }
 
-// PlanCleanup plans the deletion of every LBU and group of the cluster that has no Service among the known ones. Of the
-// retained LBUs, it deletes those that are named. The snapshot needs VMs, LBUs and groups.
+// UnreadCopies is the warning of a command that cannot list the server certificates.
+func UnreadCopies(err error) string {
+	return fmt.Sprintf("copies of Secrets may be left in the cloud, since they cannot be listed: %v", err)
+}
+
+// Cleanup is the deletion of what has no Service.
+type Cleanup struct {
+	Plan change.Plan
+	// Warnings name the copies of Secrets that the plan cannot delete.
+	Warnings []string
+}
+
+// PlanCleanup plans the deletion of every LBU, group and copy of a Secret of the cluster that has no Service among the
+// known ones. Of the retained LBUs, it deletes those that are named. The snapshot needs VMs, LBUs, groups and
+// certificates.
 func PlanCleanup(
 	cloud inventory.Snapshot, options Options, known Cluster, retained []cluster.LBUName,
-) (change.Plan, error) {
+) (Cleanup, error) {
 	found, err := findLeftovers(known.Services, model.PortRange{}, cloud, options).WithRetained(cloud, retained)
 	if err != nil {
-		return change.Plan{}, err
+		return Cleanup{}, err
 	}
-	return diff.Cleanup(found, cloud), nil
+	cleanup := Cleanup{Plan: diff.Cleanup(found, cloud), Warnings: lists.Map(found.UnknownCopies, describeUnknownCopy)}
+	for _, uploaded := range found.Copies {
+		if cleanup.Plan.Contains(change.DeleteCertificate{Name: uploaded.Name}) {
+			continue
+		}
+		users := lists.Map(uploaded.Users(cloud), func(lbu *outscale.LBU) cluster.LBUName { return lbu.Name })
+		cleanup.Warnings = append(cleanup.Warnings,
+			fmt.Sprintf("%s; it stays until LBU %s no longer uses it", describeCopy(uploaded), cluster.Join(users)))
+	}
+	return cleanup, nil
 }
 
 // listedCluster is a command's clusterReader.
@@ -173,7 +201,7 @@ func (l *listedCluster) secret(ctx context.Context, namespace, name string) (*ce
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	secret, err := l.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && secret.Type != v1.SecretTypeTLS {
+	if apierrors.IsNotFound(err) || err == nil && !slices.Contains(secretTypes, secret.Type) {
 		return nil, errNoSecret
 	}
 	if err != nil {

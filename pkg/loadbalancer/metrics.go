@@ -23,7 +23,7 @@ var (
 	}, []string{"health"})
 	orphans = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_orphans",
-		Help: "Resources whose Service is gone, by kind: lbu or security_group.",
+		Help: "Resources whose Service is gone, by kind: lbu, security_group or certificate.",
 	}, []string{"kind"})
 	// lastSweep is a vector so that it has no value on a replica that does not lead.
 	lastSweep = metrics.NewGaugeVec(&metrics.GaugeOpts{

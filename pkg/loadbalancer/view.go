@@ -24,10 +24,12 @@ type Report struct {
 	Services []ServiceReport
 	// Collection is what the controller would delete of Services that are gone.
 	Collection change.Plan
-	// Orphans describes the LBUs and groups whose Service is gone.
+	// Orphans describes the LBUs, groups and copies of Secrets whose Service is gone.
 	Orphans []string
 	// OrphanLBUs are those LBUs, and Retained the ones that were meant to outlive their Service.
 	OrphanLBUs, Retained []*outscale.LBU
+	// OrphanCopies are those copies.
+	OrphanCopies []model.Copy
 	// Warnings are about no one Service, such as a quota that is nearly reached.
 	Warnings []string
 }
@@ -160,6 +162,19 @@ func (r *Report) addLeftovers(cloud inventory.Snapshot, options Options, listed 
 			fmt.Sprintf("security group %s (%s) has outlived its Service", group.ID, group.Name),
 		)
 	}
+	r.OrphanCopies = found.Copies
+	r.Orphans = append(r.Orphans, lists.Map(found.Copies, describeCopy)...)
+	r.Warnings = append(r.Warnings, lists.Map(found.UnknownCopies, describeUnknownCopy)...)
+}
+
+func describeCopy(uploaded model.Copy) string {
+	return fmt.Sprintf("server certificate %s, with its private key, has outlived its Service", uploaded.Name)
+}
+
+func describeUnknownCopy(uploaded model.Copy) string {
+	return fmt.Sprintf("no LBU uses server certificate %s, which holds a private key. An earlier release of osc-ccm "+
+		"uploaded it, and nothing shows for which cluster; if no other cluster of the account needs it, "+
+		"delete it with DeleteServerCertificate", uploaded.Name)
 }
 
 // classesLeftOut names each class that osc-ccm has made an LBU for, as a canary does, and that the options do not have.

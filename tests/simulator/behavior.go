@@ -45,6 +45,9 @@ type Behavior struct {
 	UnknownCertificateIsInvalid bool
 	// CertificatePathsByPrefix makes the filter Paths match longer paths too.
 	CertificatePathsByPrefix bool
+	// PlainCertificatePaths refuses a path with anything but letters, digits,
+	// "/" and "_", which is the one documented rule for a path in EIM.
+	PlainCertificatePaths bool
 
 	// UnmergedRules lists one entry per source, not per protocol and ports.
 	UnmergedRules bool

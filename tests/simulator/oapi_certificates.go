@@ -30,6 +30,7 @@ func (c Certificate) clone() Certificate { return c }
 var (
 	certificateName = regexp.MustCompile(`^[a-zA-Z0-9+=,.@_-]{1,128}$`)
 	certificatePath = regexp.MustCompile(`^/([a-zA-Z0-9+=,.@_-]+/)*$`)
+	plainPath       = regexp.MustCompile(`^[a-zA-Z0-9/_]+$`)
 )
 
 type createCertificateRequest struct {
@@ -46,6 +47,8 @@ func (w *world) createCertificate(req createCertificateRequest) (object, *apiErr
 		return nil, invalid("%q is not a valid name", req.Name)
 	case !certificatePath.MatchString(path) || len(path) > 512:
 		return nil, misuse("only a path of plain words with a slash at each end is known to work, not %q", path)
+	case w.Behavior.PlainCertificatePaths && !plainPath.MatchString(path):
+		return nil, invalid("%q is not a valid path", path)
 	case err != nil:
 		return nil, err
 	case w.Certificates[req.Name] != nil:

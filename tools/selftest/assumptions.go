@@ -117,7 +117,7 @@ var (
 	)
 	tlsCarries = reliedOn(
 		"tls-carries",
-		"An uploaded RSA 2048 certificate, under a path of its own, serves TLS",
+		"An uploaded RSA 2048 certificate, under a path of letters, digits, `/` and `_`, serves TLS",
 		"`ssl-secret` does not work",
 	)
 	relinkRestart = reliedOn(

@@ -19,17 +19,24 @@ type Leftovers struct {
 	Groups            []*outscale.Group
 	// Close are their listeners that lead to node ports.
 	Close []Closing
+	// Copies are the uploaded copies of their Secrets.
+	Copies []Copy
+	// UnknownCopies are unused copies of format 2 whose owner left no LBU and no group. They may be another cluster's,
+	// so they are named but never deleted.
+	UnknownCopies []Copy
 }
 
 // LBUs returns the orphans and the retained LBUs.
 func (l Leftovers) LBUs() []*outscale.LBU { return slices.Concat(l.Orphans, l.Retained) }
 
-// Only returns the leftovers that match.
+// Only returns the leftovers without the LBUs and groups that do not match.
 func (l Leftovers) Only(lbu func(*outscale.LBU) bool, group func(*outscale.Group) bool) Leftovers {
 	only := Leftovers{
-		Orphans:  lists.Select(l.Orphans, lbu),
-		Retained: lists.Select(l.Retained, lbu),
-		Groups:   lists.Select(l.Groups, group),
+		Orphans:       lists.Select(l.Orphans, lbu),
+		Retained:      lists.Select(l.Retained, lbu),
+		Groups:        lists.Select(l.Groups, group),
+		Copies:        l.Copies,
+		UnknownCopies: l.UnknownCopies,
 	}
 	names := sets.New[cluster.LBUName]()
 	for _, kept := range only.LBUs() {

@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -53,7 +54,58 @@ func FindLeftovers(all Cluster, cloud inventory.Snapshot) model.Leftovers {
 		}
 		return mark.Owner != "" || all.isInheritedGroupLeftOver(group, found.Orphans, cloud)
 	})
+	found.Copies, found.UnknownCopies = leftOverCopies(owners, found, cloud)
 	return found
+}
+
+// leftOverCopies returns the cluster's copies whose owner is gone, and the unused copies whose cluster is unknown.
+func leftOverCopies(
+	owners sets.Set[cluster.OwnerID], found model.Leftovers, cloud inventory.Snapshot,
+) (ours, unknown []model.Copy) {
+	copies := model.Copies(cloud)
+	if len(copies) == 0 {
+		return nil, nil
+	}
+	gone, inPlace := copyOwners(owners, found, cloud)
+	for _, uploaded := range copies {
+		isOwner := func(owner cluster.OwnerID) bool {
+			return model.DigestOwner(cmp.Or(uploaded.Net, cloud.Net), owner) == uploaded.Owner
+		}
+		if inPlace.Has(uploaded.Owner) || slices.ContainsFunc(owners.UnsortedList(), isOwner) {
+			continue
+		}
+		hasOurPath := cloud.Cluster.HasDigest(uploaded.ClusterDigest) && !cloud.InOtherNet(uploaded.Net)
+		switch {
+		case hasOurPath || gone.Has(uploaded.Owner):
+			ours = append(ours, uploaded)
+		case uploaded.ClusterDigest == "" && len(uploaded.Users(cloud)) == 0:
+			unknown = append(unknown, uploaded)
+		}
+	}
+	return ours, unknown
+}
+
+// copyOwners returns the owners that the leftovers name, and those that any other LBU names, such as a clone's.
+func copyOwners(
+	owners sets.Set[cluster.OwnerID], found model.Leftovers, cloud inventory.Snapshot,
+) (gone, inPlace sets.Set[model.OwnerDigest]) {
+	gone = sets.New[model.OwnerDigest]()
+	inPlace = sets.New[model.OwnerDigest]()
+	for _, group := range found.Groups {
+		gone.Insert(model.DigestOwner(group.Net, cloud.MarkOf(group).Owner))
+	}
+	leftOver := sets.New(found.LBUs()...)
+	for _, lbu := range cloud.LBUs {
+		isGoing := lbu.State == outscale.LBUDeleting && cloud.Cluster.Owns(lbu.Tags) && !cloud.InOtherNet(lbu.Net)
+		for _, owner := range []cluster.OwnerID{model.OwnerTag(lbu), cluster.OwnerID(lbu.Tags[model.TagTakenFrom])} {
+			if (leftOver.Has(lbu) || isGoing) && !owners.Has(owner) {
+				gone.Insert(model.DigestOwner(lbu.Net, owner))
+			} else {
+				inPlace.Insert(model.DigestOwner(lbu.Net, owner))
+			}
+		}
+	}
+	return gone, inPlace
 }
 
 // isLeftOver needs an LBU to have a Service's tag, which the kube-api's never has.

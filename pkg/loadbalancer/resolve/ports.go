@@ -86,7 +86,7 @@ func (r *resolver) findCopy(port *model.Port) bool {
 	}
 	upload := change.UploadCertificate{
 		Name: name,
-		Path: model.CertificatePath(r.Certificates.Net, r.Owner.ID),
+		Path: model.CertificatePath(r.cloud.Cluster, r.Certificates.Net),
 		Pair: *port.Pair,
 	}
 	r.Certificates.Upload = lists.AppendNew(r.Certificates.Upload, upload)
