@@ -22,10 +22,12 @@ type Priority int
 // The priorities, from the lowest to the highest.
 const (
 	// Background is for reads that only watch.
-	Background Priority = iota - 2
+	Background Priority = iota - 3
 	// NewService is for a Service that has never had an LBU.
 	NewService
-	// Traffic is for Services that exist, and is the default.
+	// Routine is for what Nodes and sweeps ask of Services that exist. That can be a call for each of them.
+	Routine
+	// Traffic is for an edit or a deletion of a Service, and is the default.
 	Traffic
 	// Closing is for access that was withdrawn.
 	Closing
@@ -33,7 +35,7 @@ const (
 	Endpoint
 )
 
-// priorityKey holds a function that returns the priority, because that of a shared read can rise while it waits.
+// priorityKey holds a function that returns the priority, because that can rise while a call waits.
 type priorityKey struct{}
 
 func priorityOf(ctx context.Context) Priority {
@@ -45,7 +47,12 @@ func priorityOf(ctx context.Context) Priority {
 
 // WithPriority sets the priority of the calls that are made with the returned context.
 func WithPriority(ctx context.Context, p Priority) context.Context {
-	return context.WithValue(ctx, priorityKey{}, func() Priority { return p })
+	return WithPriorityFunc(ctx, func() Priority { return p })
+}
+
+// WithPriorityFunc is WithPriority for a priority that can change while a call waits. The function must not block.
+func WithPriorityFunc(ctx context.Context, priority func() Priority) context.Context {
+	return context.WithValue(ctx, priorityKey{}, priority)
 }
 
 // Urgent marks calls that go ahead of any backlog.

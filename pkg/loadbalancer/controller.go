@@ -11,7 +11,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -40,7 +39,7 @@ type Controller struct {
 	endpoints *endpointWatch
 
 	// queue returns the queue of owners. It is made on first use, since it starts goroutines that only Run stops.
-	queue func() workqueue.TypedDelayingInterface[cluster.OwnerID]
+	queue func() *ownerQueue
 	// newBalancers has a token for each reconcile of a balancer that serves nobody yet, so that some workers stay free.
 	newBalancers chan struct{}
 	// collections wakes the collector.
@@ -54,10 +53,7 @@ func New(env controller.Env, options Options) *Controller {
 	registerMetrics()
 	options.ReportOnly = env.Repair == controller.Report
 	c := &Controller{env: env, options: options, collections: make(chan struct{}, 1)}
-	c.queue = sync.OnceValue(func() workqueue.TypedDelayingInterface[cluster.OwnerID] {
-		config := workqueue.TypedDelayingQueueConfig[cluster.OwnerID]{Name: "osc_load_balancer"}
-		return workqueue.NewTypedDelayingQueueWithConfig(config)
-	})
+	c.queue = sync.OnceValue(newOwnerQueue)
 
 	core := env.Informers.Core().V1()
 	c.services = newServiceCache(core.Services().Informer(), options)
@@ -95,7 +91,7 @@ func (c *Controller) watch(ctx context.Context) bool {
 	return cache.WaitForCacheSync(ctx.Done(), synced...)
 }
 
-// Run works until ctx ends.
+// Run works until ctx ends. It has the given number of workers for routine work, and as many again for edits.
 func (c *Controller) Run(ctx context.Context, workers int) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
@@ -110,55 +106,91 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 	cancel()
 
 	c.newBalancers = make(chan struct{}, max(1, workers*7/8))
-	for range workers {
-		loops.Go(func() { c.work(ctx) })
-	}
+	loops.Go(func() { c.dispatch(ctx, workers) })
 	lastSweep.WithLabelValues().SetToCurrentTime()
 	loops.Go(func() { c.env.Every(ctx, c.env.Inventory.Timing.Period, "the sweep", c.sweep) })
 	loops.Go(func() { c.collectAfterSweeps(ctx) })
 	loops.Go(func() { c.followAccount(ctx) })
-	loops.Go(func() { c.observer.monitor.Run(ctx, c.env.Watchdog, c.queue().Add) })
+	// The monitor may read for every LBU at once, which must keep neither edits nor links waiting.
+	routine := outscale.WithPriority(ctx, outscale.Routine)
+	loops.Go(func() { c.observer.monitor.Run(routine, c.env.Watchdog, c.queue().Add) })
 	<-ctx.Done()
 }
 
-// work reconciles one balancer after another. The queue never hands one owner to two workers at once.
-func (c *Controller) work(ctx context.Context) {
+// dispatch starts a worker for each owner that the queue hands out. It returns once all of them have ended.
+func (c *Controller) dispatch(ctx context.Context, workers int) {
+	var running sync.WaitGroup
+	defer running.Wait()
 	for {
-		owner, isShutDown := c.queue().Get()
-		if isShutDown {
+		owner, isShutDown := c.queue().next(workers)
+		if isShutDown || ctx.Err() != nil {
 			return
 		}
-		if ctx.Err() == nil {
-			c.env.Watchdog.Watch(ctx, "the reconcile of "+string(owner), func(ctx context.Context) {
-				if comeBackAt := c.process(ctx, owner); !comeBackAt.IsZero() {
-					c.queue().AddAfter(owner, max(time.Until(comeBackAt), time.Millisecond))
-				}
-			})
-		}
-		c.queue().Done(owner)
+		running.Go(func() { c.work(ctx, owner) })
+	}
+}
+
+// work reconciles one balancer.
+func (c *Controller) work(ctx context.Context, owner cluster.OwnerID) {
+	defer c.queue().Done(owner)
+	c.env.Watchdog.Watch(ctx, "the reconcile of "+string(owner), func(ctx context.Context) {
+		comeBackAt, isUnfinished := c.process(ctx, owner)
+		c.comeBack(owner, comeBackAt, isUnfinished)
+	})
+}
+
+// comeBack queues an owner again, unless the time is zero. An edit stays ahead of routine work until it is finished.
+func (c *Controller) comeBack(owner cluster.OwnerID, at time.Time, isUnfinished bool) {
+	if at.IsZero() {
+		return
+	}
+	delay := max(time.Until(at), time.Millisecond)
+	if isUnfinished && c.queue().hasEdit(owner) {
+		c.queue().addEditAfter(owner, delay)
+	} else {
+		c.queue().AddAfter(owner, delay)
 	}
 }
 
 // process gathers the Services of an owner and reconciles them. It returns when to come back, or the zero time if the
-// next sweep is soon enough.
-func (c *Controller) process(ctx context.Context, owner cluster.OwnerID) time.Time {
+// next sweep is soon enough, and whether something that was asked for has yet to be applied.
+func (c *Controller) process(ctx context.Context, owner cluster.OwnerID) (comeBackAt time.Time, isUnfinished bool) {
 	r, comeBackAt := c.claimServices(ctx, owner)
 	if r == nil {
-		return comeBackAt
+		return comeBackAt, true
 	}
 	defer r.releaseServices()
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("service", r.group.Owner.String()))
 
-	if r.servesNobodyYet() {
+	priority := outscale.Routine
+	if r.servesNobodyYet() && !c.queue().hasEdit(owner) {
 		select {
 		case c.newBalancers <- struct{}{}:
 			defer func() { <-c.newBalancers }()
-			ctx = outscale.WithPriority(ctx, outscale.NewService)
+			priority = outscale.NewService
 		default:
-			return time.Now().Add(c.env.Inventory.Timing.Spacing() / 4)
+			return time.Now().Add(c.env.Inventory.Timing.Spacing() / 4), true
 		}
 	}
-	return r.reconcile(ctx)
+	// An edit that comes later must wait for this reconcile to end, so it raises the calls that are left.
+	ctx = outscale.WithPriorityFunc(ctx, func() outscale.Priority {
+		if c.queue().hasEdit(owner) {
+			return outscale.Traffic
+		}
+		return priority
+	})
+	comeBackAt = r.reconcile(ctx)
+	return comeBackAt, r.isUnfinished()
+}
+
+// isUnfinished reports whether an edit or a deletion has yet to be applied in full.
+func (r *reconciliation) isUnfinished() bool {
+	for _, member := range r.members {
+		if member.phase != idle {
+			return true
+		}
+	}
+	return r.hasUnreadEdit
 }
 
 func (c *Controller) enqueueAll() {

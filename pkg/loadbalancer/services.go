@@ -157,16 +157,21 @@ func (s *serviceCache) nodePortRange() model.PortRange {
 // serviceHandler queues the owners of each Service that changes.
 func (c *Controller) serviceHandler() cache.ResourceEventHandler {
 	return cache.ResourceEventHandlerFuncs{
-		AddFunc: func(object any) { c.serviceChanged(object.(*v1.Service)) },
+		AddFunc: func(object any) { c.serviceAdded(object.(*v1.Service)) },
 		UpdateFunc: func(oldObject, object any) {
 			old := oldObject.(*v1.Service)
 			service := object.(*v1.Service)
-			if old.UID != service.UID {
+			switch {
+			case old.UID != service.UID:
 				c.serviceDeleted(old, false)
-			}
-			if old.UID != service.UID || needsReconcile(old, service) {
+				c.serviceAdded(service)
+			case wasEdited(old, service):
+				c.services.noteNodePorts(service)
+				c.enqueueEdit(old)
+				c.enqueueEdit(service)
+			case needsRepair(old, service):
 				c.enqueueOwners(old)
-				c.serviceChanged(service)
+				c.enqueueOwners(service)
 			}
 		},
 		DeleteFunc: func(object any) {
@@ -179,27 +184,51 @@ func (c *Controller) serviceHandler() cache.ResourceEventHandler {
 	}
 }
 
-// needsReconcile is false for the updates that osc-ccm makes itself: a new finalizer, conditions and a first address.
-func needsReconcile(old, service *v1.Service) bool {
-	wasPublished := len(old.Status.LoadBalancer.Ingress) > 0
+// wasEdited reports whether an update changes what a Service asks for. A deletion does.
+func wasEdited(old, service *v1.Service) bool {
 	return !equality.Semantic.DeepEqual(old.Spec, service.Spec) ||
 		!maps.Equal(old.Annotations, service.Annotations) ||
-		!old.DeletionTimestamp.Equal(service.DeletionTimestamp) ||
-		!build.HasFinalizer(service) ||
+		!old.DeletionTimestamp.Equal(service.DeletionTimestamp)
+}
+
+// needsRepair is false for the updates that osc-ccm makes itself: a new finalizer, conditions and a first address.
+func needsRepair(old, service *v1.Service) bool {
+	wasPublished := len(old.Status.LoadBalancer.Ingress) > 0
+	return !build.HasFinalizer(service) ||
 		wasPublished && !equality.Semantic.DeepEqual(old.Status.LoadBalancer, service.Status.LoadBalancer)
 }
 
-func (c *Controller) serviceChanged(service *v1.Service) {
+// serviceAdded queues a Service that is new, or new to this process. It may have been edited while no process ran.
+func (c *Controller) serviceAdded(service *v1.Service) {
 	c.services.noteNodePorts(service)
-	c.enqueueOwners(service)
+	record := build.RecordOf(service)
+	missedEdit := record.Exists() && record.Spec != build.Parse(service, c.options).Digests.Spec
+	if missedEdit || service.DeletionTimestamp != nil {
+		c.enqueueEdit(service)
+	} else {
+		c.enqueueOwners(service)
+	}
 }
 
+// enqueueOwners queues the owners of a Service as routine work.
 func (c *Controller) enqueueOwners(service *v1.Service) {
-	if c.options.Manages(service) || c.services.isGone(service) {
-		for _, owner := range build.Parse(service, c.options).OwnerIDs() {
-			c.queue().Add(owner)
-		}
+	for _, owner := range c.ownersToQueue(service) {
+		c.queue().Add(owner)
 	}
+}
+
+// enqueueEdit queues the owners of a Service ahead of routine work.
+func (c *Controller) enqueueEdit(service *v1.Service) {
+	for _, owner := range c.ownersToQueue(service) {
+		c.queue().addEdit(owner)
+	}
+}
+
+func (c *Controller) ownersToQueue(service *v1.Service) []cluster.OwnerID {
+	if !c.options.Manages(service) && !c.services.isGone(service) {
+		return nil
+	}
+	return build.Parse(service, c.options).OwnerIDs()
 }
 
 // serviceDeleted has the load balancer of a Service deleted, if that has not happened yet. seen is false for a Service
@@ -217,7 +246,7 @@ func (c *Controller) serviceDeleted(service *v1.Service, seen bool) {
 	}
 	c.memory.mu.Unlock()
 
-	c.enqueueOwners(service)
+	c.enqueueEdit(service)
 	if isWanted && !seen {
 		c.collectSoon()
 	}

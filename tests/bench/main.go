@@ -24,15 +24,16 @@ type scenario struct {
 }
 
 var scenarios = map[string]scenario{
-	"services": {steps: serviceSteps},
-	"full":     {steps: fullQuotaSteps},
-	"nodes":    {steps: nodeSteps},
-	"endpoint": {steps: endpointSteps, cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}},
-	"scale":    {steps: scaleSteps},
+	"services":   {steps: serviceSteps},
+	"full":       {steps: fullQuotaSteps},
+	"nodes":      {steps: nodeSteps},
+	"endpoint":   {steps: endpointSteps, cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}},
+	"scale":      {steps: scaleSteps},
+	"withdrawal": {steps: withdrawalSteps},
 }
 
 func main() {
-	only := flag.String("run", "services,full,nodes,endpoint,scale", "the scenarios to run")
+	only := flag.String("run", "services,full,nodes,endpoint,scale,withdrawal", "the scenarios to run")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, strings.Split(*only, ","))

@@ -12,9 +12,10 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
 )
 
+const noRateLimit = "--oapi-rate-limit=1000"
+
 // scaleSteps measure 500 Services on 1,000 nodes, after a restart on a cloud that is already right.
 func scaleSteps(r *rig) []step {
-	const noRateLimit = "--oapi-rate-limit=1000"
 	forgetPeak := func(context.Context) error {
 		r.peakMiB = 0
 		return nil
