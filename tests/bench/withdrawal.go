@@ -2,40 +2,43 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
 // withdrawalSteps measure withdrawals while a node's join uses up the rate limit, with 500 Services on 1,000 nodes.
 func withdrawalSteps(r *rig) []step {
-	joinHasBegun := func() error {
-		if len(r.Cloud.Calls().Of("LinkLoadBalancerBackendMachines")) == 0 {
-			return errors.New("no LBU has the new node yet")
-		}
-		return nil
-	}
-	resetCalls := func(context.Context) error {
-		r.Cloud.ResetCalls()
-		return nil
+	allInSync := func() error {
+		_, err := r.inSync()
+		return err
 	}
 	return []step{
 		r.startWithWorkers(1000, noRateLimit),
 		r.createServices(500),
-		await(r.serving),
+		await(allInSync),
 		r.stop,
 		r.start(),
 		letPass(period / 2),
-		resetCalls,
-		r.joinWorkers(1),
-		await(joinHasBegun),
+		r.joinAndAwaitFirstLink,
 		r.withdrawalRow,
 	}
+}
+
+func (r *rig) joinAndAwaitFirstLink(ctx context.Context) error {
+	r.Cloud.ResetCalls()
+	return inOrder(r.joinWorkers(1), await(func() error {
+		if len(r.Cloud.Calls().Of("LinkLoadBalancerBackendMachines")) == 0 {
+			return fmt.Errorf("none of the %d LBUs has the new node yet", r.created)
+		}
+		return nil
+	}))(ctx)
 }
 
 // withdrawalRow takes the slowest of several withdrawals, because a Service may be anywhere in the queue, or may have a
@@ -43,24 +46,28 @@ func withdrawalSteps(r *rig) []step {
 func (r *rig) withdrawalRow(ctx context.Context) error {
 	const withdrawals = 20
 	var slowest cost
-	for range withdrawals {
-		service, lbu, err := r.nextToWithdrawFrom()
+	measured := 0
+	for i := 0; measured < withdrawals; i++ {
+		if i == r.created {
+			return fmt.Errorf("the join ended after %d withdrawals, so the others had no queue to pass", measured)
+		}
+		service, err := r.services.Services(metav1.NamespaceDefault).Get(serviceName(i))
 		if err != nil {
 			return err
 		}
-		isClosed := func() error {
-			if r.Cloud.ClientToLoadBalancer(r.Cloud.Ranges().Client(1), lbu, 80).Admitted {
-				return fmt.Errorf("%s still admits the withdrawn client", service.Name)
-			}
-			return nil
-		}
-		if isClosed() == nil {
-			return fmt.Errorf("%s did not admit the client in the first place", service.Name)
-		}
-		c, err := r.measure(ctx, r.admitOnlyClient0(service), await(isClosed))
+		lbu, err := r.LoadBalancerOf(service)
 		if err != nil {
 			return err
 		}
+		if slices.Contains(lbu.BackendIDs(), r.workers[len(r.workers)-1].VM.ID) {
+			continue
+		}
+		c, err := r.withdraw(ctx, service.Name, lbu)
+		if err != nil {
+			return err
+		}
+		measured++
+		fmt.Fprintf(os.Stderr, "%s closed after %s: %v\n", service.Name, c.took.Round(time.Millisecond), c.log.Counts())
 		if c.took > slowest.took {
 			slowest = c
 		}
@@ -75,33 +82,22 @@ func (r *rig) withdrawalRow(ctx context.Context) error {
 	return nil
 }
 
-// nextToWithdrawFrom returns a Service that has no source ranges and that the join has yet to reach, and its LBU.
-func (r *rig) nextToWithdrawFrom() (*corev1.Service, string, error) {
-	newVM := r.workers[len(r.workers)-1].VM.ID
-	for i := range r.created {
-		service, err := r.services.Services(metav1.NamespaceDefault).Get(serviceName(i))
-		if err != nil {
-			return nil, "", err
+// withdraw narrows a Service to the range of client 0, and measures until client 1 is shut out.
+func (r *rig) withdraw(ctx context.Context, name string, lbu simulator.LoadBalancer) (cost, error) {
+	isClosed := func() error {
+		if r.Cloud.ClientToLoadBalancer(r.Cloud.Ranges().Client(1), lbu.Name, 80).Admitted {
+			return fmt.Errorf("%s still admits the withdrawn client", name)
 		}
-		if len(service.Spec.LoadBalancerSourceRanges) > 0 {
-			continue
-		}
-		lbu, err := r.LoadBalancerOf(service)
-		if err != nil {
-			return nil, "", err
-		}
-		if !slices.Contains(lbu.BackendIDs(), newVM) {
-			return service, lbu.Name, nil
-		}
+		return nil
 	}
-	return nil, "", errors.New("the join ended before the last withdrawal, which then had no queue to pass")
-}
-
-func (r *rig) admitOnlyClient0(service *corev1.Service) step {
-	return func(ctx context.Context) error {
+	if isClosed() == nil {
+		return cost{}, fmt.Errorf("%s did not admit the client in the first place", name)
+	}
+	edit := func(ctx context.Context) error {
 		patch := fmt.Appendf(nil, `{"spec":{"loadBalancerSourceRanges":[%q]}}`, r.Cloud.Ranges().ClientRange(0))
-		client := r.Client.CoreV1().Services(service.Namespace)
-		_, err := client.Patch(ctx, service.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		client := r.Client.CoreV1().Services(metav1.NamespaceDefault)
+		_, err := client.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 		return err
 	}
+	return r.measure(ctx, edit, await(isClosed))
 }
