@@ -40,7 +40,7 @@ func TestTheChartsCanaryRunsBesideOutscalesReleaseAndHandsOverToTheFullOne(t *te
 	leases := s.mustRun("kubectl", "get", "leases", "--output=name")
 	assert.Contains(t, leases, "/"+canaryName)
 	assert.NotContains(t, leases, "/"+chartAccount)
-	s.requireLeastPrivilege(local, canary)
+	s.requireNoRightToTheKeys(canaryAccount)
 	answer, _ := s.runTool("kubectl", "auth", "can-i", "patch", "nodes", "--all-namespaces",
 		"--as=system:serviceaccount:"+metav1.NamespaceSystem+":"+canaryName)
 	assert.Equal(t, "no", answer)

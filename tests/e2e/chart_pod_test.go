@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -33,12 +32,9 @@ var podFields = map[string]string{
 }
 
 // localAPIServer is the bed's API server as a pod finds it on its node: at 127.0.0.1, with a
-// certificate for kubernetes.default.svc alone. It notes every request that RBAC refuses.
+// certificate for kubernetes.default.svc alone.
 type localAPIServer struct {
 	port int
-
-	mu      sync.Mutex
-	refused []string
 }
 
 func (s *scene) serveLocalAPI() *localAPIServer {
@@ -54,24 +50,10 @@ func (s *scene) serveLocalAPI() *localAPIServer {
 	proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(s.Config))
 	s.must(err)
 	proxy.ErrorLog = log.New(io.Discard, "", 0)
-	proxy.ModifyResponse = func(response *http.Response) error {
-		if response.StatusCode == http.StatusForbidden {
-			local.mu.Lock()
-			defer local.mu.Unlock()
-			local.refused = append(local.refused, response.Request.Method+" "+response.Request.URL.Path)
-		}
-		return nil
-	}
 	server := &http.Server{Handler: proxy, ErrorLog: proxy.ErrorLog}
 	go func() { _ = server.Serve(listener) }()
 	s.t.Cleanup(func() { s.must(server.Close()) })
 	return local
-}
-
-func (l *localAPIServer) forbidden() []string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.refused
 }
 
 // pod is the pod of a DaemonSet, with the test as its kubelet and a folder as its file system.
@@ -80,7 +62,6 @@ type pod struct {
 	scene *scene
 	spec  corev1.PodSpec
 	root  string
-	token string
 }
 
 // preparePod mounts the volumes and the token of a DaemonSet that the API server holds.
@@ -88,8 +69,8 @@ func (s *scene) preparePod(daemonSet string) *pod {
 	set, err := s.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(s.ctx, daemonSet, metav1.GetOptions{})
 	s.must(err)
 	p := s.newPod(set.Spec.Template.Spec)
-	p.token = s.tokenOf(p.spec.ServiceAccountName)
-	p.mount(serviceAccountDir, map[string][]byte{"token": []byte(p.token), "ca.crt": s.Cloud.Authority().PEM()})
+	token := s.tokenOf(p.spec.ServiceAccountName)
+	p.mount(serviceAccountDir, map[string][]byte{"token": []byte(token), "ca.crt": s.Cloud.Authority().PEM()})
 	return p
 }
 

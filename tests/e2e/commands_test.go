@@ -125,7 +125,7 @@ func (s *scene) otherContexts() (withCurrent func(string) string) {
 	gone := httptest.NewServer(http.NotFoundHandler())
 	s.t.Cleanup(management.Close)
 	s.t.Cleanup(gone.Close)
-	config, err := clientcmd.LoadFromFile(s.Kubeconfig)
+	config, err := clientcmd.LoadFromFile(s.kubeconfigOf(chartAccount))
 	s.must(err)
 	for name, server := range map[string]string{"management": management.URL, "gone": gone.URL} {
 		config.Clusters[name], config.Contexts[name] = &clientcmdapi.Cluster{

@@ -39,7 +39,7 @@ func TestDoctorTellsHealthyFromBrokenFromUnchecked(t *testing.T) {
 	ccm.Kill()
 	s.Cloud.ResetCalls()
 
-	kubeconfig := "--kubeconfig=" + s.Kubeconfig
+	kubeconfig := s.kubeconfigFlag()
 	for _, args := range [][]string{nil, {kubeconfig}} {
 		healthy := doctor(0, args...)
 		require.Contains(t, healthy.Stdout, "kube-api endpoint "+s.Cluster.KubeAPI)

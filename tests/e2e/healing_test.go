@@ -148,7 +148,7 @@ func TestDriftIsRepairedWithAnEventAndPlanAndCleanupSeeTheSame(t *testing.T) {
 		require.Zero(t, result.ExitCode, result.Stderr)
 		return result.Stdout
 	}
-	plan := testbed.Command{Args: []string{"plan", "--kubeconfig=" + s.Kubeconfig}}
+	plan := testbed.Command{Args: []string{"plan", s.kubeconfigFlag()}}
 
 	t.Log("plan shows a creation before there is a controller, also for a file and with no cluster.")
 	s.createService("web")
@@ -168,7 +168,7 @@ func TestDriftIsRepairedWithAnEventAndPlanAndCleanupSeeTheSame(t *testing.T) {
 	s.awaitCondition("web", "LoadBalancerInSync", "InSync")
 	require.Contains(t, run(plan), "Service default/web: no change")
 	require.Contains(t, run(testbed.Command{
-		Args:  []string{"plan", "--kubeconfig=" + s.Kubeconfig, "-f", "web.yaml"},
+		Args:  []string{"plan", s.kubeconfigFlag(), "-f", "web.yaml"},
 		Files: map[string]string{"web.yaml": "kind: Service\nmetadata: {name: web}\nspec: {ports: [{port: 80}]}\n"},
 	}), "delete LBU "+lbu.Name, "a manifest without the type ends the LBU")
 
@@ -199,7 +199,7 @@ func TestDriftIsRepairedWithAnEventAndPlanAndCleanupSeeTheSame(t *testing.T) {
 	ccm.Kill()
 	s.editService("web", func(service *corev1.Service) { service.Finalizers = nil })
 	s.deleteService("web")
-	cleanup := []string{"cleanup", "--kubeconfig=" + s.Kubeconfig}
+	cleanup := []string{"cleanup", s.kubeconfigFlag()}
 	s.Cloud.ResetCalls()
 	require.Contains(t, run(testbed.Command{Args: cleanup}), "delete LBU "+lbu.Name)
 	require.Empty(t, s.Cloud.Calls().Writes())

@@ -85,7 +85,7 @@ func TestASecretsCertificateIsRenewedWithNoFailedRequestAndItsKeyIsNeverShown(t 
 	t.Log("The copy goes with the Service, and no line of a key was ever shown.")
 	plan, err := s.Run(
 		s.ctx,
-		testbed.Command{Args: []string{"plan", "--kubeconfig=" + s.Kubeconfig, "--tls-secret-namespaces=default"}},
+		testbed.Command{Args: []string{"plan", s.kubeconfigFlag(), "--tls-secret-namespaces=default"}},
 	)
 	s.must(err)
 	require.Contains(t, plan.Stdout, "Secret web-tls cannot be used", plan.Stderr)

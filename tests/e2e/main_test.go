@@ -32,13 +32,17 @@ type scene struct {
 	namespace string
 }
 
-// newScene starts a bed with no node and no osc-ccm.
+// newScene starts a bed with no node and no osc-ccm. The cloud allows only what the shipped EIM policy does, and the
+// test fails if RBAC refuses any request of a ServiceAccount.
 func newScene(t *testing.T, options testbed.Options) *scene {
 	t.Helper()
 	bed, err := testbed.Start(t.Context(), options)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, bed.Close()) })
-	return &scene{Bed: bed, t: t, ctx: t.Context(), namespace: metav1.NamespaceDefault}
+	require.NoError(t, bed.UseShippedPolicy())
+	s := &scene{Bed: bed, t: t, ctx: t.Context(), namespace: metav1.NamespaceDefault}
+	t.Cleanup(s.assertNothingWasForbidden)
+	return s
 }
 
 // inNewNamespace creates a namespace, and returns the same scene with its Services there.
@@ -53,10 +57,10 @@ func (s *scene) inNewNamespace(name string) *scene {
 	return &other
 }
 
-// start starts the controller, and prints the end of its log if the test fails.
+// start starts the controller with the shipped RBAC, and prints the end of its log if the test fails.
 func (s *scene) start(command testbed.Command) *testbed.Process {
 	s.t.Helper()
-	process, err := s.StartCCM(command)
+	process, err := s.StartCCM(s.withShippedRights(command))
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() {
 		if logs := process.Logs(); s.t.Failed() {

@@ -128,6 +128,7 @@ func TestTheLabelerCopiesThePlacementAndWaitsForSIGTERMAlone(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testbed.Options{DeclareOnly: true})
 	nodes := s.joinWorkers(2)
+	kubeconfig := s.kubeconfigOf(labelerAccount, "labeler.enabled=true")
 	placement := func(vm simulator.VM) map[string]string {
 		return map[string]string{
 			"topology.outscale.com/cluster": vm.PlacementCluster(),
@@ -138,7 +139,7 @@ func TestTheLabelerCopiesThePlacementAndWaitsForSIGTERMAlone(t *testing.T) {
 		result, err := s.Run(
 			s.ctx,
 			testbed.Command{
-				Args: []string{"labeler", "--kubeconfig", s.Kubeconfig},
+				Args: []string{"labeler", "--kubeconfig", kubeconfig},
 				VM:   vm,
 				Env:  map[string]string{"NODE_NAME": name},
 			},
@@ -169,7 +170,7 @@ func TestTheLabelerCopiesThePlacementAndWaitsForSIGTERMAlone(t *testing.T) {
 	s.must(os.Symlink(binary, link))
 	labeler, err := s.StartProgram(
 		link,
-		[]string{"--wait", "-v=2", "--logging-format=json", "--kubeconfig", s.Kubeconfig},
+		[]string{"--wait", "-v=2", "--logging-format=json", "--kubeconfig", kubeconfig},
 		[]string{
 			"NODE_NAME=" + nodes[1].Name,
 			"OSC_ENDPOINT_METADATA=" + s.Cloud.Endpoints().Metadata(nodes[1].VM.ID),

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -205,8 +204,7 @@ func TestTheEndpointsServiceSaysUnknownAfterTheLastLeaderAndBelongsToTheServiceA
 	t.Parallel()
 	s := newEndpointScene(t, testbed.Options{Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}})
 	s.joinPlanes(1)
-	kubeconfig := s.adminServiceAccount("ccm")
-	ccm := s.start(testbed.Command{Args: s.flags("--control-plane-lb=auto", "--kubeconfig="+kubeconfig)})
+	ccm := s.start(testbed.Command{Args: s.flags("--control-plane-lb=auto")})
 	services := s.Client.CoreV1().Services(metav1.NamespaceSystem)
 	s.until("the endpoint is ready, and has an owner", func() bool {
 		service, err := services.Get(s.ctx, "kube-api-endpoint", metav1.GetOptions{})
@@ -223,11 +221,12 @@ func TestTheEndpointsServiceSaysUnknownAfterTheLastLeaderAndBelongsToTheServiceA
 	}
 	require.NotContains(t, service.Annotations["osc-ccm/conditions"], "True")
 	require.NotEmpty(t, service.Annotations["osc-ccm/address"])
-	account, err := s.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Get(s.ctx, "ccm", metav1.GetOptions{})
+	accounts := s.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem)
+	account, err := accounts.Get(s.ctx, chartAccount, metav1.GetOptions{})
 	s.must(err)
 	require.Equal(
 		t,
-		[]metav1.OwnerReference{{APIVersion: "v1", Kind: "ServiceAccount", Name: "ccm", UID: account.UID}},
+		[]metav1.OwnerReference{{APIVersion: "v1", Kind: "ServiceAccount", Name: chartAccount, UID: account.UID}},
 		service.OwnerReferences,
 	)
 }
@@ -249,7 +248,9 @@ func TestTheServiceControllerAloneLeadsOnItsOwnLeaseAndTouchesNothingElse(t *tes
 	s.Cloud.EditLoadBalancer(s.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Backends = nil })
 	canary := s.start(
 		testbed.Command{
-			Args: s.flags("--controllers=service", "--leader-elect=true", "--leader-elect-resource-name=canary",
+			Args: s.flags("--controllers=service", "--leader-elect=true",
+				"--leader-elect-resource-name="+canaryAccount,
+				"--kubeconfig="+s.kubeconfigOf(canaryAccount, "canary=true"),
 				"--control-plane-lb=auto", "--cluster-cidr="+s.Cloud.Ranges().Pods.String()),
 		},
 	)
@@ -275,25 +276,31 @@ func TestTheServiceControllerAloneLeadsOnItsOwnLeaseAndTouchesNothingElse(t *tes
 		List(s.ctx, metav1.ListOptions{LabelSelector: "!apiserver.kubernetes.io/identity"})
 	s.must(err)
 	require.Len(t, leases.Items, 1)
-	require.Equal(t, "canary", leases.Items[0].Name)
+	require.Equal(t, canaryAccount, leases.Items[0].Name)
 }
 
-// adminServiceAccount returns the kubeconfig of a new ServiceAccount that may do anything.
-func (s *scene) adminServiceAccount(name string) string {
-	kubeconfig, err := s.ServiceAccountKubeconfig(s.ctx, metav1.NamespaceSystem, name)
-	s.must(err)
-	_, err = s.Client.RbacV1().ClusterRoleBindings().Create(s.ctx, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
-		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: metav1.NamespaceSystem, Name: name}},
-	}, metav1.CreateOptions{})
-	s.must(err)
-	return kubeconfig
-}
+// migrationRights are what docs/install.md tells the user of --enable-leader-migration to add.
+const migrationRights = `
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: migration, namespace: kube-system}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-provider-extraction-migration]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: migration, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: migration}
+subjects: [{kind: ServiceAccount, name: cloud-controller-manager, namespace: kube-system}]
+`
 
 func TestALeaderMigrationStartsTheControllersOfBothLeases(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testbed.Options{})
+	s.must(s.Grant(s.ctx, chartAccount, migrationRights))
 	ccm := s.start(
 		testbed.Command{
 			Args: []string{"--leader-elect=true", "--leader-elect-retry-period=200ms", "--enable-leader-migration"},

@@ -179,7 +179,7 @@ func TestPodsReachEachOtherThroughTheLifeOfACluster(t *testing.T) {
 	})
 	require.Contains(
 		t,
-		p.command("plan", "--kubeconfig="+p.Kubeconfig),
+		p.command("plan", p.kubeconfigFlag()),
 		fmt.Sprintf("route %s to %s in %s", first, p.nodes[first].VM.ID, table),
 	)
 	require.Error(t, p.connected())
@@ -199,7 +199,7 @@ func TestPodsReachEachOtherThroughTheLifeOfACluster(t *testing.T) {
 
 	t.Log("cleanup spares a live cluster, and leaves nothing of a dead one")
 	ccm.Kill()
-	p.command("cleanup", "--yes", "--kubeconfig="+p.Kubeconfig)
+	p.command("cleanup", "--yes", p.kubeconfigFlag())
 	p.must(p.connected())
 	for id := range p.Cloud.Snapshot().VMs {
 		p.Cloud.TerminateVM(id)

@@ -62,7 +62,7 @@ func (s *scene) takeOver(version outscaleccm.Version, prefix string) {
 		simulator.Group{NetID: s.Cluster.NetID, Name: "k8s-elb-gone", Tags: s.Cluster.Tags("OscK8sToDelete", "")},
 	)
 
-	preview, err := s.Run(s.ctx, testbed.Command{Args: []string{"plan", "--kubeconfig=" + s.Kubeconfig}})
+	preview, err := s.Run(s.ctx, testbed.Command{Args: []string{"plan", s.kubeconfigFlag()}})
 	s.must(err)
 	require.Contains(s.t, preview.Stdout, "sends no PROXY header", preview.Stderr)
 	require.Empty(s.t, s.Cloud.Calls().Writes())

@@ -225,6 +225,11 @@ func (s suite) testServiceAccount(t *testing.T) {
 	require.NoError(t, err)
 	_, err = kubernetes.NewForConfigOrDie(config).CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 	assert.True(t, apierrors.IsForbidden(err), err)
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		forbidden, err := s.Forbidden()
+		require.NoError(t, err)
+		assert.Equal(t, []string{"system:serviceaccount:kube-system:nobody: list /api/v1/nodes"}, forbidden)
+	}, patience, poll)
 }
 
 func (s suite) testEnvironment(t *testing.T) {

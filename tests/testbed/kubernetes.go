@@ -47,6 +47,9 @@ func (b *Bed) startKubernetes() error {
 	for name, value := range apiServerFlags {
 		apiServer.Configure().Set(name, value)
 	}
+	if err := b.configureAudit(apiServer); err != nil {
+		return err
+	}
 	etcdLog, err := b.prepareServer("etcd", &etcd.Path)
 	if err != nil {
 		return err
@@ -102,7 +105,12 @@ func tail(path string) []byte {
 
 func (b *Bed) writeKubeconfig(user string, auth *clientcmdapi.AuthInfo) (string, error) {
 	const name = "testbed"
-	path := filepath.Join(b.Dir, user+".kubeconfig")
+	// A process may still be reading an earlier kubeconfig of the same user.
+	dir, err := os.MkdirTemp(b.Dir, user+"-")
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, "kubeconfig")
 	return path, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
 			name: {Server: b.Config.Host, CertificateAuthorityData: b.Config.CAData},
