@@ -154,3 +154,11 @@ func (s *session) checkThrottle(context.Context) error {
 	}
 	return nil
 }
+
+// lasting returns an error that waiting cannot cure, and nil for any other.
+func lasting(err error) error {
+	if class := outscale.ClassOf(err); class == outscale.Denied || class == outscale.BadCredentials {
+		return err
+	}
+	return nil
+}

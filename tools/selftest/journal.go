@@ -19,6 +19,8 @@ type journal struct {
 	// Account is a digest of the region and the access key.
 	Account  string      `json:"account"`
 	Untagged []*creation `json:"untagged"`
+	// Net is set once the run's Net has its tag.
+	Net cluster.NetID `json:"net,omitempty"`
 
 	path string
 }

@@ -99,6 +99,10 @@ func (s *session) createNet(ctx context.Context) error {
 	if s.net = cluster.NetID(id); err != nil {
 		return err
 	}
+	s.journal.Net = s.net
+	if err := s.journal.save(); err != nil {
+		return err
+	}
 	s.progress("  Net %s, tagged %s=%s", s.net, runTag, s.id)
 	return inOrder(ctx, s.createSubnets, s.createGateway, s.createGroups)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -126,60 +125,75 @@ type scope struct {
 	runs []string
 	// untagged are resources that are known to be the self-test's although they lack its tag.
 	untagged []string
+	// net is the Net that the journal's run made and tagged. It matters only while Nets cannot be listed.
+	net cluster.NetID
+	// denied has the refusal for each resource that the keys may not remove, by the resource's name.
+	denied map[string]error
 }
 
 func (s scope) hasRun(tags cluster.Tags) bool {
 	return tags.Has(runTag) && slices.Contains(s.runs, tags[runTag])
 }
 
-// readAllStandalone lists every kind, in the order in which they can be removed.
-func (a *account) readAllStandalone(ctx context.Context) (all []standalone, err error) {
+// readAllStandalone lists every kind that it can, in the order in which they can be removed. It fails only if the
+// cloud refuses the keys.
+func (a *account) readAllStandalone(ctx context.Context) ([]standalone, listFailures, error) {
+	var all []standalone
+	missed := listFailures{}
 	for _, k := range []kind{kindCertificate, kindPublicIP, kindGateway, kindNet} {
 		found, err := a.readStandalone(ctx, k)
-		if err != nil {
-			return nil, err
+		if refusesKeys(err) {
+			return nil, nil, err
 		}
+		missed.note(k, err)
 		all = append(all, found...)
 	}
-	return all, nil
+	return all, missed, nil
 }
 
-// survey lists what is left in a scope, in the order of removal. Only a Net with the tag is ever emptied.
-func (a *account) survey(ctx context.Context, s scope) ([]resource, error) {
-	all, err := a.readAllStandalone(ctx)
+// survey lists what is left in a scope, in the order of removal. Only a Net that got the tag is ever emptied.
+// A kind that cannot be listed hides no other kind.
+func (a *account) survey(ctx context.Context, s scope) ([]resource, listFailures, error) {
+	all, missed, err := a.readAllStandalone(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	var nets []cluster.NetID
 	var inside, outside []resource
 	for _, r := range all {
 		if s.hasRun(r.tags) || slices.Contains(s.untagged, r.id) {
 			outside = append(outside, r.resource)
 		}
 		if s.hasRun(r.tags) && r.kind == kindNet {
-			content, err := a.surveyNet(ctx, cluster.NetID(r.id))
-			if err != nil {
-				return nil, err
-			}
-			inside = append(inside, content...)
+			nets = append(nets, cluster.NetID(r.id))
 		}
 	}
-	return append(inside, outside...), nil
+	if missed[kindNet] != nil && s.net != "" {
+		nets = lists.AppendNew(nets, s.net)
+	}
+	for _, net := range nets {
+		users := a.surveyUsers(ctx, net, missed)
+		inside = append(inside, users...)
+		// What uses the Net goes first. The rest is not read while one of those can still be removed.
+		if !slices.ContainsFunc(users, func(r resource) bool { return s.denied[r.String()] == nil }) {
+			inside = append(inside, a.surveyNetwork(ctx, net, missed)...)
+		}
+	}
+	return append(inside, outside...), missed, nil
 }
 
-// surveyNet lists the content of a Net. What uses the Net comes first, and the rest is not read until that is gone.
-// Each reply is checked against the Net again, so that a filter that the cloud ignored cannot widen the sweep.
-func (a *account) surveyNet(ctx context.Context, net cluster.NetID) ([]resource, error) {
+// surveyNetwork lists the groups, route tables, subnets and links of a Net. Here and in surveyUsers, each reply is
+// checked against the Net again, so that a filter that the cloud ignored cannot widen the sweep.
+func (a *account) surveyNetwork(ctx context.Context, net cluster.NetID, missed listFailures) []resource {
 	subnets, err := a.ReadSubnets(ctx, net)
-	if err != nil {
-		return nil, err
-	}
-	subnets = lists.Select(subnets, func(s *outscale.Subnet) bool { return s.Net == net })
-	if users, err := a.surveyUsers(ctx, net, subnets); err != nil || len(users) > 0 {
-		return users, err
-	}
-	groups, groupsErr := a.ReadGroups(ctx, net)
-	tables, tablesErr := a.readRouteTables(ctx, net)
-	gateways, gatewaysErr := a.ReadInternetServices(ctx)
+	missed.note(kindSubnet, err)
+	groups, err := a.ReadGroups(ctx, net)
+	missed.note(kindGroup, err)
+	tables, err := a.readRouteTables(ctx, net)
+	missed.note(kindRouteTable, err)
+	gateways, err := a.ReadInternetServices(ctx)
+	missed.note(kindGateway, err)
+
 	var found []resource
 	for _, group := range groups {
 		if group.Net == net && group.Name != "default" {
@@ -208,7 +222,7 @@ func (a *account) surveyNet(ctx context.Context, net cluster.NetID) ([]resource,
 			)
 		}
 	}
-	for _, subnet := range subnets {
+	for _, subnet := range lists.Select(subnets, func(s *outscale.Subnet) bool { return s.Net == net }) {
 		found = append(found, resource{kindSubnet, string(subnet.ID), func(ctx context.Context) error {
 			return errorOf(call(ctx, a, a.sdk.SubnetApi.DeleteSubnet,
 				osc.ApiDeleteSubnetRequest.DeleteSubnetRequest, osc.DeleteSubnetRequest{SubnetId: string(subnet.ID)}))
@@ -227,18 +241,19 @@ func (a *account) surveyNet(ctx context.Context, net cluster.NetID) ([]resource,
 			)
 		}})
 	}
-	return found, cmp.Or(groupsErr, tablesErr, gatewaysErr)
+	return found
 }
 
 // surveyUsers lists the LBUs, VMs and NAT services of a Net.
-func (a *account) surveyUsers(
-	ctx context.Context,
-	net cluster.NetID,
-	subnets []*outscale.Subnet,
-) (found []resource, err error) {
-	lbus, lbusErr := a.ReadLBUs(ctx)
-	vms, vmsErr := a.ReadVMs(ctx, net)
-	nats, natsErr := a.ReadNATs(ctx, net)
+func (a *account) surveyUsers(ctx context.Context, net cluster.NetID, missed listFailures) []resource {
+	lbus, err := a.ReadLBUs(ctx)
+	missed.note(kindLBU, err)
+	vms, err := a.ReadVMs(ctx, net)
+	missed.note(kindVM, err)
+	nats, err := a.readNATs(ctx, net)
+	missed.note(kindNAT, err)
+
+	var found []resource
 	for _, lbu := range lists.Select(lbus, func(l *outscale.LBU) bool { return l.Net == net }) {
 		r := resource{kind: kindLBU, id: string(lbu.Name)}
 		if lbu.State != outscale.LBUDeleting {
@@ -246,7 +261,8 @@ func (a *account) surveyUsers(
 		}
 		found = append(found, r)
 	}
-	for _, vm := range lists.Select(vms, func(vm *outscale.VM) bool { return vm.Net == net && vm.State != outscale.VMTerminated }) {
+	exists := func(vm *outscale.VM) bool { return vm.Net == net && vm.State != outscale.VMTerminated }
+	for _, vm := range lists.Select(vms, exists) {
 		r := resource{kind: kindVM, id: string(vm.ID)}
 		if vm.State != vmShuttingDown {
 			r.remove = func(ctx context.Context) error { return a.terminate(ctx, vm.ID) }
@@ -254,19 +270,23 @@ func (a *account) surveyUsers(
 		found = append(found, r)
 	}
 	for _, nat := range nats {
-		if !nat.Deleted && slices.ContainsFunc(subnets, func(s *outscale.Subnet) bool { return s.ID == nat.Subnet }) {
-			found = append(found, resource{kindNAT, string(nat.ID), func(ctx context.Context) error {
-				return errorOf(call(
-					ctx,
-					a,
-					a.sdk.NatServiceApi.DeleteNatService,
-					osc.ApiDeleteNatServiceRequest.DeleteNatServiceRequest,
-					osc.DeleteNatServiceRequest{NatServiceId: string(nat.ID)},
-				))
-			}})
-		}
+		id := nat.GetNatServiceId()
+		found = append(found, resource{kindNAT, id, func(ctx context.Context) error {
+			return errorOf(call(ctx, a, a.sdk.NatServiceApi.DeleteNatService,
+				osc.ApiDeleteNatServiceRequest.DeleteNatServiceRequest, osc.DeleteNatServiceRequest{NatServiceId: id}))
+		}})
 	}
-	return found, cmp.Or(lbusErr, vmsErr, natsErr)
+	return found
+}
+
+// readNATs returns the NAT services of a Net that are not deleted. The client hides their Net.
+func (a *account) readNATs(ctx context.Context, net cluster.NetID) ([]osc.NatService, error) {
+	request := osc.ReadNatServicesRequest{Filters: &osc.FiltersNatService{NetIds: &[]string{string(net)}}}
+	reply, err := call(ctx, a, a.sdk.NatServiceApi.ReadNatServices,
+		osc.ApiReadNatServicesRequest.ReadNatServicesRequest, request)
+	return lists.Select(reply.GetNatServices(), func(nat osc.NatService) bool {
+		return nat.GetNetId() == string(net) && nat.GetState() != "deleting" && nat.GetState() != "deleted"
+	}), err
 }
 
 // readRouteTables shows what the client hides: the ids of links, and the state of routes.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	sim "github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
@@ -140,5 +141,79 @@ func TestARunLeavesAnotherRunAloneAndNamesWhatItCannotRemove(t *testing.T) {
 		clearFault()
 		require.Zero(t, w.run(w.t.Context(), "yes\n", "sweep"), w.stderr.String())
 		w.assertClean()
+	})
+}
+
+// crashWithEveryKind returns what is left if the process dies at the fullest moment of a run.
+func crashWithEveryKind(t *testing.T) (c crash) {
+	inWorld(t, sim.Options{}, func(w *testAccount) {
+		w.afterCall = func(call sim.Call) {
+			if call.Action == "CreateServerCertificate" && call.Applied && c.state == nil {
+				c = w.crashNow(call.Action)
+			}
+		}
+		w.check(0, withVMs)
+	})
+	return c
+}
+
+func TestAKindThatCannotBeListedOrRemovedHoldsBackNoOther(t *testing.T) {
+	full := crashWithEveryKind(t)
+	costly := []string{"DeleteLoadBalancer", "DeleteVms", "DeleteNatService", "DeleteServerCertificate"}
+	for action, c := range map[string]struct{ says, spares, reaches string }{
+		"ReadServerCertificates":  {"cannot list certificates", "DeleteServerCertificate", "DeleteNet"},
+		"ReadPublicIps":           {"cannot list public IPs", "", "DeleteNet"},
+		"ReadInternetServices":    {"cannot list internet services", "", "DeleteSubnet"},
+		"ReadNets":                {"cannot list Nets", "", "DeleteSubnet"},
+		"ReadSubnets":             {"cannot list subnets", "", "DeleteSecurityGroup"},
+		"ReadSecurityGroups":      {"cannot list security groups", "", "DeleteSubnet"},
+		"ReadRouteTables":         {"cannot list route tables", "", "DeleteSecurityGroup"},
+		"ReadLoadBalancers":       {"cannot list LBUs", "DeleteLoadBalancer", "DeleteRouteTable"},
+		"ReadVms":                 {"cannot list VMs", "DeleteVms", "DeleteRouteTable"},
+		"ReadNatServices":         {"cannot list NAT services", "DeleteNatService", "DeleteSecurityGroup"},
+		"DeleteServerCertificate": {"cannot remove certificate", "DeleteServerCertificate", "DeleteNet"},
+		"DeleteVms":               {"cannot remove VM i-", "DeleteVms", "DeleteRouteTable"},
+	} {
+		faults := []sim.FaultKind{sim.Forbidden}
+		if strings.HasPrefix(action, "Read") {
+			faults = append(faults, sim.Bare404)
+		}
+		for _, fault := range faults {
+			t.Run(action+" "+fault.String(), func(t *testing.T) {
+				inWorld(t, sim.Options{}, func(w *testAccount) {
+					w.restore(full)
+					// The sweep changes the state in place, and the next case needs it whole.
+					full.state = w.Snapshot()
+					clearFault := w.Inject(sim.Fault{Kind: fault, Action: action})
+					require.Equal(t, exitUnfinished, w.run(w.t.Context(), "", "sweep", "--yes"))
+					_, verdict, _ := strings.Cut(w.stderr.String(), "selftest: ")
+					assert.Contains(t, verdict, c.says)
+					applied := w.Calls().Where(func(call sim.Call) bool { return call.Applied })
+					for _, removal := range append(lists.Without(costly, []string{c.spares}), c.reaches) {
+						assert.NotEmpty(t, applied.Of(removal), removal)
+					}
+
+					clearFault()
+					require.Zero(t, w.run(w.t.Context(), "", "sweep", "--yes"), w.stderr.String())
+					w.assertClean()
+				})
+			})
+		}
+	}
+}
+
+func TestARunOnACloudWithoutCertificateCallsRemovesEverything(t *testing.T) {
+	inWorld(t, sim.Options{Timing: realistic}, func(w *testAccount) {
+		w.Inject(sim.Fault{Kind: sim.Bare404, Action: "ReadServerCertificates"})
+		w.Inject(sim.Fault{Kind: sim.Bare404, Action: "CreateServerCertificate"})
+		assert.Equal(t, exitUnfinished, w.run(w.t.Context(), "yes\n"))
+		assert.Equal(t, w.before, w.account())
+		assert.Regexp(t, `\d:\d\d +cannot list certificates`, w.stderr.String(), "it must say why it waits")
+		assert.False(t, w.report().Removed)
+
+		// With no journal and nothing tagged, the sweep still cannot say that nothing is left.
+		require.NoError(t, os.Remove(w.path("journal")))
+		assert.Equal(t, exitUnfinished, w.run(w.t.Context(), "", "sweep", "--yes"))
+		assert.Contains(t, w.stderr.String(), "cannot list certificates")
 	})
 }
