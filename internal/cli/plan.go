@@ -62,6 +62,7 @@ func newPlanCommand() *cobra.Command {
 }
 
 func (c *planCommand) run(cmd *cobra.Command, args []string) error {
+	defer exitOnInterrupt(cmd.Context(), exitFailure)()
 	if len(c.files.Paths) == 0 && len(args) > 0 {
 		return fmt.Errorf("unexpected argument %q; name a file with -f", args[0])
 	}

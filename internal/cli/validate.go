@@ -46,6 +46,7 @@ func newValidateCommand() *cobra.Command {
 }
 
 func (c *validateCommand) run(cmd *cobra.Command, args []string) error {
+	defer exitOnInterrupt(cmd.Context(), exitUnchecked)()
 	c.files.Paths = append(c.files.Paths, args...)
 	if len(c.files.Paths) == 0 {
 		return errors.New("there is nothing to check; pass -f with a file, a folder, or - for standard input")

@@ -13,15 +13,17 @@ import (
 	"slices"
 	"strings"
 
-	yamlv3 "go.yaml.in/yaml/v3"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/yaml"
+	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/yaml"
+
+	"github.com/osc-ccm/osc-ccm/internal/textfile"
 )
 
 // decoder refuses a misspelt field, as kubectl does. Without that field, another Service would be checked than the
@@ -36,12 +38,14 @@ type content struct {
 	services []*v1.Service
 	// objects counts the Kubernetes objects of any kind.
 	objects int
+	// expandedSize is that of the YAML so far, with its aliases written out.
+	expandedSize int
 }
 
 // parse reads YAML or JSON documents, lists included. It skips objects that are not Services.
 func parse(data []byte) (content, error) {
 	var found content
-	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
+	documents := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
 	for number := 1; ; number++ {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
@@ -61,44 +65,29 @@ func parse(data []byte) (content, error) {
 
 // addDocument reads one YAML document, or a stream of JSON objects.
 func (c *content) addDocument(document []byte) error {
-	if err := checkNothingIsDropped(document); err != nil {
-		return err
+	if len(document) > maxDocumentSize {
+		return errTooLarge
 	}
-	objects := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(document), len(document)+1)
-	for {
-		var object json.RawMessage
-		err := objects.Decode(&object)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
+	objects := splitJSON(document)
+	if objects == nil {
+		size, err := checkYAML(document, min(maxDocumentSize, textfile.MaxSize-c.expandedSize))
 		if err != nil {
+			return err
+		}
+		c.expandedSize += size
+		object, err := yaml.YAMLToJSON(document)
+		if err != nil {
+			return err
+		}
+		objects = append(objects, object)
+	}
+	for _, object := range objects {
+		if err := checkShape(object); err != nil {
 			return err
 		}
 		if err := c.addObject(object); err != nil {
 			return err
 		}
-	}
-}
-
-// checkNothingIsDropped refuses what the decoder would drop in silence: a repeated key, as two objects with no ---
-// between them have, and anything after the end of the document. Charts do repeat keys in other objects, so only a
-// document that may hold a LoadBalancer is checked.
-func checkNothingIsDropped(document []byte) error {
-	if !bytes.Contains(document, []byte(v1.ServiceTypeLoadBalancer)) {
-		return nil
-	}
-	strict := yamlv3.NewDecoder(bytes.NewReader(document))
-	err := strict.Decode(new(any))
-	if repeated, ok := errors.AsType[*yamlv3.TypeError](err); ok {
-		return fmt.Errorf("%s; remove one, or put --- between two objects", repeated.Errors[0])
-	}
-	// The decoder reports other faults itself, and it reads a stream of JSON objects to its end.
-	if err != nil || yaml.IsJSONBuffer(document) {
-		return nil
-	}
-	if err := strict.Decode(new(any)); !errors.Is(err, io.EOF) {
-		return errors.New("more text follows its end; put --- on a line of its own between two objects, " +
-			"and end lines with LF or CRLF")
 	}
 	return nil
 }

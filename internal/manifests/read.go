@@ -116,7 +116,7 @@ func readFile(path string, stdin io.Reader) (content, error) {
 	var data []byte
 	var err error
 	if path == stdinPath {
-		data, err = textfile.ReadAll(stdin)
+		data, err = textfile.ReadAll(displayName(path), stdin)
 	} else {
 		data, err = textfile.Read(path)
 	}

@@ -2,12 +2,16 @@
 package textfile
 
 import (
+	"fmt"
 	"io"
 	"os"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
+
+// MaxSize is the most text that a file may have, in bytes.
+const MaxSize = 32 << 20
 
 // Read returns the text of a file.
 func Read(path string) ([]byte, error) {
@@ -16,10 +20,15 @@ func Read(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return ReadAll(file)
+	return ReadAll(path, file)
 }
 
-// ReadAll returns the text of a stream.
-func ReadAll(r io.Reader) ([]byte, error) {
-	return io.ReadAll(transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+// ReadAll returns the text of a stream. The name is for errors.
+func ReadAll(name string, r io.Reader) ([]byte, error) {
+	decoded := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	text, err := io.ReadAll(io.LimitReader(decoded, MaxSize+1))
+	if len(text) > MaxSize {
+		return nil, fmt.Errorf("%s: it is larger than the limit of %d MiB for a file", name, MaxSize>>20)
+	}
+	return text, err
 }

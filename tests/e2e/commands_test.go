@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -23,23 +24,29 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
 )
 
-// runOffline runs a command that needs neither keys nor a cluster, in an empty home.
-func runOffline(t *testing.T, stdin string, args ...string) testbed.Result {
+// offlineCommand prepares a command that needs neither keys nor a cluster, in an empty home.
+func offlineCommand(ctx context.Context, t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
 	binary, err := testbed.Binary()
 	require.NoError(t, err)
-	var stdout, stderr bytes.Buffer
-	cmd, home := exec.CommandContext(t.Context(), binary, args...), t.TempDir()
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	cmd, home := exec.CommandContext(ctx, binary, args...), t.TempDir()
 	cmd.Env = []string{"HOME=" + home, "KUBECONFIG=" + filepath.Join(home, "none")}
 	unexpected := httptest.NewServer(
 		http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("%q called %s", args, r.URL) }),
 	)
-	defer unexpected.Close()
+	t.Cleanup(unexpected.Close)
 	for _, api := range []string{"API", "LBU", "METADATA"} {
 		cmd.Env = append(cmd.Env, "OSC_ENDPOINT_"+api+"="+unexpected.URL)
 	}
-	err = cmd.Run()
+	return cmd
+}
+
+func runOffline(t *testing.T, stdin string, args ...string) testbed.Result {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd := offlineCommand(t.Context(), t, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	err := cmd.Run()
 	require.NotNil(t, cmd.ProcessState, err)
 	return testbed.Result{ExitCode: cmd.ProcessState.ExitCode(), Stdout: stdout.String(), Stderr: stderr.String()}
 }

@@ -1,0 +1,83 @@
+package manifests
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	yamlv3 "go.yaml.in/yaml/v3"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/yaml"
+)
+
+// splitJSON returns the objects of a document that is a stream of JSON objects, and nil for any other document.
+func splitJSON(document []byte) []json.RawMessage {
+	if !yaml.IsJSONBuffer(document) {
+		return nil
+	}
+	var objects []json.RawMessage
+	stream := json.NewDecoder(bytes.NewReader(document))
+	for {
+		var object json.RawMessage
+		err := stream.Decode(&object)
+		if errors.Is(err, io.EOF) {
+			return objects
+		}
+		if err != nil {
+			return nil
+		}
+		objects = append(objects, object)
+	}
+}
+
+// checkYAML returns the size of a document with its aliases written out, which may be at most limit. It must come
+// before kubectl's decoder, which copies the text of each alias, and drops some mistakes in silence.
+func checkYAML(document []byte, limit int) (int, error) {
+	stream := yamlv3.NewDecoder(bytes.NewReader(document))
+	var root yamlv3.Node
+	err := stream.Decode(&root)
+	if errors.Is(err, io.EOF) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	size, err := expandedSize(&root, limit, 0)
+	if err != nil {
+		return 0, err
+	}
+
+	// Charts do repeat keys in other objects, so the rest is only for a document that may hold a LoadBalancer.
+	if !bytes.Contains(document, []byte(v1.ServiceTypeLoadBalancer)) {
+		return size, nil
+	}
+	if err := checkNoKeyIsRepeated(&root); err != nil {
+		return 0, err
+	}
+	if err := stream.Decode(new(yamlv3.Node)); !errors.Is(err, io.EOF) {
+		return 0, errors.New("more text follows its end; put --- on a line of its own between two objects, " +
+			"and end lines with LF or CRLF")
+	}
+	return size, nil
+}
+
+// checkNoKeyIsRepeated finds, for example, two objects with no --- between them. The library's own check compares
+// every pair of keys, which is too slow for a large mapping.
+func checkNoKeyIsRepeated(node *yamlv3.Node) error {
+	lines := map[string]int{}
+	for i, child := range node.Content {
+		if isKey := node.Kind == yamlv3.MappingNode && i%2 == 0; isKey {
+			if first, repeated := lines[child.Value]; repeated {
+				return fmt.Errorf("line %d: mapping key %q already defined at line %d; "+
+					"remove one, or put --- between two objects", child.Line, child.Value, first)
+			}
+			lines[child.Value] = child.Line
+		}
+		if err := checkNoKeyIsRepeated(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
