@@ -6,11 +6,32 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
+
+// syntaxHints name the usual causes of a syntax error, which the library's message does not. The first match counts.
+var syntaxHints = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile("(?m)^```"), "remove the ``` lines of Markdown"},
+	{regexp.MustCompile(`(?m)^\s*//`), "remove the // comments, which neither JSON nor YAML has"},
+	{regexp.MustCompile(`\x{a0}`), "it has a no-break space (U+00A0); use a plain space"},
+	{regexp.MustCompile(`(?m)^ *\t`), "YAML must be indented with spaces, not tabs"},
+}
+
+func explainSyntaxError(err error, document []byte) error {
+	for _, hint := range syntaxHints {
+		if hint.pattern.Match(document) {
+			return fmt.Errorf("%w; %s", err, hint.advice)
+		}
+	}
+	return err
+}
 
 // splitJSON returns the objects of a document that is a stream of JSON objects, and nil for any other document.
 func splitJSON(document []byte) []json.RawMessage {
@@ -42,7 +63,7 @@ func checkYAML(document []byte, limit int) (int, error) {
 		return 0, nil
 	}
 	if err != nil {
-		return 0, err
+		return 0, explainSyntaxError(err, document)
 	}
 	size, err := expandedSize(&root, limit, 0)
 	if err != nil {

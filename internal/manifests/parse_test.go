@@ -56,6 +56,11 @@ var manifestCases = map[string]string{
 	strings.Replace(webYAML, "name: web", "annotations: {internal: true}", 1): "annotations of type string",
 	strings.Replace(webYAML, "name: web", "namespace: shop", 1):               "no metadata.name",
 
+	"```yaml\n" + webYAML + "```":                   "remove the ``` lines",
+	"// The API\n" + apiJSON:                        "remove the // comments",
+	strings.Replace(webYAML, " ", "\u00a0", 1):      "no-break space",
+	strings.Replace(webYAML, "  name", "\tname", 1): "spaces, not tabs",
+
 	webYAML + "  type: ClusterIP":                        `key "type" already defined`,
 	webYAML + "---\n- a list":                            "document 2: it is not a Kubernetes object",
 	webYAML + "\tbroken":                                 "document 1: ",
