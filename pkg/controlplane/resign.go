@@ -7,16 +7,21 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/retry"
 
-	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 // Resign turns the endpoint's True conditions to Unknown, for a time in which no replica refreshes them.
 // A leader calls it after the context of Start has ended.
 func Resign(ctx context.Context, client kubernetes.Interface, reason, message string) error {
-	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
+	// The loop's last write may still be under way. If the conflict is with a new leader, its next pass writes again.
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return resignOnce(ctx, client, reason, message) })
+}
+
+func resignOnce(ctx context.Context, client kubernetes.Interface, reason, message string) error {
 	service, err := readService(ctx, client)
 	if err != nil || service == nil {
 		return err
