@@ -279,28 +279,9 @@ func TestTheServiceControllerAloneLeadsOnItsOwnLeaseAndTouchesNothingElse(t *tes
 	require.Equal(t, canaryAccount, leases.Items[0].Name)
 }
 
-// migrationRights are what docs/install.md tells the user of --enable-leader-migration to add.
-const migrationRights = `
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: migration, namespace: kube-system}
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [cloud-provider-extraction-migration]
-    verbs: [get, update]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: migration, namespace: kube-system}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: migration}
-subjects: [{kind: ServiceAccount, name: cloud-controller-manager, namespace: kube-system}]
-`
-
 func TestALeaderMigrationStartsTheControllersOfBothLeases(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testbed.Options{})
-	s.must(s.Grant(s.ctx, chartAccount, migrationRights))
 	ccm := s.start(
 		testbed.Command{
 			Args: []string{"--leader-elect=true", "--leader-elect-retry-period=200ms", "--enable-leader-migration"},

@@ -16,6 +16,24 @@ const (
 	labelerAccount = "osc-ccm-labeler"
 )
 
+// migrationRights are what docs/install.md tells the user of --enable-leader-migration to add.
+const migrationRights = `
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: migration, namespace: kube-system}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-provider-extraction-migration]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: migration, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: migration}
+subjects: [{kind: ServiceAccount, name: cloud-controller-manager, namespace: kube-system}]
+`
+
 // kubeconfigOf returns a kubeconfig with the rights that are shipped for an account, given these values of the chart.
 func (s *scene) kubeconfigOf(account string, values ...string) string {
 	s.t.Helper()
@@ -36,6 +54,9 @@ func (s *scene) withShippedRights(command testbed.Command) testbed.Command {
 	s.t.Helper()
 	if slices.Contains(command.Omit, "kubeconfig") {
 		return command
+	}
+	if slices.Contains(command.Args, "--enable-leader-migration") {
+		s.must(s.Grant(s.ctx, chartAccount, migrationRights))
 	}
 	var values []string
 	for _, arg := range command.Args {
