@@ -12,12 +12,14 @@ type Applier struct {
 	ruleCalls sharedCalls[outscale.Rule]
 	tagCalls  sharedCalls[cluster.GroupID]
 	running   runningWork
+	// adopting has a token during an adoption, so that the check of an LBU's owner and its change are one step.
+	adopting chan struct{}
 }
 
 // NewApplier returns an applier that writes through the inventory's client.
 func NewApplier(inv *inventory.Inventory) *Applier {
 	inv.BeginWriting()
-	return &Applier{inv: inv}
+	return &Applier{inv: inv, adopting: make(chan struct{}, 1)}
 }
 
 // fillsResource reports whether every item of the step's kind counts the same against a quota of its resource.

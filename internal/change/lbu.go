@@ -163,7 +163,25 @@ func (c TagLBU) apply(ctx context.Context, a *Applier, _ Batch) error {
 }
 
 // AdoptLBU gives an LBU the tags of its new owner.
-type AdoptLBU struct{ TagLBU }
+type AdoptLBU struct {
+	TagLBU
+	// From is the owner that the LBU's tag named when the step was planned.
+	From cluster.OwnerID
+}
+
+// apply lets only one of several owners that want an LBU at once have it.
+func (c AdoptLBU) apply(ctx context.Context, a *Applier, batch Batch) error {
+	a.adopting <- struct{}{}
+	defer func() { <-a.adopting }()
+	lbu, err := a.freshLBU(ctx, c.LBU)
+	if err != nil {
+		return err
+	}
+	if cluster.OwnerID(lbu.Tags[cluster.TagServiceUID]) != c.From {
+		return fmt.Errorf("%s has just taken LBU %s", lbu.Tags.Service(), c.LBU)
+	}
+	return c.TagLBU.apply(ctx, a, batch)
+}
 
 func (c AdoptLBU) describe() description {
 	d := c.TagLBU.describe()

@@ -114,11 +114,18 @@ func (s Snapshot) HasRole(vm *outscale.VM, role cluster.Role) bool {
 	})
 }
 
-// ServesOthers reports whether an LBU has backends whose VMs exist, while none of them is one of our Nodes.
-// Such an LBU is another cluster's, whatever its tags say, because a copy of this cluster has the same tags.
-func (s Snapshot) ServesOthers(lbu *outscale.LBU) bool {
+// HasOnlyOtherBackends reports whether an LBU has backends whose VMs exist, while none of them is one of our Nodes.
+func (s Snapshot) HasOnlyOtherBackends(lbu *outscale.LBU) bool {
 	exists := func(id cluster.VMID) bool { return s.VMs[id] != nil }
 	return slices.ContainsFunc(lbu.Backends, exists) && !slices.ContainsFunc(lbu.Backends, s.Nodes.Has)
+}
+
+// ServesOthers reports whether an LBU is another cluster's, whatever its tags say, because a copy of this cluster has
+// the same tags. A closed or retained LBU keeps the backends that it had, so there a stopped VM proves nothing.
+func (s Snapshot) ServesOthers(lbu *outscale.LBU) bool {
+	isRunning := func(id cluster.VMID) bool { return s.VMs[id] != nil && s.VMs[id].State == outscale.VMRunning }
+	isInService := len(lbu.Listeners) > 0 && !lbu.Tags.Retains()
+	return s.HasOnlyOtherBackends(lbu) && (isInService || slices.ContainsFunc(lbu.Backends, isRunning))
 }
 
 // InOtherNet reports whether something is in a Net that is known not to be the cluster's.

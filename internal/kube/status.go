@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	applycore "k8s.io/client-go/applyconfigurations/core/v1"
 	applymeta "k8s.io/client-go/applyconfigurations/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -67,7 +69,15 @@ func WriteStatus(
 
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	return kube.CoreV1().Services(service.Namespace).ApplyStatus(ctx, config, ApplyOptions)
+	services := kube.CoreV1().Services(service.Namespace)
+	written, err := services.ApplyStatus(ctx, config, ApplyOptions)
+	if err != nil || len(status.Ingress) > 0 || len(written.Status.LoadBalancer.Ingress) == 0 {
+		return written, err
+	}
+	// An apply removes only what we wrote, and this address came from another controller or from a restore.
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"loadBalancer":{"ingress":null}}}`,
+		written.ResourceVersion)
+	return services.Patch(ctx, service.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 }
 
 // mergeConditions returns the wanted conditions. Each keeps its time of transition unless its status changes.

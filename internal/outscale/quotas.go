@@ -48,8 +48,8 @@ func (n QuotaName) String() string {
 	return string(n)
 }
 
+// quotaOfAction lacks the creation of an LBU, which can meet several quotas.
 var quotaOfAction = map[Action]QuotaName{
-	CreateLoadBalancer:          QuotaLBUs,
 	CreateLoadBalancerListeners: QuotaListeners,
 	CreateRoute:                 QuotaRoutesPerTable,
 	CreateSecurityGroup:         QuotaGroupsPerNet,

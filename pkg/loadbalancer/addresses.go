@@ -45,12 +45,12 @@ func (r round) isAddressDue(member *build.Member, movedAddress bool) bool {
 }
 
 // publish returns the addresses for a Service's status. A new one appears only once its LBU has the settings that its
-// backends depend on, and nothing is about to be tried again. The last address is never withdrawn.
+// backends depend on, and nothing is about to be tried again. The last address is withdrawn only if it is another's.
 func (r round) publish(member *build.Member, isDue, isRetrying bool) publication {
-	published := member.Unshared.Owner.Published
 	if !r.isServed(member) {
 		return publication{isDue: isDue}
 	}
+	published := r.withoutOthersAddresses(member.Unshared.Owner.Published)
 	if !r.target.Matched || member.Form == (model.AddressForm{}) {
 		return publication{addresses: published, isDue: isDue}
 	}
@@ -87,6 +87,22 @@ func (r round) publish(member *build.Member, isDue, isRetrying bool) publication
 		next.isRepair = true
 	}
 	return next
+}
+
+// withoutOthersAddresses drops the addresses of LBUs that have another owner. A Service that was restored with its
+// status may have one, and keeps it only while it is about to take that LBU.
+func (r round) withoutOthersAddresses(published model.Addresses) model.Addresses {
+	if len(published) == 0 || len(r.target.Serving) > 0 || r.target.Adopt != nil || r.target.WaitsFor != "" {
+		return published
+	}
+	published = slices.Clone(published)
+	for _, lbu := range r.actual.Cloud.LBUs {
+		owner := model.OwnerTag(lbu)
+		if i := published.IndexOf(lbu); i >= 0 && owner != "" && owner != r.desired.Owner.ID {
+			published = slices.Delete(published, i, i+1)
+		}
+	}
+	return published
 }
 
 func (r round) isReady(lbu *outscale.LBU, member *build.Member) bool {

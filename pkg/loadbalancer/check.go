@@ -1,6 +1,8 @@
 package loadbalancer
 
 import (
+	"time"
+
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -18,7 +20,7 @@ func Check(options Options, services []*v1.Service) []ServiceReport {
 	firstToAsk := map[string]*build.Member{}
 	var reports []ServiceReport
 	for _, group := range build.ParseAll(services, options).Groups(options, noCloud) {
-		desired := build.Build(*group, noCloud)
+		desired := build.Build(*group, noCloud, time.Now())
 		if desired.Deleting {
 			continue
 		}

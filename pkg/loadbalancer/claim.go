@@ -32,10 +32,13 @@ func (c *Controller) claimServices(
 	r = &reconciliation{Controller: c, startedAt: time.Now(), members: map[types.UID]*member{}}
 	for _, object := range c.services.ofOwner(owner) {
 		service := build.Parse(object, c.options)
-		if !c.options.Manages(object) && !c.services.isGone(object) || c.ownerOf(service, cloud).ID != owner {
+		if c.ownerOf(service, cloud).ID != owner {
 			continue
 		}
 		known := c.memory.members[service.UID]
+		if !service.IsManaged(cloud, known != nil) && !c.services.isGone(object) {
+			continue
+		}
 		if known == nil {
 			known = &member{}
 		}
@@ -64,7 +67,6 @@ func (c *Controller) claimServices(
 		c.memory.balancers[owner] = &balancer{resumed: slices.ContainsFunc(r.group.Staying, wasBegun)}
 	}
 	r.balancer = c.memory.balancers[owner]
-	r.group.LastSelector = r.history.LastSelector()
 	return r, time.Time{}
 }
 

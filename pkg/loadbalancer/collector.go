@@ -142,7 +142,7 @@ func orphanSubject(lbu *outscale.LBU) *v1.ObjectReference {
 func findLeftovers(
 	services []*v1.Service, nodePorts model.PortRange, cloud inventory.Snapshot, options Options,
 ) model.Leftovers {
-	found := resolve.FindLeftovers(build.ParseAll(services, options).Cluster(nodePorts), cloud)
+	found := resolve.FindLeftovers(build.ParseAll(services, options).Cluster(nodePorts, cloud), cloud)
 	if !options.ClassOnly {
 		return found
 	}

@@ -72,11 +72,11 @@ func dryRun(ctx context.Context, o *observer, group build.Group) []ServiceReport
 	for _, service := range group.Staying {
 		o.readSecret(ctx, service)
 	}
-	desired := build.Build(group, o.inv.Snapshot())
+	desired := build.Build(group, o.inv.Snapshot(), time.Now())
 	settingsErr := readDetails(ctx, o, desired.Desired)
 	// A command has read the cloud a moment ago, so all that is known counts as fresh.
 	actual := o.observe(ctx, desired, question{freshness: inventory.Slow, since: time.Unix(1, 0)})
-	target := resolve.Resolve(desired.Desired, actual.Actual, model.Takeover{})
+	target := resolve.Resolve(desired.Desired, actual.Actual)
 	steps := diff.Diff(target, actual.Actual)
 	filtered := drift.Filter(steps, desired.Desired, target, actual.Actual, drift.History{})
 

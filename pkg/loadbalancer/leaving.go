@@ -92,11 +92,17 @@ func (r *reconciliation) reportLeaving(ctx context.Context, member *build.Member
 		return step.Closes && hasPortOf(member, step)
 	})
 
+	// Until the tag reserves its ports, only the Service shows whose they were.
+	isReserving := slices.ContainsFunc(s.outcome.Failed, func(failure change.Failure) bool {
+		tag, isTag := failure.Change.(change.TagLBU)
+		return isTag && tag.Tags.Has(model.TagReleasedPorts) && outscale.IsRetryable(failure.Err)
+	})
+	isDone := !isOpen && !isClosing && !isReserving
 	var notes model.Notes
-	if isOpen || isClosing {
+	if !isDone {
 		notes, _ = s.failureNotes(func(change.Step) bool { return true })
 	}
-	r.leave(ctx, member.Service, s.round, notes, !isOpen && !isClosing)
+	r.leave(ctx, member.Service, s.round, notes, isDone)
 }
 
 // leave lets a Service go if it has nothing left in the cloud. Otherwise it says what the Service waits for.
@@ -118,6 +124,10 @@ func (r *reconciliation) leave(
 		return
 	}
 
+	// Another finalizer may hold the Service for long, and its address is dead.
+	if !r.options.IsServedElsewhere(service.Service) {
+		ingress = nil
+	}
 	if !r.replaceStatus(ctx, service, kube.Status{Ingress: ingress}) || !r.removeFinalizer(ctx, service) {
 		return
 	}

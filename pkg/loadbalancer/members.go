@@ -28,7 +28,7 @@ func (r round) concerns(member *build.Member) func(change.Step) bool {
 		if !r.desired.Owner.IsShared() {
 			return true
 		}
-		if isAboutPorts(step) {
+		if isAboutPorts(step) && !r.opensHealthCheck(step) {
 			return hasPortOf(member, step)
 		}
 		return r.isServed(member)
@@ -40,6 +40,12 @@ func (r round) concerned(batch change.Batch) []*build.Member {
 	return lists.Select(r.desired.Members, func(member *build.Member) bool {
 		return slices.ContainsFunc(batch, r.concerns(member))
 	})
+}
+
+// opensHealthCheck reports whether a step adds the rule for the health check, which serves all members.
+func (r round) opensHealthCheck(step change.Step) bool {
+	grant, isGrant := step.Change.(change.Grant)
+	return isGrant && grant.Rule.Group != "" && network.CoversPort(grant.Rule, r.desired.HealthCheck.Port)
 }
 
 func isAboutPorts(step change.Step) bool {
@@ -66,10 +72,7 @@ func portsOf(step change.Step) (first, last outscale.Port) {
 	case change.Revoke:
 		return c.Rule.From, c.Rule.To
 	case change.Grant:
-		// The rule for the health check serves all members.
-		if c.Rule.From != network.KubeProxyPort {
-			return c.Rule.From, c.Rule.To
-		}
+		return c.Rule.From, c.Rule.To
 	}
 	return 0, 0
 }
@@ -146,8 +149,18 @@ func (r round) record(member *build.Member, isAddressDue bool) model.Record {
 	record.Share = desired.Owner.Share
 	record.SharedSettings = cmp.Or(desired.SharedSettings, record.SharedSettings)
 	record.Ports = nil
-	if desired.Owner.IsShared() {
+	record.Host = ""
+	if owner := desired.Owner; owner.IsShared() {
 		record.Ports = member.FrontPorts()
+		if !slices.Contains(owner.ShareOwners, member.Namespace) {
+			record.Host = owner.ShareOwners[0]
+		}
+	}
+	if len(r.target.Serving) > 0 {
+		record.Kept = member.Keeps.Of(r.target.MayKeep).Digests()
+		if len(record.Kept) == 0 {
+			record.Kept = []string{model.NothingKept}
+		}
 	}
 	// The pinned address of a lost LBU stays this Service's until the LBU is replaced.
 	mayPin := desired.PinsPublicIP() || desired.Frozen.Has(model.PublicIPs)

@@ -20,6 +20,7 @@ import (
 // sharedRound has the members of the ports 80 and 443, and a third that waits for a port.
 func sharedRound() round {
 	r := roundOf(stagetest.InSync().Run(stagetest.Share, stagetest.Tagged(cluster.TagShare, "edge"), stagetest.Add443))
+	r.desired.HealthCheck.Port = network.KubeProxyPort
 	r.desired.Members = append(r.desired.Members, &build.Member{Service: &build.Service{}})
 	r.desired.Records = append(r.desired.Records, model.ServiceRecord{})
 	return r
@@ -78,6 +79,7 @@ func TestTheRecordKeepsWhatALostLBUNeedsToComeBack(t *testing.T) {
 		r.desired.Owner.Had = had.LBUs
 		record := r.record(r.desired.Members[0], false)
 		record.Applying = nil
+		record.Kept = nil
 		return strings.Split(record.String(), "; ")[1:]
 	}
 	pins := func(f *stagetest.Fixture) { f.Desired.Instances[0].IP.Address = address }

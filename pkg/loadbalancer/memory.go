@@ -20,9 +20,8 @@ import (
 // balancer is what the process remembers of one owner from one reconcile to the next. Only that owner's reconcile
 // touches it. Losing it costs a few calls.
 type balancer struct {
-	// history tells edits from drift, and takeover says how far the takeover of an inherited LBU has got.
-	history  drift.History
-	takeover model.Takeover
+	// history tells edits from drift.
+	history drift.History
 	// retries has the back-off of each step that has failed, and reads that of the reads.
 	retries change.Retries
 	reads   change.Backoff

@@ -77,11 +77,9 @@ func (q *lbuQuota) obstacle(
 	if mayHaveRoom && len(q.creating) == 0 && lost == 0 {
 		return nil
 	}
-	if isKnown {
-		return &model.Note{Reason: model.Failed, Message: "cannot create the LBU: " + refusal.Error()}
-	}
-	message := fmt.Sprintf("the quota of %s seems to be reached at %d, %s. The cloud's answer was: %v",
-		outscale.QuotaLBUs, len(cloud.LBUs), remedy, refusal)
+	message := fmt.Sprintf("cannot create the LBU: %v. The cloud does not say which quota that is. The account has "+
+		"%d LBUs, and their listeners, tags and groups have quotas too; osc-ccm status shows what is known of them",
+		refusal, len(cloud.LBUs))
 	return &model.Note{Reason: model.Failed, Message: message}
 }
 

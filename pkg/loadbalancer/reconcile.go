@@ -57,7 +57,9 @@ func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 
 	var last round
 	for range change.MaxRounds {
-		desired := build.Build(r.group, r.env.Inventory.Snapshot())
+		r.group.LastSelector = r.history.LastSelector()
+		r.group.LastReleases = r.history.LastReleases()
+		desired := build.Build(r.group, r.env.Inventory.Snapshot(), r.startedAt)
 		actual := r.observer.observe(ctx, desired, r.question(freshness))
 		if actual.isBlind() {
 			last = round{desired: desired, actual: actual}
@@ -67,7 +69,7 @@ func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 			// The build stage looks at the cloud too, to see who has which port of a shared LBU.
 			continue
 		}
-		target := resolve.Resolve(desired.Desired, actual.Actual, r.takeover)
+		target := resolve.Resolve(desired.Desired, actual.Actual)
 		steps := diff.Diff(target, actual.Actual)
 		filtered := drift.Filter(steps, desired.Desired, target, actual.Actual, r.history)
 		last = round{desired: desired, actual: actual, target: target, steps: steps, filtered: filtered}
@@ -105,7 +107,6 @@ func (r *reconciliation) withdrawAccess(ctx context.Context, run *change.Run, ro
 // creations and removals.
 func (r *reconciliation) apply(ctx context.Context, run *change.Run, round round) bool {
 	r.history = round.filtered.History
-	r.takeover = round.target.Takeover
 	r.movedAddress = r.movedAddress || movesAddress(round.filtered.Plan)
 
 	r.announceEdit(ctx, round, run.Due(round.filtered.Plan, round.isFresh))

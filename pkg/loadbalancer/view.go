@@ -96,7 +96,9 @@ func (r round) memberReport(member *build.Member) ServiceReport {
 	if !member.IsExposureUnknown() && !r.desired.Frozen.Has(model.HealthCheck) {
 		report.Listeners = lists.Map(member.Ports, func(port model.Port) outscale.Listener { return port.Listener })
 		report.HealthCheck = r.desired.HealthCheck
-		report.SourceRanges = member.Parsed.SourceRanges
+		if len(member.Ports) > 0 {
+			report.SourceRanges = member.Ports[0].Sources
+		}
 	}
 	if publication.isRepair {
 		report.Warnings = append(report.Warnings, wrongStatus+"; the controller writes it")

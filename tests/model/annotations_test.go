@@ -103,7 +103,7 @@ func TestAnEditThatTheCloudCannotApplyKeepsTheLBUServing(t *testing.T) {
 			)
 		}
 		tc.start()
-		tc.edit("web", ports(80, 443))
+		tc.edit("web", ports(80, 443), annotated("internal", ""))
 		tc.Within(ample, func() error { return tc.reaches("web", tc.nodes...) })
 		require.Equal(tc.T, []string{"shop eu-west-2a"}, tc.placements("web"))
 		tc.Cloud.SetHooks(simulator.Hooks{})
@@ -113,7 +113,7 @@ func TestAnEditThatTheCloudCannotApplyKeepsTheLBUServing(t *testing.T) {
 	})
 }
 
-func TestAMistypedCertificateClosesNoPort(t *testing.T) {
+func TestAMistypedCertificateClosesOnlyAPlainPort(t *testing.T) {
 	for name, first := range map[string]string{"on a plain listener": "", "on a TLS listener": certificateORN + "old"} {
 		t.Run(name, func(t *testing.T) {
 			run(t, realistic(1), func(tc *testCluster) {
@@ -121,10 +121,14 @@ func TestAMistypedCertificateClosesNoPort(t *testing.T) {
 				tc.start()
 				tc.awaitServing("web")
 				before := tc.lbu("web")
-				tc.keepsServing(before)
+				stay := []simulator.Listener{}
+				if first != "" {
+					tc.keepsServing(before)
+					stay = before.Listeners
+				}
 				tc.edit("web", annotated("ssl-cert", "orn:ows:idauth::012345678910:sever-certificate/new"))
 				tc.awaitRefusal("web", "SyncLoadBalancerFailed", "sever-certificate/new")
-				require.Equal(tc.T, before.Listeners, tc.lbu("web").Listeners)
+				require.Equal(tc.T, stay, tc.lbu("web").Listeners)
 
 				tc.Cloud.SetHooks(simulator.Hooks{})
 				tc.edit("web", annotated("ssl-cert", certificateORN+"new"))

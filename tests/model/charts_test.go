@@ -45,12 +45,12 @@ func TestServicesWrittenForOtherCloudsAreServed(t *testing.T) {
 			annotated("connection-idle-timeout", "0300"),
 		)
 		tc.start()
-		tc.awaitServing("plain", "traffic-port", "affinity", "mesh", "zones", "near")
+		tc.awaitServing("plain", "traffic-port", "affinity", "mesh", "mesh-by-number", "zones", "near")
 		tc.Within(ample, func() error { return tc.isInSync("eks") })
 
 		require.True(tc.T, tc.lbu("eks").Internal)
 		require.False(tc.T, tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(0), tc.lbu("eks").Name, 80).Admitted)
-		for _, name := range []string{"traffic-port", "mesh"} {
+		for _, name := range []string{"traffic-port", "mesh", "mesh-by-number"} {
 			require.EqualValues(tc.T, tc.service(name).Spec.Ports[0].NodePort, tc.lbu(name).Check.Port, name)
 		}
 		lbus, err := tc.lbus("zones")
@@ -62,13 +62,13 @@ func TestServicesWrittenForOtherCloudsAreServed(t *testing.T) {
 			[]string{subnets[lbus[0].SubnetID].Subregion, subnets[lbus[1].SubnetID].Subregion},
 		)
 		tc.requireWarned("affinity", "SettingIgnored", "cannot keep a client on one node")
-		tc.requireWarned("mesh-by-number", "SettingIgnored", `15021 is a port of the Service; its name, "p15021"`)
+		require.Equal(tc.T, 300, tc.lbu("near").IdleTimeout)
 		tc.requireWarned(
 			"near",
 			"SettingIgnored",
-			"read as 192.*osc-load-balancer-deletion-policy.*osc-load-balancer-ip-id",
+			"osc-load-balancer-deletion-policy.*osc-load-balancer-ip-id",
 		)
-		require.Len(tc.T, tc.warnings(), 3)
+		require.Len(tc.T, tc.warnings(), 2)
 	})
 }
 
@@ -95,7 +95,7 @@ func TestIPv6RangesAreSkippedAndAloneAdmitNobody(t *testing.T) {
 		tc.create("only", sources("2001:db8::/32"))
 		tc.start()
 		tc.awaitServing("both")
-		tc.Within(ample, func() error { return tc.isInSync("only") })
+		tc.awaitRefusal("only", "NobodyAdmitted", "an IPv4 range")
 		require.Equal(tc.T, allowed, tc.admitted("both", 80))
 		require.Empty(tc.T, tc.admitted("only", 80))
 		tc.requireWarned("both", "SettingIgnored", "2001:db8::/32")

@@ -23,16 +23,13 @@ import (
 func (m *machine) checkConvergence(t *rapid.T) {
 	m.endpointsPerCordoned = drawOne(t, "endpoints on a cordoned node", 5, 1)
 	m.clearFaults()
-	// Only an edit that follows a takeover applies the settings that the takeover kept.
-	if m.isOngoing(inherited, everyOwner) {
-		m.passChecking(m.settleTime())
-	}
 	m.limit(0, 0)
 	for _, name := range m.liveNames() {
 		m.correctService(name)
 		m.placeEndpoints(name)
 	}
 
+	m.deleteUninvited()
 	configTimeout, trafficTimeout := m.configTimeout(), m.trafficTimeout()
 	m.awaitChecking(configTimeout, m.configConverged)
 	m.awaitChecking(trafficTimeout, func() error {
@@ -42,6 +39,22 @@ func (m *machine) checkConvergence(t *rapid.T) {
 		return m.nothingPlanned()
 	})
 	m.checkNodePorts()
+}
+
+// deleteUninvited deletes the Services that wait for a key whose namespace has no Service left to invite them.
+func (m *machine) deleteUninvited() {
+	if !m.isOngoing(sharing, everyOwner) {
+		return
+	}
+	m.passChecking(m.settleTime())
+	for _, name := range m.liveNames() {
+		_, rest, isRefused := strings.Cut(m.condition(name, inSync).Message, "belongs to namespace ")
+		keyOwner, _, _ := strings.Cut(rest, ";")
+		invites := func(s *v1.Service) bool { return isShared(s) && s.Namespace == keyOwner }
+		if isRefused && !slices.ContainsFunc(m.services(), invites) {
+			m.delete(name)
+		}
+	}
 }
 
 // awaitChecking waits for a condition, and checks the invariants meanwhile.
@@ -71,10 +84,10 @@ func (m *machine) correctService(name string) {
 	}
 }
 
-// corrected removes typos and pauses. It always changes an annotation, which ends what a takeover kept.
+// corrected removes typos and pauses, and ends what a takeover kept.
 func corrected(s *v1.Service) {
 	maps.DeleteFunc(s.Annotations, func(_, value string) bool { return value == typo })
-	annotated("healthcheck-interval", "7")(s)
+	annotated("apply-kept-settings", "true")(s)
 	annotated("paused", "")(s)
 	if !isValid(s) {
 		annotated("backend-protocol", "http")(s)
@@ -83,7 +96,9 @@ func corrected(s *v1.Service) {
 
 // agreeing gives up what the members of a shared LBU could disagree on.
 func agreeing(s *v1.Service) {
-	for _, suffix := range []string{"healthcheck-interval", "target-node-labels", "instances", "deletion-policy"} {
+	invitesAll(s)
+	common := []string{"healthcheck-interval", "target-node-labels", "instances", "deletion-policy", "security-group"}
+	for _, suffix := range common {
 		annotated(suffix, "")(s)
 	}
 	s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyCluster
@@ -91,11 +106,15 @@ func agreeing(s *v1.Service) {
 
 // configTimeout is how long the LBUs, their listeners and their rules may take to come right.
 func (m *machine) configTimeout() time.Duration {
+	timeout := m.settleTime()
 	// A call that a quota has refused for long is tried again only now and then.
 	if m.isOngoing(limited, everyOwner) {
-		return m.settleTime() + refusalBackoff/2
+		timeout += refusalBackoff / 2
 	}
-	return m.settleTime()
+	if m.isOngoing(sharing, everyOwner) && len(m.hosts) > 0 {
+		timeout += portReservation
+	}
+	return timeout
 }
 
 // trafficTimeout is how much longer the backends' health, the PROXY setting and the routes may take.

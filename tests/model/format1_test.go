@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,7 +69,9 @@ func TestAnUpgradeFromFormat1WritesNothingButTags(t *testing.T) {
 			}
 			writes := tc.Cloud.Calls().Writes()
 			require.Equal(tc.T, writes.Of("CreateLoadBalancerTags").Actions(), writes.Actions())
-			require.Equal(tc.T, site == "paris", len(writes) == 0)
+			recordsKeep := func(call simulator.Call) bool { return strings.Contains(string(call.Body), "OscK8sKept") }
+			require.Len(tc.T, writes.Where(recordsKeep), 1, "the inherited LBU has a setting that is kept")
+			require.Equal(tc.T, site == "paris", len(writes) == 1)
 			require.Equal(tc.T, site, tc.lbu("paused").Tags["site"])
 			require.Equal(tc.T, "RepairHeld", tc.condition("paused", inSync).Reason)
 			require.Equal(tc.T, before, states())
@@ -95,7 +98,7 @@ func TestTheRecordInTheConditionKeepsItsFormat(t *testing.T) {
 			"Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 "+
 				"8e6604bc e2993885; lbus "+tc.lbu(
 				"paused",
-			).Name,
+			).Name+"; kept none",
 			tc.condition("paused", "LoadBalancerApplied").Message,
 		)
 	})

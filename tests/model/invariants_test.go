@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -15,6 +16,9 @@ func (m *machine) checkInvariants() {
 	m.updateIncidents()
 	m.checkForeignResources()
 	m.checkClients()
+	m.checkTLS()
+	m.checkTenants()
+	m.checkAddresses()
 	m.checkHeldRepairs()
 	m.checkEvents()
 }
@@ -34,6 +38,65 @@ func (m *machine) checkForeignResources() {
 		require.NotNil(m.T, now, "foreign group %s was deleted", before.Name)
 		now.Inbound = slices.DeleteFunc(now.Inbound, admitsOurGroup)
 		require.Equal(m.T, fmt.Sprint(before), fmt.Sprint(now), "a foreign group changed")
+	}
+}
+
+func wantsTLS(s *v1.Service) bool { return annotation(s, "ssl-cert")+annotation(s, "ssl-secret") != "" }
+
+func (m *machine) recordTLS(s *v1.Service) {
+	if !wantsTLS(s) {
+		delete(m.wantsTLSSince, s.UID)
+	} else if m.wantsTLSSince[s.UID].IsZero() {
+		m.wantsTLSSince[s.UID] = time.Now()
+	}
+}
+
+// checkTLS fails if a Service that asks for TLS still serves plain text, whatever has become of its certificate.
+func (m *machine) checkTLS() {
+	if m.IsCut() || m.isOngoing(faulted, everyOwner) || m.isOngoing(restarted, everyOwner) {
+		return
+	}
+	holders := m.nodePortHolders()
+	for _, lbu := range m.ourLBUs() {
+		for _, listener := range lbu.Listeners {
+			s := holders[int32(listener.BackendPort)]
+			if s == nil || !wantsTLS(s) || !belongsTo(lbu, s) || m.takenOver.Has(s.UID) {
+				continue
+			}
+			isOverdue := time.Since(m.wantsTLSSince[s.UID]) > m.settleTime()
+			require.False(m.T, isOverdue && listener.CertificateID == "" && !m.isOngoing(damaged, ownerOf(s)),
+				"at %s, port %d of LBU %s serves plain text", clock(time.Now()), listener.Port, lbu.Name)
+		}
+	}
+}
+
+// checkTenants fails if a Service has the address of a shared LBU whose namespace has never invited it.
+func (m *machine) checkTenants() {
+	for _, name := range m.liveNames() {
+		s := m.service(name)
+		lbus, _ := m.lbus(name)
+		for _, lbu := range lbus {
+			keyOwner := lbu.Tags["OscK8sShareOwners"]
+			require.True(m.T, !isShared(s) || keyOwner == s.Namespace || m.hosts.Has(keyOwner),
+				"at %s, %s is on a shared LBU of namespace %q", clock(time.Now()), name, keyOwner)
+		}
+	}
+}
+
+// checkAddresses fails if the LBU at a Service's first address is deleted, unless the test has done that.
+func (m *machine) checkAddresses() {
+	for _, name := range m.liveNames() {
+		s := m.service(name)
+		lbus, _ := m.lbus(name)
+		before, hadOne := m.firstLBUs[s.UID]
+		delete(m.firstLBUs, s.UID)
+		if len(lbus) > 0 {
+			m.firstLBUs[s.UID] = lbus[0].Name
+		}
+		if hadOne && !m.isOngoing(lbuDeleted, ownerOf(s)) {
+			exists := slices.ContainsFunc(m.ourLBUs(), func(l *simulator.LoadBalancer) bool { return l.Name == before })
+			require.True(m.T, exists, "at %s, %s has lost LBU %s", clock(time.Now()), name, before)
+		}
 	}
 }
 

@@ -27,6 +27,9 @@ type serviceClients struct {
 
 func (m *machine) wantedClients(s *v1.Service) sets.Set[int] {
 	ranges := s.Spec.LoadBalancerSourceRanges
+	if len(ranges) == 0 && annotation(s, "security-group") != "" {
+		return sets.New(0)
+	}
 	wanted := sets.New[int]()
 	for client := range clientRanges + 1 {
 		if len(ranges) == 0 || slices.Contains(ranges, m.Cloud.Ranges().ClientRange(client).String()) {
@@ -55,7 +58,12 @@ func (m *machine) recordClients(s *v1.Service) {
 		m.clients[s.UID] = clients
 	}
 	before := clients.wanted.Union(m.clientsOfTakenNodePorts(s))
-	clients.wanted = m.wantedClients(s)
+	wanted := m.wantedClients(s)
+	// While a Service may be asking for an internal LBU, its public one gains no client.
+	if annotation(s, "internal") == typo && clients.wanted != nil {
+		wanted = wanted.Intersection(before.Union(sets.KeySet(clients.withdrawnAt)))
+	}
+	clients.wanted = wanted
 	for client := range before.Difference(clients.wanted) {
 		clients.withdrawnAt[client] = time.Now()
 	}

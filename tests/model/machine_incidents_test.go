@@ -22,6 +22,8 @@ const (
 	slowRead = 10 * time.Minute
 	// relinkInterval is the shortest time between two attempts to cure a backend that stays down after a reboot.
 	relinkInterval = 5 * time.Minute
+	// portReservation is how long a port of a shared LBU waits for the namespace that gave it up.
+	portReservation = 5 * time.Minute
 	// lagLimit is how long the controller allows for reads that miss a write.
 	lagLimit = 65 * time.Second
 )
@@ -56,6 +58,7 @@ const (
 	mistyped          incidentKind = "a bad value"
 	paused            incidentKind = "a pause"
 	sharing           incidentKind = "sharing"
+	grouped           incidentKind = "a group of the user's"
 	sticky            incidentKind = "a cookie"
 	inherited         incidentKind = "a takeover"
 	orphaned          incidentKind = "an orphan"
@@ -178,6 +181,9 @@ func (m *machine) recordStateOf(s *v1.Service) {
 	if annotation(s, "sticky-cookie-seconds") != "" {
 		m.record(sticky, o)
 	}
+	if annotation(s, "security-group") != "" {
+		m.record(grouped, o)
+	}
 	if len(m.selectedNodes(s)) == 0 {
 		m.record(noNodes, o)
 	}
@@ -232,7 +238,8 @@ var eventCauses = map[string][]incidentKind{
 
 	"RepairRepeated":          {damaged, proxyDamaged},
 	"LoadBalancerRecreated":   {lbuDeleted},
-	"GroupTooOpen":            {damaged},
+	"GroupTooOpen":            {damaged, grouped},
+	"NobodyAdmitted":          {mistyped},
 	"BackendStuck":            {rebooted},
 	"InvalidService":          {mistyped},
 	"SettingIgnored":          {sticky},

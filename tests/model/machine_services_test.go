@@ -19,6 +19,8 @@ import (
 const (
 	typo     = "oops"
 	shareKey = "edge"
+	// missingSecret is a typo too.
+	missingSecret = typo
 )
 
 // mistypable are annotations for which typo is a bad value.
@@ -108,7 +110,7 @@ func (m *machine) drawEdit(t *rapid.T) serviceEdit {
 	}
 	// The source ranges are listed twice, since their edits matter most.
 	kind := drawOne(t, "edit", "ports", "ranges", "ranges", "policy", "proxy", "selector", "instances", "certificate",
-		"health check", "pause", "typo", "secret", "retain", "cookie", "freed node port", "new node port")
+		"health check", "pause", "typo", "secret", "retain", "cookie", "freed node port", "new node port", "group", "invitation")
 	switch kind {
 	case "ports":
 		return ports(rapid.SliceOfNDistinct(rapid.SampledFrom(frontPorts), 1, 3, rapid.ID).Draw(t, "ports")...)
@@ -131,7 +133,11 @@ func (m *machine) drawEdit(t *rapid.T) serviceEdit {
 	case "typo":
 		return setOrRemove(drawOne(t, "annotation", mistypable...), typo)
 	case "secret":
-		return both(annotated("ssl-cert", ""), setOrRemove("ssl-secret", "tls"))
+		return both(annotated("ssl-cert", ""), setOrRemove("ssl-secret", "tls", missingSecret))
+	case "group":
+		return setOrRemove("security-group", m.officeGroupID)
+	case "invitation":
+		return setOrRemove("share-namespaces", "*")
 	case "retain":
 		return setOrRemove("deletion-policy", "retain")
 	case "cookie":
@@ -150,6 +156,10 @@ func (m *machine) recordEdit(s *v1.Service) {
 	m.record(edited, ownerOf(s))
 	m.recordStateOf(s)
 	m.recordClients(s)
+	m.recordTLS(s)
+	if annotation(s, "share-namespaces") != "" {
+		m.hosts.Insert(s.Namespace)
+	}
 	if annotation(s, "deletion-policy") != "" {
 		m.mayStay.Insert(ownerOf(s))
 	}
@@ -166,7 +176,7 @@ func (m *machine) createService(t *rapid.T) {
 	kind := drawOne(t, "kind", "plain", "shared", "local")
 	switch kind {
 	case "shared":
-		edits = both(edits, annotated("share", shareKey))
+		edits = both(both(annotated("share-namespaces", drawOne(t, "invites", "*", "*", "")), edits), shared)
 	case "local":
 		edits = both(edits, policy(v1.ServiceExternalTrafficPolicyLocal))
 	}

@@ -83,6 +83,8 @@ type machine struct {
 	foreign        *simulator.State
 	emptyFootprint []string
 
+	// officeGroupID is a group of the user's that admits client 0 to every port.
+	officeGroupID string
 	// certified is the name in the Secrets' present certificate.
 	certified string
 	// endpointsPerCordoned is how many endpoints of each Service a cordoned node has at the end.
@@ -97,6 +99,12 @@ type machine struct {
 	takenOver sets.Set[types.UID]
 	// rebootedVMs are those that have ever been rebooted.
 	rebootedVMs sets.Set[string]
+	// hosts are the namespaces that have ever invited the others to a shared LBU.
+	hosts sets.Set[string]
+	// wantsTLSSince has the time from which each Service has asked for TLS.
+	wantsTLSSince map[types.UID]time.Time
+	// firstLBUs has the LBU of each Service's first address.
+	firstLBUs map[types.UID]string
 	// mayStay are the owners whose LBUs were retained or orphaned.
 	mayStay sets.Set[owner]
 
@@ -177,6 +185,9 @@ func newMachine(t *rapid.T) *machine {
 		takenOver:      sets.New[types.UID](),
 		rebootedVMs:    sets.New[string](),
 		mayStay:        sets.New[owner](),
+		hosts:          sets.New[string](),
+		wantsTLSSince:  map[types.UID]time.Time{},
+		firstLBUs:      map[types.UID]string{},
 		blockedActions: sets.New[string](),
 		clients:        map[types.UID]*serviceClients{},
 		held:           map[string]heldBackend{},
@@ -189,6 +200,7 @@ func newMachine(t *rapid.T) *machine {
 	})
 	m.groupChoices = [][]string{m.Cluster.Worker(0).GroupIDs, {bare.ID}, {bare.ID, m.Cluster.Groups.Node}}
 	m.addNeighbour(bare.ID)
+	m.officeGroupID = m.officeGroup(80, 443, 8080)
 	if m.allLoops {
 		m.addControlPlane()
 	}

@@ -72,6 +72,7 @@ var guideChecks = map[string]func(*testCluster, guide){
 	"first-day.md":       followCanaryGuide,
 	"ingress.md":         followIngressGuide,
 	"keep-address.md":    followAddressGuide,
+	"restrict-access.md": followAccessGuide,
 	"share.md":           followShareGuide,
 	"sticky-sessions.md": followStickyGuide,
 	"tenants.md":         followTenantsGuide,
@@ -110,6 +111,11 @@ func followCanaryGuide(tc *testCluster, g guide) {
 	tc.start()
 	tc.awaitServing("canary", "classless")
 	require.Equal(tc.T, before, tc.lbu("canary").DNSName)
+}
+
+func followAccessGuide(tc *testCluster, g guide) {
+	tc.follow(g.services...)
+	require.False(tc.T, tc.admits("web", 1))
 }
 
 func followIngressGuide(tc *testCluster, g guide) {

@@ -203,8 +203,8 @@ func TestTheUsersGroupsAreAttachedAndDetachedButNeverChanged(t *testing.T) {
 		tc.create(
 			"web",
 			from(ranges.ClientRange(0)),
-			annotated("security-group", office),
-			annotated("extra-security-groups", spare),
+			annotated("security-group", spare),
+			annotated("extra-security-groups", office),
 		)
 		tc.start()
 		tc.awaitServing("web")
@@ -215,7 +215,7 @@ func TestTheUsersGroupsAreAttachedAndDetachedButNeverChanged(t *testing.T) {
 		tc.keepsServing(tc.lbu("web"))
 		tc.edit("web", annotated("security-group", "sg-0badc0de"))
 		tc.awaitRefusal("web", "CannotProvision", "sg-0badc0de does not exist")
-		tc.edit("web", annotated("security-group", ""))
+		tc.edit("web", annotated("security-group", ""), annotated("extra-security-groups", ""))
 		tc.Pass(period)
 		require.False(tc.T, tc.admits("web", 1))
 

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
 
+	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
 
@@ -148,5 +150,85 @@ func TestAPolicyThatForbidsATakeBackLeavesAnOrphanAndNoServiceWithoutAnLBU(t *te
 		tc.awaitServing("web")
 		require.NotEqual(tc.T, orphan, tc.lbu("web").Name)
 		require.Contains(tc.T, tc.events("web", "PermissionMissing")[0], "take over LBU "+orphan)
+	})
+}
+
+func TestAMisspeltPolicyKeyRetains(t *testing.T) {
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.serveWeb()
+		tc.edit("web", annotated("deletion-polcy", "retain"))
+		tc.delete("web")
+		tc.awaitGone("web")
+		require.Len(tc.T, tc.dryRun().Retained, 1)
+	})
+}
+
+func TestAStoppedOldBackendDoesNotHideARetainedLBU(t *testing.T) {
+	for name, kind := range map[string]serviceEdit{"its own": ports(80), "shared": shared} {
+		t.Run(name, func(t *testing.T) {
+			run(t, realistic(1), func(tc *testCluster) {
+				tc.serveWeb(retained, kind)
+				before := tc.lbu("web")
+				tc.delete("web")
+				tc.awaitGone("web")
+				tc.Cloud.StopVM(tc.nodes[0])
+				tc.DeleteNode(tc.nodes[0])
+				tc.Cloud.EditLoadBalancer(before.Name, func(l *simulator.LoadBalancer) { l.Backends = before.Backends })
+				tc.nodes = nil
+				tc.join(tc.Cluster.Worker(0))
+				tc.start()
+				require.Len(tc.T, tc.dryRun().Retained, 1)
+
+				tc.create("web", kind)
+				tc.awaitServing("web")
+				require.Equal(tc.T, before.DNSName, tc.lbu("web").DNSName)
+			})
+		})
+	}
+}
+
+func TestOnlyOneOfTwoServicesAdoptsAnLBU(t *testing.T) {
+	run(t, realistic(1), func(tc *testCluster) {
+		name, _ := tc.serveWeb(retained)
+		tc.delete("web")
+		tc.awaitGone("web")
+		tc.Kill()
+		tc.create("a", annotated("adopt", name))
+		tc.create("b", annotated("adopt", name))
+		tc.start()
+		tc.Pass(3 * period)
+		require.Len(tc.T, append(tc.events("a", "LoadBalancerAdopted"), tc.events("b", "LoadBalancerAdopted")...), 1)
+		require.Len(tc.T, tc.served([]string{"a", "b"}), 1)
+	})
+}
+
+func TestARestoredServiceGetsTheLBUThatItHadAdopted(t *testing.T) {
+	run(t, realistic(1), func(tc *testCluster) {
+		name, _ := tc.serveWeb(retained)
+		tc.delete("web")
+		tc.create("next", annotated("adopt", name))
+		tc.awaitServing("next")
+		tc.Kill()
+		tc.abandon("next")
+		tc.create("next", annotated("adopt", name))
+		tc.start()
+		tc.awaitServing("next")
+		require.Equal(tc.T, name, tc.lbu("next").Name)
+	})
+}
+
+func TestAStatusKeepsNoAddressThatIsDeadOrAnothers(t *testing.T) {
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.serveWeb(func(s *v1.Service) { s.Finalizers = []string{"example.com/slow"} })
+		tc.create("copy", annotated("subnet-id", "subnet-00000000"))
+		address := tc.service("web").Status.LoadBalancer
+		tc.edit("copy", func(s *v1.Service) { s.Status.LoadBalancer = address })
+		tc.Pass(period)
+		require.Empty(tc.T, tc.service("copy").Status.LoadBalancer.Ingress)
+
+		tc.delete("web")
+		tc.Pass(2 * period)
+		require.Equal(tc.T, []string{"example.com/slow"}, tc.service("web").Finalizers)
+		require.Empty(tc.T, tc.service("web").Status.LoadBalancer.Ingress)
 	})
 }

@@ -38,7 +38,7 @@ func (tc *testCluster) keepsAdmitting(name string, port int) {
 func TestNoMemberOfASharedLBUDisturbsAnother(t *testing.T) {
 	run(t, realistic(2), func(tc *testCluster) {
 		empty := tc.footprint()
-		name, _ := tc.serveWeb(shared, from(tc.rangesOf(0, 0)...))
+		name, _ := tc.serveWeb(shared, invitesAll, from(tc.rangesOf(0, 0)...))
 		require.Equal(tc.T, 10256, tc.lbu("web").Check.Port)
 		tc.keepsAdmitting("web", 443)
 

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/tests/inproc"
 	"github.com/osc-ccm/osc-ccm/tests/outscaleccm"
@@ -168,6 +169,10 @@ func (tc *testCluster) nodeGroupName() string {
 	return group.Name
 }
 
+func newChart(s *v1.Service) {
+	metav1.SetMetaDataAnnotation(&s.ObjectMeta, "helm.sh/chart", "web-2.0.0")
+}
+
 // ignoredEdits are the edits that Outscale's CCM can leave unapplied. Each sets the scene, and returns what says that
 // it has been applied.
 var ignoredEdits = map[string]func(tc *testCluster) (applied func(simulator.LoadBalancer) bool){
@@ -202,7 +207,7 @@ var ignoredEdits = map[string]func(tc *testCluster) (applied func(simulator.Load
 	},
 }
 
-func TestTakeoverKeepsAnIgnoredEditWaitingUntilTheAnnotationsChange(t *testing.T) {
+func TestTakeoverKeepsAnIgnoredEditWaitingUntilItIsAccepted(t *testing.T) {
 	skipIfShort(t)
 	for name, arrange := range ignoredEdits {
 		for _, whileDown := range []bool{false, true} {
@@ -213,18 +218,18 @@ func TestTakeoverKeepsAnIgnoredEditWaitingUntilTheAnnotationsChange(t *testing.T
 					applied := arrange(tc)
 					tc.keepsServing(lbu)
 					tc.start()
-					tc.awaitRefusal("web", "KeptAtTakeover", "until any annotation of the Service changes")
+					tc.awaitRefusal("web", "KeptAtTakeover", "apply-kept-settings")
 					for range 2 {
 						tc.start()
 						tc.Pass(atOnce)
 						require.Equal(tc.T, "KeptAtTakeover", tc.condition("web", inSync).Reason)
 					}
-					tc.edit("web", from(simulator.Anywhere), annotated("paused", "false"))
+					tc.edit("web", from(simulator.Anywhere), annotated("paused", "false"), newChart)
 					tc.Pass(10 * period)
 					require.False(
 						tc.T,
 						applied(tc.lbu("web")),
-						"neither a restart nor an edit of the spec ends the wait",
+						"neither a restart nor an edit of something else ends the wait",
 					)
 					require.Equal(tc.T, "KeptAtTakeover", tc.condition("web", inSync).Reason)
 
@@ -232,7 +237,7 @@ func TestTakeoverKeepsAnIgnoredEditWaitingUntilTheAnnotationsChange(t *testing.T
 					if whileDown {
 						tc.Kill()
 					}
-					tc.edit("web", from(), func(s *v1.Service) { s.Annotations["example.com/reviewed"] = "yes" })
+					tc.edit("web", from(), annotated("apply-kept-settings", "true"))
 					if whileDown {
 						tc.start()
 					}

@@ -25,7 +25,7 @@ type annotation struct {
 	freezes model.Settings
 	// trusted marks what reaches beyond the Service, and defaultable what --default-annotations may set.
 	trusted, defaultable bool
-	// guards marks what narrows exposure, so that a misspelt key is an error.
+	// guards marks what narrows access or holds an address. A misspelt key then counts as a bad value.
 	guards bool
 	help   string
 }
@@ -38,7 +38,7 @@ type settings struct {
 	zones                             []cluster.Zone
 	subnets                           []cluster.SubnetID
 	ips                               []model.PublicIP
-	groups, extraGroups               []cluster.GroupID
+	extraGroups                       []cluster.GroupID
 	proxyPorts, tlsPorts              []string
 	backendProtocol, checkProtocol    outscale.LBUProtocol
 	certificate, checkPath, tlsPolicy string
@@ -58,6 +58,7 @@ const (
 	keyIPs           = "ip-id"
 	keyPool          = "ip-pool"
 	keyGroups        = "security-group"
+	keyExtraGroups   = "extra-security-groups"
 	keyTargetLabels  = "target-node-labels"
 	keyProxy         = "proxy-protocol"
 	keyBackend       = "backend-protocol"
@@ -76,6 +77,7 @@ const (
 	keyDeletion      = "deletion-policy"
 	keyAdopt         = "adopt"
 	keyShare         = "share"
+	keyInvited       = "share-namespaces"
 	keySecret        = "ssl-secret"
 	keyCookieSeconds = "sticky-cookie-seconds"
 	keyCookieName    = "sticky-cookie-name"
@@ -98,15 +100,15 @@ func annotations(s *settings) []annotation {
 		{suffix: "name-length", value: nameLength(&s.nameLength), preset: "32", fixed: true,
 			freezes: model.Instances, trusted: true,
 			help: "Cuts names shorter; any value but 1 to 32 means 32."},
-		{suffix: keyInternal, value: booleanOrRange(&s.Internal), preset: "false", fixed: true,
+		{suffix: keyInternal, value: single(&s.Internal, booleanOrRange), preset: "false", fixed: true,
 			freezes: model.Instances, defaultable: true, guards: true,
 			help: "Gives the LBU a private address only."},
 		{suffix: keyScheme, value: single(&s.scheme, oneOf(schemeInternal, schemePublic)), fixed: true,
 			freezes: model.Instances, guards: true,
-			help: "AWS's way to say `internal`, which wins if both are set."},
+			help: "AWS's way to say `internal`. If both are set, they must agree."},
 		{suffix: keyInstances, value: integer(&s.instances, 1, 3, ""), preset: "1",
-			freezes: model.Instances,
-			help:    "Number of LBUs, each in its own subregion where possible, each with every backend."},
+			freezes: model.Instances, guards: true,
+			help: "Number of LBUs, each in its own subregion where possible, each with every backend."},
 		{suffix: keyZones, value: list(&s.zones, zone), fixed: true,
 			freezes: model.Instances,
 			help:    "Preferred subregion of each LBU. Without it, those with the most nodes."},
@@ -114,17 +116,18 @@ func annotations(s *settings) []annotation {
 			freezes: model.Instances, trusted: true,
 			help: "Subnet of each LBU. It wins over `subregions`."},
 		{suffix: keyIPs, value: list(&s.ips, publicIP),
-			freezes: model.PublicIPs, trusted: true,
+			freezes: model.PublicIPs, trusted: true, guards: true,
 			help: "Public IP of each LBU. It wins over `ip-pool`; `spec.loadBalancerIP` does the same for one LBU."},
 		{suffix: keyPool, value: single(&s.IPPool, anyText("text")),
-			freezes: model.PublicIPs, trusted: true,
+			freezes: model.PublicIPs, trusted: true, guards: true,
 			help: "Takes a free public IP among those tagged `" + cluster.TagIPPool + "=<value>`."},
-		{suffix: keyGroups, alias: awsPrefix + "security-groups", value: list(&s.groups, groupID),
+		{suffix: keyGroups, alias: awsPrefix + "security-groups", value: list(&s.AccessGroups, groupID),
 			freezes: model.Groups, trusted: true, guards: true,
-			help: "Security groups to attach beside the Service's own. They are never changed."},
-		{suffix: "extra-security-groups", value: list(&s.extraGroups, groupID),
+			help: "Security groups that decide who may connect, unless the Service has source ranges. With " +
+				"ranges, a group that admits other clients is detached. The groups are never changed."},
+		{suffix: keyExtraGroups, value: list(&s.extraGroups, groupID),
 			freezes: model.Groups, trusted: true, guards: true,
-			help: "More groups, treated the same way."},
+			help: "Groups that are always attached, so that their clients get in beside all others."},
 		{suffix: "additional-resource-tags", value: pairs(&s.Tags, CheckTag),
 			freezes: model.Tags, defaultable: true,
 			help: "Tags for the LBUs. They win over `--extra-loadbalancer-tags`."},
@@ -138,23 +141,21 @@ func annotations(s *settings) []annotation {
 			help: "Node rules go to the node's group tagged `" + cluster.TagRolePrefix + "<value>`. It does " +
 				"not filter nodes.",
 		},
-		{suffix: keyTargetLabels, value: pairs(&s.TargetLabels, checkLabel),
+		{suffix: keyTargetLabels, value: nodeLabels(&s.TargetLabels, &s.TargetKeys),
 			freezes: model.BackendSet,
-			help:    "Only Nodes with all these labels become backends."},
+			help:    "Only Nodes with all these labels become backends. A key without `=` matches any value."},
 		{suffix: keyProxy, value: list(&s.proxyPorts, nodePorts),
 			freezes: model.Proxy,
 			help:    "Ports on which backends get the PROXY header."},
 		{suffix: keyBackend, value: single(&s.backendProtocol, oneOf(protocols...)), preset: "tcp",
 			freezes: model.Listeners,
 			help:    "What the backends speak. `https` and `ssl` pass TCP through on ports without TLS."},
-		{suffix: keyCertificate, value: single(&s.certificate, certificate),
-			freezes: model.Listeners, guards: true,
+		{suffix: keyCertificate, value: single(&s.certificate, certificate), guards: true,
 			help: "Server certificate with which the LBU ends TLS. A change closes no listener."},
 		{
-			suffix:  keySecret,
-			value:   single(&s.Secret, objectName),
-			freezes: model.Listeners,
-			guards:  true,
+			suffix: keySecret,
+			value:  single(&s.Secret, objectName),
+			guards: true,
 			help: "A TLS Secret in the Service's namespace, in place of `ssl-cert`. The namespace must be in " +
 				"`--tls-secret-namespaces`.",
 		},
@@ -175,8 +176,9 @@ func annotations(s *settings) []annotation {
 			help: "Failures in a row that take a backend down."},
 		{suffix: keyCheckPort, value: single(&s.checkPort, checkPort),
 			freezes: model.HealthCheck,
-			help: "Port to check: one of the node, the name of one of the Service, or `traffic-port`. " +
-				"Without it, the health check node port under the Local policy, else the first node port."},
+			help: "Port to check: a port of the Service by name or number, any other port of the node, or " +
+				"`traffic-port`. Without it, the health check node port under the Local policy, else the first " +
+				"node port."},
 		{suffix: keyCheckProtocol, value: single(&s.checkProtocol, oneOf(protocols...)),
 			freezes: model.HealthCheck,
 			help:    "Protocol of the check on `healthcheck-port`. Without it, HTTP if there is a path, else TCP."},
@@ -246,15 +248,20 @@ func annotations(s *settings) []annotation {
 			value:       single(&s.deletionPolicy, oneOf(deleteLBU, retainLBU)),
 			preset:      "delete",
 			defaultable: true,
-			help: "With `retain`, or a value that cannot be read, the LBU and its address stay, closed, when " +
+			guards:      true,
+			help: "With `retain`, or a key or value that is misspelt, the LBU and its address stay, closed, when " +
 				"the Service goes.",
 		},
 		{suffix: keyAdopt, value: list(&s.Adopt, lbuName), fixed: true,
-			freezes: model.Instances, trusted: true,
+			freezes: model.Instances, trusted: true, guards: true,
 			help: "Takes the retained LBU of this name, which must have belonged to the same namespace."},
 		{suffix: keyShare, value: single(&s.Share, shareKey), fixed: true,
-			freezes: model.Instances, trusted: true,
-			help: "Services with the same value, in any namespaces, use one LBU."},
+			freezes: model.Instances, trusted: true, guards: true,
+			help: "Services with the same value use one LBU. The value belongs to the namespace that first used it."},
+		{suffix: keyInvited, value: list(&s.Invited, namespaceOrAll),
+			help: "Other namespaces that may join the shared LBU. It is read only in the namespace that owns the key."},
+		{suffix: "apply-kept-settings", value: single(&s.ApplyKept, boolean), preset: "false",
+			help: "Applies all the settings that a takeover or an upgrade has kept as they were."},
 		{suffix: keyPaused, value: single(&s.Paused, boolean), preset: "false",
 			help: "Reports drift without repairing it. Edits, Node changes and deletion still apply."},
 		{suffix: keyTLSPolicy, value: single(&s.tlsPolicy, anyText("text")),

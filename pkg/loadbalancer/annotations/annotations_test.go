@@ -73,14 +73,20 @@ var effects = map[string]struct {
 	"ip-id":      {value: "eipalloc-0a1b2c3d", change: func(r *Result) { r.Instances[0].IP.ID = "eipalloc-0a1b2c3d" }},
 	"ip-pool":    {value: "Front", change: func(r *Result) { r.IPPool = "Front" }},
 	"security-group": {value: "sg-02,sg-01", also: []string{aws + "security-groups"},
-		change: func(r *Result) { r.Groups = []cluster.GroupID{"sg-02", "sg-01"} }},
+		change: func(r *Result) {
+			r.Groups = []cluster.GroupID{"sg-02", "sg-01"}
+			r.AccessGroups = r.Groups
+		}},
 	"extra-security-groups": {value: "sg-01,sg-02", with: keys{"security-group": "sg-02"},
 		change: func(r *Result) { r.Groups = []cluster.GroupID{"sg-02", "sg-01"} }},
 	"additional-resource-tags": {value: "Team=Web,empty=,bare,query=a=b",
 		change: func(r *Result) { r.Tags = cluster.Tags{"Team": "Web", "empty": "", "bare": "", "query": "a=b"} }},
 	"target-role": {value: "ingress", change: func(r *Result) { r.TargetRole = "ingress" }},
 	"target-node-labels": {value: "example.com/pool=Edge,bare",
-		change: func(r *Result) { r.TargetLabels = map[string]string{"example.com/pool": "Edge", "bare": ""} }},
+		change: func(r *Result) {
+			r.TargetLabels = map[string]string{"example.com/pool": "Edge", "bare": ""}
+			r.TargetKeys = []string{"bare"}
+		}},
 	"proxy-protocol": {value: "*", change: func(r *Result) { r.ProxyPorts = []outscale.Port{30080, 30443} }},
 	"backend-protocol": {value: "http", change: func(r *Result) {
 		for i := range r.Listeners {
@@ -155,8 +161,14 @@ var effects = map[string]struct {
 		value:  "retain",
 		change: func(r *Result) { r.Retain, r.PolicySet = true, true },
 	},
-	"adopt":                             {value: "Old-1", change: func(r *Result) { r.Adopt = toNames("Old-1") }},
-	"share":                             {value: "edge", change: func(r *Result) { r.Share = "edge" }},
+	"adopt": {value: "Old-1", change: func(r *Result) { r.Adopt = toNames("Old-1") }},
+	"share": {value: "edge", change: func(r *Result) { r.Share = "edge" }},
+	"share-namespaces": {
+		value:  "team-a, *",
+		with:   keys{"share": "edge"},
+		change: func(r *Result) { r.Invited = []string{"team-a", AllNamespaces} },
+	},
+	"apply-kept-settings":               {value: "true", change: func(r *Result) { r.ApplyKept = true }},
 	"paused":                            {value: "true", change: func(r *Result) { r.Paused = true }},
 	"ssl-negotiation-policy":            {value: "ELBSecurityPolicy-2016-08", change: func(*Result) {}, warns: true},
 	"cross-zone-load-balancing-enabled": {value: "true", change: func(*Result) {}},

@@ -22,6 +22,18 @@ func TestServicesAsChartsWriteThemAreServedOrToldWhy(t *testing.T) {
 	checkOn := func(port outscale.Port) func(*Result) {
 		return func(r *Result) { r.HealthCheck.Port, r.CustomCheck = port, true }
 	}
+	checkOnNumber := func(r *Result) {
+		checkOn(30443)(r)
+		r.Reinterpreted = model.HealthCheck
+	}
+	typeInDoubt := func(r *Result) {
+		r.Frozen = model.Instances
+		r.TypeInDoubt = true
+	}
+	contradiction := func(r *Result) {
+		typeInDoubt(r)
+		r.TypeSet = true
+	}
 	for name, c := range map[string]struct {
 		service *v1.Service
 		// differs turns the result for a plain Service into the one expected, and says matches each message in turn.
@@ -30,7 +42,7 @@ func TestServicesAsChartsWriteThemAreServedOrToldWhy(t *testing.T) {
 	}{
 		"AWS's scheme": {service(keys{aws + "scheme": "internal"}), func(r *Result) { r.Internal, r.TypeSet = true, true }, nil},
 		"a misspelt prefix": {service(keys{"service.beta.kubernetes.io/osc-loadbalancer-internal": "true"}),
-			func(r *Result) { r.Frozen = model.Instances }, []string{"in doubt; use " + osc + "internal$"}},
+			typeInDoubt, []string{"in doubt; use " + osc + "internal$"}},
 		"HTTP/3 beside HTTPS": {service(nil, withPorts(v1.ServicePort{Name: "quic", Port: 443, NodePort: 30443, Protocol: v1.ProtocolUDP})),
 			func(r *Result) {
 				r.Unserved = []v1.PortStatus{{Port: 443, Protocol: v1.ProtocolUDP, Error: new("UnsupportedProtocol")}}
@@ -43,14 +55,36 @@ func TestServicesAsChartsWriteThemAreServedOrToldWhy(t *testing.T) {
 			func(*Result) {}, []string{"cannot keep a client on one node"}},
 		"a check on the traffic port": {service(keys{aws + "healthcheck-port": "traffic-port"}), func(*Result) {}, nil},
 		"a check on a port's name":    {service(keys{"healthcheck-port": "https"}), checkOn(30443), nil},
-		"a check on a port's number": {service(keys{"healthcheck-port": "443"}), checkOn(443),
-			[]string{`443 is a port of the Service; its name, "https", selects its node port`}},
-		"a check on the number of a port with no name": {service(keys{"healthcheck-port": "80"}, func(s *v1.ServiceSpec) { s.Ports[0].Name = "" }),
-			checkOn(80), []string{"80 is a port of the Service; traffic-port selects its node port"}},
+		"a check on a port's number":  {service(keys{"healthcheck-port": "443"}), checkOnNumber, nil},
+		"PROXY on the Service's ports": {
+			service(keys{"proxy-protocol": "80,443"}),
+			func(r *Result) { r.ProxyPorts, r.Reinterpreted = []outscale.Port{30080, 30443}, model.Proxy },
+			nil,
+		},
+		"a chart's type beside the user's scheme": {
+			service(keys{"internal": "false", aws + "scheme": "internal"}),
+			contradiction,
+			[]string{"osc-load-balancer-internal.* contradicts aws-load-balancer-scheme"},
+		},
+		"two spellings of the type": {
+			service(keys{"internal": "false", aws + "internal": "true"}),
+			contradiction,
+			[]string{"contradicts aws-load-balancer-internal"},
+		},
+		"private on AWS": {
+			service(keys{aws + "type": "external"}),
+			typeInDoubt,
+			[]string{"private load balancer on AWS", "has no effect"},
+		},
+		"public on AWS": {
+			service(keys{aws + "type": "nlb-ip", aws + "scheme": "internet-facing"}),
+			func(r *Result) { r.TypeSet = true },
+			[]string{"has no effect"},
+		},
 		"a subregion with a dash": {service(keys{"subregions": "eu-west-2-b"}), func(r *Result) { r.Instances[0].Zone = "eu-west-2b" }, nil},
 		"near misses": {service(keys{"public-ip-id": "eipalloc-01", "deletion-protection": "true", "connection-idle-timeout": "0300", "colour": "blue"}),
-			func(r *Result) { r.Attributes.IdleTimeout = 192 },
-			[]string{"is read as 192", "colour.* is unknown$", `mean osc-load-balancer-deletion-policy\?`, `mean osc-load-balancer-ip-id\?`}},
+			func(r *Result) { r.Attributes.IdleTimeout, r.Reinterpreted = 300, model.Attributes },
+			[]string{"colour.* is unknown$", `mean osc-load-balancer-deletion-policy\?`, `mean osc-load-balancer-ip-id\?`}},
 		"AWS's other keys": {service(keys{aws + "subnets": "a", aws + "type": "nlb", "service.beta.kubernetes.io/azure-load-balancer-internal": "true"}),
 			func(*Result) {}, []string{"no effect on Outscale; use osc-load-balancer-subnet-id$", "type.* has no effect on Outscale$"}},
 		"control characters": {service(keys{"connection-idle-timeout": "9\x1b[2J\n0"}),

@@ -3,7 +3,6 @@ package annotations
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -11,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // trafficPort is AWS's word for the port that the first listener forwards to.
@@ -94,22 +94,16 @@ func (p *parser) numberedCheckPort(number int32) outscale.Port {
 	if isNodePort || number == p.service.Spec.HealthCheckNodePort {
 		return outscale.Port(number)
 	}
+	for _, port := range ports {
+		if port.Port == number && port.NodePort != 0 && isTCP(port) {
+			p.Reinterpreted |= model.HealthCheck
+			return outscale.Port(port.NodePort)
+		}
+	}
 	// Any other port of the node is not the Service's own.
 	if !p.isTrusted() {
 		p.refuse(keyCheckPort, errUntrusted)
 		return 0
-	}
-	if i := slices.IndexFunc(ports, func(port v1.ServicePort) bool { return port.Port == number }); i >= 0 {
-		// Only a Service's single port can lack a name.
-		selector := trafficPort
-		if ports[i].Name != "" {
-			selector = fmt.Sprintf("its name, %q,", ports[i].Name)
-		}
-		p.warn(keyCheckPort, fmt.Sprintf(
-			"is checked on the node itself, but %d is a port of the Service; %s selects its node port",
-			number,
-			selector,
-		))
 	}
 	return outscale.Port(number)
 }

@@ -2,6 +2,7 @@ package annotations
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -9,51 +10,62 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 func (p *parser) buildListeners() {
-	usesTLS := p.portSelector(
-		keyTLSPorts,
-		p.tlsPorts,
-		"Service port",
-		func(port v1.ServicePort) int32 { return port.Port },
-	)
-	usesProxy := p.portSelector(
-		keyProxy,
-		p.proxyPorts,
-		"node port",
-		func(port v1.ServicePort) int32 { return port.NodePort },
-	)
-	if p.Secret != "" && p.has(keyCertificate) {
-		p.fail(keySecret, "cannot be combined with "+oscPrefix+keyCertificate+", remove one of them")
-	} else if p.Secret != "" {
-		p.certificate = model.FromSecret
+	p.chooseCertificate()
+	if p.unreadable[keyTLSPorts] {
+		// Its default of all ports must not stand in for it.
+		p.tlsPorts = nil
 	}
+	tlsPorts := p.selectPorts(keyTLSPorts, p.tlsPorts, p.portsNumbered)
+	proxyPorts := p.selectPorts(keyProxy, p.proxyPorts, p.proxyPortsNumbered)
+
 	for _, port := range p.servedPorts() {
 		listener := outscale.Listener{Port: outscale.Port(port.Port), BackendPort: outscale.Port(port.NodePort)}
-		if p.certificate != "" && usesTLS(port) {
+		if slices.Contains(tlsPorts, port) {
 			listener.Certificate = p.certificate
 		}
 		listener.Protocol, listener.BackendProtocol = listenerProtocols(p.backendProtocol, listener.Certificate != "")
 		p.Listeners = append(p.Listeners, listener)
-		if usesProxy(port) {
+		if slices.Contains(proxyPorts, port) {
 			p.ProxyPorts = append(p.ProxyPorts, listener.BackendPort)
 		}
 	}
 	p.checkCookie()
-	if p.has(keyCertificate) || p.has(keySecret) {
+	p.checkTLS()
+}
+
+func (p *parser) chooseCertificate() {
+	if p.Secret != "" && p.has(keyCertificate) {
+		p.refuse(keySecret, errors.New("cannot be combined with "+oscPrefix+keyCertificate+", remove one of them"))
+	}
+	if p.unreadable[keyCertificate] || p.unreadable[keySecret] {
+		p.certificate = model.UnusableCertificate
+	} else if p.Secret != "" {
+		p.certificate = model.FromSecret
+	}
+}
+
+// checkTLS looks for settings of TLS that reach no port.
+func (p *parser) checkTLS() {
+	if p.certificate != "" {
+		endsTLS := func(listener outscale.Listener) bool { return listener.Certificate != "" }
+		if len(p.Listeners) > 0 && !slices.ContainsFunc(p.Listeners, endsTLS) && !p.unreadable[keyTLSPorts] {
+			p.fail(keyTLSPorts, "matches no TCP port of this Service, so none would get the certificate; "+
+				"use a port's name or its number, not its targetPort")
+		}
 		return
 	}
 	if p.has(keyTLSPorts) {
 		p.warn(keyTLSPorts, "has no effect without a certificate; set "+oscPrefix+keyCertificate)
 	}
 	if p.backendProtocol == outscale.ProtocolHTTPS || p.backendProtocol == outscale.ProtocolSSL {
-		p.warn(
-			keyBackend,
-			"has no effect without a certificate, so TCP is passed through; set "+oscPrefix+keyCertificate+" or use tcp",
-		)
+		p.warn(keyBackend, "has no effect without a certificate, so TCP is passed through; "+
+			"set "+oscPrefix+keyCertificate+" or use tcp")
 	}
 }
 
@@ -74,53 +86,56 @@ func isHTTP(protocol outscale.LBUProtocol) bool {
 	return protocol == outscale.ProtocolHTTP || protocol == outscale.ProtocolHTTPS
 }
 
-// portSelector reads a list of numbers, names and *. An unknown name is an error, since a typo would leave a port
+// selectPorts reads a list of numbers, names and *. An unknown name is an error, since a typo would leave a port
 // without TLS. An unknown number only warns: charts list ports that they may not open.
-func (p *parser) portSelector(
-	suffix string,
-	refs []string,
-	numberKind string,
-	number func(v1.ServicePort) int32,
-) func(v1.ServicePort) bool {
-	matches := func(ref string, port v1.ServicePort) bool {
-		n, err := strconv.Atoi(ref)
-		return ref == "*" || ref == port.Name || err == nil && n == int(number(port))
-	}
-	var numbers, names []string
-	for _, ref := range refs {
-		if ref == "*" ||
-			slices.ContainsFunc(p.service.Spec.Ports, func(port v1.ServicePort) bool { return matches(ref, port) }) {
-			continue
+func (p *parser) selectPorts(suffix string, items []string, numbered func(int32) []v1.ServicePort) []v1.ServicePort {
+	var selected []v1.ServicePort
+	var unknownNumbers, unknownNames []string
+	for _, item := range items {
+		number, err := strconv.ParseUint(item, 10, 16)
+		isNumber := err == nil && number > 0
+		found := lists.Select(p.service.Spec.Ports, func(port v1.ServicePort) bool {
+			return item == "*" || item == port.Name
+		})
+		if isNumber {
+			found = append(found, numbered(int32(number))...)
 		}
-		if n, err := strconv.ParseUint(ref, 10, 16); err == nil && n > 0 {
-			numbers = append(numbers, ref)
-		} else {
-			names = append(names, ref)
+		switch {
+		case len(found) > 0 || item == "*":
+			selected = append(selected, found...)
+		case isNumber:
+			unknownNumbers = append(unknownNumbers, item)
+		default:
+			unknownNames = append(unknownNames, item)
 		}
 	}
-	if len(numbers) > 0 {
-		p.warn(
-			suffix,
-			fmt.Sprintf(
-				"lists %s, which is not a %s of this Service; use the port's name",
-				clip(cluster.Join(numbers)),
-				numberKind,
-			),
-		)
+	// If ssl-ports selects nothing at all, that is an error of its own.
+	if len(unknownNumbers) > 0 && (len(selected) > 0 || suffix != keyTLSPorts) {
+		p.warn(suffix, "lists "+clip(cluster.Join(unknownNumbers))+", which is not a port of this Service; "+
+			"use the port's name")
 	}
-	if len(names) > 0 {
-		p.fail(
-			suffix,
-			fmt.Sprintf(
-				"lists %s, which names no port of this Service; use a port's name, a %s or *",
-				clip(cluster.Join(names)),
-				numberKind,
-			),
-		)
+	if len(unknownNames) > 0 {
+		p.refuse(suffix, fmt.Errorf("lists %s, which names no port of this Service; use a port's name, its number or *",
+			clip(cluster.Join(unknownNames))))
 	}
-	return func(port v1.ServicePort) bool {
-		return slices.ContainsFunc(refs, func(ref string) bool { return matches(ref, port) })
+	return selected
+}
+
+func (p *parser) portsNumbered(number int32) []v1.ServicePort {
+	return lists.Select(p.service.Spec.Ports, func(port v1.ServicePort) bool { return port.Port == number })
+}
+
+// proxyPortsNumbered takes a number for a node port, as Outscale's CCM does. If it is none, it is a Service's port.
+func (p *parser) proxyPortsNumbered(number int32) []v1.ServicePort {
+	ports := lists.Select(p.service.Spec.Ports, func(port v1.ServicePort) bool { return port.NodePort == number })
+	if len(ports) > 0 {
+		return ports
 	}
+	ports = p.portsNumbered(number)
+	if len(ports) > 0 {
+		p.Reinterpreted |= model.Proxy
+	}
+	return ports
 }
 
 // servedPorts names the ports that an LBU cannot serve, and returns the others.

@@ -42,13 +42,16 @@ func (policy Policy) Parse(service *v1.Service) Result {
 	p.buildListeners()
 	p.buildHealthCheck()
 
-	p.Groups = lists.AppendNew(p.Groups, slices.Concat(p.groups, p.extraGroups)...)
+	p.buildGroups()
 	p.dropHarmfulDefaults()
 	if p.AccessLog.Enabled && p.AccessLog.Bucket == "" {
 		p.fail(keyLog, "needs a bucket, set "+oscPrefix+keyLogBucket)
 	}
 	if p.tlsPolicy != "" {
 		p.warn(keyTLSPolicy, "has no effect, remove it")
+	}
+	if len(p.Invited) > 0 && !p.has(keyShare) {
+		p.warn(keyInvited, "has no effect without "+oscPrefix+keyShare)
 	}
 	p.DrainingSet = p.has(keyDraining)
 	p.PolicySet = p.has(keyDeletion)
@@ -84,20 +87,27 @@ func (p *parser) read(a annotation, found []entry) {
 	}
 	if err != nil && !errors.Is(err, errUsePreset) {
 		p.refuse(a.suffix, err)
-	} else if n, err := strconv.ParseInt(text, 8, 32); a.value.numeric && err == nil && text[0] == '0' && n > 7 {
-		p.warn(a.suffix, fmt.Sprintf("is read as %d, since a leading 0 makes it octal; remove the 0", n))
+	} else if wasReadAsOctal(text) {
+		p.Reinterpreted |= a.freezes
 	}
 	if !found[0].hasDomain() {
 		p.warn(a.suffix, "is applied, but its key lacks the prefix "+domain+"; add it")
 	}
 	for _, loser := range found[1:] {
-		if !strings.EqualFold(loser.text, text) {
-			p.Warnings = append(
-				p.Warnings,
-				loser.message(fmt.Sprintf("is overridden by %s, remove one of them", found[0].key)),
-			)
+		switch {
+		case strings.EqualFold(loser.text, text), p.unreadable[a.suffix]:
+		case meansOtherType(a, loser.text, text):
+			p.refuse(a.suffix, contradiction(loser))
+		default:
+			p.Warnings = append(p.Warnings, loser.message("is overridden by "+found[0].key+", remove one of them"))
 		}
 	}
+}
+
+// wasReadAsOctal reports whether a number had another value while a leading 0 made it octal.
+func wasReadAsOctal(text string) bool {
+	n, err := strconv.ParseInt(text, 8, 32)
+	return err == nil && text[0] == '0' && n > 7
 }
 
 func (p *parser) refuse(suffix string, err error) {
@@ -163,16 +173,12 @@ func (p *parser) checkService() {
 			oscPrefix+keyCookieSeconds,
 		)
 	}
-	if families := p.service.Spec.IPFamilies; slices.Contains(families, v1.IPv6Protocol) &&
-		!slices.Contains(families, v1.IPv4Protocol) {
+	families := p.service.Spec.IPFamilies
+	switch {
+	case !slices.Contains(families, v1.IPv6Protocol):
+	case slices.Contains(families, v1.IPv4Protocol):
+		p.warnField(`spec.ipFamilies: "IPv6" is not something an LBU speaks, so only IPv4 is served`)
+	default:
 		p.failField(model.Instances, `spec.ipFamilies: "IPv6" is not something an LBU speaks, use IPv4`)
-	} else if slices.Contains(
-		families,
-		v1.IPv6Protocol,
-	) {
-		p.Warnings = append(
-			p.Warnings,
-			`spec.ipFamilies: "IPv6" is not something an LBU speaks, so only IPv4 is served`,
-		)
 	}
 }

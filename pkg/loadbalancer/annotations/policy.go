@@ -82,20 +82,10 @@ func (d Defaults) Pairs() []string {
 // DecidesType reports whether there is a default for the type of an LBU.
 func (d Defaults) DecidesType() bool { return d[keyInternal] != "" }
 
-// readType settles whether the LBUs are internal.
-func (p *parser) readType() {
-	own := p.hasOwn(keyInternal)
-	p.TypeSet = own || p.has(keyScheme)
-	internal := p.scheme == schemeInternal
-	switch {
-	case !p.TypeSet && p.policy.Internal != nil:
-		p.Internal = *p.policy.Internal
-	case p.scheme == "":
-	case !own:
-		p.Internal = internal
-	case internal != p.Internal:
-		p.warn(keyScheme, "is overridden by "+p.given[keyInternal].key+", remove one of them")
-	}
+// IsInternal reports whether the default is an internal LBU.
+func (d Defaults) IsInternal() bool {
+	isInternal, _ := booleanOrRange.parse(d[keyInternal]) // Only a missing default cannot be read.
+	return isInternal
 }
 
 // dropHarmfulDefaults sets aside the defaults that this Service could not work with.

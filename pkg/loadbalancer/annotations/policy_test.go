@@ -16,10 +16,11 @@ func TestAnUntrustedNamespaceReachesNothingBeyondItsService(t *testing.T) {
 		model.Instances: {
 			service(keys{"name": "web"}), service(keys{"subnet-id": "subnet-01"}), service(keys{"adopt": "old"}), service(keys{aws + "share": "edge"}),
 		},
-		model.PublicIPs:   {service(keys{"ip-id": "192.0.2.7"}), service(keys{"ip-pool": "front"}), service(nil, withIP("192.0.2.7"))},
-		model.Groups:      {service(keys{aws + "security-groups": "sg-01"}), service(keys{"extra-security-groups": "sg-01"})},
-		model.NodeRules:   {service(keys{"target-role": "controlplane"})},
-		model.HealthCheck: {service(keys{"healthcheck-port": "22"}), service(keys{"healthcheck-port": "80"})},
+		model.PublicIPs:              {service(keys{"ip-id": "192.0.2.7"}), service(keys{"ip-pool": "front"}), service(nil, withIP("192.0.2.7"))},
+		model.Groups:                 {service(keys{"extra-security-groups": "sg-01"})},
+		model.Groups | model.Sources: {service(keys{aws + "security-groups": "sg-01"})},
+		model.NodeRules:              {service(keys{"target-role": "controlplane"})},
+		model.HealthCheck:            {service(keys{"healthcheck-port": "22"})},
 	} {
 		for _, s := range services {
 			got := untrusted.Parse(s)

@@ -73,13 +73,13 @@ var (
 			"ssl-ports",
 			"htps",
 			keys{"ssl-cert": orn},
-			"lists htps, which names no port of this Service; use a port's name, a Service port or *",
+			"lists htps, which names no port of this Service; use a port's name, its number or *",
 		},
 		{
 			"ssl-ports",
 			"44300000",
 			keys{"ssl-cert": orn},
-			"lists 44300000, which names no port of this Service; use a port's name, a Service port or *",
+			"lists 44300000, which names no port of this Service; use a port's name, its number or *",
 		},
 		{
 			"ssl-ports",
@@ -91,7 +91,29 @@ var (
 			"proxy-protocol",
 			"true,on",
 			nil,
-			"lists true, on, which names no port of this Service; use a port's name, a node port or *",
+			"lists true, on, which names no port of this Service; use a port's name, its number or *",
+		},
+		{"ssl-cert", orn + "," + orn, nil, "names several certificates, but a listener takes one; keep one"},
+		{
+			"ssl-cert",
+			"arn:aws:acm:eu-west-1:012345678910:certificate/1a2b",
+			nil,
+			"is a certificate of AWS, which an LBU cannot use; use an ORN such as " +
+				"orn:ows:idauth::012345678910:server-certificate/name",
+		},
+		{
+			"ssl-cert",
+			"orn:ows:idauth::012345678910:server-certificate/osc-ccm-0123456789ab-0123456789abcdef",
+			nil,
+			"is osc-ccm's copy of a Secret, which no other Service may serve; name a Secret of your own in " +
+				"osc-load-balancer-ssl-secret",
+		},
+		{
+			"ssl-ports",
+			"8080",
+			keys{"ssl-cert": orn},
+			"matches no TCP port of this Service, so none would get the certificate; use a port's name or its " +
+				"number, not its targetPort",
 		},
 		{"subregions", "b", nil, "is not a subregion, use one such as eu-west-2a"},
 		{"subnet-id", "public", nil, "is not a subnet id, use one such as subnet-0a1b2c3d"},
@@ -152,15 +174,14 @@ func TestABadValueIsOneErrorWithKeyValueAndRemedy(t *testing.T) {
 
 func TestASettingWithoutEffectIsOneWarning(t *testing.T) {
 	for _, p := range []problem{
-		{"connection-idle-timeout", "010", nil, "is read as 8, since a leading 0 makes it octal; remove the 0"},
 		{"health-check-interval", "5", nil, "is ignored, as the key is unknown; did you mean " +
 			"osc-load-balancer-healthcheck-interval?"},
 		{"ip-pool", "front", keys{"internal": "true"}, "is ignored, as an internal LBU has no public IP"},
 		{"ssl-ports", "443", nil, "has no effect without a certificate; set osc-load-balancer-ssl-cert"},
-		{"ssl-ports", "443,8443", keys{"ssl-cert": orn}, "lists 8443, which is not a Service port of this Service; " +
+		{"ssl-ports", "443,8443", keys{"ssl-cert": orn}, "lists 8443, which is not a port of this Service; " +
 			"use the port's name"},
-		{"proxy-protocol", "80,443", nil, "lists 80, 443, which is not a node port of this Service; use the port's " +
-			"name"},
+		{"proxy-protocol", "8080", nil, "lists 8080, which is not a port of this Service; use the port's name"},
+		{"share-namespaces", "*", nil, "has no effect without osc-load-balancer-share"},
 		{"backend-protocol", "https", nil, "has no effect without a certificate, so TCP is passed through; set " +
 			"osc-load-balancer-ssl-cert or use tcp"},
 		{"healthcheck-path", "/up", nil, "is ignored without a port, set osc-load-balancer-healthcheck-port"},
@@ -181,16 +202,20 @@ func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
 	}{
 		osc + "intrenal":                         {osc + "internal", model.Instances},
 		aws + "schema":                           {osc + "scheme", model.Instances},
-		osc + "security-groups":                  {osc + "security-group", model.Groups},
-		osc + "ssl_cert":                         {osc + "ssl-cert", model.Listeners},
+		osc + "security-groups":                  {osc + "security-group", model.Groups | model.Sources},
+		osc + "ssl_cert":                         {osc + "ssl-cert", 0},
+		osc + "ipid":                             {osc + "ip-id", model.PublicIPs},
+		osc + "instance":                         {osc + "instances", model.Instances},
+		osc + "deletion-polcy":                   {osc + "deletion-policy", 0},
 		osc + "source-ranges":                    {"spec.loadBalancerSourceRanges", model.Sources},
 		"example.com/osc-load-balancer-internal": {osc + "internal", model.Instances},
 		"service.beta.kubernetes.io/ocs-load-balancer-internal": {osc + "internal", model.Instances},
-		"service.beta.kubernetes.io/osc-lb-ssl-secret":          {osc + "ssl-secret", model.Listeners},
+		"service.beta.kubernetes.io/osc-lb-ssl-secret":          {osc + "ssl-secret", 0},
 		"service.kubernetes.io/load-balancer-source-ranges":     {"spec.loadBalancerSourceRanges", model.Sources},
 	} {
 		got := Parse(service(keys{key: "true"}))
 		assert.Equal(t, want.frozen, got.Frozen, key)
+		assert.Equal(t, strings.Contains(key, "ssl"), got.Listeners[0].Certificate == model.UnusableCertificate, key)
 		if assert.Len(t, got.Errors, 1, key) {
 			assert.Contains(t, got.Errors[0], "in doubt; use "+want.meant)
 		}

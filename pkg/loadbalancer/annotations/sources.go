@@ -76,3 +76,12 @@ func (p *parser) readSourceRanges() {
 func (p *parser) hasRanges() bool {
 	return len(p.service.Spec.LoadBalancerSourceRanges) > 0 || p.rangesAnnotation() != ""
 }
+
+func (p *parser) buildGroups() {
+	p.AccessGroups = lists.Without(p.AccessGroups, nil)
+	p.Groups = lists.AppendNew(slices.Clone(p.AccessGroups), p.extraGroups...)
+	// Without ranges that group was to decide who may connect, so its loss must not open the Service to everyone.
+	if p.unreadable[keyGroups] && p.DefaultRanges {
+		p.Frozen |= model.Sources
+	}
+}

@@ -19,7 +19,9 @@ type Spec struct {
 	IPPool    string
 	// Groups are the user's, attached beside ours.
 	Groups []cluster.GroupID
-	Tags   cluster.Tags
+	// AccessGroups are those of them that decide who may connect if there are no source ranges.
+	AccessGroups []cluster.GroupID
+	Tags         cluster.Tags
 
 	// Listeners are in the order of the Service's ports.
 	Listeners []outscale.Listener
@@ -36,6 +38,8 @@ type Spec struct {
 
 	TargetRole   string
 	TargetLabels map[string]string
+	// TargetKeys are the keys among those labels that match any value.
+	TargetKeys []string
 
 	Address AddressKind
 	IPMode  v1.LoadBalancerIPMode
@@ -43,10 +47,15 @@ type Spec struct {
 	Retain bool
 	Adopt  []cluster.LBUName
 	Share  string
+	// Invited are the other namespaces that may join the shared LBU, or AllNamespaces.
+	Invited []string
 	// Secret names the TLS Secret. Its listeners then have the certificate model.FromSecret.
 	Secret string
 	Cookie model.Cookie
 }
+
+// AllNamespaces invites every namespace to a shared LBU.
+const AllNamespaces = "*"
 
 type deletionPolicy string
 
@@ -78,11 +87,17 @@ type Result struct {
 	Spec
 	// Paused holds repairs back.
 	Paused bool
+	// ApplyKept ends all that a takeover or an upgrade has kept.
+	ApplyKept bool
+	// Reinterpreted are the settings for which the release before stored format 3 read the Service in another way.
+	Reinterpreted model.Settings
 	// Errors are about values that cannot be used, and Frozen has the settings that follow from those.
 	Errors []string
 	Frozen model.Settings
 	// Named and TypeSet are true if the Service itself chose the names or the type of its LBUs.
 	Named, TypeSet bool
+	// TypeInDoubt is true if the Service may or may not ask for an internal LBU.
+	TypeInDoubt bool
 	// DrainingSet and PolicySet are true if the Service or a default chose the draining or the deletion policy.
 	DrainingSet, PolicySet bool
 	// Unserved are the ports that get no listener.

@@ -26,8 +26,8 @@ var awsEquivalents = map[string]string{
 // A typo is at most this many letters away.
 const maxTypo = 2
 
-// checkUnknownKeys names every key that looks like ours and has no effect. If it was meant to narrow the exposure,
-// that setting is frozen.
+// checkUnknownKeys names every key that looks like ours and has no effect. If it was meant to narrow access or
+// to hold an address, it counts as a bad value of that annotation.
 func (p *parser) checkUnknownKeys(remaining entries) {
 	for _, key := range slices.Sorted(maps.Keys(p.service.Annotations)) {
 		e := entry{key: key, text: clean(p.service.Annotations[key])}
@@ -47,11 +47,9 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 				e.message("has no effect, so who may connect is in doubt; use spec.loadBalancerSourceRanges"),
 			)
 		case isNear && near.guards && !p.hasOwn(near.suffix):
-			p.failField(
-				near.freezes,
-				"%s",
-				e.message("has a misspelt key, so the LBU's exposure is in doubt; use "+domain+oscPrefix+near.suffix),
-			)
+			p.unreadable[near.suffix] = true
+			problem := "has a misspelt key, so that setting is in doubt; use " + domain + oscPrefix + near.suffix
+			p.failField(near.freezes, "%s", e.message(problem))
 		case !wellFormed && isNear:
 			p.Warnings = append(
 				p.Warnings,

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
@@ -23,7 +24,6 @@ const (
 	maxValueBytes = 16 << 10
 	maxListItems  = 200
 	MaxTags       = 40
-	maxTagLength  = 255
 	// maxTagKey is the longest key that the API lets us delete again.
 	maxTagKey = 128
 	// MaxPorts bounds the work that one Service can ask for.
@@ -34,8 +34,6 @@ const (
 type value struct {
 	kind string
 	read func(text string) error
-	// numeric marks a value in which a leading 0 means octal.
-	numeric bool
 }
 
 // scalar is the type of a single value or of a list's items.
@@ -121,14 +119,28 @@ func pairs[M ~map[string]string](into *M, check func(key, value string) error) v
 
 // CheckTag returns what is wrong with a tag for an LBU.
 func CheckTag(key, value string) error {
-	if key == "" || utf8.RuneCountInString(key) > maxTagKey || utf8.RuneCountInString(value) > maxTagLength {
+	if key == "" || utf8.RuneCountInString(key) > maxTagKey || utf8.RuneCountInString(value) > model.MaxTagValue {
 		return fmt.Errorf(
 			"but a tag needs a key of 1 to %d characters and a value of at most %d",
 			maxTagKey,
-			maxTagLength,
+			model.MaxTagValue,
 		)
 	}
 	return nil
+}
+
+// nodeLabels reads pairs, and notes the keys that come without "=".
+func nodeLabels(into *map[string]string, bareKeys *[]string) value {
+	labels := pairs(into, checkLabel)
+	return value{kind: labels.kind, read: func(text string) error {
+		if err := labels.read(text); err != nil {
+			return err
+		}
+		items, err := split(text, MaxTags)
+		*bareKeys = lists.Select(items, func(item string) bool { return !strings.Contains(item, "=") })
+		slices.Sort(*bareKeys)
+		return err
+	}}
 }
 
 func checkLabel(key, value string) error {
@@ -154,23 +166,21 @@ var boolean = scalar[bool]{"true or false", func(text string) (bool, error) {
 }}
 
 // booleanOrRange also takes a range such as 0.0.0.0/0 for true, as users of Outscale's CCM v0 write it.
-func booleanOrRange(into *bool) value {
-	return single(into, scalar[bool]{boolean.kind, func(text string) (bool, error) {
-		if _, err := netip.ParsePrefix(text); err == nil {
-			return true, nil
-		}
-		return boolean.parse(text)
-	}})
-}
+var booleanOrRange = scalar[bool]{boolean.kind, func(text string) (bool, error) {
+	if _, err := netip.ParsePrefix(text); err == nil {
+		return true, nil
+	}
+	return boolean.parse(text)
+}}
 
 // errUsePreset is how an integer says "0", which means the default.
 var errUsePreset = errors.New("use the default")
 
-// parseInt takes prefixes such as 0x, as Outscale's CCM v1 does.
+// parseInt reads a decimal number, also one with a leading 0. It takes prefixes such as 0x, as Outscale's CCM v1 does.
 func parseInt(text string) (int32, error) {
-	n, err := strconv.ParseInt(text, 0, 32)
-	if err != nil {
-		n, err = strconv.ParseInt(text, 10, 32)
+	n, err := strconv.ParseInt(text, 10, 32)
+	if errors.Is(err, strconv.ErrSyntax) {
+		n, err = strconv.ParseInt(text, 0, 32)
 	}
 	if err == nil && n == 0 {
 		err = errUsePreset
@@ -180,7 +190,7 @@ func parseInt(text string) (int32, error) {
 
 func integer(into *int32, least, most int32, unit string) value {
 	kind := strings.TrimSpace(fmt.Sprintf("%d to %d %s", least, most, unit))
-	v := single(into, scalar[int32]{kind, func(text string) (int32, error) {
+	return single(into, scalar[int32]{kind, func(text string) (int32, error) {
 		n, err := parseInt(text)
 		switch {
 		case errors.Is(err, errUsePreset):
@@ -193,8 +203,6 @@ func integer(into *int32, least, most int32, unit string) value {
 			return n, nil
 		}
 	}})
-	v.numeric = true
-	return v
 }
 
 func nameLength(into *int32) value {
@@ -289,14 +297,14 @@ var (
 		true,
 		"is not a security group id, use one such as sg-0a1b2c3d",
 	)
-	urlPath     = matching[string]("path", `^/\S*$`, false, "is not a path, use one such as /healthz")
-	certificate = matching[string](
-		"ORN",
-		`^[oa]rn:\S+$`,
-		false,
-		"is not an ORN, use one such as orn:ows:idauth::012345678910:server-certificate/name",
+	urlPath        = matching[string]("path", `^/\S*$`, false, "is not a path, use one such as /healthz")
+	namespaceOrAll = matching[string](
+		"namespaces, or `*`",
+		`^(\*|[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)$`,
+		true,
+		"is not a namespace, use names separated by commas, or *",
 	)
-	nodePorts  = matching[string]("node ports, port names or `*`", portForm, true, portRemedy)
+	nodePorts  = matching[string]("Service ports, node ports, port names or `*`", portForm, true, portRemedy)
 	frontPorts = matching[string]("Service ports, port names or `*`", portForm, true, portRemedy)
 
 	publicIPIDForm = regexp.MustCompile(`^e?(ipalloc-[0-9a-f]+)$`)
@@ -306,6 +314,30 @@ const (
 	portForm   = `^(\*|[a-z0-9-]+)$`
 	portRemedy = "is not a port, use numbers or port names separated by commas, or *"
 )
+
+var (
+	// ornForm also takes the prefix arn:, for any partition but those of AWS.
+	ornForm = regexp.MustCompile(`^[oa]rn:\S+$`)
+	// secretCopyForm is the end of the ORN of a certificate that osc-ccm has uploaded from a Secret.
+	secretCopyForm = regexp.MustCompile(`(?i)/osc-ccm-[0-9a-f]{12}-[0-9a-f]{16}$`)
+)
+
+var certificate = scalar[string]{"ORN", func(text string) (string, error) {
+	const example = "orn:ows:idauth::012345678910:server-certificate/name"
+	switch {
+	case strings.Count(text, "rn:") > 1:
+		return "", errors.New("names several certificates, but a listener takes one; keep one")
+	case strings.HasPrefix(text, "arn:aws"):
+		return "", errors.New("is a certificate of AWS, which an LBU cannot use; use an ORN such as " + example)
+	case !ornForm.MatchString(text):
+		return "", errors.New("is not an ORN, use one such as " + example)
+	case secretCopyForm.MatchString(text):
+		return "", errors.New("is osc-ccm's copy of a Secret, which no other Service may serve; " +
+			"name a Secret of your own in " + oscPrefix + keySecret)
+	default:
+		return text, nil
+	}
+}}
 
 // zone also takes a dash before the letter, as Outscale's own examples have.
 var zone = scalar[cluster.Zone]{zoneForm.kind, func(text string) (cluster.Zone, error) {

@@ -6,6 +6,7 @@ package build
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -27,6 +28,8 @@ type Group struct {
 	Staying, Leaving []*Service
 	// LastSelector is the last selector of nodes that was readable. It stands in for one that is not.
 	LastSelector labels.Selector
+	// LastReleases are those of the last round, which the tag of a shared LBU may not have yet.
+	LastReleases model.Releases
 }
 
 // Balancer is the desired state of a balancer, and each Service's part in it.
@@ -43,92 +46,63 @@ type Member struct {
 	Ports []model.Port
 	// Refusals say why something is not granted.
 	Refusals model.Notes
+	Keeps    model.Keeps
 }
 
 // Build returns what a group of Services asks for. The cloud says who has which port of a shared LBU already.
-func Build(group Group, cloud inventory.Snapshot) Balancer {
-	var b Balancer
-	for _, service := range group.Leaving {
-		b.Leaving = append(b.Leaving, &Member{Service: service})
-	}
-	if group.isOver(cloud) {
-		b.Desired = group.deletion()
-		return b
-	}
-
-	for _, service := range slices.SortedFunc(slices.Values(group.Staying), OldestFirst) {
-		member := &Member{Service: service}
-		if service.Parsed.Share != group.Owner.Share && !service.Parsed.Frozen.Has(model.Instances) {
+func Build(group Group, cloud inventory.Snapshot, now time.Time) Balancer {
+	b := Balancer{Members: membersOf(group.Staying), Leaving: membersOf(group.Leaving)}
+	for _, member := range b.Members {
+		if member.Parsed.Share != group.Owner.Share && !member.Parsed.Frozen.Has(model.Instances) {
 			member.Refusals.Add(model.NotApplied, "the annotation osc-load-balancer-share was added, changed or "+
 				"removed while the Service has an LBU, which keeps serving as it is; undo the edit, or make a new "+
 				"Service and move the clients over")
 		}
-		b.Members = append(b.Members, member)
 	}
-	if group.Owner.IsShared() {
-		b.Desired = share(group.withHoldings(), b.Members, cloud)
-	} else {
+	switch {
+	case group.Owner.IsShared():
+		b.Desired = share(group, b.Members, b.Leaving, cloud, now)
+	case len(b.Members) > 0:
 		b.Desired = b.Members[0].Unshared
 		b.Members[0].Ports = b.Ports
+	default:
+		b.Desired = b.Leaving[0].Unshared
+		b.Deleting = true
 	}
+	if b.Deleting {
+		b.Members = nil
+		b.Ports = nil
+		return b
+	}
+
 	if b.Selector == nil {
 		b.Selector = group.LastSelector
 	}
+	lbus := resolve.OwnedLBUs(b.Desired, cloud)
+	b.addKeeps(lbus)
 	for _, member := range b.Members {
-		b.Records = append(b.Records, member.serviceRecord(b.Desired, cloud))
+		b.Records = append(b.Records, member.serviceRecord(lbus))
 	}
 	return b
 }
 
-// isOver reports whether the balancer is to be deleted. The last Service to leave a shared LBU deletes or retains it.
-// Those that only waited for a port then get a new LBU, with their own settings.
-func (g Group) isOver(cloud inventory.Snapshot) bool {
-	if len(g.Staying) == 0 || len(g.Leaving) == 0 {
-		return len(g.Staying) == 0
-	}
-	lbus := resolve.OwnedLBUs(model.Desired{Owner: g.Owner}, cloud)
-	hasPorts := func(s *Service) bool { return s.hasPortsOn(lbus) }
-	return slices.ContainsFunc(g.Leaving, hasPorts) && !slices.ContainsFunc(g.Staying, hasPorts)
-}
-
-// deletion returns what a deletion needs to know.
-func (g Group) deletion() model.Desired {
-	desired := g.Leaving[0].Unshared
-	if g.Owner.IsShared() {
-		desired = model.Desired{Owner: g.withHoldings()}
-		for _, service := range g.Leaving {
-			desired.Retain = desired.Retain || service.Parsed.Retain && service.Record.HasSharedPorts()
-		}
-	}
-	desired.Deleting = true
-	desired.Ports = nil
-	return desired
-}
-
-// withHoldings returns the owner of a shared LBU, with the LBUs and addresses that its Services know of.
-func (g Group) withHoldings() model.Owner {
-	owner := g.Owner
-	for _, service := range slices.SortedFunc(slices.Values(slices.Concat(g.Staying, g.Leaving)), OldestFirst) {
-		if !service.Record.HasSharedPorts() {
-			continue
-		}
-		owner.Had = lists.AppendNew(owner.Had, service.Record.LBUs...)
-		if len(owner.Published) == 0 {
-			owner.Published = service.Unshared.Owner.Published
-		}
-	}
-	return owner
+func membersOf(services []*Service) []*Member {
+	sorted := slices.SortedFunc(slices.Values(services), OldestFirst)
+	return lists.Map(sorted, func(service *Service) *Member { return &Member{Service: service} })
 }
 
 // OwnerIDs returns the owners that may serve a Service. Which one does can depend on the cloud.
 func (s *Service) OwnerIDs() []cluster.OwnerID {
 	ids := []cluster.OwnerID{s.Unshared.Owner.ID}
-	for _, key := range []string{s.Record.Share, s.Parsed.Share} {
-		if key != "" {
-			ids = lists.AppendNew(ids, s.sharedOwner(key).ID)
-		}
+	for _, key := range s.shareKeys() {
+		ids = append(ids, s.sharedOwner(key).ID)
 	}
 	return ids
+}
+
+// shareKeys returns the key that a Service has used, and the one that it asks for.
+func (s *Service) shareKeys() []string {
+	return lists.Without([]string{s.Record.Share, s.Parsed.Share}, []string{""})
 }
 
 // Owner returns whose balancer serves a Service. It stays where it has something, whatever its annotation says now.
@@ -143,10 +117,15 @@ func (s *Service) Owner(cloud inventory.Snapshot) model.Owner {
 	published := s.Unshared.Owner.Published
 	wasServedAlone := s.Record.Share == "" && len(published)+len(s.Record.LBUs) > 0
 	// A Service that has lost its record still has the address of the shared LBU.
-	if wasServedAlone && !slices.ContainsFunc(resolve.OwnedLBUs(model.Desired{Owner: shared}, cloud), published.Has) {
+	if wasServedAlone && !slices.ContainsFunc(lbusOf(shared, cloud), published.Has) {
 		return s.Unshared.Owner
 	}
 	return shared
+}
+
+// lbusOf returns the LBUs of an owner whose tags prove them.
+func lbusOf(owner model.Owner, cloud inventory.Snapshot) []*outscale.LBU {
+	return resolve.OwnedLBUs(model.Desired{Owner: owner}, cloud)
 }
 
 func (s *Service) sharedOwner(key string) model.Owner {
@@ -160,20 +139,22 @@ func (s *Service) sharedOwner(key string) model.Owner {
 }
 
 // FrontPorts returns the numbers of the ports that the Service is granted.
-func (m *Member) FrontPorts() []outscale.Port {
-	return lists.Map(m.Ports, func(port model.Port) outscale.Port { return port.Port })
+func (m *Member) FrontPorts() []outscale.Port { return frontPorts(m.Ports) }
+
+func frontPorts(ports []model.Port) []outscale.Port {
+	return lists.Map(ports, func(port model.Port) outscale.Port { return port.Port })
 }
 
-func (m *Member) serviceRecord(desired model.Desired, cloud inventory.Snapshot) model.ServiceRecord {
+func (m *Member) serviceRecord(lbus []*outscale.LBU) model.ServiceRecord {
 	record := m.Record
 	if isFormat1 := record.Exists() && record.Tags == ""; isFormat1 {
-		record.Digests = m.fromFormat1(resolve.OwnedLBUs(desired, cloud))
+		record.Digests = m.fromFormat1(lbus)
 	}
 	return model.ServiceRecord{
-		Record:    record,
-		Now:       m.Digests,
-		PortsNow:  m.FrontPorts(),
-		WasInSync: wasInSync(m.Service.Service),
+		Record:        record,
+		Now:           m.Digests,
+		PortsNow:      m.FrontPorts(),
+		Reinterpreted: m.reinterpreted(),
 	}
 }
 

@@ -6,6 +6,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
+	"k8s.io/utils/ptr"
+
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/resolve"
 )
 
 // The finalizers of a Service.
@@ -65,14 +70,51 @@ func (o Options) NeedsCleanup(service *v1.Service) bool {
 	return o.hasClassOf(service) && (HasFinalizer(service) || WasReportedOn(service))
 }
 
-// Manages reports whether this controller has work for a Service.
+// Manages reports whether this controller may have work for a Service. Service.IsManaged gives the final answer.
 func (o Options) Manages(service *v1.Service) bool {
-	return o.Wants(service) || o.NeedsCleanup(service)
+	return o.Wants(service) || o.NeedsCleanup(service) || o.mayHaveLeftClass(service)
+}
+
+// mayHaveLeftClass reports whether a Service of another class has a finalizer that this controller gives. It may have
+// changed its class while no controller ran.
+func (o Options) mayHaveLeftClass(service *v1.Service) bool {
+	if service.Spec.LoadBalancerClass == nil || o.hasClassOf(service) {
+		return false
+	}
+	if slices.Contains(service.Finalizers, ClassFinalizer) {
+		return o.Class != ""
+	}
+	return !o.ClassOnly && slices.Contains(service.Finalizers, Finalizer)
+}
+
+// IsManaged reports whether this controller has work for a Service. Other controllers use the same finalizers, so for
+// a Service of another class the LBU's tag decides. hasBegun is true if this process is working on the Service already.
+func (s *Service) IsManaged(cloud inventory.Snapshot, hasBegun bool) bool {
+	if !s.options.mayHaveLeftClass(s.Service) {
+		return s.options.Manages(s.Service)
+	}
+	desired := s.Unshared
+	desired.Owner = s.Owner(cloud)
+	if lbus := resolve.OwnedLBUs(desired, cloud); len(lbus) > 0 {
+		return s.options.servesClass(lbus[0].Tags[cluster.TagClass])
+	}
+	// Any osc-ccm that serves its new class would have given it the finalizer of a class.
+	return hasBegun || WasReportedOn(s.Service) && !HasFinalizer(s.Service)
+}
+
+// IsServedElsewhere reports whether a Service's address is for another controller to write.
+func (o Options) IsServedElsewhere(service *v1.Service) bool {
+	return service.Spec.Type == v1.ServiceTypeLoadBalancer && !o.hasClassOf(service)
 }
 
 func (o Options) hasClassOf(service *v1.Service) bool {
-	if class := service.Spec.LoadBalancerClass; class != nil {
-		return *class == o.Class
+	return o.servesClass(ptr.Deref(service.Spec.LoadBalancerClass, ""))
+}
+
+// servesClass takes "" for the Services that have no class.
+func (o Options) servesClass(class string) bool {
+	if class == "" {
+		return !o.ClassOnly
 	}
-	return !o.ClassOnly
+	return class == o.Class
 }

@@ -35,7 +35,7 @@ func (a All) Groups(options Options, cloud inventory.Snapshot) []*Group {
 	var groups []*Group
 	byOwner := map[cluster.OwnerID]*Group{}
 	for _, service := range a {
-		if !options.Manages(service.Service) {
+		if !service.IsManaged(cloud, false) {
 			continue
 		}
 		owner := service.Owner(cloud)
@@ -67,12 +67,15 @@ func (a All) Owners() sets.Set[cluster.OwnerID] {
 }
 
 // Cluster returns what the search for leftovers must know of the Services.
-func (a All) Cluster(nodePorts model.PortRange) resolve.Cluster {
+func (a All) Cluster(nodePorts model.PortRange, cloud inventory.Snapshot) resolve.Cluster {
 	all := resolve.Cluster{NodePorts: nodePorts}
 	for _, service := range a {
 		unshared := service.Unshared
-		for _, id := range service.OwnerIDs()[1:] {
-			all.Balancers = append(all.Balancers, model.Desired{Owner: model.Owner{ID: id, Namespace: sharedNamespace}})
+		for _, key := range service.shareKeys() {
+			if service.mayOwnKey(key, cloud) {
+				owner := model.Owner{ID: service.sharedOwner(key).ID, Namespace: sharedNamespace}
+				all.Balancers = append(all.Balancers, model.Desired{Owner: owner})
+			}
 		}
 		if service.Owner(inventory.Snapshot{}).IsShared() {
 			// Its ports are on the shared LBU, so it takes back no LBU of an earlier Service of its name.

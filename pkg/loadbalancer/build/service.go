@@ -3,16 +3,20 @@ package build
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/utils/ptr"
 
 	"github.com/osc-ccm/osc-ccm/internal/certs"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
@@ -28,6 +32,8 @@ type Service struct {
 	// Unshared is the balancer that it would have to itself.
 	Unshared model.Desired
 	Form     model.AddressForm
+
+	options Options
 }
 
 // Parse reads a Service. A bad value is in Parsed.Errors, and freezes its setting.
@@ -37,8 +43,12 @@ func Parse(object *v1.Service, options Options) *Service {
 
 // ParseWithRecord is Parse for a caller that knows a newer record than the Service has.
 func ParseWithRecord(object *v1.Service, record model.Record, options Options) *Service {
-	s := &Service{Service: object, Record: record}
+	s := &Service{Service: object, Record: record, options: options}
 	published := addressesOf(object)
+	if options.mayHaveLeftClass(object) {
+		// The controller of its new class has written these.
+		published = nil
+	}
 
 	policy := annotations.Policy{Defaults: options.Defaults, Trusted: options.TrustedNamespaces}
 	// A default never changes the type of an LBU. A Service that is served and has no recorded type was made public
@@ -52,6 +62,7 @@ func ParseWithRecord(object *v1.Service, record model.Record, options Options) *
 	s.Unshared = s.desiredIfUnshared(options)
 	s.Unshared.Owner.Published = published
 	s.Unshared.TypeByDefault = !s.Parsed.TypeSet && (policy.Internal != nil || policy.Defaults.DecidesType())
+	s.Unshared.PublicByDefault = !s.Parsed.TypeSet && !policy.Defaults.IsInternal()
 	s.Digests = model.Digests{Spec: s.specDigest(options), Tags: cluster.Digest(options.Tags.With(nil))}
 	if !s.Parsed.Frozen.Has(model.Status) {
 		s.Form = model.AddressForm{
@@ -79,7 +90,8 @@ func (s *Service) applyOptions(options Options) {
 	}
 	if options.SharedGroup != "" {
 		parsed.Groups = lists.AppendNew(parsed.Groups, options.SharedGroup)
-		// Under Outscale's CCM that group alone decided who gets in, and ours must not open more.
+		// Under Outscale's CCM that group alone decided who gets in.
+		parsed.AccessGroups = lists.AppendNew(parsed.AccessGroups, options.SharedGroup)
 		if parsed.DefaultRanges {
 			parsed.SourceRanges = nil
 		}
@@ -123,17 +135,10 @@ func (s *Service) desiredIfUnshared(options Options) model.Desired {
 		Annotations:  annotationsDigest(s.Service),
 	}
 	for _, listener := range parsed.Listeners {
-		desired.Ports = append(desired.Ports, model.Port{
-			Listener:       listener,
-			Proxy:          slices.Contains(parsed.ProxyPorts, listener.BackendPort),
-			Cookie:         parsed.Cookie,
-			Sources:        parsed.SourceRanges,
-			DefaultSources: parsed.DefaultRanges,
-			Frozen:         parsed.Frozen & model.PortSettings,
-		})
+		desired.Ports = append(desired.Ports, s.portOf(listener))
 	}
 	if !parsed.Frozen.Has(model.BackendSet) {
-		desired.Selector = labels.SelectorFromValidatedSet(parsed.TargetLabels)
+		desired.Selector = s.selector()
 	}
 	if parsed.Paused {
 		desired.PausedBy = "the annotation osc-load-balancer-paused"
@@ -143,11 +148,45 @@ func (s *Service) desiredIfUnshared(options Options) model.Desired {
 	return desired
 }
 
+func (s *Service) portOf(listener outscale.Listener) model.Port {
+	parsed := s.Parsed
+	port := model.Port{
+		Listener:       listener,
+		Service:        cluster.OwnerID(s.UID),
+		Proxy:          slices.Contains(parsed.ProxyPorts, listener.BackendPort),
+		Cookie:         parsed.Cookie,
+		Sources:        parsed.SourceRanges,
+		DefaultSources: parsed.DefaultRanges,
+		AccessGroups:   parsed.AccessGroups,
+		Private:        parsed.TypeSet && parsed.Internal || parsed.TypeInDoubt,
+		Frozen:         parsed.Frozen & model.PortSettings,
+	}
+	if port.GroupsDecide() {
+		port.Sources = nil
+	}
+	if port.Certificate == model.UnusableCertificate {
+		port.Frozen |= model.Listeners
+	}
+	return port
+}
+
+func (s *Service) selector() labels.Selector {
+	withValues := maps.Clone(s.Parsed.TargetLabels)
+	var bareKeys labels.Requirements
+	for _, key := range s.Parsed.TargetKeys {
+		delete(withValues, key)
+		exists, err := labels.NewRequirement(key, selection.Exists, nil)
+		utilruntime.Must(err) // The parser has checked the key.
+		bareKeys = append(bareKeys, *exists)
+	}
+	return labels.SelectorFromValidatedSet(withValues).Add(bareKeys...)
+}
+
 // UseSecret gives the TLS ports the certificate of the Service's Secret, or the reason why it cannot be used.
 func (s *Service) UseSecret(pair *certs.Pair, err error) {
 	if err != nil {
 		s.fail("Secret %s cannot be used: %v. Until it can, a TLS port keeps the certificate that it has, "+
-			"or stays closed", s.Parsed.Secret, err)
+			"or is closed", s.Parsed.Secret, err)
 		return
 	}
 	for i, port := range s.Unshared.Ports {

@@ -3,10 +3,8 @@ package build
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
-
-	"k8s.io/apimachinery/pkg/labels"
+	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -21,40 +19,40 @@ const commonSettings = model.AllSettings &^ (model.PortSettings | model.Status)
 
 // sharing settles what the Services of one shared balancer get.
 type sharing struct {
-	// members are oldest first, and holders are those of them that have ports already.
-	members, holders []*Member
-	lbus             []*outscale.LBU
+	owner model.Owner
+	lbus  []*outscale.LBU
+	// members stay, and holders are those of them that have ports already. All lists are oldest first.
+	members, holders, leaving []*Member
 	// reference is the Service whose common settings are in force. It is nil while the holders disagree.
 	reference *Member
 }
 
 // share grants the members their ports, and returns the balancer that serves them.
-func share(owner model.Owner, members []*Member, cloud inventory.Snapshot) model.Desired {
-	s := sharing{members: members, lbus: resolve.OwnedLBUs(model.Desired{Owner: owner}, cloud)}
-	s.holders = lists.Select(members, func(m *Member) bool { return m.hasPortsOn(s.lbus) })
+func share(group Group, members, leaving []*Member, cloud inventory.Snapshot, now time.Time) model.Desired {
+	s := sharing{owner: group.Owner, members: members, leaving: leaving}
+	s.settleOwner(cloud)
+	// Both lists are judged before either changes.
+	stayingTenants := s.tenantsAmong(members)
+	s.leaving = s.tenantsAmong(leaving)
+	s.members = stayingTenants
+	if len(s.members)+len(s.leaving) == 0 {
+		// The LBU is someone else's. An owner of another id has nothing, so nothing is changed or deleted.
+		nobody := group.Owner
+		nobody.ID += "-refused"
+		return model.Desired{Owner: nobody, Frozen: commonSettings, Deleting: len(members) == 0}
+	}
+	s.holders = lists.Select(s.members, func(m *Member) bool { return m.hasPortsOn(s.lbus) })
+	s.settleReleases(group.LastReleases, now)
+	if s.isOver() {
+		retains := func(m *Member) bool { return m.Parsed.Retain && m.hasPortsOn(s.lbus) }
+		return model.Desired{Owner: s.owner, Deleting: true, Retain: slices.ContainsFunc(s.leaving, retains)}
+	}
+
 	s.reference = s.chooseReference()
-	admitted := lists.Select(members, s.admit)
+	admitted := lists.Select(s.members, s.admit)
 	s.grantPorts(admitted)
 
-	source := cmp.Or(s.reference, cmp.Or(s.holders...), members[0])
-	desired := source.Unshared
-	desired.Owner = owner
-	desired.HealthCheck = source.sharedCheck()
-	desired.SharedSettings = source.sharedSettingsDigest()
-	desired.Ports = nil
-	desired.Adopt = nil
-	desired.Frozen = 0
-	desired.Local = false
-	desired.Annotations = ""
-	if s.reference == nil {
-		desired.Frozen = commonSettings &^ model.BackendSet
-		desired.PolicyUnknown = true
-		desired.Selector = s.agreedSelector()
-		desired.SharedSettings = ""
-	}
-	if !desired.Named {
-		desired.Instances = sharedInstances(desired.Instances, owner, cloud)
-	}
+	desired := s.withoutPorts(cloud)
 	for _, member := range admitted {
 		desired.Ports = append(desired.Ports, member.Ports...)
 		// Repairs pause only if every Service on the LBU is paused.
@@ -62,7 +60,77 @@ func share(owner model.Owner, members []*Member, cloud inventory.Snapshot) model
 			desired.PausedBy = ""
 		}
 	}
+	s.endReleases(desired.Ports)
+	desired.Owner = s.owner
 	return desired
+}
+
+// isOver reports whether the balancer is to be deleted. The last Service to leave deletes or retains the LBU, unless
+// a Service that was waiting inherits it.
+func (s *sharing) isOver() bool {
+	if len(s.members) == 0 {
+		return true
+	}
+	hasPorts := func(m *Member) bool { return m.hasPortsOn(s.lbus) }
+	lastHolderLeaves := len(s.holders) == 0 && slices.ContainsFunc(s.leaving, hasPorts)
+	return lastHolderLeaves && !slices.ContainsFunc(s.members, s.mayInherit)
+}
+
+// mayInherit is false for a Service that needs another LBU, and for a guest, whose invitation ends with its host.
+func (s *sharing) mayInherit(m *Member) bool {
+	if len(s.lbus) == 0 || !s.isOwner(m.Namespace) {
+		return false
+	}
+	fits := s.lbus[0].Internal == m.Unshared.Internal && resolve.Mismatch(m.Unshared, s.lbus[0]) == ""
+	return fits || m.Parsed.Frozen.Has(model.Instances)
+}
+
+// withoutPorts returns a balancer with the common settings. If there is no reference, those on which the holders agree
+// apply, and the others are frozen.
+func (s *sharing) withoutPorts(cloud inventory.Snapshot) model.Desired {
+	source := cmp.Or(s.reference, cmp.Or(s.holders...), s.members[0])
+	desired := source.Unshared
+	desired.SharedSettings = source.sharedSettingsDigest()
+	desired.Ports = nil
+	desired.Adopt = nil
+	desired.Frozen = 0
+	desired.Local = false
+	desired.Annotations = ""
+	if !s.hasLBUToItself(source) {
+		desired.HealthCheck = source.sharedCheck()
+	}
+	if !desired.Named {
+		desired.Instances = sharedInstances(desired.Instances, s.owner, cloud)
+	}
+	if s.reference == nil {
+		disputed := s.disputedSettings()
+		desired.Frozen = disputed &^ model.BackendSet
+		desired.SharedSettings = ""
+		if disputed.Has(model.BackendSet) {
+			desired.Selector = nil
+		}
+	}
+	return desired
+}
+
+// hasLBUToItself reports whether a Service under the Local policy is the only holder, and so gets its own health check.
+func (s *sharing) hasLBUToItself(m *Member) bool {
+	return m.IsLocal() && len(s.holders) == 1 && s.holders[0] == m
+}
+
+// disputedSettings returns the common settings that a holder has a bad value for, or on which two holders disagree.
+func (s *sharing) disputedSettings() model.Settings {
+	if len(s.holders) == 0 {
+		return commonSettings
+	}
+	var disputed model.Settings
+	for _, holder := range s.holders {
+		disputed |= holder.Parsed.Frozen & commonSettings
+		for _, difference := range holder.differences(s.holders[0].Service) {
+			disputed |= difference.settings
+		}
+	}
+	return disputed
 }
 
 // sharedInstances names the LBUs after the key, in a way that no other cluster of the account does.
@@ -83,11 +151,13 @@ func Forwards(lbus []*outscale.LBU, port model.Port) bool {
 	})
 }
 
-// hasPortsOn reports whether a Service has ports on a shared LBU already.
-func (s *Service) hasPortsOn(lbus []*outscale.LBU) bool {
-	isForwarded := func(port model.Port) bool { return Forwards(lbus, port) }
-	return len(s.Record.Ports) > 0 || slices.ContainsFunc(s.Unshared.Ports, isForwarded)
+// portsOn returns the ports that a Service has on a shared LBU already.
+func (s *Service) portsOn(lbus []*outscale.LBU) []outscale.Port {
+	forwarded := lists.Select(s.Unshared.Ports, func(port model.Port) bool { return Forwards(lbus, port) })
+	return lists.AppendNew(frontPorts(forwarded), s.Record.Ports...)
 }
+
+func (s *Service) hasPortsOn(lbus []*outscale.LBU) bool { return len(s.portsOn(lbus)) > 0 }
 
 func (s *Service) hasReadableCommonSettings() bool { return !s.Parsed.Frozen.Has(commonSettings) }
 
@@ -106,34 +176,23 @@ func (s *sharing) chooseReference() *Member {
 			return holder
 		}
 	}
-	for _, holder := range s.holders {
-		if !holder.hasReadableCommonSettings() || len(holder.differences(s.holders[0].Service)) > 0 {
-			return nil
-		}
+	if s.disputedSettings() != 0 {
+		return nil
 	}
 	return s.holders[0]
 }
 
-// agreedSelector returns the choice of nodes that all holders make, or nil. A disagreement on another setting must not
-// keep new nodes out.
-func (s *sharing) agreedSelector() labels.Selector {
-	if len(s.holders) == 0 {
-		return nil
-	}
-	first := s.holders[0]
-	for _, holder := range s.holders {
-		if holder.Unshared.Selector == nil || !maps.Equal(holder.Parsed.TargetLabels, first.Parsed.TargetLabels) {
-			return nil
-		}
-	}
-	return first.Unshared.Selector
-}
-
 // obstacle says why a Service does not belong on the LBU, or returns "".
 func (s *sharing) obstacle(m *Member) string {
-	if m.IsLocal() {
-		return "it has externalTrafficPolicy Local, which needs a health check of its own; " +
-			"use Cluster, or an LBU of its own"
+	if !slices.Contains(s.holders, m) {
+		if m.IsLocal() {
+			return "it has externalTrafficPolicy Local, which needs a health check of its own; " +
+				"use Cluster, or an LBU of its own"
+		}
+		if len(s.holders) > 0 && s.hasLBUToItself(s.holders[0]) {
+			return fmt.Sprintf("%s has externalTrafficPolicy Local, so the LBU's health check follows its pods; "+
+				"give it the Cluster policy, or use another key", s.holders[0])
+		}
 	}
 	if len(s.lbus) > 0 && s.lbus[0].Internal != m.Unshared.Internal {
 		return fmt.Sprintf("LBU %s is %s; set the annotation osc-load-balancer-internal to match, or use another key",
@@ -143,8 +202,9 @@ func (s *sharing) obstacle(m *Member) string {
 		return ""
 	}
 	if differences := m.differences(s.reference.Service); len(differences) > 0 {
+		names := lists.Map(differences, func(setting sharedSetting) string { return setting.name })
 		return fmt.Sprintf("it disagrees with %s on the %s; make them agree, or use another key",
-			s.reference, cluster.Join(differences))
+			s.reference, cluster.Join(lists.Without(names, nil)))
 	}
 	return ""
 }
@@ -152,6 +212,11 @@ func (s *sharing) obstacle(m *Member) string {
 // admit reports whether a Service gets ports. A holder keeps its ports, and only its edit is refused.
 func (s *sharing) admit(m *Member) bool {
 	isHolder := slices.Contains(s.holders, m)
+	if isHolder && m.IsLocal() && !s.hasLBUToItself(m) {
+		m.Refusals.Add(model.NotApplied, "the Service has externalTrafficPolicy Local, but the health check of a "+
+			"shared LBU cannot follow its pods. Every node gets its requests, and kube-proxy drops them on the nodes "+
+			"that have none of its pods; use Cluster, or an LBU of its own")
+	}
 	// A bad value has its own message.
 	if !m.hasReadableCommonSettings() || !isHolder && m.IsExposureUnknown() {
 		return isHolder
@@ -165,7 +230,7 @@ func (s *sharing) admit(m *Member) bool {
 		return true
 	case isHolder:
 		m.Refusals.Add(model.NotApplied,
-			"the shared LBU keeps its settings, and serves the Service as before: %s", obstacle)
+			"the shared LBU keeps a setting that the Service does not ask for: %s", obstacle)
 		return true
 	default:
 		m.Refusals.Add(model.Blocked, "the Service cannot share the LBU: %s", obstacle)
@@ -182,11 +247,19 @@ func (s *sharing) grantPorts(admitted []*Member) {
 		mayGain := !m.Parsed.Frozen.Has(model.Instances)
 		for _, port := range m.Unshared.Ports {
 			holder := holderOf[port.Port]
-			if holder == m || holder == nil && mayGain {
+			freeAt := s.reservedUntil(port.Port, m)
+			switch {
+			case holder == m:
 				m.Ports = append(m.Ports, port)
-			} else if holder != nil {
+			case holder != nil:
 				m.Refusals.Add(model.Blocked,
 					"port %d of the shared LBU is taken by %s; use another port, or another key", port.Port, holder)
+			case !freeAt.IsZero():
+				m.Refusals.Add(model.Blocked, "another namespace has just given up port %d of the shared LBU, and "+
+					"may take it back until %s; wait, or use another port",
+					port.Port, freeAt.UTC().Format(time.RFC3339))
+			case mayGain:
+				m.Ports = append(m.Ports, port)
 			}
 		}
 		if len(m.Ports) < len(m.Unshared.Ports) && !slices.Contains(s.holders, m) {
@@ -203,7 +276,7 @@ func (s *sharing) portHolders(admitted []*Member) map[outscale.Port]*Member {
 	holderOf := map[outscale.Port]*Member{}
 	for _, m := range admitted {
 		for _, port := range m.Unshared.Ports {
-			if holderOf[port.Port] == nil && Forwards(s.lbus, port) {
+			if holderOf[port.Port] == nil && Forwards(s.lbus, port) && s.reservedUntil(port.Port, m).IsZero() {
 				holderOf[port.Port] = m
 			}
 		}

@@ -7,14 +7,17 @@ import (
 	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // sharedSetting is one setting of a whole LBU. Its value is only ever compared.
 type sharedSetting struct {
-	name  string
-	value string
+	settings model.Settings
+	name     string
+	value    string
 }
 
 // sharedCheck returns the health check that the Service asks for on a shared LBU. No member's node port can speak for
@@ -33,19 +36,23 @@ func (s *Service) sharedCheck() outscale.HealthCheck {
 func (s *Service) sharedSettings() []sharedSetting {
 	d := s.Unshared
 	names, places, addresses := s.instanceTexts()
+	check := s.sharedCheck()
+	timing := []int32{check.Interval, check.Timeout, check.HealthyThreshold, check.UnhealthyThreshold}
 	return []sharedSetting{
-		{"type", fmt.Sprint(d.Internal)},
-		{"number of instances", fmt.Sprint(len(d.Instances))},
-		{"name", names},
-		{"subnet", places},
-		{"address", fmt.Sprintf("%q %q", d.IPPool, addresses)},
-		{"security groups", fmt.Sprint(slices.Sorted(slices.Values(d.Groups)))},
-		{"tags", fmt.Sprintf("%q", d.Tags)},
-		{"choice of nodes", fmt.Sprintf("%q %q", s.Parsed.TargetLabels, d.TargetRole)},
-		{"health check", fmt.Sprintf("%#v", s.sharedCheck())},
-		{"time-outs", fmt.Sprint(d.Attributes, d.DrainingSet)},
-		{"access log", fmt.Sprintf("%#v", d.AccessLog)},
-		{"deletion policy", fmt.Sprint(d.Retain)},
+		{model.Instances, "type", fmt.Sprint(d.Internal)},
+		{model.Instances, "number of instances", fmt.Sprint(len(d.Instances))},
+		{model.Instances, "name", names},
+		{model.Instances, "subnet", places},
+		{model.PublicIPs, "address", fmt.Sprintf("%q %q", d.IPPool, addresses)},
+		{model.Groups, "security groups", fmt.Sprint(slices.Sorted(slices.Values(d.Groups)))},
+		{model.Tags, "tags", fmt.Sprintf("%q", d.Tags)},
+		{model.BackendSet, "choice of nodes", fmt.Sprintf("%q %q", s.Parsed.TargetLabels, s.Parsed.TargetKeys)},
+		{model.NodeRules, "choice of nodes", string(d.TargetRole)},
+		{model.HealthCheck, "health check", fmt.Sprintf("%s %d %s", check.Protocol, check.Port, check.Path)},
+		{model.CheckTiming, "health check", fmt.Sprint(timing)},
+		{model.Attributes, "time-outs", fmt.Sprint(d.Attributes, d.DrainingSet)},
+		{model.AccessLog, "access log", fmt.Sprintf("%#v", d.AccessLog)},
+		{model.DeletionPolicy, "deletion policy", fmt.Sprint(d.Retain)},
 	}
 }
 
@@ -67,7 +74,7 @@ func (s *Service) sharedSettingsDigest() string {
 	d := s.Unshared
 	names, places, addresses := s.instanceTexts()
 	check := s.sharedCheck()
-	return cluster.Digest([]string{
+	texts := []string{
 		strconv.FormatBool(d.Internal),
 		strconv.Itoa(len(d.Instances)),
 		names,
@@ -81,17 +88,11 @@ func (s *Service) sharedSettingsDigest() string {
 		fmt.Sprint(d.Attributes.IdleTimeout, d.Attributes.Draining, d.Attributes.DrainingTimeout, d.DrainingSet),
 		fmt.Sprint(d.AccessLog.Enabled, d.AccessLog.Bucket, d.AccessLog.Prefix, d.AccessLog.Interval),
 		strconv.FormatBool(d.Retain),
-	})
+	}
+	return cluster.Digest(append(texts, s.Parsed.TargetKeys...))
 }
 
-// differences names the settings on which two Services disagree.
-func (s *Service) differences(other *Service) []string {
-	var names []string
-	theirs := other.sharedSettings()
-	for i, setting := range s.sharedSettings() {
-		if setting != theirs[i] {
-			names = append(names, setting.name)
-		}
-	}
-	return names
+// differences returns the settings on which two Services disagree.
+func (s *Service) differences(other *Service) []sharedSetting {
+	return lists.Without(s.sharedSettings(), other.sharedSettings())
 }

@@ -23,6 +23,8 @@ type clientGrants struct {
 	wanted []outscale.Rule
 	// bySource has the steps that add rules for TCP.
 	bySource map[netip.Prefix]needs
+	// all has those steps, and the one that lets the LBU out.
+	all needs
 	// refused are the rules for TCP that the quota keeps out.
 	refused []outscale.Rule
 }
@@ -56,7 +58,7 @@ func (d *differ) diffClientGrants() clientGrants {
 	})
 	for _, rule := range missing {
 		purpose := clientRulePurpose(rule, overlapping.Has(rule))
-		if rule.From != rule.To {
+		if isSpan(rule) {
 			// Before the span is granted, the quota may come to allow a rule for each of its ports.
 			for _, port := range d.target.Clients.CoveredBy(rule) {
 				purpose.Serves = append(purpose.Serves, model.SourceItem(network.FromRange(port.Port, rule.Range)))
@@ -67,12 +69,15 @@ func (d *differ) diffClientGrants() clientGrants {
 			"the Service's group does not admit its clients", before...)
 		if isTCP(rule) {
 			grants.bySource[rule.Range] = append(grants.bySource[rule.Range], step...)
+			grants.all = append(grants.all, step...)
 		}
 	}
 
 	if !slices.Contains(group.Rules, network.AllowAllOut) && !d.reachesBackends() {
-		d.add(serving(model.SourceItem(network.AllowAllOut)), change.Grant{Group: group.ID, Rule: network.AllowAllOut},
+		grant := change.Grant{Group: group.ID, Rule: network.AllowAllOut}
+		step := d.add(serving(model.SourceItem(grant.Rule)), grant,
 			"the Service's group does not let the LBU out to its nodes", d.beforeGroupWrites...)
+		grants.all = append(grants.all, step...)
 	}
 	d.noteLeftOut(grants.refused)
 	return grants
@@ -81,7 +86,7 @@ func (d *differ) diffClientGrants() clientGrants {
 // clientRulePurpose ties a rule to its own item. A span, or a rule for ICMP, also follows any edit of the sources.
 func clientRulePurpose(rule outscale.Rule, expected bool) Purpose {
 	purpose := Purpose{Serves: []model.Item{model.SourceItem(rule)}, Expected: expected}
-	if rule.From != rule.To {
+	if isSpan(rule) {
 		purpose.Follows = []model.Item{model.AnySourceItem}
 	}
 	return purpose
@@ -161,8 +166,8 @@ func (d *differ) noteLeftOut(refused []outscale.Rule) {
 }
 
 // diffClientRevokes withdraws access at once. A rule whose clients are all still wanted waits for the rules that
-// replace it, unless only its going makes room for them.
-func (d *differ) diffClientRevokes(grants clientGrants) {
+// replace it, unless only its going makes room for them. attached are the steps that attach groups.
+func (d *differ) diffClientRevokes(grants clientGrants, attached needs) {
 	group := d.target.Group
 	if group == nil {
 		return
@@ -187,7 +192,12 @@ func (d *differ) diffClientRevokes(grants clientGrants) {
 			d.Add(revoke, "the quota leaves no room for this rule, which is optional")
 		case len(ports) == 0 || slices.ContainsFunc(ports, excludes):
 			isUnconfirmed := !slices.Contains(group.Rules, rule)
-			d.revoked[rule] = d.addClosing(clientRulePurpose(rule, isUnconfirmed), revoke, why)
+			// A port without sources gets its clients from the user's groups.
+			var before needs
+			if slices.ContainsFunc(ports, func(port model.ClientPort) bool { return len(port.Sources) == 0 }) {
+				before = d.unlessRefused(attached)
+			}
+			d.revoked[rule] = d.addClosing(clientRulePurpose(rule, isUnconfirmed), revoke, why, before...)
 		default:
 			replacements := grants.covering(rule.Range, ports[0])
 			// A rule for one port and one of its sources is what we write, until the quota calls for spans.

@@ -10,6 +10,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
@@ -88,7 +89,7 @@ func Diff(target model.Target, actual model.Actual) Steps {
 }
 
 // diffLBUs adds what is missing before it removes what that replaces, so that allowed clients see no gap. But no
-// withdrawal of access needs another step to succeed.
+// withdrawal of access waits for a step that the cloud refuses.
 func (d *differ) diffLBUs() {
 	d.diffCreations()
 
@@ -97,13 +98,13 @@ func (d *differ) diffLBUs() {
 	for _, lbu := range d.target.LBUs {
 		attached = append(attached, d.diffAttachments(lbu)...)
 	}
-	d.diffClientRevokes(grants)
+	d.diffClientRevokes(grants, attached)
 
 	nodeRules := d.diffNodeGrants()
 	// moved are the steps after which the old rules on the nodes are no longer in use.
 	moved := slices.Clone(attached)
 	for _, lbu := range d.target.LBUs {
-		detached := d.diffDetachments(lbu, attached)
+		detached := d.diffDetachments(lbu, attached, slices.Concat(grants.all, nodeRules.all))
 		checked := d.diffHealthCheck(lbu, nodeRules)
 		listeners := d.diffListeners(lbu, detached)
 		proxied := d.diffProxy(lbu, listeners)
@@ -125,6 +126,14 @@ func (d *differ) diffLBUs() {
 	d.diffNodeRevokes(nodeRules, moved)
 	d.diffRelink()
 	d.diffGroupTags()
+}
+
+// unlessRefused returns those of some steps that the cloud has not refused. A withdrawal of access waits for these, so
+// that allowed clients see no gap, and goes ahead without the others.
+func (d *differ) unlessRefused(steps needs) needs {
+	return lists.Select(steps, func(id change.StepID) bool {
+		return !d.actual.RefusalOf(d.Plan.Steps[id].Change).Refused
+	})
 }
 
 // add appends a step, and returns it in the form of a later step's needs.

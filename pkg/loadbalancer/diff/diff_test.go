@@ -26,10 +26,13 @@ func TestTheOrderOfAnEditKeepsTrafficFlowing(t *testing.T) {
 		"another protocol": {When: UseHTTP, Want: `
 			remove listener TCP 80 to TCP 30080 from LBU web
 			add listener HTTP 80 to HTTP 30080 to LBU web after [1]`},
-		"a certificate is tried on a spare port first": {When: UseTLS, Want: `
-			add listener SSL 65535 to TCP 30080 to LBU web
-			remove listener TCP 80 to TCP 30080 from LBU web after [1]
-			add listener SSL 80 to TCP 30080 to LBU web after [2]`},
+		"plain text ends at once": {When: UseTLS, Want: `
+			remove listener TCP 80 to TCP 30080 from LBU web
+			add listener SSL 80 to TCP 30080 to LBU web after [1]`},
+		"a certificate is tried on a spare port first": {When: All(servesTLS("orn:old"), UseHTTP, UseTLS), Want: `
+			add listener SSL 65535 to HTTP 30080 to LBU web
+			remove listener SSL 80 to TCP 30080 from LBU web after [1]
+			add listener SSL 80 to HTTP 30080 to LBU web after [2]`},
 		"the check moves once its port is open": {When: func(f *Fixture) { f.Desired.HealthCheck.Port = 31000 }, Want: `
 			allow tcp 31000 from sg-own on sg-node
 			set the health check of LBU web to TCP 31000 every 10s (timeout 5s, up after 2, down after 3) after [1]`},

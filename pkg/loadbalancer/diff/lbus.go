@@ -66,16 +66,19 @@ func (d *differ) diffAttachments(lbu *model.LBU) needs {
 	return steps
 }
 
-// diffDetachments withdraws the access that other groups give. It waits only if the LBU would be left with no group.
-func (d *differ) diffDetachments(lbu *model.LBU, attached needs) needs {
+// diffDetachments withdraws the access that other groups give. Clients may get in by such a group, and the nodes may
+// admit the LBU by it, so the attachments and the grants come first.
+func (d *differ) diffDetachments(lbu *model.LBU, attached, granted needs) needs {
 	unwanted := lists.Without(lbu.Actual.Groups, lbu.Groups)
+	// An LBU cannot be left with no group.
 	if len(unwanted) < len(lbu.Actual.Groups) {
-		attached = nil
+		attached = d.unlessRefused(attached)
 	}
+	before := slices.Concat(attached, d.unlessRefused(granted))
 	var steps needs
 	for _, id := range unwanted {
 		detach := change.SetLBUGroup{LBU: lbu.Name(), Group: id}
-		steps = append(steps, d.addClosing(serving(model.GroupItem(id)), detach, groupsWhy(lbu), attached...)...)
+		steps = append(steps, d.addClosing(serving(model.GroupItem(id)), detach, groupsWhy(lbu), before...)...)
 	}
 	return steps
 }

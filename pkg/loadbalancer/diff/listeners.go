@@ -93,7 +93,11 @@ func (d *differ) open(lbu *model.LBU, want outscale.Listener, detached needs, st
 // mayRestore reports whether an old listener is safe in place of the wanted one. It must lead to a node port that is
 // still the owner's, and must not serve plain text where TLS is asked for.
 func (d *differ) mayRestore(old, want outscale.Listener) bool {
-	return d.target.NodeRules.Own.Has(old.BackendPort) && (want.Certificate == "" || old.Certificate != "")
+	return d.target.NodeRules.Own.Has(old.BackendPort) && !lacksTLS(old, want)
+}
+
+func lacksTLS(have, want outscale.Listener) bool {
+	return have.Certificate == "" && want.Certificate != ""
 }
 
 // replace deletes and creates the listeners that cannot be changed in place. All deletions come before all creations,
@@ -109,11 +113,15 @@ func (d *differ) replace(lbu *model.LBU, outdated []outscale.Listener, steps *li
 		old, _ := lbu.Actual.Listener(want.Port)
 		create := change.CreateListener{LBU: lbu.Name(), Listener: want, Replaces: old}
 		refusal := d.actual.RefusalOf(create)
-		if refusal.Postponed {
+		if refusal.Postponed && !lacksTLS(old, want) {
 			d.addPostponed(listenerPurpose(want.Port), create, whyReplace(old))
 			continue
 		}
-		tried := d.try(lbu, want, refusal.Refused, trials)
+		// Plain text must end whether or not the cloud takes the certificate.
+		var tried needs
+		if !lacksTLS(old, want) {
+			tried = d.try(lbu, want, refusal.Refused, trials)
+		}
 		remove := change.DeleteListener{LBU: lbu.Name(), Listener: old}
 		deleted[want.Port] = d.add(listenerPurpose(want.Port), remove, whyReplace(old), tried...)
 		steps.removed = append(steps.removed, deleted[want.Port]...)

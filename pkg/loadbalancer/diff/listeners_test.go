@@ -86,6 +86,7 @@ func upload(t *testing.T, f *Fixture, version string) string {
 func TestARenewalSwitchesInPlaceAndThenDeletesTheOldCopy(t *testing.T) {
 	f := InSync().Run()
 	f.Actual.Timing.Period = time.Minute
+	servesTLS("orn:theirs")(f)
 	f.Cloud.Certificates["theirs"] = &outscale.Certificate{Name: "theirs", Path: "/", ORN: "orn:theirs"}
 	old := upload(t, f, "a")
 	assert.Empty(t, Plan(f.Run(servesTLS("orn:a"))))

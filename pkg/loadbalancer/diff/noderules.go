@@ -23,8 +23,8 @@ type nodeGrants struct {
 	// byPool and byPort have the steps without which an LBU cannot reach a pool, or a port.
 	byPool map[*model.Pool]needs
 	byPort map[outscale.Port]needs
-	// full has the groups on which a quota keeps a rule out.
-	full sets.Set[cluster.GroupID]
+	// noRoom counts the rules that a quota keeps out of each group.
+	noRoom map[cluster.GroupID]int
 }
 
 // missingRule is a rule that some pools lack.
@@ -41,7 +41,7 @@ func (d *differ) diffNodeGrants() nodeGrants {
 		ruleGroups: map[*model.Pool]cluster.GroupID{},
 		byPool:     map[*model.Pool]needs{},
 		byPort:     map[outscale.Port]needs{},
-		full:       sets.New[cluster.GroupID](),
+		noRoom:     map[cluster.GroupID]int{},
 	}
 	for _, pool := range target.Pools {
 		if id, found := network.RuleGroup(d.cloud, pool.Groups, target.Role); found {
@@ -50,23 +50,27 @@ func (d *differ) diffNodeGrants() nodeGrants {
 	}
 
 	missing := d.missingNodeRules(grants)
-	closedPools := map[outscale.Port]int{}
+	closedPools := map[outscale.Rule]int{}
 	for _, rule := range missing {
-		closedPools[rule.Rule.From] += len(rule.pools)
+		closedPools[rule.Rule] += len(rule.pools)
 	}
 	for _, rule := range missing {
-		port := rule.Rule.From
 		why := fmt.Sprintf("the nodes with group %s do not admit the LBU", rule.Group)
 		step := d.add(d.nodeRulePurpose(rule), rule.Grant, why, d.beforeGroupWrites...)
 		grants.all = append(grants.all, step...)
-		grants.byPort[port] = append(grants.byPort[port], step...)
+		for _, port := range target.Ports {
+			if network.CoversPort(rule.Rule, port) {
+				grants.byPort[port] = append(grants.byPort[port], step...)
+			}
+		}
 
 		refusal := d.actual.RefusalOf(rule.Grant)
 		if refusal.Quota {
-			grants.full.Insert(rule.Group)
+			grants.noRoom[rule.Group]++
 		}
 		// A port that stays closed on every node must not keep new nodes from serving the other ports.
-		if refusal.Refused && closedPools[port] == len(target.Pools) && port != target.CheckPort {
+		isClosedEverywhere := closedPools[rule.Rule] == len(target.Pools)
+		if refusal.Refused && isClosedEverywhere && !network.CoversPort(rule.Rule, target.CheckPort) {
 			continue
 		}
 		for _, pool := range rule.pools {
@@ -79,7 +83,6 @@ func (d *differ) diffNodeGrants() nodeGrants {
 // missingNodeRules returns the rules to add. Pools that have a group in common share a rule on it.
 func (d *differ) missingNodeRules(grants nodeGrants) []*missingRule {
 	var missing []*missingRule
-	byPort := map[outscale.Port][]*missingRule{}
 	for _, pool := range d.target.NodeRules.Pools {
 		closed := d.closedPorts(grants, pool)
 		mayWrite := !d.target.NodeRules.Forbidden && d.target.Group != nil && grants.ruleGroups[pool] != ""
@@ -90,18 +93,16 @@ func (d *differ) missingNodeRules(grants nodeGrants) []*missingRule {
 			continue
 		}
 		for _, port := range closed {
-			i := slices.IndexFunc(
-				byPort[port],
-				func(r *missingRule) bool { return slices.Contains(pool.Groups, r.Group) },
-			)
+			rule := d.target.NodeRules.RuleFor(port, d.target.Group.ID)
+			i := slices.IndexFunc(missing, func(other *missingRule) bool {
+				return other.Rule == rule && slices.Contains(pool.Groups, other.Group)
+			})
 			if i >= 0 {
-				byPort[port][i].pools = append(byPort[port][i].pools, pool)
+				missing[i].pools = lists.AppendNew(missing[i].pools, pool)
 				continue
 			}
-			grant := change.Grant{Group: grants.ruleGroups[pool], Rule: network.FromGroup(port, d.target.Group.ID)}
-			rule := &missingRule{Grant: grant, pools: []*model.Pool{pool}}
-			missing = append(missing, rule)
-			byPort[port] = append(byPort[port], rule)
+			grant := change.Grant{Group: grants.ruleGroups[pool], Rule: rule}
+			missing = append(missing, &missingRule{Grant: grant, pools: []*model.Pool{pool}})
 		}
 	}
 	return missing
@@ -114,7 +115,7 @@ func nodeRuleItem(group cluster.GroupID, rule outscale.Rule) model.Item {
 // nodeRulePurpose makes a rule follow an edit of its port or of the LBUs, or the arrival of all nodes that lack it.
 func (d *differ) nodeRulePurpose(rule *missingRule) Purpose {
 	purpose := serving(nodeRuleItem(rule.Group, rule.Rule))
-	purpose.Follows = []model.Item{model.PortItem(model.NodeRules, rule.Rule.From), model.NodeRuleSourceItem}
+	purpose.Follows = []model.Item{portsItem(rule.Rule), model.NodeRuleSourceItem}
 	for _, pool := range rule.pools {
 		for _, id := range pool.VMs {
 			// A cordoned node that is not linked may have joined without any edit of the backends.
@@ -123,8 +124,21 @@ func (d *differ) nodeRulePurpose(rule *missingRule) Purpose {
 			}
 		}
 	}
-	purpose.Expected = len(purpose.ForNodes) == 0
+	// A span takes the place of our rules for single ports, or those take the place of a span.
+	isOtherShape := func(other outscale.Rule) bool { return isSpan(other) != isSpan(rule.Rule) }
+	isReshaped := slices.ContainsFunc(d.cloud.RulesFrom(rule.Rule.Group)[rule.Group], isOtherShape)
+	purpose.Expected = len(purpose.ForNodes) == 0 || isReshaped
 	return purpose
+}
+
+func isSpan(rule outscale.Rule) bool { return rule.From != rule.To }
+
+// portsItem returns the item whose edit explains a change to a rule on the nodes.
+func portsItem(rule outscale.Rule) model.Item {
+	if isSpan(rule) {
+		return model.AnyNodeRuleItem
+	}
+	return model.PortItem(model.NodeRules, rule.From)
 }
 
 // closedPorts returns the ports on which some LBU does not get into a pool by a rule that will stay.
@@ -170,7 +184,7 @@ func (d *differ) isStale(grants nodeGrants, on cluster.GroupID, rule outscale.Ru
 		return false
 	}
 	servesPort := func(port outscale.Port) bool {
-		return rule == network.FromGroup(port, own.ID) || target.KeepUseful && network.CoversPort(rule, port)
+		return rule == target.RuleFor(port, own.ID) || target.KeepUseful && network.CoversPort(rule, port)
 	}
 	servesPool := func(pool *model.Pool) bool {
 		if target.KeepUseful || grants.ruleGroups[pool] == "" {
@@ -182,28 +196,32 @@ func (d *differ) isStale(grants nodeGrants, on cluster.GroupID, rule outscale.Ru
 	return !isForPort || !slices.ContainsFunc(target.Pools, servesPool)
 }
 
-// diffNodeRevokes withdraws our stale rules, wherever they are, once nothing relies on them.
+// diffNodeRevokes withdraws our stale rules, wherever they are, once nothing relies on them. In a group that is full,
+// as many go first as the new rules need room.
 func (d *differ) diffNodeRevokes(grants nodeGrants, moved needs) {
-	if d.target.Group == nil || d.target.NodeRules.KeepAll {
+	target := d.target.NodeRules
+	if d.target.Group == nil || target.KeepAll {
 		d.Pending.AddAll(model.NodeRules)
 		return
+	}
+	isUnused := func(rule outscale.Rule) bool {
+		opens := func(port outscale.Port) bool { return network.CoversPort(rule, port) }
+		return !slices.ContainsFunc(target.Ports, opens)
 	}
 	inUse := sets.New(slices.Collect(maps.Values(grants.ruleGroups))...)
 	ours := d.cloud.RulesFrom(d.target.Group.ID)
 	for _, group := range slices.Sorted(maps.Keys(ours)) {
-		before := slices.Concat(grants.all, moved)
-		if grants.full.Has(group) {
-			// The old rules make room for the new ones.
-			before = nil
-		}
-		for _, rule := range ours[group] {
-			if !d.isStale(grants, group, rule) {
-				continue
+		stale := lists.Select(ours[group], func(rule outscale.Rule) bool { return d.isStale(grants, group, rule) })
+		slices.SortStableFunc(stale, func(a, b outscale.Rule) int { return lists.TrueFirst(isUnused(a), isUnused(b)) })
+		for i, rule := range stale {
+			before := slices.Concat(grants.all, moved)
+			if lacking := grants.noRoom[group]; lacking > 0 && (i < lacking || isUnused(rule)) {
+				before = nil
 			}
 			purpose := serving(nodeRuleItem(group, rule))
-			purpose.Follows = []model.Item{model.PortItem(model.NodeRules, rule.From)}
-			// A rule that has outlived its nodes is no drift.
-			purpose.Expected = !inUse.Has(group)
+			purpose.Follows = []model.Item{portsItem(rule)}
+			// A rule that has outlived its nodes is no drift, and neither is one that a span replaces.
+			purpose.Expected = !inUse.Has(group) || !isSpan(rule) && isSpan(target.RuleFor(rule.From, rule.Group))
 			why := "the LBU no longer needs this way into group " + string(group)
 			d.add(purpose, change.Revoke{Group: group, Rule: rule}, why, before...)
 		}

@@ -196,7 +196,8 @@ func (f *filter) awaitSettings(desired model.Desired, target model.Target, pendi
 		servesProxy := unread.Has(model.Proxy) && desired.WantsProxy()
 		// Under a pause, draining can be turned on for a cordoned node only if the other attributes are known.
 		mattersToPause := f.wasHeld.Len() > 0 || f.pausedBy != "" && !target.WaitsForHealthSince.IsZero()
-		matters := isEdited || servesProxy || mattersToPause || len(lbu.Actual.Backends) == 0 || lbu.Inherited
+		mayBeKept := target.MayKeep.Has(unread)
+		matters := isEdited || servesProxy || mattersToPause || len(lbu.Actual.Backends) == 0 || mayBeKept
 		if matters && !lbu.Actual.Starting() {
 			awaited = append(awaited, lbu.Name())
 		}

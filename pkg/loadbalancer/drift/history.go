@@ -36,6 +36,14 @@ func (h History) LastSelector() labels.Selector {
 	return h.desired.Selector
 }
 
+// LastReleases returns the ports of a shared LBU that were reserved at the last call.
+func (h History) LastReleases() model.Releases {
+	if h.desired == nil {
+		return nil
+	}
+	return h.desired.Owner.Releases
+}
+
 // Editing returns the settings that have an edit under way.
 func (h History) Editing() model.Settings {
 	settings := h.edited.Settings()
@@ -128,6 +136,12 @@ func itemsOf(d model.Desired) map[model.Item]string {
 		}
 		values[model.PortItem(model.Listeners, port.Port)] = listener
 		values[model.PortItem(model.NodeRules, port.BackendPort)] = present + string(d.TargetRole)
+		// The source ranges decide whether these groups are attached, and so by which rules the nodes admit the LBU.
+		for _, id := range port.AccessGroups {
+			access := fmt.Sprint(port.Port, port.Sources)
+			values[model.GroupItem(id)] += access
+			values[model.NodeRuleSourceItem] += access
+		}
 		if port.Proxy {
 			values[model.PortItem(model.Proxy, port.BackendPort)] = present
 		}

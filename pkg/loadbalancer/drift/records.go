@@ -27,6 +27,7 @@ func editedSinceRecords(records []model.ServiceRecord, backends *model.Backends)
 	var edited model.Settings
 	anyWasServed := false
 	for _, record := range records {
+		edited |= record.Reinterpreted
 		if record.Spec != record.Now.Spec || record.IsApplying(model.SpecPart) {
 			edited |= specSettings
 		}

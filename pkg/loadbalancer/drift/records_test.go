@@ -13,7 +13,7 @@ import (
 // recorded gives the Service the record of a balancer that is in sync.
 func recorded(f *Fixture) {
 	applied := model.Digests{Spec: "first-1", Nodes: f.Target.Backends.Digest, Tags: "tags1"}
-	f.Desired.Records = []model.ServiceRecord{{Record: model.Record{Digests: applied}, Now: applied, WasInSync: true}}
+	f.Desired.Records = []model.ServiceRecord{{Record: model.Record{Digests: applied}, Now: applied}}
 }
 
 // restart stores the record as text, and loses all that the process remembers.

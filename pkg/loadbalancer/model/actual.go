@@ -67,8 +67,8 @@ type Claim struct {
 
 // Kubernetes' default range of node ports.
 const (
-	firstNodePort outscale.Port = 30000
-	lastNodePort  outscale.Port = 32767
+	FirstNodePort outscale.Port = 30000
+	LastNodePort  outscale.Port = 32767
 )
 
 // PortRange is the cluster's range of node ports. No API shows it, so it is Kubernetes' default range, widened by
@@ -76,7 +76,7 @@ const (
 type PortRange struct{ first, last outscale.Port }
 
 func (r PortRange) bounds() (first, last outscale.Port) {
-	return cmp.Or(r.first, firstNodePort), cmp.Or(r.last, lastNodePort)
+	return cmp.Or(r.first, FirstNodePort), cmp.Or(r.last, LastNodePort)
 }
 
 // With returns a range that has a port too.

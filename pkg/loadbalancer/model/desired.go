@@ -31,13 +31,13 @@ type Desired struct {
 	Named, TypeSet bool
 	// TypeByDefault is true if the operator's default decides the type. It never changes an LBU that exists.
 	TypeByDefault bool
+	// PublicByDefault is true if neither the Service nor the operator chooses a type, so that a new LBU is public.
+	PublicByDefault bool
 	// Adopt names retained LBUs to take.
 	Adopt []cluster.LBUName
 	// Retain keeps the LBUs when their owner goes. Without PolicySet, their tag decides that.
 	Retain, PolicySet bool
-	// PolicyUnknown leaves that tag as it is.
-	PolicyUnknown bool
-	IPPool        string
+	IPPool            string
 	// Groups are the user's security groups, which are attached beside ours.
 	Groups []cluster.GroupID
 	Tags   cluster.Tags
@@ -63,6 +63,8 @@ type Desired struct {
 
 	// Frozen are the settings whose value is unusable. The cloud keeps what it has for them.
 	Frozen Settings
+	// Keeps are the settings that stay as the cloud has them if they differ, because of a takeover or an upgrade.
+	Keeps Keeps
 	// PausedBy names what pauses repairs. It is empty if nothing does.
 	PausedBy string
 	// Annotations is a digest of the owner's annotations.
@@ -79,6 +81,9 @@ type Owner struct {
 	Namespace, Name string
 	// Share is the key of a balancer that several Services use.
 	Share string
+	// ShareOwners are the namespaces that own the key, and Releases the ports that they or their guests have given up.
+	ShareOwners []string
+	Releases    Releases
 	// Class is the loadBalancerClass.
 	Class string
 	// Had are the LBUs that the owner was last known to have, lost ones included.
@@ -95,18 +100,31 @@ func (o Owner) IsShared() bool { return o.Share != "" }
 // Port is a listener, and what else is particular to it.
 type Port struct {
 	outscale.Listener
+	// Service tells the ports of a shared LBU apart by whose they are.
+	Service cluster.OwnerID
 	// Proxy sends the PROXY header to the backend port.
 	Proxy bool
 	// Sources are the clients to admit, sorted.
 	Sources []netip.Prefix
 	// DefaultSources is true if nobody chose the sources.
 	DefaultSources bool
+	// AccessGroups are the user's groups that decide who may connect if nobody chose the sources. If someone did,
+	// these groups must admit no other client.
+	AccessGroups []cluster.GroupID
+	// Private is true if the Service asks for an internal LBU, or may be asking for one.
+	Private bool
 	// Pair is set if the listener's certificate is FromSecret, and the Secret is usable.
 	Pair   *certs.Pair
 	Cookie Cookie
-	// Frozen is Desired.Frozen for the PortSettings.
-	Frozen Settings
+	// Frozen is Desired.Frozen for the PortSettings, and MayKeep the same for Desired.Keeps.
+	Frozen, MayKeep Settings
 }
+
+// GroupsDecide reports whether the user's groups alone decide who may connect.
+func (p Port) GroupsDecide() bool { return p.DefaultSources && len(p.AccessGroups) > 0 }
+
+// UnusableCertificate stands for the certificate of a listener whose annotation has a bad value.
+const UnusableCertificate = "(unusable)"
 
 // FromSecret stands for the certificate of a listener until the copy of its Secret has an ORN.
 const FromSecret = "(from a Secret)"

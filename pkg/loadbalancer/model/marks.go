@@ -23,7 +23,27 @@ const (
 	TagAdoptedWith = "OscK8sAdoptedWith"
 	// TagTakenFrom is the UID of the Service that had the LBU before this one, or "none".
 	TagTakenFrom = "OscK8sTakenFrom"
+	// TagKept lists the digest of each Keep that holds a setting back.
+	TagKept = "OscK8sKept"
+	// TagShareOwners lists the namespaces that own the key of a shared LBU.
+	TagShareOwners = "OscK8sShareOwners"
+	// TagReleasedPorts has the Releases of a shared LBU.
+	TagReleasedPorts = "OscK8sReleasedPorts"
 )
+
+// MaxTagValue is the longest value that a tag can have.
+const MaxTagValue = 255
+
+// JoinForTag separates items by blanks, and leaves out those that a tag has no room for.
+func JoinForTag(items []string) string {
+	value := ""
+	for _, item := range items {
+		if longer := strings.TrimSpace(value + " " + item); len(longer) <= MaxTagValue {
+			value = longer
+		}
+	}
+	return value
+}
 
 // KeyDigest stands for a tag's key in TagManaged. It is short, so that all the tags of a Service fit in one value.
 func KeyDigest(key string) string { return cluster.Digest(key)[:5] }
@@ -49,6 +69,12 @@ func PinnedIP(lbu *outscale.LBU) netip.Addr {
 		return lbu.PublicIP
 	}
 	return netip.Addr{}
+}
+
+// IsInherited reports whether Outscale's CCM made an LBU for the Service that still has it. An LBU stops counting as
+// inherited when osc-ccm removes TagAdoptedWith.
+func IsInherited(lbu *outscale.LBU) bool {
+	return !lbu.Tags.Has(TagTakenFrom) && (!lbu.Tags.Has(cluster.TagServiceUID) || lbu.Tags.Has(TagAdoptedWith))
 }
 
 // OwnerTag returns the owner that an LBU's tag names, which may be none.

@@ -13,13 +13,14 @@ type Reason string
 
 // Reasons of a balancer that is not in sync.
 const (
-	Invalid    Reason = "InvalidService"
-	Blocked    Reason = "CannotProvision"
-	NotApplied Reason = "EditNotApplied"
-	Kept       Reason = "KeptAtTakeover"
-	Held       Reason = "RepairHeld"
-	Waiting    Reason = "WaitingForCloud"
-	Deleting   Reason = "Deleting"
+	Invalid        Reason = "InvalidService"
+	Blocked        Reason = "CannotProvision"
+	NotApplied     Reason = "EditNotApplied"
+	Kept           Reason = "KeptAtTakeover"
+	NobodyAdmitted Reason = "NobodyAdmitted"
+	Held           Reason = "RepairHeld"
+	Waiting        Reason = "WaitingForCloud"
+	Deleting       Reason = "Deleting"
 	// Failed is upstream's reason, which operators already watch for.
 	Failed Reason = "SyncLoadBalancerFailed"
 )
@@ -39,7 +40,8 @@ const (
 
 // BreaksSync reports whether the cloud differs from what was asked for.
 func (r Reason) BreaksSync() bool {
-	return slices.Contains([]Reason{Invalid, Blocked, NotApplied, Kept, Held, Waiting, Deleting, Failed}, r)
+	reasons := []Reason{Invalid, Blocked, NotApplied, Kept, NobodyAdmitted, Held, Waiting, Deleting, Failed}
+	return slices.Contains(reasons, r)
 }
 
 // Note is something that the operator should hear. Any stage may add one, and the report turns them into

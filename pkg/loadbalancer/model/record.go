@@ -68,7 +68,15 @@ type Record struct {
 	Share, SharedSettings string
 	// Ports are the Service's own on a shared LBU.
 	Ports []outscale.Port
+	// Host is set if the Service joined a shared LBU by invitation. It names a namespace that owns the key.
+	Host string
+	// Kept has the digest of each of the Service's Keeps, or NothingKept. It is empty until a release that writes
+	// stored format 3 has seen the Service's LBU.
+	Kept []string
 }
+
+// NothingKept tells a record without Keeps from one of an older release.
+const NothingKept = "none"
 
 // ServiceRecord is one Service's record, beside what the Service says now.
 type ServiceRecord struct {
@@ -77,8 +85,8 @@ type ServiceRecord struct {
 	Now Digests
 	// PortsNow are the ports that the Service is granted.
 	PortsNow []outscale.Port
-	// WasInSync is true if the Service was in sync when it was last reported on.
-	WasInSync bool
+	// Reinterpreted are the settings that an upgrade has changed, although the Service is the same.
+	Reinterpreted Settings
 }
 
 // Exists reports whether the Service has a record.
@@ -130,6 +138,10 @@ func (r *Record) read(name, value string) {
 		r.Share = value
 	case "terms":
 		r.SharedSettings = value
+	case "host":
+		r.Host = value
+	case "kept":
+		r.Kept = append(r.Kept, value)
 	case "ports":
 		if port, err := strconv.ParseUint(value, 10, 16); err == nil {
 			r.Ports = append(r.Ports, outscale.Port(port))
@@ -147,7 +159,9 @@ func (r Record) String() string {
 		section("type", r.KeptType) +
 		section("share", r.Share) +
 		section("terms", r.SharedSettings) +
-		section("ports", r.Ports...)
+		section("ports", r.Ports...) +
+		section("host", r.Host) +
+		section("kept", r.Kept...)
 }
 
 func section[T comparable](name string, values ...T) string {

@@ -33,6 +33,7 @@ const (
 	AccessLog
 	NodeRules
 	BackendSet
+	DeletionPolicy
 	// Setup is all that a new LBU needs.
 	Setup
 
@@ -63,6 +64,8 @@ var (
 	NodeRuleSourceItem = Item{NodeRules, "source"}
 	// AnySourceItem is in every set that has an item of the sources.
 	AnySourceItem = Item{Sources, anyID}
+	// AnyNodeRuleItem is the same for the rules on the nodes.
+	AnyNodeRuleItem = Item{NodeRules, anyID}
 )
 
 // PortItem is a setting of one port.

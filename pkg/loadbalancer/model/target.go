@@ -60,13 +60,13 @@ type Target struct {
 
 	// Frozen are the settings that stay as they are because their value is unusable, or cannot be had.
 	Frozen Settings
-	// Kept are the settings that stay as they are because of a takeover.
+	// Kept are the settings that stay as they are because of a takeover or an upgrade.
 	Kept Settings
+	// MayKeep are the settings whose Keep goes on, because they are kept or have not been compared yet.
+	MayKeep Settings
 	// Pending are the items that could not be decided yet. An edit of one is not over.
 	Pending Items
-	// Takeover is for the next reconcile.
-	Takeover Takeover
-	Notes    Notes
+	Notes   Notes
 }
 
 // LBU is what one LBU should become.
@@ -96,8 +96,6 @@ type LBU struct {
 	KeepLinked sets.Set[cluster.VMID]
 	// OpensNoPort is true while the backends are another cluster's, where our node ports lead to other Services.
 	OpensNoPort bool
-	// Inherited is true until a takeover has compared all its settings.
-	Inherited bool
 }
 
 // Name returns the name of the LBU.
@@ -177,14 +175,26 @@ type NodeRuleTarget struct {
 	// CheckPort is the port of the health check that the owner asks for. Its rule stays even while it is unused.
 	CheckPort outscale.Port
 	// Own are the node ports of the owner's Services.
-	Own  sets.Set[outscale.Port]
-	Role cluster.Role
+	Own sets.Set[outscale.Port]
+	// SpanFrom and SpanTo are the ports that one rule opens together. They are zero if each port has its own rule.
+	SpanFrom, SpanTo outscale.Port
+	Role             cluster.Role
 	// Forbidden is true if osc-ccm may not write rules on the nodes' groups.
 	Forbidden bool
 	// KeepUseful keeps any rule of ours that serves a backend, even if we would have written it elsewhere.
 	KeepUseful bool
 	// KeepAll keeps every rule of ours, because the groups of some backend are unknown.
 	KeepAll bool
+}
+
+// RuleFor returns the rule that opens one of the ports to a group.
+func (t NodeRuleTarget) RuleFor(port outscale.Port, source cluster.GroupID) outscale.Rule {
+	rule := network.FromGroup(port, source)
+	if t.SpanFrom <= port && port <= t.SpanTo {
+		rule.From = t.SpanFrom
+		rule.To = t.SpanTo
+	}
+	return rule
 }
 
 // CertificateTarget says which copies of Secrets should exist.
@@ -226,17 +236,6 @@ type Removal struct {
 	Groups []*outscale.Group
 	// CloseGroups stay with a retained LBU, and lose their rules.
 	CloseGroups []*outscale.Group
-}
-
-// Takeover is how far the takeover of an LBU from Outscale's CCM has got. The tag TagAdoptedWith says the same,
-// where the EIM policy allows tagging.
-type Takeover struct {
-	// Annotations is the digest of the owner's annotations when they were last seen.
-	Annotations string
-	// Edited is set once the annotations have changed. Nothing is kept from then on.
-	Edited bool
-	// Matched is set once a full comparison has found nothing to keep. Later differences are drift.
-	Matched bool
 }
 
 // PinnedIPs returns the addresses that the owner has, and has asked for.

@@ -19,6 +19,9 @@ func (r *resolver) resolveAdoption() (mustWait bool) {
 	if !r.mayAdopt() {
 		return false
 	}
+	if len(r.Owner.Published) == 0 {
+		r.noteMismatches()
+	}
 	if len(r.desired.Adopt) > 0 {
 		r.adoptNamed()
 	} else if len(r.owned.LBUs) < len(r.desired.Instances) {
@@ -59,6 +62,9 @@ func (r *resolver) adoptNamed() {
 // takeBack takes an LBU that an earlier Service of the same name has left.
 func (r *resolver) takeBack() {
 	for _, lbu := range r.cloud.LBUs.Where(r.belongedToSameNamedService) {
+		if Mismatch(r.desired, lbu) != "" {
+			continue
+		}
 		// An EIM policy that forbids tagging must not leave the Service without an LBU, unless the address was to be
 		// kept.
 		if r.actual.RefusalOf(r.adoptionOf(lbu)).Final && !lbu.Tags.Retains() {
@@ -76,11 +82,22 @@ func (r *resolver) takeBack() {
 	}
 }
 
+// noteMismatches tells a new Service why it does not get the address of an earlier one of its name.
+func (r *resolver) noteMismatches() {
+	for _, lbu := range r.cloud.LBUs.Where(r.belongedToSameNamedService) {
+		if mismatch := Mismatch(r.desired, lbu); mismatch != "" {
+			r.Notes.Add(model.LeftBehind, "an earlier Service of this name has left LBU %s, which is not taken back "+
+				"because %s; osc-ccm cleanup deletes it", lbu.Name, mismatch)
+		}
+	}
+}
+
 // willTakeBack reports whether the owner's next reconcile takes an LBU whose Service is gone.
 func willTakeBack(desired model.Desired, cloud inventory.Snapshot, lbu *outscale.LBU) bool {
 	r := newResolver(desired, model.Actual{Cloud: cloud})
 	hasRoom := len(r.owned.LBUs) < len(desired.Instances)
-	return r.mayAdopt() && len(desired.Adopt) == 0 && hasRoom && r.belongedToSameNamedService(lbu)
+	isWanted := (len(desired.Adopt) == 0 || slices.Contains(desired.Adopt, lbu.Name)) && Mismatch(desired, lbu) == ""
+	return r.mayAdopt() && isWanted && hasRoom && r.belongedToSameNamedService(lbu)
 }
 
 func (r *resolver) belongedToSameNamedService(lbu *outscale.LBU) bool {
@@ -91,18 +108,19 @@ func (r *resolver) belongedToSameNamedService(lbu *outscale.LBU) bool {
 		return false
 	}
 	isInCluster := lbu.Net == r.cloud.Net && r.cloud.Cluster.Owns(lbu.Tags) && !r.cloud.ServesOthers(lbu)
-	return isInCluster && lbu.State != outscale.LBUDeleting && r.mismatch(lbu) == ""
+	return isInCluster && lbu.State != outscale.LBUDeleting
 }
 
-// mismatch says how an LBU differs from the owner's wishes in a way that the cloud cannot change, or returns "".
-func (r *resolver) mismatch(lbu *outscale.LBU) string {
+// Mismatch says how an LBU differs from an owner's wishes in a way that the cloud cannot change, or returns "".
+// An owner that does not choose a type may have a more private LBU than it would get, but never a more public one.
+func Mismatch(desired model.Desired, lbu *outscale.LBU) string {
 	allowsSubnet := func(i model.Instance) bool { return i.Subnet == "" || i.Subnet == lbu.Subnet }
 	switch {
-	case r.desired.TypeSet && lbu.Internal != r.desired.Internal:
+	case lbu.Internal != desired.Internal && (desired.TypeSet || desired.Internal):
 		return "it is " + model.TypeName(lbu.Internal)
-	case r.desired.Named && !r.desired.AsksForName(lbu.Name):
+	case desired.Named && !desired.AsksForName(lbu.Name):
 		return "the Service asks for another name"
-	case !slices.ContainsFunc(r.desired.Instances, allowsSubnet):
+	case !slices.ContainsFunc(desired.Instances, allowsSubnet):
 		return "it is in subnet " + string(lbu.Subnet)
 	default:
 		return ""
@@ -121,10 +139,10 @@ func (r *resolver) obstacleToAdoption(lbu *outscale.LBU) string {
 	case r.isInUse(lbu):
 		user := cmp.Or(strings.TrimSuffix(lbu.Tags.Service(), "/"), "something else")
 		return "it is still in use by " + user + ", so the Service waits until it is released"
-	case !lbu.Tags.Retains():
+	case !lbu.Tags.Retains() && !r.belongedToSameNamedService(lbu):
 		return "it is not retained; tag it " + cluster.TagDeletionPolicy + "=retain to offer it"
 	default:
-		return r.mismatch(lbu)
+		return Mismatch(r.desired, lbu)
 	}
 }
 
@@ -160,5 +178,5 @@ func (r *resolver) adoptionOf(lbu *outscale.LBU) change.AdoptLBU {
 	if lbu.Tags.Has(model.TagPinnedIP) {
 		tags[model.TagPinnedIP] = "none"
 	}
-	return change.AdoptLBU{TagLBU: change.TagLBU{LBU: lbu.Name, Tags: tags}}
+	return change.AdoptLBU{TagLBU: change.TagLBU{LBU: lbu.Name, Tags: tags}, From: model.OwnerTag(lbu)}
 }

@@ -38,9 +38,9 @@ func (r *resolver) keepInheritedBackends() {
 		return
 	}
 	for _, lbu := range r.owned.LBUs {
-		if len(lbu.Backends) > 0 && r.keepsInherited(lbu) {
+		if len(lbu.Backends) > 0 && r.MayKeep.Has(model.BackendSet) {
 			r.Backends = r.linkedVMs(r.owned.LBUs)
-			r.keep(model.BackendSet, "LBU %s has backends although no Node has the labels of the annotation "+
+			r.keep(model.BackendSet, 0, "LBU %s has backends although no Node has the labels of the annotation "+
 				"osc-load-balancer-target-node-labels", lbu.Name)
 			return
 		}
@@ -91,8 +91,9 @@ func (r *resolver) resolveNodeRules() {
 		ports.Insert(rules.CheckPort)
 	}
 	rules.Ports = sets.List(ports.Delete(0))
+	rules.SpanFrom, rules.SpanTo = nodePortSpan(sets.List(rules.Own))
 
-	if r.isInherited(r.LBUs[0].Actual) {
+	if r.isUneditedSinceTakeover(r.LBUs[0]) {
 		r.Kept |= model.NodeRules
 	}
 	rules.KeepUseful = (r.Frozen | r.Kept).Has(model.NodeRules)
@@ -101,6 +102,24 @@ func (r *resolver) resolveNodeRules() {
 	isLinked := func(id cluster.VMID) bool { return outscale.IsLinked(r.Serving, id) }
 	servesWithoutNodes := r.Backends.NoNodes && len(r.Serving) > 0 && len(r.Serving[0].Backends) > 0
 	rules.KeepAll = servesWithoutNodes || slices.ContainsFunc(r.Backends.Unlisted, isLinked)
+}
+
+// mostNodeRules is how many node ports of one balancer get a rule each. All balancers share the nodes' quota.
+const mostNodeRules = 8
+
+// nodePortSpan returns the ports that one rule opens, if the sorted node ports are too many for a rule each.
+// An LBU sends traffic only where its listeners lead, so the ports in between do not matter. The span is Kubernetes'
+// whole default range if that has them all, so that it need not be replaced for a new port.
+func nodePortSpan(nodePorts []outscale.Port) (from, to outscale.Port) {
+	if len(nodePorts) <= mostNodeRules {
+		return 0, 0
+	}
+	first := nodePorts[0]
+	last := nodePorts[len(nodePorts)-1]
+	if first < model.FirstNodePort || last > model.LastNodePort {
+		return first, last
+	}
+	return model.FirstNodePort, model.LastNodePort
 }
 
 // reachablePools returns the backends in the Net of the LBUs, and reports the others.

@@ -24,7 +24,8 @@ func (r *resolver) resolveClients() {
 	}
 	r.Clients.Ports = r.clientPorts()
 	r.Clients.Rules = r.clientRules(r.Clients.Ports)
-	r.checkUserGroups()
+	r.makeRoomForEqualShares()
+	r.checkClosedPorts()
 }
 
 // admitsOthers reports whether a rule lets clients into a port that the port does not ask for.
@@ -56,6 +57,7 @@ func (r *resolver) clientPorts() []model.ClientPort {
 			continue
 		}
 		client := model.ClientPort{Port: port.Port, Sources: port.Sources, Listening: r.isListening(port.Port)}
+		client.OnlyInRules = r.isTooPublic(port)
 		if port.Frozen.Has(model.Sources) {
 			client.Sources = r.admittedNow(port.Port, listening)
 			client.OnlyInRules = true
@@ -183,63 +185,4 @@ func icmpRules(tcp []outscale.Rule) []outscale.Rule {
 		rules = append(rules, model.ICMPRuleFor(rule.Range))
 	}
 	return lists.Without(rules, nil)
-}
-
-// refuseCrowdingPorts closes a port of a shared LBU, or leaves it closed, if it lies inside the spans of other members
-// and the quota has no room to split those. The other members would lose clients otherwise.
-func (r *resolver) refuseCrowdingPorts() {
-	if !r.Owner.IsShared() || r.Group == nil {
-		return
-	}
-	if room, _ := r.roomForClients(); len(spanRules(r.clientPorts())) <= room {
-		return
-	}
-	var granted []model.Port
-	for _, port := range r.ports {
-		// Withdrawn access must close in any case, so the spans are split after all if the listener cannot go now.
-		mustStay := r.isListening(port.Port) && !r.mayCloseNow(port)
-		if mustStay || !r.isInsideOthersSpan(port) {
-			granted = append(granted, port)
-		} else {
-			r.refusePort(port.Port)
-		}
-	}
-	r.ports = granted
-}
-
-func (r *resolver) isInsideOthersSpan(port model.Port) bool {
-	return slices.ContainsFunc(r.Group.Rules, func(rule outscale.Rule) bool {
-		return rule.Protocol == outscale.TCP && rule.From < port.Port && port.Port < rule.To && admitsOthers(rule, port)
-	})
-}
-
-func (r *resolver) mayCloseNow(port model.Port) bool {
-	for _, lbu := range r.Serving {
-		listener, _ := lbu.Listener(port.Port)
-		refusal := r.actual.RefusalOf(change.DeleteListener{LBU: lbu.Name, Listener: listener})
-		if refusal.Refused || lbu.State != outscale.LBUActive {
-			return false
-		}
-	}
-	return len(r.Serving) > 0 && !port.Frozen.Has(model.Sources)
-}
-
-func (r *resolver) refusePort(port outscale.Port) {
-	r.Notes.AddFor(port, model.Failed, "the quota of %s leaves no room for port %d between ports of the shared LBU "+
-		"that have other source ranges, so it is closed; use their ranges, a port above or below theirs, or another "+
-		"key",
-		outscale.QuotaRulesPerGroup, port)
-	r.Pending.Add(model.PortItem(model.Listeners, port))
-	for _, lbu := range r.Serving {
-		r.Unready = append(r.Unready, model.LBUPort{LBU: lbu.Name, Port: port})
-		listener, exists := lbu.Listener(port)
-		isClosing := slices.ContainsFunc(r.Close, func(c model.Closing) bool {
-			return c.LBU == lbu.Name && c.Listener == listener
-		})
-		if exists && !isClosing {
-			r.Close = append(r.Close, model.Closing{
-				LBU: lbu.Name, Listener: listener, Why: "its port admits other members' clients", ForQuota: true,
-			})
-		}
-	}
 }

@@ -1,6 +1,8 @@
 package resolve
 
 import (
+	"slices"
+
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -64,8 +66,12 @@ func (r *resolver) deleteOrRetain(lbu *outscale.LBU) {
 		return
 	}
 	r.Serving = append(r.Serving, lbu)
-	if !lbu.Tags.Retains() || !lbu.Tags.Has(cluster.TagServiceUID) {
-		tags := r.ownerTags().With(cluster.Tags{cluster.TagDeletionPolicy: "retain"})
+	tags := r.ownerTags().With(cluster.Tags{cluster.TagDeletionPolicy: "retain"})
+	// A Service that has left this controller's class may have any other by now.
+	delete(tags, cluster.TagClass)
+	lacks := func(key string) bool { return tags.Has(key) && tags[key] != lbu.Tags[key] }
+	needed := []string{cluster.TagServiceUID, model.TagShareOwners, model.TagReleasedPorts}
+	if !lbu.Tags.Retains() || slices.ContainsFunc(needed, lacks) {
 		r.Removal.Retain = append(r.Removal.Retain, change.TagLBU{LBU: lbu.Name, Tags: tags})
 	}
 }

@@ -3,13 +3,10 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
@@ -99,41 +96,4 @@ func (r *resolver) releaseGroups() {
 			r.Removal.Groups = append(r.Removal.Groups, group)
 		}
 	}
-}
-
-// checkUserGroups warns of a group that defeats the source ranges, or that they defeat. Groups only ever allow, and
-// the user's are not ours to prune.
-func (r *resolver) checkUserGroups() {
-	for _, id := range r.LBUs[0].Groups {
-		group := r.cloud.Groups[id]
-		if id == r.Group.ID || group == nil {
-			continue
-		}
-		if i := slices.IndexFunc(group.Rules, r.admitsMoreThanRanges); i >= 0 {
-			r.Notes.Add(model.TooOpen, "security group %s admits %s, which is more than the source ranges do; "+
-				"remove that rule or detach the group", id, group.Rules[i])
-		}
-		if slices.ContainsFunc(r.ports, func(port model.Port) bool { return isDefeated(group, port) }) {
-			r.Notes.Add(model.TooOpen, "security group %s admits only some clients, but the Service has no source "+
-				"ranges, so its own group admits everyone; set spec.loadBalancerSourceRanges to those clients", id)
-		}
-	}
-}
-
-func (r *resolver) admitsMoreThanRanges(rule outscale.Rule) bool {
-	return slices.ContainsFunc(r.ports, func(port model.Port) bool {
-		return !port.DefaultSources && !port.Frozen.Has(model.Sources) && admitsOthers(rule, port)
-	})
-}
-
-// isDefeated reports whether a group admits only some clients to a port that our own group opens to everyone.
-func isDefeated(group *outscale.Group, port model.Port) bool {
-	if !port.DefaultSources || len(port.Sources) == 0 {
-		return false
-	}
-	rules := lists.Select(group.Rules, func(rule outscale.Rule) bool {
-		return rule.Flow == outscale.Inbound && network.CoversPort(rule, port.Port)
-	})
-	admitsAll := slices.ContainsFunc(rules, func(rule outscale.Rule) bool { return rule.Range == network.Anywhere })
-	return len(rules) > 0 && !admitsAll
 }

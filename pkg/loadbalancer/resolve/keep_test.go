@@ -2,11 +2,14 @@ package resolve_test
 
 import (
 	"fmt"
+	"math/bits"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
-	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	. "github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/stagetest" //nolint:revive // For short tables.
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
@@ -68,26 +71,14 @@ func TestAFrozenSettingHasTheValueOfTheCloud(t *testing.T) {
 	})
 }
 
-func TestAUsersGroupThatDefeatsTheSourceRangesIsNamed(t *testing.T) {
-	const attached = "groups sg-own, sg-spare"
-	Check(t, settings, UseGroups(SpareGroup), Table{
-		"it admits the same clients": {When: HasRule(SpareGroup, network.FromRange(80, Office)), Want: attached},
-		"it admits others": {
-			When: HasRule(SpareGroup, network.FromRange(80, Branch)),
-			Want: attached + "\nGroupTooOpen",
-		},
-		"on another port": {When: HasRule(SpareGroup, network.FromRange(22, Branch)), Want: attached},
-	})
-}
-
-func TestATakeoverKeepsWhatClientsMayRelyOnUntilAnAnnotationChanges(t *testing.T) {
+func TestATakeoverKeepsWhatClientsMayRelyOnUntilItsKeepEnds(t *testing.T) {
 	const kept = "KeptAtTakeover"
 	for name, c := range map[string]struct {
 		difference    Edit
 		before, after string
 	}{
-		"the protocol":     {UseHTTP, kept, "HTTP 80 to HTTP 30080"},
-		"the PROXY header": {UseProxy, kept, "PROXY on 30080"},
+		"the protocol":     {UseHTTP, kept + " for port 80", "HTTP 80 to HTTP 30080"},
+		"the PROXY header": {UseProxy, kept + " for port 80", "PROXY on 30080"},
 		"the check":        {customCheck, kept, "check port 8080 every 10s"},
 		"a group":          {hasSpareGroup, "groups sg-own, sg-spare\n" + kept, ""},
 		"the backends":     {selectEdge, kept, "backends []\nUnAvailableLoadBalancer"},
@@ -95,8 +86,8 @@ func TestATakeoverKeepsWhatClientsMayRelyOnUntilAnAnnotationChanges(t *testing.T
 		t.Run(name, func(t *testing.T) {
 			f := InSync().Run(Inherited, c.difference).Run()
 			AssertLines(t, c.before, settings(f))
-			f.Desired.Annotations = "second"
-			AssertLines(t, c.after, settings(f.Run()))
+			assert.Equal(t, 1, bits.OnesCount(uint(f.Target.MayKeep)), "the other keeps end, since they match")
+			AssertLines(t, c.after, settings(f.Run(MayKeep())))
 		})
 	}
 }
@@ -105,18 +96,21 @@ func TestATakeoverHoldsBackNothingElse(t *testing.T) {
 	f := InSync().Run(Inherited, UseProxy, UseHTTP)
 	AssertLines(t, `
 		link i-c to LBU web
-		KeptAtTakeover
-		KeptAtTakeover`, Plan(f.Run(Join("i-c"))))
+		tag LBU web with OscK8sKept=digest
+		KeptAtTakeover for port 80
+		KeptAtTakeover for port 80`, Plan(f.Run(Join("i-c"))))
 
 	f.Desired.Annotations = "second"
 	AssertLines(t, `
 		remove listener TCP 80 to TCP 30080 from LBU web
 		add listener HTTP 80 to HTTP 30080 to LBU web after [1]
 		turn the PROXY protocol on for node port 30080 of LBU web after [2]
-		remove tag OscK8sAdoptedWith from LBU web`, Plan(f.Run(Leave("i-c"))))
+		remove tag OscK8sAdoptedWith from LBU web`, Plan(f.Run(Leave("i-c"), MayKeep())))
 }
 
-func TestAfterATakeoverThatMatchedADifferenceIsDrift(t *testing.T) {
-	f := InSync().Run(Inherited).Run(hasSpareGroup)
-	AssertLines(t, "repair: detach sg-spare on LBU web", Plan(f))
+func TestAKeepLastsUntilItsSettingHasBeenCompared(t *testing.T) {
+	unreadProxy := EditDetails(func(details *inventory.Details) { details.ProxyPorts = nil })
+	assert.Zero(t, InSync().Run(Inherited).Target.MayKeep)
+	assert.Equal(t, model.Proxy, InSync().Run(Inherited, unreadProxy).Target.MayKeep)
+	assert.Equal(t, model.Groups, InSync().Run(Inherited, Freeze(model.Groups)).Target.MayKeep)
 }

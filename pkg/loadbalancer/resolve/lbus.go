@@ -65,6 +65,11 @@ func (r *resolver) keepExistingType() {
 		r.internal = first.Internal
 		r.KeepsType = true
 	}
+	if first.Internal && r.desired.PublicByDefault && first.Tags.Has(model.TagTakenFrom) {
+		r.Notes.Add(model.NotApplied, "the Service has taken over LBU %s, which is internal, so clients on the "+
+			"Internet cannot reach it; if that is right, set the annotation osc-load-balancer-internal to true",
+			first.Name)
+	}
 }
 
 func (r *resolver) addExistingLBU(index int, actual *outscale.LBU) {
@@ -192,7 +197,8 @@ func (r *resolver) checkUnchangeable(lbu *model.LBU) {
 
 	if r.internal && !lbu.Actual.Internal {
 		r.Notes.Add(model.NotApplied, "the Service asks for an internal LBU, but %s is internet-facing, so it is "+
-			"still public. To close it now, set spec.loadBalancerSourceRanges. %s", name, editRemedy)
+			"still public. It gains no port and no client; to close it now, set spec.loadBalancerSourceRanges. %s",
+			name, editRemedy)
 	}
 	if !r.internal && lbu.Actual.Internal {
 		r.Notes.Add(model.NotApplied,
@@ -231,8 +237,8 @@ func (r *resolver) resolveSurplus(surplus []*outscale.LBU) {
 		case !published && !actual.Tags.Has(cluster.TagServiceUID):
 			r.Notes.Add(model.LeftBehind, "LBU %s was made for this Service but is not in its status, "+
 				"so it is left as it is; delete it if nothing uses it", actual.Name)
-		case r.keepsInherited(actual):
-			r.keep(model.Instances, "LBU %s is one more than the Service asks for", actual.Name)
+		case r.MayKeep.Has(model.Instances):
+			r.keep(model.Instances, 0, "LBU %s is one more than the Service asks for", actual.Name)
 			extra := &model.LBU{Actual: actual, Details: r.cloud.Details[actual.Name]}
 			r.resolveAttributes(extra)
 			r.resolveKeepLinked(extra)

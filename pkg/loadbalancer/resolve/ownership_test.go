@@ -125,9 +125,9 @@ func TestAServiceTakesBackOnlyTheLBUThatWasItsOwn(t *testing.T) {
 		"of any type if none is set":         {When: func(f *Fixture) { f.LBU.Internal = true }, Want: "adopt web"},
 		"the former owner exists":            {When: formerOwnerExists, Want: create},
 		"the former owner is to retain it":   {When: All(formerOwnerExists, retained), Want: "wait for web"},
-		"another type":                       {When: All(WantInternal, privateSubnet), Want: "create new in private"},
-		"another subnet, which is not there": {When: otherSubnet, Want: "CannotProvision"},
-		"another name":                       {When: named, Want: create},
+		"another type":                       {When: All(WantInternal, privateSubnet), Want: "create new in private\nLeftBehind"},
+		"another subnet, which is not there": {When: otherSubnet, Want: "LeftBehind\nCannotProvision"},
+		"another name":                       {When: named, Want: create + "\nLeftBehind"},
 		"another namespace": {
 			When: func(f *Fixture) { f.Desired.Owner.Namespace = "bank" },
 			Want: create,

@@ -58,25 +58,51 @@ func (r *resolver) fittingSubnets() ([]*outscale.Subnet, error) {
 		subnets = r.cloud.Subnets.Sorted()
 	}
 
-	keys, kind := publicSubnetTags, "public"
 	if r.internal {
-		keys, kind = internalSubnetTags, "private"
+		return r.internalSubnets(subnets)
 	}
+	// Whatever its tags say, a subnet without a route to the Internet cannot serve clients there.
+	public := lists.Select(subnets, r.isPublic)
+	if tagged := withBestTag(public, publicSubnetTags); len(tagged) > 0 {
+		return tagged, nil
+	}
+	if len(public) > 0 {
+		return public, nil
+	}
+	if tagged := withBestTag(subnets, publicSubnetTags); len(tagged) > 0 {
+		return nil, fmt.Errorf("subnet %s is tagged for LBUs, but has no route to an internet service, and the "+
+			"cluster has no other public subnet; add that route, or ask for an internal LBU", tagged[0].ID)
+	}
+	return nil, noSubnetError("public", publicSubnetTags[0])
+}
+
+func (r *resolver) internalSubnets(subnets []*outscale.Subnet) ([]*outscale.Subnet, error) {
+	if tagged := withBestTag(subnets, internalSubnetTags); len(tagged) > 0 {
+		return tagged, nil
+	}
+	if private := slices.DeleteFunc(subnets, r.isPublic); len(private) > 0 {
+		return private, nil
+	}
+	return nil, noSubnetError("private", internalSubnetTags[0])
+}
+
+func (r *resolver) isPublic(subnet *outscale.Subnet) bool {
+	return network.IsPublic(r.cloud, subnet.ID)
+}
+
+// withBestTag returns the subnets that have the first of some tags that any has.
+func withBestTag(subnets []*outscale.Subnet, keys []string) []*outscale.Subnet {
 	for _, key := range keys {
-		tagged := lists.Select(subnets, func(s *outscale.Subnet) bool { return s.Tags.Has(key) })
-		if len(tagged) > 0 {
-			return tagged, nil
+		if tagged := lists.Select(subnets, func(s *outscale.Subnet) bool { return s.Tags.Has(key) }); len(tagged) > 0 {
+			return tagged
 		}
 	}
-	subnets = lists.Select(
-		subnets,
-		func(s *outscale.Subnet) bool { return network.IsPublic(r.cloud, s.ID) != r.internal },
-	)
-	if len(subnets) == 0 {
-		return nil, fmt.Errorf("the cluster has no %s subnet for the LBU; tag one %s, "+
-			"or set the annotation osc-load-balancer-subnet-id", kind, keys[0])
-	}
-	return subnets, nil
+	return nil
+}
+
+func noSubnetError(kind, tag string) error {
+	return fmt.Errorf("the cluster has no %s subnet for the LBU; tag one %s, "+
+		"or set the annotation osc-load-balancer-subnet-id", kind, tag)
 }
 
 // bySubnetPreference puts the wanted subregion first, then those without an LBU of this owner, then those with more
@@ -106,14 +132,14 @@ func (r *resolver) bySubnetPreference(wanted cluster.Zone) func(a, b *outscale.S
 	}
 }
 
-// checkRoute warns of a public LBU that clients cannot reach. It looks only at one that is not published yet, because
-// the route tables are read for a creation and then grow old.
+// checkRoute warns of a public LBU in a subnet that the Service names, and that clients cannot reach. It looks only at
+// one that is not published yet, because the route tables are read for a creation and then grow old.
 func (r *resolver) checkRoute(lbu *outscale.LBU) {
 	subnet := r.cloud.Subnets[lbu.Subnet]
 	if lbu.Internal || subnet == nil || r.cloud.RouteTables == nil || r.Owner.Published.Has(lbu) {
 		return
 	}
-	if !network.IsPublic(r.cloud, subnet.ID) {
+	if !r.isPublic(subnet) {
 		r.Notes.Add(model.PoorPlacement, "subnet %s has no route to an internet service, "+
 			"so an internet-facing LBU there cannot be reached; add one", subnet.ID)
 	}

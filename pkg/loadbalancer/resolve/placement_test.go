@@ -103,6 +103,7 @@ func TestSubnetChoice(t *testing.T) {
 			When: All(WantInternal, tag("public-b", elb), tag("public-a", role+"loadbalancer")),
 			Want: "create web in public-a",
 		},
+		"a tagged one with no route": {When: tag("private-a", elb), Want: "create web in public-b"},
 		"no public one": {
 			When: func(f *Fixture) { delete(f.Cloud.RouteTables, "public") },
 			Want: "delete sg-own\nCannotProvision",
@@ -114,7 +115,10 @@ func TestSubnetChoice(t *testing.T) {
 			When: All(tag("public-a", elb), instances(inC)),
 			Want: "create web in public-a",
 		},
-		"no route to an internet service": {When: tag("private-a", elb), Want: "create web in private-a"},
+		"no route to an internet service": {
+			When: instances(model.Instance{Subnet: "private-a"}),
+			Want: "create web in private-a",
+		},
 		"fail together": {When: All(tag("public-a", elb), instances(anywhere, anywhere)), Want: `
 			create web in public-a
 			create web2 in public-a`},

@@ -49,12 +49,12 @@ func closingOf(lbu *outscale.LBU, listener outscale.Listener) model.Closing {
 }
 
 // resolveCertificates gives each port that uses a Secret the ORN of its copy. Until there is a copy, the listener is
-// frozen, so the old certificate keeps serving and no port falls back to plain text.
+// frozen, so the old certificate keeps serving and no port serves plain text. The other ports are not held back.
 func (r *resolver) resolveCertificates() {
 	r.Certificates.Wanted = sets.New[string]()
 	for i := range r.ports {
 		port := &r.ports[i]
-		if port.Certificate == model.FromSecret && !r.findCopy(port) {
+		if port.Certificate == model.UnusableCertificate || port.Certificate == model.FromSecret && !r.findCopy(port) {
 			port.Frozen |= model.Listeners
 			r.Pending.Add(
 				model.PortItem(model.Listeners, port.Port),
@@ -64,10 +64,6 @@ func (r *resolver) resolveCertificates() {
 			)
 			for _, source := range port.Sources {
 				r.Pending.Add(model.SourceItem(network.FromRange(port.Port, source)))
-			}
-			// Without its TLS ports, a Service with an LBU of its own would be published half made.
-			if !r.Owner.IsShared() {
-				r.Frozen |= model.Listeners
 			}
 		}
 		r.Certificates.Wanted.Insert(port.Certificate)

@@ -27,10 +27,9 @@ type resolver struct {
 	internal bool
 }
 
-// Resolve returns the target for a balancer. takeover is what the last target handed on, or the zero value.
-func Resolve(desired model.Desired, actual model.Actual, takeover model.Takeover) model.Target {
+// Resolve returns the target for a balancer.
+func Resolve(desired model.Desired, actual model.Actual) model.Target {
 	r := newResolver(desired, actual)
-	r.Takeover = advanceTakeover(takeover, desired)
 	if desired.Deleting {
 		r.resolveDeletion()
 		return r.Target
@@ -57,6 +56,7 @@ func Resolve(desired model.Desired, actual model.Actual, takeover model.Takeover
 		return r.Target
 	}
 
+	r.resolveAccess()
 	r.refuseCrowdingPorts()
 	for _, lbu := range r.LBUs {
 		r.resolveSettings(lbu)
@@ -74,7 +74,8 @@ func Resolve(desired model.Desired, actual model.Actual, takeover model.Takeover
 		}
 	}
 	r.Pending.AddAll(r.Frozen)
-	r.noteTakeoverMatched()
+	r.endMatchedKeeps()
+	r.tagKeeps()
 	return r.Target
 }
 
@@ -89,6 +90,7 @@ func newResolver(desired model.Desired, actual model.Actual) *resolver {
 	}
 	r.Owner = desired.Owner
 	r.Frozen = desired.Frozen
+	r.MayKeep = desired.Keeps.Settings()
 	r.Certificates.Net = r.clusterNet()
 	r.NodeRules.Own = sets.New[outscale.Port]()
 	for _, port := range desired.Ports {

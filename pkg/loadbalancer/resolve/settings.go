@@ -2,13 +2,9 @@ package resolve
 
 import (
 	"net/netip"
-	"slices"
-	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
-	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
@@ -17,8 +13,7 @@ import (
 // value that the cloud has:
 //
 //   - The setting is frozen, because what the Service says of it is unusable.
-//   - The LBU is inherited. Outscale's CCM ignored some edits, so an LBU can differ from its annotations while
-//     clients rely on it as it is. Such a difference is reported, and kept until the annotations change.
+//   - The setting is kept after a takeover or an upgrade. See keeps.go.
 
 func (r *resolver) resolveSettings(lbu *model.LBU) {
 	lbu.Details = r.cloud.Details[lbu.Name()]
@@ -28,8 +23,8 @@ func (r *resolver) resolveSettings(lbu *model.LBU) {
 			lbu.Actual.Listeners = r.firstSharedListeners(lbu.Actual)
 		}
 	}
-	lbu.Inherited = r.keepsInherited(lbu.Actual)
-	lbu.OpensNoPort = lbu.Actual.Tags.Has(model.TagTakenFrom) && r.cloud.ServesOthers(lbu.Actual)
+	mayBeTakenBack := lbu.Actual.Tags.Has(model.TagTakenFrom) || r.Owner.IsShared()
+	lbu.OpensNoPort = mayBeTakenBack && r.cloud.HasOnlyOtherBackends(lbu.Actual)
 
 	lbu.Groups = r.groupsOf(lbu)
 	lbu.HealthCheck = r.healthCheckOf(lbu)
@@ -60,24 +55,6 @@ func (r *resolver) resolveSettings(lbu *model.LBU) {
 	}
 }
 
-func (r *resolver) groupsOf(lbu *model.LBU) []cluster.GroupID {
-	have := lbu.Actual.Groups
-	if r.Group == nil {
-		return have
-	}
-	if r.Frozen.Has(model.Groups) {
-		return lists.AppendNew(slices.Clone(have), r.Group.ID)
-	}
-	groups := lists.AppendNew([]cluster.GroupID{r.Group.ID}, r.desired.Groups...)
-	extra := lists.Without(have, groups)
-	if len(extra) > 0 && lbu.Inherited {
-		r.keep(model.Groups,
-			"LBU %s has security group %s, which the Service does not name", lbu.Name(), cluster.Join(extra))
-		return append(groups, extra...)
-	}
-	return groups
-}
-
 func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 	have := lbu.Actual.HealthCheck
 	want := r.desired.HealthCheck
@@ -91,8 +68,8 @@ func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 
 	// An annotated check that never took effect may be one that every backend fails.
 	probeDiffers := have.Protocol != want.Protocol || have.Port != want.Port || have.Path != want.Path
-	if lbu.Inherited && r.desired.CustomCheck && probeDiffers {
-		r.keep(model.HealthCheck, "LBU %s checks %s %d%s, not %s %d%s",
+	if r.MayKeep.Has(model.HealthCheck) && r.mayHaveClients(lbu) && r.desired.CustomCheck && probeDiffers {
+		r.keep(model.HealthCheck, 0, "LBU %s checks %s %d%s, not %s %d%s",
 			lbu.Name(), have.Protocol, have.Port, have.Path, want.Protocol, want.Port, want.Path)
 		keepsProbe = true
 	}
@@ -111,29 +88,28 @@ func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 	return want
 }
 
-// listenerOf returns the listener for a port, or false if the port must stay closed.
+// listenerOf returns the listener for a port, or false if the port must be closed.
 func (r *resolver) listenerOf(lbu *model.LBU, port model.Port) (outscale.Listener, bool) {
 	have, exists := lbu.Actual.Listener(port.Port)
-	if port.Frozen.Has(model.Listeners) {
-		if !exists {
-			return outscale.Listener{}, false
-		}
-		// A listener that leads to another node port may have been another Service's. It must not give this one
-		// that Service's certificate, or plain text where TLS is asked for.
-		lacksTLS := port.Certificate != "" && have.Certificate == ""
-		if have.BackendPort != port.BackendPort && (r.Owner.IsShared() || lacksTLS) {
-			return outscale.Listener{}, false
-		}
-		have.BackendPort = port.BackendPort
-		return have, true
-	}
-
+	hasNodePort := exists && have.BackendPort == port.BackendPort
+	lacksTLS := port.Certificate != "" && have.Certificate == ""
 	protocolsDiffer := have.Protocol != port.Protocol || have.BackendProtocol != port.BackendProtocol
-	if lbu.Inherited && exists && have.BackendPort == port.BackendPort && protocolsDiffer {
-		r.keep(model.Listeners, "LBU %s forwards %s, not %s", lbu.Name(), have, port.Listener)
+	isFrozen := port.Frozen.Has(model.Listeners)
+
+	if port.MayKeep.Has(model.Listeners) && hasNodePort && (lacksTLS || protocolsDiffer && !isFrozen) {
+		r.keep(model.Listeners, port.Port, "LBU %s forwards %s, not %s", lbu.Name(), have, port.Listener)
 		return have, true
 	}
-	return port.Listener, true
+	if !isFrozen {
+		return port.Listener, true
+	}
+	// A port that is meant to have TLS never serves plain text. On a shared LBU, a listener that leads to another node
+	// port may have been another Service's, and must not give this one that Service's certificate.
+	if !exists || lacksTLS || !hasNodePort && r.Owner.IsShared() {
+		return outscale.Listener{}, false
+	}
+	have.BackendPort = port.BackendPort
+	return have, true
 }
 
 func (r *resolver) proxyOf(lbu *model.LBU, port model.Port) bool {
@@ -143,11 +119,14 @@ func (r *resolver) proxyOf(lbu *model.LBU, port model.Port) bool {
 		r.Unready = append(r.Unready, model.LBUPort{LBU: lbu.Name(), Port: port.Port})
 		return have
 	}
-	if !lbu.Inherited || lbu.Details.ProxyPorts == nil || have == port.Proxy {
+	if !port.MayKeep.Has(model.Proxy) || !r.mayHaveClients(lbu) || lbu.Details.ProxyPorts == nil {
 		return port.Proxy
 	}
+	if have == port.Proxy {
+		return have
+	}
 
-	// The setting is not inherited if osc-ccm makes the listener, or has just made it.
+	// Nothing is kept if osc-ccm makes the listener, or has just made it.
 	wanted := change.SetProxy{LBU: lbu.Name(), BackendPort: port.BackendPort, On: port.Proxy}
 	_, isBeingSet := r.actual.Failures[change.KeyOf(wanted)]
 	listener, _ := lbu.Actual.Listener(port.Port)
@@ -155,9 +134,9 @@ func (r *resolver) proxyOf(lbu *model.LBU, port model.Port) bool {
 		return port.Proxy
 	}
 	if have {
-		r.keep(model.Proxy, "LBU %s sends the PROXY header to node port %d", lbu.Name(), port.BackendPort)
+		r.keep(model.Proxy, port.Port, "LBU %s sends the PROXY header to node port %d", lbu.Name(), port.BackendPort)
 	} else {
-		r.keep(model.Proxy, "LBU %s sends no PROXY header to node port %d", lbu.Name(), port.BackendPort)
+		r.keep(model.Proxy, port.Port, "LBU %s sends no PROXY header to node port %d", lbu.Name(), port.BackendPort)
 	}
 	return have
 }
@@ -201,61 +180,10 @@ func (r *resolver) resolveAttributes(lbu *model.LBU) {
 
 func (r *resolver) pinnedIPOf(lbu *model.LBU) netip.Addr {
 	have := lbu.Actual.PublicIP
-	if lbu.Inherited && !lbu.Actual.Starting() && lbu.PinnedIP.IsValid() && lbu.PinnedIP != have {
-		r.keep(model.PublicIPs, "LBU %s has the public IP %s, not %s", lbu.Name(), have, lbu.PinnedIP)
+	hasAddress := !lbu.IsNew && !lbu.Actual.Starting()
+	if r.MayKeep.Has(model.PublicIPs) && hasAddress && lbu.PinnedIP.IsValid() && lbu.PinnedIP != have {
+		r.keep(model.PublicIPs, 0, "LBU %s has the public IP %s, not %s", lbu.Name(), have, lbu.PinnedIP)
 		return model.PinnedIP(lbu.Actual)
 	}
 	return lbu.PinnedIP
-}
-
-// advanceTakeover notes whether the annotations have changed. A new process learns from the record where the last
-// one stood.
-func advanceTakeover(last model.Takeover, desired model.Desired) model.Takeover {
-	if last.Annotations == "" && len(desired.Records) == 1 {
-		record := desired.Records[0]
-		last.Annotations, _, _ = strings.Cut(record.Spec, "-")
-		last.Matched = record.WasApplied() && record.WasInSync
-	}
-	if last.Annotations != "" && last.Annotations != desired.Annotations {
-		last.Edited = true
-	}
-	last.Annotations = desired.Annotations
-	return last
-}
-
-// isInherited reports whether Outscale's CCM made an LBU, and the Service's annotations have not changed since.
-func (r *resolver) isInherited(lbu *outscale.LBU) bool {
-	isNew := lbu.Tags == nil
-	if isNew || r.Takeover.Edited || lbu.Tags.Has(model.TagTakenFrom) {
-		return false
-	}
-	if !lbu.Tags.Has(cluster.TagServiceUID) {
-		return true
-	}
-	return lbu.Tags.Has(model.TagAdoptedWith) && lbu.Tags[model.TagAdoptedWith] == r.desired.Annotations
-}
-
-// keepsInherited reports whether changes that could cut an LBU's clients off must wait.
-func (r *resolver) keepsInherited(lbu *outscale.LBU) bool {
-	return !r.Takeover.Matched && r.isInherited(lbu)
-}
-
-// keep reports a setting that stays as it was inherited.
-func (r *resolver) keep(setting model.Settings, format string, args ...any) {
-	r.Kept |= setting
-	r.Notes.Add(
-		model.Kept,
-		format+". It was so before osc-ccm took over, and stays so until any annotation of the Service changes",
-		args...)
-}
-
-// noteTakeoverMatched ends the restraint once every setting has been compared, and none had to be kept.
-func (r *resolver) noteTakeoverMatched() {
-	isComplete := len(r.Serving) > 0 && r.WaitsFor == "" && r.Frozen == 0
-	for _, lbu := range r.LBUs {
-		isComplete = isComplete && lbu.Details.HasSettings()
-	}
-	if isComplete && !r.Notes.Include(model.Kept, model.Blocked) {
-		r.Takeover.Matched = true
-	}
 }

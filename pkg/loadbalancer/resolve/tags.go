@@ -12,7 +12,8 @@ import (
 
 // recordTags are the tags of osc-ccm that it removes once they no longer apply.
 var recordTags = []string{
-	model.TagManaged, model.TagPinnedIP, model.TagAdoptedWith,
+	model.TagManaged, model.TagPinnedIP, model.TagAdoptedWith, model.TagKept,
+	model.TagShareOwners, model.TagReleasedPorts,
 	cluster.TagDeletionPolicy, cluster.TagClass, cluster.TagShare,
 }
 
@@ -37,7 +38,7 @@ func (r *resolver) resolveTags(lbu *model.LBU) {
 	}
 	lbu.Tags = tags.With(user).With(r.ownTags(lbu, user))
 
-	if r.isInherited(lbu.Actual) {
+	if r.isUneditedSinceTakeover(lbu) {
 		// The EIM policy that is published for Outscale's CCM cannot tag an LBU.
 		r.Kept |= model.Tags
 		return
@@ -76,10 +77,10 @@ func (r *resolver) ownTags(lbu *model.LBU, user cluster.Tags) cluster.Tags {
 	if lbu.PinnedIP.IsValid() {
 		tags[model.TagPinnedIP] = lbu.PinnedIP.String()
 	}
-	if r.isInherited(lbu.Actual) {
+	if r.isUneditedSinceTakeover(lbu) {
 		tags[model.TagAdoptedWith] = r.desired.Annotations
 	}
-	if r.desired.PolicyUnknown && have.Has(cluster.TagDeletionPolicy) {
+	if r.Frozen.Has(model.DeletionPolicy) && have.Has(cluster.TagDeletionPolicy) {
 		tags[cluster.TagDeletionPolicy] = have[cluster.TagDeletionPolicy]
 	}
 	return tags
@@ -93,6 +94,9 @@ func (r *resolver) ownerTags() cluster.Tags {
 		cluster.TagServiceUID: string(r.Owner.ID),
 		cluster.TagShare:      r.Owner.Share,
 		cluster.TagClass:      r.Owner.Class,
+
+		model.TagShareOwners:   model.JoinForTag(r.Owner.ShareOwners),
+		model.TagReleasedPorts: r.Owner.Releases.Tag(),
 	}
 	if r.desired.Retain {
 		tags[cluster.TagDeletionPolicy] = "retain"

@@ -33,7 +33,11 @@ func All(edits ...Edit) Edit {
 func Pause(f *Fixture) { f.Desired.PausedBy = "a pause" }
 
 // Share makes the owner a share key.
-func Share(f *Fixture) { f.Desired.Owner.Share = "edge" }
+func Share(f *Fixture) {
+	f.Desired.Owner.Share = "edge"
+	f.Desired.Owner.ShareOwners = []string{"shop"}
+	f.LBU.Tags[model.TagShareOwners] = "shop"
+}
 
 // Delete deletes the Service.
 func Delete(f *Fixture) {
@@ -160,7 +164,23 @@ func Linked(ids ...cluster.VMID) Edit { return func(f *Fixture) { f.LBU.Backends
 func Tagged(key, value string) Edit { return func(f *Fixture) { f.LBU.Tags[key] = value } }
 
 // Inherited marks the LBU as taken over from Outscale's CCM, under the annotations that the Service still has.
-func Inherited(f *Fixture) { f.LBU.Tags[model.TagAdoptedWith] = f.Desired.Annotations }
+func Inherited(f *Fixture) {
+	f.LBU.Tags[model.TagAdoptedWith] = f.Desired.Annotations
+	MayKeep(model.Listeners, model.Proxy, model.Groups, model.Sources, model.PublicIPs, model.HealthCheck,
+		model.Instances, model.BackendSet)(f)
+}
+
+// MayKeep replaces the keeps.
+func MayKeep(settings ...model.Settings) Edit {
+	return func(f *Fixture) {
+		f.Desired.Keeps = lists.Map(settings, func(setting model.Settings) model.Keep {
+			return model.Keep{Setting: setting, Digest: "digest"}
+		})
+		for i := range f.Desired.Ports {
+			f.Desired.Ports[i].MayKeep = f.Desired.Keeps.Settings()
+		}
+	}
+}
 
 // LoseLBU takes the LBU out of the cloud.
 func LoseLBU(f *Fixture) { delete(f.Cloud.LBUs, Web) }

@@ -140,6 +140,12 @@ func cloudWithoutLBU() inventory.Snapshot {
 		Certificates: map[string]*outscale.Certificate{},
 		PublicIPs:    map[cluster.PublicIPID]*outscale.PublicIP{},
 		Subnets:      map[cluster.SubnetID]*outscale.Subnet{public.ID: public},
+		RouteTables: map[cluster.RouteTableID]*outscale.RouteTable{"public": {
+			ID:      "public",
+			Net:     "net",
+			Subnets: []cluster.SubnetID{public.ID},
+			Routes:  []outscale.Route{{Destination: network.Anywhere, Gateway: "igw-1"}},
+		}},
 		Groups: map[cluster.GroupID]*outscale.Group{
 			OwnGroup: own, NodeGroup: nodes, SpareGroup: {ID: SpareGroup, Net: "net"},
 		},
@@ -180,7 +186,7 @@ func (f *Fixture) Run(edits ...Edit) *Fixture {
 	desired.Ports = slices.Clone(desired.Ports)
 	desired.Instances = slices.Clone(desired.Instances)
 
-	f.Target = resolve.Resolve(desired, f.Actual, f.Target.Takeover)
+	f.Target = resolve.Resolve(desired, f.Actual)
 	f.Steps = diff.Diff(f.Target, f.Actual)
 	f.Filtered = drift.Filter(f.Steps, desired, f.Target, f.Actual, f.Filtered.History)
 	return f

@@ -1,0 +1,241 @@
+package resolve
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/network"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+)
+
+// This file decides who gets into each port. Our own group admits the source ranges, and the user's groups admit whom
+// they will, since osc-ccm never changes them. The rules are:
+//
+//  1. Without source ranges, the user's access groups decide, and our group admits nobody.
+//  2. With source ranges, the ranges decide. An access group that admits other clients is detached.
+//  3. A public LBU gains no port and no client for a Service that asks for an internal one.
+
+// resolveAccess changes the sources of the ports where what the cloud has must count.
+func (r *resolver) resolveAccess() {
+	for i := range r.ports {
+		port := &r.ports[i]
+		if port.GroupsDecide() && !port.Frozen.Has(model.Sources) {
+			r.resolveGroupSources(port)
+		}
+		if r.isTooPublic(*port) {
+			r.limitToPresentClients(port)
+		}
+	}
+}
+
+// isTooPublic reports whether a public LBU serves a port whose Service asks for an internal one.
+func (r *resolver) isTooPublic(port model.Port) bool {
+	return port.Private && slices.ContainsFunc(r.Serving, isPublicLBU)
+}
+
+func isPublicLBU(lbu *outscale.LBU) bool { return !lbu.Internal }
+
+// resolveGroupSources is for a port without source ranges.
+func (r *resolver) resolveGroupSources(port *model.Port) {
+	isMissing := func(id cluster.GroupID) bool {
+		return slices.ContainsFunc(r.Serving, func(lbu *outscale.LBU) bool { return !slices.Contains(lbu.Groups, id) })
+	}
+	if r.Frozen.Has(model.Groups) && slices.ContainsFunc(port.AccessGroups, isMissing) {
+		// The group that is to decide cannot be attached, so the port stays as it is.
+		port.Frozen |= model.Sources
+		r.Pending.AddAll(model.Sources)
+		return
+	}
+	// Our group admits the clients of a group that may not be attached: one that is too open for another Service on a
+	// shared LBU, or one that a public LBU may not gain.
+	port.Sources = r.rangesAdmittedBy(lists.Select(port.AccessGroups, func(id cluster.GroupID) bool {
+		return r.isTooOpen(id) || r.isTooPublic(*port) && isMissing(id)
+	}), port.Port)
+
+	if !port.MayKeep.Has(model.Sources) || r.anyAdmits(r.desired.Groups, port.Port) || r.Group == nil {
+		return
+	}
+	if r.anyAdmits([]cluster.GroupID{r.Group.ID}, port.Port) {
+		port.Frozen |= model.Sources
+		r.keep(model.Sources, port.Port, "security group %s admits nobody to port %d, so the Service's own group "+
+			"still admits its clients; add a rule for that port to close it to all others",
+			cluster.Join(port.AccessGroups), port.Port)
+	}
+}
+
+// limitToPresentClients leaves a port only those of its sources that get in already. A port that is new stays closed.
+func (r *resolver) limitToPresentClients(port *model.Port) {
+	// What is held back here is applied as an edit once the Service and its LBU agree again.
+	r.Pending.AddAll(model.PortSettings | model.Groups | model.NodeRules)
+
+	var groups []cluster.GroupID
+	for _, lbu := range lists.Select(r.Serving, isPublicLBU) {
+		groups = append(groups, lbu.Groups...)
+	}
+	present := r.rangesAdmittedBy(groups, port.Port)
+	// A listener may be missing because it is being replaced. Its rules then show that the port is not new.
+	if !r.isListening(port.Port) && (r.Group == nil || !r.hasRuleFor(port.Port)) {
+		port.Frozen |= model.Listeners
+		present = nil
+	}
+
+	var both []netip.Prefix
+	for _, wanted := range port.Sources {
+		for _, admitted := range present {
+			if network.Covers(admitted, wanted) {
+				both = append(both, wanted)
+			} else if network.Covers(wanted, admitted) {
+				both = append(both, admitted)
+			}
+		}
+		if r.isBeingGranted(port.Port, wanted) {
+			both = append(both, wanted)
+		}
+	}
+	port.Sources = sortedRanges(both)
+}
+
+// isBeingGranted reports whether a rule has failed and will be tried again. The wider one that it replaces may be gone.
+func (r *resolver) isBeingGranted(port outscale.Port, source netip.Prefix) bool {
+	if r.Group == nil {
+		return false
+	}
+	grant := change.Grant{Group: r.Group.ID, Rule: network.FromRange(port, source)}
+	_, hasFailed := r.actual.Failures[change.KeyOf(grant)]
+	return hasFailed
+}
+
+func sortedRanges(ranges []netip.Prefix) []netip.Prefix {
+	slices.SortFunc(ranges, netip.Prefix.Compare)
+	return slices.Compact(ranges)
+}
+
+// inboundRules returns the rules of some groups that let anyone into a port.
+func (r *resolver) inboundRules(groups []cluster.GroupID, port outscale.Port) []outscale.Rule {
+	var rules []outscale.Rule
+	for _, id := range groups {
+		if group := r.cloud.Groups[id]; group != nil {
+			rules = append(rules, lists.Select(group.Rules, func(rule outscale.Rule) bool {
+				return rule.Flow == outscale.Inbound && network.CoversPort(rule, port)
+			})...)
+		}
+	}
+	return rules
+}
+
+func (r *resolver) anyAdmits(groups []cluster.GroupID, port outscale.Port) bool {
+	return len(r.inboundRules(groups, port)) > 0
+}
+
+func (r *resolver) rangesAdmittedBy(groups []cluster.GroupID, port outscale.Port) []netip.Prefix {
+	ranges := lists.Map(r.inboundRules(groups, port), rangeOf)
+	return sortedRanges(lists.Select(ranges, netip.Prefix.IsValid))
+}
+
+// ruleBeyondRanges returns a rule of a group that admits other clients to one of some ports than its source ranges do.
+func (r *resolver) ruleBeyondRanges(id cluster.GroupID, ports []model.Port) (outscale.Rule, bool) {
+	for _, port := range ports {
+		if port.DefaultSources || port.Frozen.Has(model.Sources) {
+			continue
+		}
+		for _, rule := range r.inboundRules([]cluster.GroupID{id}, port.Port) {
+			if admitsOthers(rule, port) {
+				return rule, true
+			}
+		}
+	}
+	return outscale.Rule{}, false
+}
+
+// isTooOpen reports whether a group must be detached. One that a Service names as an extra group may admit anyone.
+func (r *resolver) isTooOpen(id cluster.GroupID) bool {
+	isNamed := slices.Contains(r.desired.Groups, id)
+	_, admitsOthers := r.ruleBeyondRanges(id, lists.Select(r.desired.Ports, func(port model.Port) bool {
+		return !isNamed || slices.Contains(port.AccessGroups, id)
+	}))
+	return admitsOthers
+}
+
+// groupsOf returns the security groups that an LBU should have.
+func (r *resolver) groupsOf(lbu *model.LBU) []cluster.GroupID {
+	if r.Group == nil {
+		return lbu.Actual.Groups
+	}
+	groups := []cluster.GroupID{r.Group.ID}
+	for _, id := range lists.Without(slices.Concat(r.desired.Groups, lbu.Actual.Groups), groups) {
+		if r.shouldHaveGroup(lbu, id) {
+			groups = append(groups, id)
+		}
+	}
+	return groups
+}
+
+// shouldHaveGroup decides on a group that the Service names, or that the LBU has.
+func (r *resolver) shouldHaveGroup(lbu *model.LBU, id cluster.GroupID) bool {
+	isNamed := slices.Contains(r.desired.Groups, id)
+	isAttached := slices.Contains(lbu.Actual.Groups, id)
+	// While the annotation is unreadable, any group may be meant as an extra one.
+	mayBeExtra := !isNamed && r.desired.Frozen.Has(model.Groups)
+	isTooOpen := r.isTooOpen(id) && !mayBeExtra
+	rule, admitsOthers := r.ruleBeyondRanges(id, r.desired.Ports)
+
+	switch {
+	case isTooOpen && isAttached && r.desired.NoNodeRules && r.MayKeep.Has(model.Groups):
+		r.keep(model.Groups, 0, "LBU %s has security group %s, which admits %s beyond the source ranges. The nodes "+
+			"may admit the LBU only by that group, and osc-ccm may not write their rules", lbu.Name(), id, rule)
+		return true
+	case isTooOpen:
+		if isNamed {
+			r.Notes.Add(model.TooOpen, "security group %s admits %s, which is more than the source ranges do, so it "+
+				"is not attached; to let its clients in too, name it in osc-load-balancer-extra-security-groups",
+				id, rule)
+		}
+		return false
+	case r.Frozen.Has(model.Groups):
+		return isAttached
+	case !isNamed:
+		if r.MayKeep.Has(model.Groups) {
+			r.keep(model.Groups, 0, "LBU %s has security group %s, which the Service does not name", lbu.Name(), id)
+		}
+		return r.MayKeep.Has(model.Groups)
+	}
+	if admitsOthers {
+		r.Notes.Add(model.TooOpen, "security group %s admits %s, which is more than the source ranges do; "+
+			"remove that rule or detach the group", id, rule)
+	}
+	return isAttached || !slices.ContainsFunc(r.desired.Ports, func(port model.Port) bool {
+		mayBeTooOpen := port.Frozen.Has(model.Sources) && slices.Contains(port.AccessGroups, id)
+		return mayBeTooOpen || port.Private && isPublicLBU(lbu.Actual)
+	})
+}
+
+// checkClosedPorts names the ports that no client gets into.
+func (r *resolver) checkClosedPorts() {
+	closed := map[cluster.OwnerID][]outscale.Port{}
+	for _, port := range r.ports {
+		hasOwnMessage := port.Frozen.Has(model.Sources|model.Listeners) || r.Frozen.Has(model.Groups)
+		usersGroups := lists.Without(r.LBUs[0].Groups, []cluster.GroupID{r.Group.ID})
+		if len(port.Sources) == 0 && !hasOwnMessage && !r.anyAdmits(usersGroups, port.Port) {
+			closed[port.Service] = append(closed[port.Service], port.Port)
+		}
+	}
+	for _, port := range r.ports {
+		numbers := closed[port.Service]
+		if len(numbers) == 0 || numbers[0] != port.Port {
+			continue
+		}
+		cure := "give spec.loadBalancerSourceRanges an IPv4 range that the LBU may admit"
+		if port.GroupsDecide() {
+			cure = "add a rule for it to security group " + cluster.Join(port.AccessGroups) +
+				", or set spec.loadBalancerSourceRanges"
+		}
+		r.Notes.AddFor(port.Port, model.NobodyAdmitted, "no client gets into port %s; %s",
+			strings.Trim(fmt.Sprint(numbers), "[]"), cure)
+	}
+}
