@@ -5,13 +5,12 @@
 package inventory
 
 import (
-	"context"
-	"reflect"
+	context "context"
+	reflect "reflect"
 
-	"github.com/golang/mock/gomock"
-
-	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	gomock "github.com/golang/mock/gomock"
+	cluster "github.com/osc-ccm/osc-ccm/internal/cluster"
+	outscale "github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // MockvmReader is a mock of vmReader interface.

@@ -137,7 +137,12 @@ func (m *machine) drawEdit(t *rapid.T) serviceEdit {
 	case "group":
 		return setOrRemove("security-group", m.officeGroupID)
 	case "invitation":
-		return setOrRemove("share-namespaces", "*")
+		invitation := setOrRemove("share-namespaces", "*")
+		return func(s *v1.Service) {
+			if isShared(s) {
+				invitation(s)
+			}
+		}
 	case "retain":
 		return setOrRemove("deletion-policy", "retain")
 	case "cookie":

@@ -72,7 +72,7 @@ func (r *reconciler) plan() change.Plan {
 		nodes.ByVM[r.backVM.ID] = model.Node{Name: "back"}
 	}
 	actual := model.Actual{Now: time.Now(), Cloud: cloud, Timing: r.inv.Timing, Nodes: nodes}
-	r.target = resolve.Resolve(r.desired, actual, model.Takeover{})
+	r.target = resolve.Resolve(r.desired, actual)
 	r.steps = diff.Diff(r.target, actual)
 	return r.steps.Plan
 }
