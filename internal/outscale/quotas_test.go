@@ -21,7 +21,9 @@ func TestQuotasAreReadForTheAccountAndForEachResource(t *testing.T) {
 			{Name: QuotaListeners, Resource: "web", Max: 5, Used: 1},
 		})
 		assert.NotContains(t, quotas, QuotaUsage{Name: "vm_limit", Used: 1})
-		assert.Equal(t, "LBUs per region (lb_limit)", CreateLoadBalancer.Quota().String())
+		assert.Equal(t, "LBUs per region (lb_limit)", QuotaLBUs.String())
+		assert.Equal(t, QuotaListeners, CreateLoadBalancerListeners.Quota())
+		assert.Empty(t, CreateLoadBalancer.Quota(), "it can meet several quotas")
 
 		w.cloud.AllowOnly("ReadVms")
 		_, err = w.ReadQuotas(t.Context())
