@@ -223,6 +223,7 @@ func DrawBehavior(choose func(name string, n int) int) Behavior {
 		CertificateInUse:            CertificateInUse(choose("CertificateInUse", 3)),
 		UnknownCertificateIsInvalid: flag("UnknownCertificateIsInvalid"),
 		CertificatePathsByPrefix:    flag("CertificatePathsByPrefix"),
+		PlainCertificatePaths:       flag("PlainCertificatePaths"),
 		OneNICNeedsVMID:             flag("OneNICNeedsVMID"),
 		EmptyLogPrefixRefused:       flag("EmptyLogPrefixRefused"),
 		OmittedLogPrefixKept:        flag("OmittedLogPrefixKept"),

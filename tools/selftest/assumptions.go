@@ -228,6 +228,7 @@ var (
 	certificateDelay   = unknown("certificate-delay", "A new certificate can be used", "at once", "after a while")
 	certificateRefusal = unknown("certificate-refusal", "The error for an unknown certificate", notFound, invalid)
 	certificatePaths   = unknown("certificate-paths", "The filter `Paths` matches", "exactly", "by prefix")
+	certificateHyphen  = unknown("certificate-hyphen", "A certificate's path with a hyphen", accepted, invalid)
 	certificateInUse   = unknown(
 		"certificate-in-use",
 		"Deleting a certificate that a listener uses",

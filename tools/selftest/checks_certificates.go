@@ -17,7 +17,8 @@ import (
 )
 
 // certificateRoot starts the path of the self-test's certificates, which take no tags. The id of the run follows.
-const certificateRoot = "/" + runTag + "/"
+// As in the controller's paths, an underscore stands for each hyphen.
+const certificateRoot = "/osc_ccm_selftest/"
 
 const certificateName = "selftest.invalid"
 
@@ -30,20 +31,21 @@ func (a *account) certificateResource(c *outscale.Certificate) standalone {
 			func(ctx context.Context) error { return a.DeleteCertificate(ctx, c.Name) },
 		},
 	}
-	if run, ok := strings.CutPrefix(c.Path, certificateRoot); ok {
+	withHyphens := strings.ReplaceAll(c.Path, "_", "-")
+	if run, ok := strings.CutPrefix(withHyphens, "/"+runTag+"/"); ok {
 		r.tags = cluster.Tags{runTag: strings.TrimSuffix(run, "/")}
 	}
 	return r
 }
 
 // upload uploads a throwaway certificate for a name that cannot exist.
-func (s *session) upload(ctx context.Context, purpose string) (*outscale.Certificate, error) {
+func (s *session) upload(ctx context.Context, purpose, path string) (*outscale.Certificate, error) {
 	crt, key := testcerts.New(testcerts.Options{Name: certificateName})
 	pair, err := certs.Parse(crt, key, time.Now())
 	if err != nil {
 		return nil, err
 	}
-	return s.CreateCertificate(ctx, string(s.lbuName(purpose)), certificateRoot+s.id+"/", pair)
+	return s.CreateCertificate(ctx, string(s.lbuName(purpose)), path, pair)
 }
 
 // addTLSListener waits only for an LBU that is busy.
@@ -71,7 +73,7 @@ func (s *session) serveNewCertificate(
 	if _, err := s.awaitIdle(ctx, lbu); err != nil {
 		return nil, 0, err
 	}
-	certificate, err := s.upload(ctx, purpose)
+	certificate, err := s.upload(ctx, purpose, certificateRoot+strings.ReplaceAll(s.id, "-", "_")+"/")
 	if err != nil {
 		return nil, 0, err
 	}
@@ -122,6 +124,14 @@ func (s *session) checkCertificates(ctx context.Context) error {
 		}),
 	)
 	s.observeAnswer(certificateInUse, s.DeleteCertificate(ctx, certificate.Name))
+	return nil
+}
+
+func (s *session) checkPathWithHyphens(ctx context.Context) error {
+	certificate, err := s.upload(ctx, "path", certificateRoot+s.id+"/")
+	if s.observeAnswer(certificateHyphen, err); err == nil {
+		return s.DeleteCertificate(ctx, certificate.Name)
+	}
 	return nil
 }
 

@@ -79,6 +79,7 @@ func expected(b sim.Behavior) map[string]string {
 		"certificate-delay":   "at once",
 		"certificate-refusal": either(b.UnknownCertificateIsInvalid, "not found", "invalid"),
 		"certificate-paths":   either(b.CertificatePathsByPrefix, "exactly", "by prefix"),
+		"certificate-hyphen":  either(b.PlainCertificatePaths, "accepted", "invalid"),
 		"certificate-in-use":  either(b.CertificateInUse == sim.DeletionRefused, "accepted", "conflict"),
 		"deleted-certificate": []string{"not checked", "goes on serving", "breaks"}[b.CertificateInUse],
 

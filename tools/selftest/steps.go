@@ -147,6 +147,8 @@ var steps = []step{
 		checks(terminatedVM, terminatedRoute, terminatedBackend),
 	},
 
+	{"Trying a hyphen in a certificate's path", (*session).checkPathWithHyphens, []need{theProbe}, nothing,
+		checks(certificateHyphen)},
 	{"Uploading a certificate", (*session).checkCertificates, []need{theProbe}, nothing,
 		checks(certificateDelay, unknownCertificate, certificateRefusal, certificatePaths, certificateInUse)},
 	{"Sending traffic over TLS", (*session).checkTLS, []need{traffic}, nothing, checks(tlsCarries, deletedCertificate)},
