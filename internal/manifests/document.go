@@ -11,6 +11,8 @@ import (
 	yamlv3 "go.yaml.in/yaml/v3"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/osc-ccm/osc-ccm/internal/textfile"
 )
 
 // syntaxHints name the usual causes of a syntax error, which the library's message does not. The first match counts.
@@ -46,42 +48,41 @@ func splitJSON(document []byte) []json.RawMessage {
 		if errors.Is(err, io.EOF) {
 			return objects
 		}
-		if err != nil {
+		if err != nil || !yaml.IsJSONBuffer(object) {
 			return nil
 		}
 		objects = append(objects, object)
 	}
 }
 
-// checkYAML returns the size of a document with its aliases written out, which may be at most limit. It must come
-// before kubectl's decoder, which copies the text of each alias, and drops some mistakes in silence.
-func checkYAML(document []byte, limit int) (int, error) {
+// checkYAML adds a document to the usage of its file. It must come before kubectl's decoder, which copies the text of
+// each alias, and drops some mistakes in silence.
+func checkYAML(document []byte, used *usage) error {
 	stream := yamlv3.NewDecoder(bytes.NewReader(document))
 	var root yamlv3.Node
 	err := stream.Decode(&root)
 	if errors.Is(err, io.EOF) {
-		return 0, nil
+		return nil
 	}
 	if err != nil {
-		return 0, explainSyntaxError(err, document)
+		return explainSyntaxError(err, document)
 	}
-	size, err := expandedSize(&root, limit, 0)
-	if err != nil {
-		return 0, err
+	if err := used.addYAML(&root, min(used.bytes+maxDocumentSize, textfile.MaxSize), 0); err != nil {
+		return err
 	}
 
 	// Charts do repeat keys in other objects, so the rest is only for a document that may hold a LoadBalancer.
 	if !bytes.Contains(document, []byte(v1.ServiceTypeLoadBalancer)) {
-		return size, nil
+		return nil
 	}
 	if err := checkNoKeyIsRepeated(&root); err != nil {
-		return 0, err
+		return err
 	}
 	if err := stream.Decode(new(yamlv3.Node)); !errors.Is(err, io.EOF) {
-		return 0, errors.New("more text follows its end; put --- on a line of its own between two objects, " +
+		return errors.New("more text follows its end; put --- on a line of its own between two objects, " +
 			"and end lines with LF or CRLF")
 	}
-	return size, nil
+	return nil
 }
 
 // checkNoKeyIsRepeated finds, for example, two objects with no --- between them. The library's own check compares

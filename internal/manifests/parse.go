@@ -22,8 +22,6 @@ import (
 	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
-
-	"github.com/osc-ccm/osc-ccm/internal/textfile"
 )
 
 // decoder refuses a misspelt field, as kubectl does. Without that field, another Service would be checked than the
@@ -38,8 +36,9 @@ type content struct {
 	services []*v1.Service
 	// objects counts the Kubernetes objects of any kind.
 	objects int
-	// expandedSize is that of the YAML so far, with its aliases written out.
-	expandedSize int
+	used    usage
+	// listDepth counts the Lists around the object that is being read.
+	listDepth int
 }
 
 // parse reads YAML or JSON documents, lists included. It skips objects that are not Services.
@@ -50,6 +49,9 @@ func parse(data []byte) (content, error) {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
 			return found, nil
+		}
+		if number > maxDocuments {
+			return content{}, errDocuments
 		}
 		if err == nil {
 			err = found.addDocument(document)
@@ -65,31 +67,44 @@ func parse(data []byte) (content, error) {
 
 // addDocument reads one YAML document, or a stream of JSON objects.
 func (c *content) addDocument(document []byte) error {
-	if len(document) > maxDocumentSize {
-		return errTooLarge
+	if err := checkText(document); err != nil {
+		return err
 	}
 	objects := splitJSON(document)
 	if objects == nil {
-		size, err := checkYAML(document, min(maxDocumentSize, textfile.MaxSize-c.expandedSize))
-		if err != nil {
-			return err
-		}
-		c.expandedSize += size
-		object, err := yaml.YAMLToJSON(document)
-		if err != nil {
-			return err
-		}
-		objects = append(objects, object)
+		return c.addYAML(document)
 	}
 	for _, object := range objects {
-		if err := checkShape(object); err != nil {
-			return err
-		}
-		if err := c.addObject(object); err != nil {
+		if err := c.addJSON(object); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c *content) addYAML(document []byte) error {
+	if err := checkYAML(document, &c.used); err != nil {
+		return err
+	}
+	object, err := yaml.YAMLToJSON(document)
+	if err != nil {
+		return err
+	}
+	if _, err := checkShape(object); err != nil {
+		return err
+	}
+	return c.addObject(object)
+}
+
+func (c *content) addJSON(object []byte) error {
+	values, err := checkShape(object)
+	if err != nil {
+		return err
+	}
+	if err := c.used.addValues(values); err != nil {
+		return err
+	}
+	return c.addObject(object)
 }
 
 func (c *content) addObject(data []byte) error {
@@ -128,6 +143,11 @@ func (c *content) addObject(data []byte) error {
 }
 
 func (c *content) addList(list runtime.Object) error {
+	if c.listDepth == maxListDepth {
+		return errListDepth
+	}
+	c.listDepth++
+	defer func() { c.listDepth-- }()
 	items, err := meta.ExtractList(list)
 	if err != nil {
 		return err
@@ -162,6 +182,9 @@ func (c *content) addItem(object runtime.Object) error {
 }
 
 func (c *content) addService(service *v1.Service) error {
+	if err := c.used.addService(service); err != nil {
+		return err
+	}
 	switch service.Spec.Type {
 	case v1.ServiceTypeLoadBalancer:
 		if err := checkNames(service); err != nil {
