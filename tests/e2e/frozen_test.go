@@ -3,24 +3,20 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
@@ -34,40 +30,13 @@ var electionModes = map[string][]string{
 
 // leaselessAPI is a way to the API server that can hide the Leases, so that a leader learns of no successor.
 type leaselessAPI struct {
-	kubeconfig string
-	proxy      *httputil.ReverseProxy
-
 	mu     sync.Mutex
 	hiding bool
 	// writes are those that came while the Leases were hidden. Events are left out, since a standby writes them too.
 	writes []string
 }
 
-func (s *scene) newLeaselessAPI() *leaselessAPI {
-	s.t.Helper()
-	target, err := url.Parse(s.Config.Host)
-	s.must(err)
-	api := &leaselessAPI{
-		kubeconfig: filepath.Join(s.Dir, "leaseless.kubeconfig"),
-		proxy:      httputil.NewSingleHostReverseProxy(target),
-	}
-	api.proxy.Transport, err = rest.TransportFor(s.Config)
-	s.must(err)
-	server := httptest.NewServer(api)
-	s.t.Cleanup(func() {
-		server.Listener.Close()
-		server.CloseClientConnections()
-		server.Close()
-	})
-	s.must(clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"leaseless": {Server: server.URL}},
-		Contexts:       map[string]*clientcmdapi.Context{"leaseless": {Cluster: "leaseless"}},
-		CurrentContext: "leaseless",
-	}, api.kubeconfig))
-	return api
-}
-
-func (a *leaselessAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (a *leaselessAPI) handle(w http.ResponseWriter, r *http.Request, apiServer http.Handler) {
 	isLease := strings.Contains(r.URL.Path, "/leases")
 	isEvent := strings.Contains(r.URL.Path, "/events")
 	a.mu.Lock()
@@ -80,7 +49,7 @@ func (a *leaselessAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
-	a.proxy.ServeHTTP(w, r)
+	apiServer.ServeHTTP(w, r)
 }
 
 func (a *leaselessAPI) hideLeases() {
@@ -93,6 +62,40 @@ func (a *leaselessAPI) writesSinceHiding() []string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return slices.Clone(a.writes)
+}
+
+// renewalPeriod is how long an elector waits after one renewal before it starts the next.
+const renewalPeriod = 2 * time.Second
+
+// freezeBetweenRenewals stops a leader that runs with -v=5, at a moment when it renews no Lease. A renewal that is
+// frozen has missed its deadline when the process wakes, which then exits before its controllers can try a write.
+func (s *scene) freezeBetweenRenewals(leader *testbed.Process) {
+	s.t.Helper()
+	leases, err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).
+		List(s.ctx, metav1.ListOptions{LabelSelector: "!apiserver.kubernetes.io/identity"})
+	s.must(err)
+	require.NotEmpty(s.t, leases.Items)
+	renewals := func() int { return strings.Count(leader.Logs(), "Successfully renewed lease") }
+
+	s.await(func() error {
+		start := time.Now()
+		goal := renewals() + len(leases.Items)
+		s.await(func() error {
+			if missing := goal - renewals(); missing > 0 {
+				return fmt.Errorf("%d renewals are still to come", missing)
+			}
+			return nil
+		})
+		s.must(syscall.Kill(leader.PID(), syscall.SIGSTOP))
+		// Each Lease was renewed after start, so none is due yet. The rest of the period is for the signal to arrive.
+		if time.Since(start) < renewalPeriod*3/4 {
+			return nil
+		}
+		s.must(syscall.Kill(leader.PID(), syscall.SIGCONT))
+		// Start the next try at any point of the period, and not always just after the same renewal.
+		time.Sleep(rand.N(renewalPeriod))
+		return errors.New("the next renewal may have begun")
+	})
 }
 
 // wakeAndAwaitExit continues a process that was stopped, and expects it to give up.
@@ -113,13 +116,13 @@ func TestALeaderThatWakesAfterItsLeaseHasExpiredWritesNothing(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			s := newScene(t, testbed.Options{DeclareOnly: true})
-			api := s.newLeaselessAPI()
+			api := &leaselessAPI{}
 			elected := slices.Concat(flags, []string{
 				"--leader-elect-lease-duration=10s",
 				"--leader-elect-renew-deadline=8s",
-				"--leader-elect-retry-period=500ms",
+				"--leader-elect-retry-period=" + renewalPeriod.String(),
 			})
-			frozen := s.start(testbed.Command{Args: slices.Concat(elected, []string{"--kubeconfig=" + api.kubeconfig})})
+			frozen := s.start(testbed.Command{Args: slices.Concat(elected, []string{"-v=5", s.proxyAPI(api.handle)})})
 			nodes := s.joinWorkers(1)
 			s.createService("web")
 			s.createService("old")
@@ -128,7 +131,7 @@ func TestALeaderThatWakesAfterItsLeaseHasExpiredWritesNothing(t *testing.T) {
 			s.awaitReach(s.awaitLBU("old").Name, nodes...)
 			s.awaitSweeps(3)
 
-			s.must(syscall.Kill(frozen.PID(), syscall.SIGSTOP))
+			s.freezeBetweenRenewals(frozen)
 			successor := s.start(testbed.Command{Args: elected})
 			ranges := s.Cloud.Ranges()
 			strangerGetsIn := func() bool { return s.Cloud.ClientToLoadBalancer(ranges.Client(1), web, 80).Admitted }

@@ -3,11 +3,7 @@ package e2e
 import (
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
 	"net/netip"
-	"net/url"
-	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -15,9 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
@@ -25,50 +18,29 @@ import (
 
 // hangingAPI is a way to the API server on which, once hang is set, no new request is ever answered.
 type hangingAPI struct {
-	kubeconfig string
-	hang       atomic.Bool
+	hang atomic.Bool
 	// hung counts those requests.
 	hung atomic.Int32
 }
 
-func (s *scene) newHangingAPI() *hangingAPI {
-	s.t.Helper()
-	target, err := url.Parse(s.Config.Host)
-	s.must(err)
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.Transport, err = rest.TransportFor(s.Config)
-	s.must(err)
-	api := &hangingAPI{kubeconfig: filepath.Join(s.Dir, "hanging.kubeconfig")}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !api.hang.Load() {
-			proxy.ServeHTTP(w, r)
-			return
-		}
-		api.hung.Add(1)
-		// The server notices that a client has gone only once it has read the body.
-		_, _ = io.Copy(io.Discard, r.Body)
-		<-r.Context().Done()
-	}))
-	s.t.Cleanup(func() {
-		server.Listener.Close()
-		server.CloseClientConnections()
-		server.Close()
-	})
-	s.must(clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"hanging": {Server: server.URL}},
-		Contexts:       map[string]*clientcmdapi.Context{"hanging": {Cluster: "hanging"}},
-		CurrentContext: "hanging",
-	}, api.kubeconfig))
-	return api
+func (a *hangingAPI) handle(w http.ResponseWriter, r *http.Request, apiServer http.Handler) {
+	if !a.hang.Load() {
+		apiServer.ServeHTTP(w, r)
+		return
+	}
+	a.hung.Add(1)
+	// The server notices that a client has gone only once it has read the body.
+	_, _ = io.Copy(io.Discard, r.Body)
+	<-r.Context().Done()
 }
 
 func TestEveryLoopGoesOnRepairingWhileEachCallToKubernetesHangs(t *testing.T) {
 	t.Parallel()
 	s := newEndpointScene(t, testbed.Options{Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}})
 	s.joinPlanes(1)
-	api := s.newHangingAPI()
+	api := &hangingAPI{}
 	pods := &podNetwork{scene: s.scene, clusterCIDR: s.Cloud.Ranges().Pods, nodes: map[netip.Prefix]testbed.Node{}}
-	s.start(testbed.Command{Args: s.flags("--control-plane-lb=auto", pods.flag(), "--kubeconfig="+api.kubeconfig)})
+	s.start(testbed.Command{Args: s.flags("--control-plane-lb=auto", pods.flag(), s.proxyAPI(api.handle))})
 	worker := pods.nodes[pods.add(testbed.NodeSpec{})]
 	s.createService("web")
 	lbu := s.awaitLBU("web")
