@@ -4,9 +4,13 @@ package e2e
 
 import (
 	"flag"
+	"fmt"
+	"net/netip"
+	"regexp"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
@@ -17,10 +21,18 @@ import (
 
 var previousBinary = flag.String("previous", "", "the binary of the release to upgrade from")
 
+// newUpgradeScene has a cloud that takes the hyphen in the previous release's certificate paths.
+func newUpgradeScene(t *testing.T) *scene {
+	t.Helper()
+	require.NotEmpty(t, *previousBinary, "pass -previous")
+	options := slowCloud()
+	options.Cloud.Behavior.PlainCertificatePaths = false
+	return newScene(t, options)
+}
+
 // TestUpgradeChangesNoAddressAndFailsNoRequest is run by make test-upgrade, which builds the previous release.
 func TestUpgradeChangesNoAddressAndFailsNoRequest(t *testing.T) {
-	require.NotEmpty(t, *previousBinary, "pass -previous")
-	s := newScene(t, slowCloud())
+	s := newUpgradeScene(t)
 	nodes := s.joinWorkers(3)
 	before := s.Cloud.Snapshot()
 	clients := s.Cloud.Ranges()
@@ -72,12 +84,16 @@ func TestUpgradeChangesNoAddressAndFailsNoRequest(t *testing.T) {
 		statuses = append(statuses, service.service(service.name).Status.LoadBalancer)
 	}
 
-	t.Log("The new release takes over, and finds nothing to change.")
+	t.Log("The new release takes over, and only records the namespaces that own the shared LBU.")
 	previous.Kill()
 	s.Cloud.ResetCalls()
 	s.start(testbed.Command{Args: args})
 	s.awaitSweeps(10)
-	require.Empty(t, s.Cloud.Calls().Writes())
+	writes := s.Cloud.Calls().Writes()
+	require.Len(t, writes, 1)
+	require.Equal(t, "CreateLoadBalancerTags", writes[0].Action)
+	const ownersTag = `{"LoadBalancerNames": [%q], "Tags": [{"Key": "OscK8sShareOwners", "Value": "default mail"}]}`
+	require.JSONEq(t, fmt.Sprintf(ownersTag, s.awaitLBU("shared").Name), writes[0].Body)
 	s.awaitCondition("paused", "LoadBalancerInSync", "RepairHeld")
 
 	t.Log("It links a new node everywhere, renews the certificate and gives the retained LBU back.")
@@ -113,4 +129,134 @@ func TestUpgradeChangesNoAddressAndFailsNoRequest(t *testing.T) {
 		service.deleteService(service.name)
 	}
 	s.requireCloudAsBefore(before)
+}
+
+func TestUpgradeShutsOutOnlyExcludedClientsAndDoesWhatThePlanShowed(t *testing.T) {
+	s := newUpgradeScene(t)
+	nodes, clients := s.joinWorkers(2), s.Cloud.Ranges()
+	office, stranger := clients.Client(0), clients.Client(1)
+	admitting := func(name string, from netip.Prefix) string {
+		rules := simulator.Allow(simulator.TCP, 80, 80, from)
+		return s.Cloud.AddGroup(simulator.Group{NetID: s.Cluster.NetID, Name: name, Inbound: rules}).ID
+	}
+	narrow, wide := admitting("narrow", clients.ClientRange(0)), admitting("wide", clients.Clients)
+	args := []string{"--tls-secret-namespaces=default"}
+	previous := s.start(testbed.Command{Binary: *previousBinary, Args: args})
+
+	t.Log("The previous release serves a Service for each row of the changelog's table.")
+	mail := s.inNewNamespace("mail")
+	s.createService("proxy", keys{"proxy-protocol": "80"}.set)
+	// The previous release checks port 80 of the nodes, so the Service works only if something answers there.
+	for _, node := range nodes {
+		s.Cloud.SetAnswer(node.VM.ID, 80, simulator.Answers200)
+	}
+	s.createService("check", keys{"healthcheck-port": "80"}.set)
+	s.createService("narrow", keys{"security-group": narrow}.set, onPorts(80, 443))
+	s.createService("wide", keys{"security-group": wide}.set, fromRanges(clients.ClientRange(0)))
+	s.createService("external", keys{"aws-load-balancer-type": "external"}.set)
+	s.createService("plain")
+	s.createService("shared", keys{"share": "edge"}.set, fromRanges(clients.ClientRange(0)))
+	mail.createService("shared", keys{"share": "edge"}.set, onPorts(25))
+	const everyone, officeOnly = true, false
+	ports := []struct {
+		*scene
+		name string
+		port int
+		// These say who gets in, before and after the upgrade.
+		wasOpen, isOpen bool
+		// reason is that of LoadBalancerInSync after the upgrade.
+		reason string
+	}{
+		{s, "proxy", 80, everyone, everyone, "KeptAtTakeover"},
+		{s, "check", 80, everyone, everyone, "KeptAtTakeover"},
+		{s, "narrow", 80, everyone, officeOnly, "KeptAtTakeover"},
+		{s, "narrow", 443, everyone, everyone, "KeptAtTakeover"},
+		{s, "wide", 80, everyone, officeOnly, "InSync"},
+		{s, "external", 80, everyone, everyone, "InvalidService"},
+		{s, "plain", 80, everyone, everyone, "InvalidService"},
+		{s, "shared", 80, officeOnly, officeOnly, "InSync"},
+		{mail, "shared", 25, everyone, everyone, "InSync"},
+	}
+	traffic := map[string]*testbed.Traffic{}
+	var excluded []testbed.Request
+	for _, p := range ports {
+		request := testbed.Request{Host: p.awaitLBU(p.name).DNSName, Port: p.port, From: office}
+		s.awaitPages(request, nodes...)
+		p.awaitCondition(p.name, "LoadBalancerApplied", "Applied")
+		name := fmt.Sprintf("%s/%s:%d", p.namespace, p.name, p.port)
+		traffic[name+" from the office"] = s.StartTraffic(s.ctx, request)
+
+		request.From = stranger
+		_, err := s.Fetch(s.ctx, request)
+		require.Equal(t, p.wasOpen, err == nil, "%s from elsewhere: %v", name, err)
+		if p.isOpen {
+			traffic[name+" from elsewhere"] = s.StartTraffic(s.ctx, request)
+		} else {
+			excluded = append(excluded, request)
+		}
+	}
+	s.editService("plain", keys{"ssl-secret": "missing"}.set)
+	s.awaitCondition("plain", "LoadBalancerInSync", "InvalidService")
+	s.awaitSweeps(3)
+	before := s.Cloud.Snapshot()
+
+	t.Log("The new plan only reads, while the previous release still runs.")
+	s.Cloud.ResetCalls()
+	planArgs := []string{"plan", s.kubeconfigFlag("tlsSecretNamespaces={default}")}
+	plan, err := s.Run(s.ctx, testbed.Command{Args: append(planArgs, args...)})
+	s.must(err)
+	require.Empty(t, s.Cloud.Calls().Writes())
+	for _, line := range []string{
+		`problem: LBU \w+ sends no PROXY header`,
+		`problem: LBU \w+ checks TCP 80, not`,
+		`- withdraw tcp 80 from 0.0.0.0/0`,
+		`problem: security group ` + narrow + ` admits nobody to port 443`,
+		`- detach ` + wide,
+		`problem: annotation aws-load-balancer-type: .* in doubt`,
+		`problem: LBU \w+ forwards TCP 80 to TCP \d+, not SSL 80`,
+		`- tag LBU \S+ with OscK8sShareOwners=default mail`,
+	} {
+		assert.Regexp(t, line, plan.Stdout, plan.Stderr)
+	}
+
+	t.Log("The new release takes over.")
+	previous.Kill()
+	current := s.start(testbed.Command{Args: args})
+	for _, p := range ports {
+		p.awaitCondition(p.name, "LoadBalancerInSync", p.reason)
+	}
+	for _, request := range excluded {
+		s.awaitRefused(request)
+	}
+	s.awaitSweeps(10)
+	for _, request := range excluded {
+		_, err := s.Fetch(s.ctx, request)
+		assert.Error(t, err, "port %d of %s has opened again", request.Port, request.Host)
+	}
+	planned := captures(`(?m)^  - (.+)$`, plan.Stdout)
+	assert.ElementsMatch(t, planned, captures(`"Changed the cloud" .* change="(.+?)"`, current.Logs()))
+	assert.Len(t, s.Cloud.Calls().Writes(), len(planned))
+	for name, lbu := range before.LoadBalancers {
+		now, _ := s.Cloud.LoadBalancer(name)
+		assert.Equal(t, lbu.Address(), now.Address(), name)
+		assert.Equal(t, lbu.Listeners, now.Listeners, name)
+		assert.Equal(t, lbu.BackendPolicies, now.BackendPolicies, name)
+		assert.Equal(t, lbu.Check, now.Check, name)
+	}
+	for _, id := range []string{narrow, wide} {
+		group, _ := s.Cloud.Group(id)
+		assert.Equal(t, before.Groups[id].Inbound, group.Inbound, "a user's group is never changed")
+	}
+	for name, client := range traffic {
+		s.awaitMorePages(client)
+		assert.Empty(t, client.Stop().Failures, name)
+	}
+}
+
+// captures returns what the one group of a pattern matches, at each place in a text.
+func captures(pattern, text string) (found []string) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		found = append(found, match[1])
+	}
+	return found
 }
