@@ -229,8 +229,9 @@ func TestAnnotationsShapeTheTrafficWhenSetChangedAndRemoved(t *testing.T) {
 			{edit: ranges(), want: "[0 1 2]"},
 		}},
 		"groups": {s.clientsServed, []step{
-			{keys: keys{"security-group": office1}, edit: ranges(clients(0)), want: "[0 1]"},
-			{keys: keys{"aws-load-balancer-security-groups": office2}, want: "[0 2]"},
+			{keys: keys{"security-group": office1}, want: "[1]"},
+			{keys: keys{"aws-load-balancer-security-groups": office2}, want: "[2]"},
+			{keys: keys{"security-group": office2}, edit: ranges(clients(0)), want: "[0]"},
 			{want: "[0]"},
 		}},
 		"extra-groups": {s.clientsServed, []step{

@@ -17,7 +17,8 @@ func TestNamespacesShareAnLBUAndNoneCutsOrWidensAnothersTraffic(t *testing.T) {
 	shop, mail, late := s.inNewNamespace("shop"), s.inNewNamespace("mail"), s.inNewNamespace("late")
 	share := keys{"share": "edge"}.set
 
-	shop.createService("web", share, onPorts(80), fromRanges(clients.ClientRange(0)))
+	invite := keys{"share": "edge", "share-namespaces": "mail,late"}.set
+	shop.createService("web", invite, onPorts(80), fromRanges(clients.ClientRange(0)))
 	lbu := shop.awaitLBU("web")
 	request := func(client, port int) testbed.Request {
 		return testbed.Request{Host: lbu.DNSName, Port: port, From: clients.Client(client)}

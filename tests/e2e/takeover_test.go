@@ -92,7 +92,8 @@ func (s *scene) takeOver(version outscaleccm.Version, prefix string) {
 
 	for name := range planted {
 		s.editService(name, func(service *corev1.Service) {
-			metav1.SetMetaDataAnnotation(&service.ObjectMeta, "example.com/reviewed", "yes")
+			const accept = annotationDomain + "osc-load-balancer-apply-kept-settings"
+			metav1.SetMetaDataAnnotation(&service.ObjectMeta, accept, "true")
 		})
 	}
 	s.awaitCondition("ignored", "LoadBalancerInSync", "InSync")
