@@ -117,10 +117,11 @@ type ServiceStatus struct {
 
 // LBUStatus is a load balancer as clients see it.
 type LBUStatus struct {
-	Name     cluster.LBUName `json:"name"`
-	Internal bool            `json:"internal"`
-	DNSName  string          `json:"dnsName,omitempty"`
-	IP       string          `json:"ip,omitempty"`
+	Name     cluster.LBUName  `json:"name"`
+	Internal bool             `json:"internal"`
+	Subnet   cluster.SubnetID `json:"subnet,omitempty"`
+	DNSName  string           `json:"dnsName,omitempty"`
+	IP       string           `json:"ip,omitempty"`
 	// Ports are those of one Service, if the LBU is shared.
 	Ports    []outscale.Port `json:"ports"`
 	Backends int             `json:"backends"`
@@ -258,6 +259,7 @@ func (b *statusBuilder) describe(lbu *outscale.LBU, listeners []outscale.Listene
 	status := LBUStatus{
 		Name:     lbu.Name,
 		Internal: lbu.Internal,
+		Subnet:   lbu.Subnet,
 		DNSName:  lbu.DNSName,
 		Ports:    lists.Map(listeners, func(l outscale.Listener) outscale.Port { return l.Port }),
 		Backends: len(lbu.Backends),
@@ -303,7 +305,7 @@ const emptyCell = "-"
 func (r StatusReport) String() string {
 	var page display.Page
 	if rows := r.lbuRows(); len(rows) > 0 {
-		page.Table([]string{"SERVICE", "STATE", "SHARE", "LBU", "ADDRESS", "PORTS", "BACKENDS"}, rows)
+		page.Table([]string{"SERVICE", "STATE", "SHARE", "LBU", "ADDRESS", "PORTS", "BACKENDS", "SUBNET"}, rows)
 	} else {
 		page.Linef("No load balancer was found.")
 	}
@@ -336,7 +338,7 @@ func (r StatusReport) lbuRows() [][]string {
 	for _, service := range r.Services {
 		owner := []string{cmp.Or(service.Name, emptyCell), string(service.State), cmp.Or(service.Share, emptyCell)}
 		if len(service.LBUs) == 0 {
-			rows = append(rows, append(owner, emptyCell, emptyCell, emptyCell, emptyCell))
+			rows = append(rows, append(owner, emptyCell, emptyCell, emptyCell, emptyCell, emptyCell))
 		}
 		for _, lbu := range service.LBUs {
 			rows = append(rows, slices.Concat(owner, lbu.cells()))
@@ -369,7 +371,8 @@ func (l LBUStatus) cells() []string {
 		backends = fmt.Sprintf("%d/%d up", *l.Up, l.Backends)
 	}
 	ports := lists.Map(l.Ports, func(port outscale.Port) string { return fmt.Sprint(port) })
-	return []string{string(l.Name), address, cmp.Or(strings.Join(ports, ","), emptyCell), backends}
+	subnet := cmp.Or(string(l.Subnet), emptyCell)
+	return []string{string(l.Name), address, cmp.Or(strings.Join(ports, ","), emptyCell), backends, subnet}
 }
 
 func (q QuotaStatus) row() []string {

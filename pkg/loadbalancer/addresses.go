@@ -4,8 +4,10 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
@@ -41,16 +43,19 @@ func movesAddress(plan change.Plan) bool {
 func (r round) isAddressDue(member *build.Member, movedAddress bool) bool {
 	record := r.desired.Records[slices.Index(r.desired.Members, member)]
 	isJoining := r.desired.Owner.IsShared() && !record.HasSharedPorts()
-	return movedAddress || isJoining || record.IsApplying(model.AddressPart) || record.Spec != record.Now.Spec
+	isMoving := len(record.Transitions)+len(r.target.Transitions) > 0
+	return movedAddress || isJoining || isMoving ||
+		record.IsApplying(model.AddressPart) || record.Spec != record.Now.Spec
 }
 
 // publish returns the addresses for a Service's status. A new one appears only once its LBU has the settings that its
-// backends depend on, and nothing is about to be tried again. The last address is withdrawn only if it is another's.
+// backends depend on, and nothing is about to be tried again. The last address is withdrawn only if it is another's,
+// or its LBU is closed.
 func (r round) publish(member *build.Member, isDue, isRetrying bool) publication {
 	if !r.isServed(member) {
 		return publication{isDue: isDue}
 	}
-	published := r.withoutOthersAddresses(member.Unshared.Owner.Published)
+	published := r.withoutClosedAddresses(r.withoutOthersAddresses(member.Unshared.Owner.Published))
 	if !r.target.Matched || member.Form == (model.AddressForm{}) {
 		return publication{addresses: published, isDue: isDue}
 	}
@@ -58,14 +63,26 @@ func (r round) publish(member *build.Member, isDue, isRetrying bool) publication
 	var next publication
 	isSettled := !isRetrying && r.target.WaitsFor == ""
 	isFinal := isSettled && !movesAddress(r.filtered.Plan)
+	// An LBU comes before the one that it replaces.
+	listed := sets.New[cluster.LBUName]()
 	for _, lbu := range r.target.Serving {
 		address, isComplete := member.Form.Of(lbu)
 		position := published.IndexOf(lbu)
+		if r.isLeaving(lbu) {
+			transition := r.target.Transitions.Of(lbu.Name)
+			if position >= 0 && transition.Phase == model.Outgoing && !listed.Has(transition.Successor) {
+				next.addresses = append(next.addresses, published[position])
+				isFinal = false
+			}
+			continue
+		}
 		switch {
 		case isComplete && (position >= 0 || isSettled && r.isReady(lbu, member)):
 			next.addresses = append(next.addresses, address)
+			listed.Insert(lbu.Name)
 		case position >= 0:
 			next.addresses = append(next.addresses, published[position])
+			listed.Insert(lbu.Name)
 			isFinal = false
 		default:
 			isFinal = false
@@ -89,17 +106,29 @@ func (r round) publish(member *build.Member, isDue, isRetrying bool) publication
 	return next
 }
 
+// isLeaving reports whether an LBU is outgoing or retiring. One that an undone edit brings back is neither.
+func (r round) isLeaving(lbu *outscale.LBU) bool {
+	return slices.ContainsFunc(r.target.LBUs, func(l *model.LBU) bool { return l.Actual == lbu && l.Leaving })
+}
+
+func (r round) withoutClosedAddresses(published model.Addresses) model.Addresses {
+	for _, lbu := range r.target.LBUs {
+		if lbu.Closed {
+			published = published.Without(lbu.Actual)
+		}
+	}
+	return published
+}
+
 // withoutOthersAddresses drops the addresses of LBUs that have another owner. A Service that was restored with its
 // status may have one, and keeps it only while it is about to take that LBU.
 func (r round) withoutOthersAddresses(published model.Addresses) model.Addresses {
 	if len(published) == 0 || len(r.target.Serving) > 0 || r.target.Adopt != nil || r.target.WaitsFor != "" {
 		return published
 	}
-	published = slices.Clone(published)
 	for _, lbu := range r.actual.Cloud.LBUs {
-		owner := model.OwnerTag(lbu)
-		if i := published.IndexOf(lbu); i >= 0 && owner != "" && owner != r.desired.Owner.ID {
-			published = slices.Delete(published, i, i+1)
+		if owner := model.OwnerTag(lbu); owner != "" && owner != r.desired.Owner.ID {
+			published = published.Without(lbu)
 		}
 	}
 	return published

@@ -174,7 +174,11 @@ func (r *reconciliation) warn(service *build.Service, notes model.Notes, round r
 		news = warned.Add(current...)
 	}
 	for _, note := range news {
-		r.warning(service, string(note.Reason), note.Message)
+		if note.Reason.IsProgress() {
+			r.event(service, string(note.Reason), note.Message)
+		} else {
+			r.warning(service, string(note.Reason), note.Message)
+		}
 	}
 }
 

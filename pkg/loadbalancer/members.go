@@ -107,7 +107,8 @@ func (r round) notesFor(member *build.Member) model.Notes {
 
 // hasApplied reports whether nothing is left to do for a Service's edit.
 func (r round) hasApplied(member *build.Member, notes model.Notes) bool {
-	if len(r.filtered.AwaitsSettings) > 0 || notes.Include(model.Invalid, model.Blocked, model.Waiting, model.Failed) {
+	isHeldUp := notes.Include(model.Invalid, model.Blocked, model.Waiting, model.Failed, model.Moving)
+	if isHeldUp || len(r.filtered.AwaitsSettings) > 0 {
 		return false
 	}
 	return !slices.ContainsFunc(lists.Select(r.filtered.Plan.Steps, isEdit), r.concerns(member))
@@ -162,22 +163,45 @@ func (r round) record(member *build.Member, isAddressDue bool) model.Record {
 			record.Kept = []string{model.NothingKept}
 		}
 	}
-	// The pinned address of a lost LBU stays this Service's until the LBU is replaced.
+	record.Transitions = r.target.Transitions
+	record.KeptType = r.keptType(member)
+	// A pinned address stays this Service's until its lost LBU is replaced, and while it is between two LBUs.
 	mayPin := desired.PinsPublicIP() || desired.Frozen.Has(model.PublicIPs)
-	if !mayPin || len(r.target.Serving) >= len(desired.Instances) {
+	isOutgoing := func(transition model.Transition) bool { return transition.Phase == model.Outgoing }
+	isMoving := slices.ContainsFunc(record.Transitions, isOutgoing)
+	if !mayPin || len(r.target.Serving) >= len(desired.Instances) && !isMoving {
 		record.Pins = r.target.PinnedIPs()
 	}
-
-	switch {
-	case member.Unshared.TypeSet:
-		record.KeptType = ""
-	case len(r.target.Serving) == 0 || !r.target.KeepsType && !member.Unshared.TypeByDefault:
-	case r.target.Serving[0].Internal:
-		record.KeptType = model.InternalType
-	default:
-		record.KeptType = model.PublicType
-	}
 	return record
+}
+
+// keptType returns the type with which a lost LBU comes back, if the Service does not choose one by then.
+func (r round) keptType(member *build.Member) model.LBUType {
+	wishes := member.Unshared
+	hasPublicLBU := slices.ContainsFunc(r.target.Serving, func(lbu *outscale.LBU) bool { return !lbu.Internal })
+	switch {
+	case wishes.TypeSet && !wishes.Internal:
+		return ""
+	case len(r.target.Serving) == 0:
+		return member.Record.KeptType
+	case wishes.TypeByDefault && r.target.Internal:
+		return model.InternalType
+	case wishes.TypeByDefault:
+		return model.PublicType
+	case hasPublicLBU:
+		return ""
+	default:
+		return model.ChosenInternalType
+	}
+}
+
+// publishedLBUs returns the LBUs whose health is the Service's: those in its status, or all if none is yet.
+func (r round) publishedLBUs(member *build.Member) []*outscale.LBU {
+	all := r.lbusOf(member)
+	if published := lists.Select(all, member.Unshared.Owner.Published.Has); len(published) > 0 {
+		return published
+	}
+	return all
 }
 
 // certificateExpiry returns when the first certificate from a Secret that a Service's ports serve expires, or the

@@ -15,7 +15,7 @@ import (
 var (
 	servicesOutOfSync = metrics.NewGauge(&metrics.GaugeOpts{
 		Name: "osc_ccm_services_out_of_sync",
-		Help: "Services whose LoadBalancerInSync condition is not true.",
+		Help: "Services whose LoadBalancerInSync condition is not true, but for a retiring LBU.",
 	})
 	backendsByHealth = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_backends",

@@ -84,6 +84,7 @@ func (r *reconciliation) summarize(last round, outcome change.Outcome) summary {
 	timing := r.env.Inventory.Timing
 	s := summary{round: last, outcome: outcome, readErr: cmp.Or(last.actual.err, last.actual.certificatesErr)}
 	s.comeBackBy(last.actual.readAgainAt)
+	s.comeBackBy(last.target.DueAt)
 
 	r.reads.Note(timing, s.readErr)
 	s.readsKeepFailing = r.reads.IsLasting()
@@ -206,7 +207,8 @@ func (r *reconciliation) reportMember(ctx context.Context, member *build.Member,
 
 func (r *reconciliation) setGauges(service *build.Service, values gauges, inSync metav1.Condition) {
 	values.service = cache.MetaObjectToName(service)
-	values.outOfSync = inSync.Status != metav1.ConditionTrue
+	// A retirement lasts as long as the Service asks, and needs no attention.
+	values.outOfSync = inSync.Status != metav1.ConditionTrue && inSync.Reason != string(model.RetiringLBU)
 	r.gauges.set(service.UID, values, r.services.isGone(service.Service))
 }
 
@@ -218,7 +220,7 @@ func (r *reconciliation) judgeHealth(
 	before := meta.FindStatusCondition(member.Status.Conditions, build.ConditionHealthy)
 	service := health.Service{
 		Now:         round.actual.Now,
-		LBUs:        round.lbusOf(member),
+		LBUs:        round.publishedLBUs(member),
 		Details:     round.actual.Cloud.Details,
 		Backends:    round.target.Backends,
 		Check:       round.desired.HealthCheck,
@@ -282,7 +284,7 @@ func (s summary) failureNotes(concerns func(change.Step) bool) (notes model.Note
 
 func joinErrors(errs []error) string { return strings.Join(lists.Map(errs, error.Error), "; ") }
 
-// inSyncCondition takes its reason from the first note that is more than a wait.
+// inSyncCondition takes its reason from the first note that is more than a wait or a step of a move.
 func inSyncCondition(notes model.Notes) metav1.Condition {
 	condition := metav1.Condition{
 		Type:    build.ConditionInSync,
@@ -297,7 +299,8 @@ func inSyncCondition(notes model.Notes) metav1.Condition {
 			continue
 		}
 		messages = lists.AppendNew(messages, note.Message)
-		if reason == model.Waiting {
+		isProblem := note.Reason != model.Waiting && !note.Reason.IsProgress()
+		if reason == model.Waiting || reason.IsProgress() && isProblem {
 			reason = note.Reason
 		}
 	}

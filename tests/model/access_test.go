@@ -19,9 +19,8 @@ func (tc *testCluster) officeGroup(ports ...int) string {
 	return tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "office", Inbound: rules}).ID
 }
 
-func TestAPublicServiceThatTurnsInternalGainsNoClientAndNoPort(t *testing.T) {
-	for name, goesInternal := range map[string]serviceEdit{
-		"internal":        annotated("internal", "true"),
+func TestAPublicLBUGainsNoClientAndNoPortWhileItsTypeIsInDoubt(t *testing.T) {
+	for name, doubt := range map[string]serviceEdit{
 		"a bad value":     annotated("internal", "ture"),
 		"a misspelt key":  annotated("internl", "true"),
 		"a contradiction": both(annotated("internal", "false"), annotated("scheme", "internal")),
@@ -30,7 +29,7 @@ func TestAPublicServiceThatTurnsInternalGainsNoClientAndNoPort(t *testing.T) {
 			run(t, realistic(1), func(tc *testCluster) {
 				office := tc.rangesOf(0, 0)
 				tc.serveWeb(from(office...))
-				tc.edit("web", goesInternal, from(), ports(80, 443, 8080))
+				tc.edit("web", doubt, from(), ports(80, 443, 8080))
 				for range 2 {
 					tc.Pass(2 * period)
 					require.Equal(tc.T, office, tc.admitted("web", 80))

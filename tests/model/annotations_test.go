@@ -94,16 +94,10 @@ func TestAnEditThatTheCloudCannotApplyKeepsTheLBUServing(t *testing.T) {
 		tc.start()
 		tc.awaitServing("web")
 		tc.keepsServing(tc.lbu("web"))
-		for suffix, value := range map[string]string{"name": "store", "internal": "true", "subnet-id": tc.Cluster.Zones[0].Workers.ID} {
-			tc.edit("web", annotated(suffix, value))
-			tc.awaitRefusal(
-				"web",
-				"EditNotApplied",
-				map[bool]string{true: "internal", false: value}[suffix == "internal"],
-			)
-		}
+		tc.edit("web", annotated("name", "store"))
+		tc.awaitRefusal("web", "EditNotApplied", "store")
 		tc.start()
-		tc.edit("web", ports(80, 443), annotated("internal", ""))
+		tc.edit("web", ports(80, 443))
 		tc.Within(ample, func() error { return tc.reaches("web", tc.nodes...) })
 		require.Equal(tc.T, []string{"shop eu-west-2a"}, tc.placements("web"))
 		tc.Cloud.SetHooks(simulator.Hooks{})

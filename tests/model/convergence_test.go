@@ -32,12 +32,12 @@ func (m *machine) checkConvergence(t *rapid.T) {
 	m.deleteUninvited()
 	configTimeout, trafficTimeout := m.configTimeout(), m.trafficTimeout()
 	m.awaitChecking(configTimeout, m.configConverged)
+	deadline := time.Now().Add(trafficTimeout)
 	m.awaitChecking(trafficTimeout, func() error {
-		if err := errors.Join(m.configConverged(), m.trafficConverged(), m.otherLoopsConverged()); err != nil {
-			return err
-		}
-		return m.nothingPlanned()
+		return errors.Join(m.configConverged(), m.trafficConverged(), m.otherLoopsConverged())
 	})
+	// A command knows nothing of the controller's last writes until reads show them.
+	m.awaitChecking(time.Until(deadline)+m.timing.ReadLag, m.nothingPlanned)
 	m.checkNodePorts()
 }
 
@@ -74,6 +74,9 @@ func (m *machine) awaitChecking(timeout time.Duration, condition func() error) {
 
 func (m *machine) correctService(name string) {
 	s := m.service(name)
+	if m.mayRetire {
+		m.edit(name, settled, m.recordEdit)
+	}
 	if !isValid(s) || isPaused(s) || m.takenOver.Has(s.UID) {
 		m.takenOver.Delete(s.UID)
 		m.edit(name, corrected, m.recordEdit)
@@ -82,6 +85,13 @@ func (m *machine) correctService(name string) {
 		ownPort := frontPorts[slices.Index(serviceNames, name)]
 		m.edit(name, agreeing, ports(ownPort), m.recordEdit)
 	}
+}
+
+// settled asks for a public LBU wherever it is, which the clients of the test can reach.
+func settled(s *v1.Service) {
+	retiresSoon(s)
+	annotated("internal", "false")(s)
+	annotated("subregions", "")(s)
 }
 
 // corrected removes typos and pauses, and ends what a takeover kept.
@@ -110,6 +120,10 @@ func (m *machine) configTimeout() time.Duration {
 	// A call that a quota has refused for long is tried again only now and then.
 	if m.isOngoing(limited, everyOwner) {
 		timeout += refusalBackoff / 2
+	}
+	// A move may have to end before the next begins, and a backend may take a read of health to show up.
+	if m.mayRetire {
+		timeout += 2*m.settleTime() + shortRetirement
 	}
 	if m.isOngoing(sharing, everyOwner) && len(m.hosts) > 0 {
 		timeout += portReservation

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -17,6 +18,7 @@ func (m *machine) checkInvariants() {
 	m.checkForeignResources()
 	m.checkClients()
 	m.checkTLS()
+	m.checkPublicLBUs()
 	m.checkTenants()
 	m.checkAddresses()
 	m.checkHeldRepairs()
@@ -43,11 +45,31 @@ func (m *machine) checkForeignResources() {
 
 func wantsTLS(s *v1.Service) bool { return annotation(s, "ssl-cert")+annotation(s, "ssl-secret") != "" }
 
-func (m *machine) recordTLS(s *v1.Service) {
-	if !wantsTLS(s) {
-		delete(m.wantsTLSSince, s.UID)
-	} else if m.wantsTLSSince[s.UID].IsZero() {
-		m.wantsTLSSince[s.UID] = time.Now()
+// recordSince notes from when something has been true of a Service.
+func (m *machine) recordSince(since map[types.UID]time.Time, s *v1.Service, isTrue bool) {
+	if !isTrue {
+		delete(since, s.UID)
+	} else if since[s.UID].IsZero() {
+		since[s.UID] = time.Now()
+	}
+}
+
+// checkPublicLBUs fails if a Service that asks for an internal LBU is public for longer than a move and a retirement
+// may take, whatever keeps the new LBU from serving.
+func (m *machine) checkPublicLBUs() {
+	if m.IsCut() || m.isOngoing(faulted, everyOwner) || m.isOngoing(restarted, everyOwner) {
+		return
+	}
+	for _, s := range m.services() {
+		since, wantsInternal := m.wantsInternalSince[s.UID]
+		isOverdue := wantsInternal && time.Since(since) > 2*shortRetirement+m.settleTime()
+		if !isOverdue || isShared(s) || m.isOngoing(damaged, ownerOf(s)) {
+			continue
+		}
+		for _, lbu := range m.ourLBUs() {
+			isOpen := belongsTo(lbu, s) && !lbu.Internal && len(lbu.Listeners) > 0
+			require.False(m.T, isOpen, "at %s, LBU %s is still public", clock(time.Now()), lbu.Name)
+		}
 	}
 }
 
@@ -83,20 +105,32 @@ func (m *machine) checkTenants() {
 	}
 }
 
-// checkAddresses fails if the LBU at a Service's first address is deleted, unless the test has done that.
+// publishedLBU is an LBU, and when a status was last seen to have its address.
+type publishedLBU struct {
+	name   string
+	seenAt time.Time
+}
+
+// checkAddresses fails if the LBU at a Service's first address is deleted, unless the test has done that, or the
+// Service has moved and the LBU has had its time to retire.
 func (m *machine) checkAddresses() {
 	for _, name := range m.liveNames() {
 		s := m.service(name)
 		lbus, _ := m.lbus(name)
 		before, hadOne := m.firstLBUs[s.UID]
-		delete(m.firstLBUs, s.UID)
 		if len(lbus) > 0 {
-			m.firstLBUs[s.UID] = lbus[0].Name
+			m.firstLBUs[s.UID] = publishedLBU{lbus[0].Name, time.Now()}
 		}
-		if hadOne && !m.isOngoing(lbuDeleted, ownerOf(s)) {
-			exists := slices.ContainsFunc(m.ourLBUs(), func(l *simulator.LoadBalancer) bool { return l.Name == before })
-			require.True(m.T, exists, "at %s, %s has lost LBU %s", clock(time.Now()), name, before)
+		isThatOne := func(lbu *simulator.LoadBalancer) bool { return lbu.Name == before.name }
+		if !hadOne || slices.ContainsFunc(m.ourLBUs(), isThatOne) {
+			continue
 		}
+		// One that must close does so a retirement after the edit, and may then be deleted at once.
+		hasRetired := m.isOngoing(moved, ownerOf(s)) &&
+			(time.Since(before.seenAt) >= shortRetirement || annotation(s, "internal") == "true")
+		require.True(m.T, hasRetired || m.isOngoing(lbuDeleted, ownerOf(s)),
+			"at %s, %s has lost LBU %s", clock(time.Now()), name, before.name)
+		delete(m.firstLBUs, s.UID)
 	}
 }
 

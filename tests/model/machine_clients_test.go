@@ -59,8 +59,8 @@ func (m *machine) recordClients(s *v1.Service) {
 	}
 	before := clients.wanted.Union(m.clientsOfTakenNodePorts(s))
 	wanted := m.wantedClients(s)
-	// While a Service may be asking for an internal LBU, its public one gains no client.
-	if annotation(s, "internal") == typo && clients.wanted != nil {
+	// While a Service asks for an internal LBU, or may be asking for one, its public one gains no client.
+	if slices.Contains([]string{"true", typo}, annotation(s, "internal")) && clients.wanted != nil {
 		wanted = wanted.Intersection(before.Union(sets.KeySet(clients.withdrawnAt)))
 	}
 	clients.wanted = wanted

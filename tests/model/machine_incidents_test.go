@@ -58,6 +58,7 @@ const (
 	mistyped          incidentKind = "a bad value"
 	paused            incidentKind = "a pause"
 	sharing           incidentKind = "sharing"
+	moved             incidentKind = "a move"
 	grouped           incidentKind = "a group of the user's"
 	sticky            incidentKind = "a cookie"
 	inherited         incidentKind = "a takeover"
@@ -181,6 +182,9 @@ func (m *machine) recordStateOf(s *v1.Service) {
 	if annotation(s, "sticky-cookie-seconds") != "" {
 		m.record(sticky, o)
 	}
+	if mayMove(s) {
+		m.record(moved, o)
+	}
 	if annotation(s, "security-group") != "" {
 		m.record(grouped, o)
 	}
@@ -191,7 +195,7 @@ func (m *machine) recordStateOf(s *v1.Service) {
 
 // isUnfinished reports whether something keeps the controller from dealing with an incident.
 func (m *machine) isUnfinished(i *incident) bool {
-	if len(m.faults) > 0 {
+	if len(m.faults) > 0 || m.IsCut() {
 		return true
 	}
 	switch i.kind {
@@ -239,13 +243,13 @@ var eventCauses = map[string][]incidentKind{
 	"RepairRepeated":          {damaged, proxyDamaged},
 	"LoadBalancerRecreated":   {lbuDeleted},
 	"GroupTooOpen":            {damaged, grouped},
-	"NobodyAdmitted":          {mistyped},
 	"BackendStuck":            {rebooted},
 	"InvalidService":          {mistyped},
 	"SettingIgnored":          {sticky},
 	"KeptAtTakeover":          {inherited},
 	"CannotProvision":         {damaged, sharing},
-	"EditNotApplied":          {sharing},
+	"EditNotApplied":          {sharing, moved},
+	"LeftBehind":              {moved},
 	"PermissionMissing":       {forbidden},
 	"SyncLoadBalancerFailed":  {faulted, damaged, rebooted, limited},
 	"NodeSkipped":             {faulted, joinedUnderLag},

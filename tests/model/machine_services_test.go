@@ -34,10 +34,18 @@ func isPaused(s *v1.Service) bool { return annotation(s, "paused") != "" }
 
 func isShared(s *v1.Service) bool { return annotation(s, "share") != "" }
 
+// shortRetirement is the retire-after-seconds of each Service that has been asked to move.
+const shortRetirement = time.Minute
+
+var retiresSoon = annotated("retire-after-seconds", "60")
+
+func mayMove(s *v1.Service) bool { return annotation(s, "retire-after-seconds") != "" }
+
 func isValid(s *v1.Service) bool {
 	hasTypo := slices.Contains(slices.Collect(maps.Values(s.Annotations)), typo)
 	cookieLacksHTTP := annotation(s, "sticky-cookie-seconds") != "" && annotation(s, "backend-protocol") != "http"
-	return !hasTypo && !cookieLacksHTTP
+	lacksSubregion := annotation(s, "subregions") != "" && annotation(s, "instances") == "2"
+	return !hasTypo && !cookieLacksHTTP && !lacksSubregion
 }
 
 func hasNodePort(s *v1.Service, nodePort int32) bool {
@@ -110,7 +118,8 @@ func (m *machine) drawEdit(t *rapid.T) serviceEdit {
 	}
 	// The source ranges are listed twice, since their edits matter most.
 	kind := drawOne(t, "edit", "ports", "ranges", "ranges", "policy", "proxy", "selector", "instances", "certificate",
-		"health check", "pause", "typo", "secret", "retain", "cookie", "freed node port", "new node port", "group", "invitation")
+		"health check", "pause", "typo", "secret", "retain", "cookie", "freed node port", "new node port",
+		"group", "invitation", "type", "place")
 	switch kind {
 	case "ports":
 		return ports(rapid.SliceOfNDistinct(rapid.SampledFrom(frontPorts), 1, 3, rapid.ID).Draw(t, "ports")...)
@@ -134,6 +143,10 @@ func (m *machine) drawEdit(t *rapid.T) serviceEdit {
 		return setOrRemove(drawOne(t, "annotation", mistypable...), typo)
 	case "secret":
 		return both(annotated("ssl-cert", ""), setOrRemove("ssl-secret", "tls", missingSecret))
+	case "type":
+		return both(retiresSoon, setOrRemove("internal", "true", "false"))
+	case "place":
+		return both(retiresSoon, setOrRemove("subregions", "eu-west-2a", "eu-west-2b"))
 	case "group":
 		return setOrRemove("security-group", m.officeGroupID)
 	case "invitation":
@@ -161,7 +174,9 @@ func (m *machine) recordEdit(s *v1.Service) {
 	m.record(edited, ownerOf(s))
 	m.recordStateOf(s)
 	m.recordClients(s)
-	m.recordTLS(s)
+	m.recordSince(m.wantsTLSSince, s, wantsTLS(s))
+	m.recordSince(m.wantsInternalSince, s, annotation(s, "internal") == "true")
+	m.mayRetire = m.mayRetire || mayMove(s) || wantedInstances(s) > 1
 	if annotation(s, "share-namespaces") != "" {
 		m.hosts.Insert(s.Namespace)
 	}

@@ -101,10 +101,12 @@ type machine struct {
 	rebootedVMs sets.Set[string]
 	// hosts are the namespaces that have ever invited the others to a shared LBU.
 	hosts sets.Set[string]
-	// wantsTLSSince has the time from which each Service has asked for TLS.
-	wantsTLSSince map[types.UID]time.Time
+	// wantsTLSSince and wantsInternalSince have the time from which each Service has asked for that.
+	wantsTLSSince, wantsInternalSince map[types.UID]time.Time
 	// firstLBUs has the LBU of each Service's first address.
-	firstLBUs map[types.UID]string
+	firstLBUs map[types.UID]publishedLBU
+	// mayRetire is true once any Service has asked for a move or for a second LBU.
+	mayRetire bool
 	// mayStay are the owners whose LBUs were retained or orphaned.
 	mayStay sets.Set[owner]
 
@@ -175,22 +177,23 @@ func drawSetup(t *rapid.T) setup {
 func newMachine(t *rapid.T) *machine {
 	s := drawSetup(t)
 	m := &machine{
-		testCluster:    newTestCluster(t, s),
-		behavior:       s.cloud.Behavior,
-		timing:         s.cloud.Timing,
-		allLoops:       rapid.Bool().Draw(t, "all loops"),
-		nodePorts:      sets.New[int32](),
-		lastOwners:     map[types.NamespacedName]owner{},
-		inheritedLBUs:  map[string]owner{},
-		takenOver:      sets.New[types.UID](),
-		rebootedVMs:    sets.New[string](),
-		mayStay:        sets.New[owner](),
-		hosts:          sets.New[string](),
-		wantsTLSSince:  map[types.UID]time.Time{},
-		firstLBUs:      map[types.UID]string{},
-		blockedActions: sets.New[string](),
-		clients:        map[types.UID]*serviceClients{},
-		held:           map[string]heldBackend{},
+		testCluster:        newTestCluster(t, s),
+		behavior:           s.cloud.Behavior,
+		timing:             s.cloud.Timing,
+		allLoops:           rapid.Bool().Draw(t, "all loops"),
+		nodePorts:          sets.New[int32](),
+		lastOwners:         map[types.NamespacedName]owner{},
+		inheritedLBUs:      map[string]owner{},
+		takenOver:          sets.New[types.UID](),
+		rebootedVMs:        sets.New[string](),
+		mayStay:            sets.New[owner](),
+		hosts:              sets.New[string](),
+		wantsTLSSince:      map[types.UID]time.Time{},
+		firstLBUs:          map[types.UID]publishedLBU{},
+		wantsInternalSince: map[types.UID]time.Time{},
+		blockedActions:     sets.New[string](),
+		clients:            map[types.UID]*serviceClients{},
+		held:               map[string]heldBackend{},
 	}
 	m.options.SecretNamespaces = []string{"default", "other"}
 	bare := m.Cloud.AddGroup(simulator.Group{

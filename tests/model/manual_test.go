@@ -72,6 +72,7 @@ var guideChecks = map[string]func(*testCluster, guide){
 	"first-day.md":       followCanaryGuide,
 	"ingress.md":         followIngressGuide,
 	"keep-address.md":    followAddressGuide,
+	"move.md":            followMoveGuide,
 	"restrict-access.md": followAccessGuide,
 	"share.md":           followShareGuide,
 	"sticky-sessions.md": followStickyGuide,
@@ -230,12 +231,12 @@ func followZonesGuide(tc *testCluster, g guide) {
 	for _, entry := range tc.service("web").Status.LoadBalancer.Ingress {
 		require.Empty(tc.T, entry.Hostname)
 	}
+}
 
-	tc.edit("web", annotated("subnet-id", lbus[0].SubnetID+","+lbus[1].SubnetID))
-	tc.Pass(period)
-	tc.edit("web", annotated("instances", "1"), annotated("subnet-id", lbus[1].SubnetID))
-	tc.Pass(period)
-	tc.awaitServing("web")
-	require.Len(tc.T, tc.service("web").Status.LoadBalancer.Ingress, 1)
-	require.Equal(tc.T, lbus[1].PublicIP, tc.lbu("web").PublicIP)
+func followMoveGuide(tc *testCluster, g guide) {
+	tc.serveWeb()
+	tc.edit("web", func(s *v1.Service) { s.Annotations = g.services[0].Annotations })
+	tc.followMove(10 * time.Minute)
+	require.True(tc.T, tc.lbu("web").Internal)
+	require.Len(tc.T, tc.liveLBUs(), 1)
 }

@@ -105,7 +105,7 @@ func TestInstancesGrowAndShrinkAroundTheFirstLBU(t *testing.T) {
 	s := realistic(1)
 	s.cluster.Subregions = 3
 	run(t, s, func(tc *testCluster) {
-		tc.create("web")
+		tc.create("web", annotated("retire-after-seconds", "0"))
 		tc.start()
 		tc.awaitServing("web")
 		one, first := tc.footprint(), tc.lbu("web")

@@ -43,7 +43,11 @@ func TestAFullAccountCostsFewCallsAndALostLBUGoesFirst(t *testing.T) {
 					"a Service that waits holds nothing",
 				)
 				waiting := lists.Without(names, served)
-				require.Regexp(tc.T, "^the quota of LBUs.* 20", tc.condition(waiting[0], inSync).Message)
+				says := "^the quota of LBUs.* 20"
+				if !readsQuotas {
+					says = "TooManyResources.* does not say which quota.* 20 LBUs"
+				}
+				require.Regexp(tc.T, says, tc.condition(waiting[0], inSync).Message)
 				require.Len(tc.T, tc.events(waiting[0], "SyncLoadBalancerFailed"), 1)
 
 				tc.Cloud.ResetCalls()

@@ -225,6 +225,8 @@ func TestAnAddressThatIsStillToComeIsNoDamageAfterARestart(t *testing.T) {
 					tc.Pass(period)
 					require.Len(tc.T, addresses(), before+1)
 					require.Empty(tc.T, append(tc.events("web", "Repaired"), tc.events("web", "RepairHeld")...))
+					// An edit that the last process began lasts until reads show all of its writes.
+					tc.Pass(lagLimit)
 					require.NotContains(tc.T, tc.condition("web", "LoadBalancerApplied").Message, "applying")
 				})
 			})

@@ -1,6 +1,7 @@
 package annotations
 
 import (
+	"fmt"
 	"math"
 
 	v1 "k8s.io/api/core/v1"
@@ -19,7 +20,7 @@ type annotation struct {
 	value value
 	// preset is the default, as one would write it.
 	preset string
-	// fixed marks what the cloud cannot change on an existing LBU.
+	// fixed marks what cannot change once the Service has an LBU.
 	fixed bool
 	// freezes is what an unusable value leaves as it is.
 	freezes model.Settings
@@ -100,21 +101,26 @@ func annotations(s *settings) []annotation {
 		{suffix: "name-length", value: nameLength(&s.nameLength), preset: "32", fixed: true,
 			freezes: model.Instances, trusted: true,
 			help: "Cuts names shorter; any value but 1 to 32 means 32."},
-		{suffix: keyInternal, value: single(&s.Internal, booleanOrRange), preset: "false", fixed: true,
+		{suffix: keyInternal, value: single(&s.Internal, booleanOrRange), preset: "false",
 			freezes: model.Instances, defaultable: true, guards: true,
 			help: "Gives the LBU a private address only."},
-		{suffix: keyScheme, value: single(&s.scheme, oneOf(schemeInternal, schemePublic)), fixed: true,
+		{suffix: keyScheme, value: single(&s.scheme, oneOf(schemeInternal, schemePublic)),
 			freezes: model.Instances, guards: true,
 			help: "AWS's way to say `internal`. If both are set, they must agree."},
 		{suffix: keyInstances, value: integer(&s.instances, 1, 3, ""), preset: "1",
 			freezes: model.Instances, guards: true,
 			help: "Number of LBUs, each in its own subregion where possible, each with every backend."},
-		{suffix: keyZones, value: list(&s.zones, zone), fixed: true,
+		{suffix: keyZones, value: list(&s.zones, zone),
 			freezes: model.Instances,
 			help:    "Preferred subregion of each LBU. Without it, those with the most nodes."},
-		{suffix: keySubnets, value: list(&s.subnets, subnetID), fixed: true,
+		{suffix: keySubnets, value: list(&s.subnets, subnetID),
 			freezes: model.Instances, trusted: true,
 			help: "Subnet of each LBU. It wins over `subregions`."},
+		{suffix: "retire-after-seconds", value: single(&s.RetireAfter, retirement),
+			preset:  fmt.Sprint(DefaultRetirement.Seconds()),
+			freezes: model.Instances, defaultable: true,
+			help: "How long an LBU that was replaced, or is surplus, goes on serving after its address has left " +
+				"the status. Here `0` means not at all."},
 		{suffix: keyIPs, value: list(&s.ips, publicIP),
 			freezes: model.PublicIPs, trusted: true, guards: true,
 			help: "Public IP of each LBU. It wins over `ip-pool`; `spec.loadBalancerIP` does the same for one LBU."},

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,6 +40,7 @@ func TestAServiceWithoutAnnotationsGetsTheDefaults(t *testing.T) {
 		DefaultRanges: true,
 		TargetRole:    "worker",
 		Address:       Hostname,
+		RetireAfter:   300 * time.Second,
 		IPMode:        v1.LoadBalancerIPModeProxy,
 	}}, Parse(service(nil))))
 }
@@ -168,6 +170,7 @@ var effects = map[string]struct {
 		with:   keys{"share": "edge"},
 		change: func(r *Result) { r.Invited = []string{"team-a", AllNamespaces} },
 	},
+	"retire-after-seconds":              {value: "0", change: func(r *Result) { r.RetireAfter = 0 }},
 	"apply-kept-settings":               {value: "true", change: func(r *Result) { r.ApplyKept = true }},
 	"paused":                            {value: "true", change: func(r *Result) { r.Paused = true }},
 	"ssl-negotiation-policy":            {value: "ELBSecurityPolicy-2016-08", change: func(*Result) {}, warns: true},

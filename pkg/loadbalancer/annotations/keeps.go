@@ -23,6 +23,8 @@ var keepable = []struct {
 	{model.PublicIPs, []string{keyIPs, keyPool}},
 	{model.HealthCheck, []string{keyCheckPort, keyCheckProtocol, keyCheckPath}},
 	{model.Instances, []string{keyInstances}},
+	{model.Type, []string{keyInternal, keyScheme}},
+	{model.Place, []string{keySubnets, keyZones}},
 	{model.BackendSet, []string{keyTargetLabels}},
 }
 

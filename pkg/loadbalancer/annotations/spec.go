@@ -3,6 +3,7 @@ package annotations
 
 import (
 	"net/netip"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -44,9 +45,10 @@ type Spec struct {
 	Address AddressKind
 	IPMode  v1.LoadBalancerIPMode
 
-	Retain bool
-	Adopt  []cluster.LBUName
-	Share  string
+	RetireAfter time.Duration
+	Retain      bool
+	Adopt       []cluster.LBUName
+	Share       string
 	// Invited are the other namespaces that may join the shared LBU, or AllNamespaces.
 	Invited []string
 	// Secret names the TLS Secret. Its listeners then have the certificate model.FromSecret.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -221,6 +222,19 @@ var logInterval = scalar[int32]{"5 or 60 minutes", func(text string) (int32, err
 		err = errors.New("is not allowed, use 5 or 60 minutes")
 	}
 	return n, err
+}}
+
+// DefaultRetirement is the default of retire-after-seconds.
+const DefaultRetirement = 300 * time.Second
+
+var retirement = scalar[time.Duration]{"0 to 604800 seconds", func(text string) (time.Duration, error) {
+	const week = 7 * 24 * time.Hour
+	seconds, err := strconv.ParseUint(text, 10, 32)
+	duration := time.Duration(seconds) * time.Second
+	if err != nil || duration > week {
+		return 0, errors.New("is not a number of seconds from 0 to 604800, which is a week")
+	}
+	return duration, nil
 }}
 
 func oneOf[T ~string](choices ...T) scalar[T] {

@@ -40,7 +40,8 @@ func (s *Service) reinterpreted() model.Settings {
 	if !s.Record.Exists() || len(s.Record.Kept) > 0 || len(s.Unshared.Owner.Published) == 0 {
 		return 0
 	}
-	settings := s.Parsed.Reinterpreted
+	// An edit of the type or the place was not applied.
+	settings := s.Parsed.Reinterpreted | model.Type | model.Place
 	// Our own group admitted everyone beside these groups, and they were never detached.
 	if len(s.Parsed.AccessGroups) > 0 {
 		settings |= model.Sources | model.Groups | model.NodeRules

@@ -54,14 +54,15 @@ func ParseWithRecord(object *v1.Service, record model.Record, options Options) *
 	// A default never changes the type of an LBU. A Service that is served and has no recorded type was made public
 	// before there was a default.
 	if record.KeptType != "" || len(published) > 0 && policy.Defaults.DecidesType() {
-		policy.Internal = new(record.KeptType == model.InternalType)
+		policy.Internal = new(record.KeptType == model.InternalType || record.KeptType == model.ChosenInternalType)
 	}
 	s.Parsed = policy.Parse(object)
 	s.applyOptions(options)
 
 	s.Unshared = s.desiredIfUnshared(options)
 	s.Unshared.Owner.Published = published
-	s.Unshared.TypeByDefault = !s.Parsed.TypeSet && (policy.Internal != nil || policy.Defaults.DecidesType())
+	hadDefault := record.KeptType == model.InternalType || record.KeptType == model.PublicType
+	s.Unshared.TypeByDefault = !s.Parsed.TypeSet && (hadDefault || policy.Defaults.DecidesType())
 	s.Unshared.PublicByDefault = !s.Parsed.TypeSet && !policy.Defaults.IsInternal()
 	s.Digests = model.Digests{Spec: s.specDigest(options), Tags: cluster.Digest(options.Tags.With(nil))}
 	if !s.Parsed.Frozen.Has(model.Status) {
@@ -106,16 +107,19 @@ func (s *Service) desiredIfUnshared(options Options) model.Desired {
 	parsed := s.Parsed
 	desired := model.Desired{
 		Owner: model.Owner{
-			ID:        cluster.OwnerID(s.UID),
-			Namespace: s.Namespace,
-			Name:      s.Name,
-			Class:     ptr.Deref(s.Spec.LoadBalancerClass, ""),
-			Had:       s.Record.LBUs,
+			ID:          cluster.OwnerID(s.UID),
+			Namespace:   s.Namespace,
+			Name:        s.Name,
+			Class:       ptr.Deref(s.Spec.LoadBalancerClass, ""),
+			Had:         s.Record.LBUs,
+			Pins:        s.Record.Pins,
+			Transitions: s.Record.Transitions,
 		},
 		Instances:    parsed.Instances,
 		Internal:     parsed.Internal,
 		Named:        parsed.Named,
-		TypeSet:      parsed.TypeSet,
+		TypeSet:      parsed.TypeSet && !parsed.TypeInDoubt,
+		RetireAfter:  parsed.RetireAfter,
 		Adopt:        parsed.Adopt,
 		Retain:       parsed.Retain,
 		PolicySet:    parsed.PolicySet,

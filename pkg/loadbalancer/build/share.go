@@ -81,8 +81,26 @@ func (s *sharing) mayInherit(m *Member) bool {
 	if len(s.lbus) == 0 || !s.isOwner(m.Namespace) {
 		return false
 	}
-	fits := s.lbus[0].Internal == m.Unshared.Internal && resolve.Mismatch(m.Unshared, s.lbus[0]) == ""
-	return fits || m.Parsed.Frozen.Has(model.Instances)
+	return s.mismatch(m) == "" || m.Parsed.Frozen.Has(model.Instances)
+}
+
+// mismatch says why no LBU suits a Service that is new to the key, or returns "". Only an edit by the holders moves an
+// LBU.
+func (s *sharing) mismatch(m *Member) string {
+	obstacle := ""
+	for _, lbu := range s.lbus {
+		mismatch := resolve.Mismatch(m.Unshared, lbu)
+		switch {
+		case lbu.Internal != m.Unshared.Internal:
+			obstacle = fmt.Sprintf("LBU %s is %s; set the annotation osc-load-balancer-internal to match, "+
+				"or use another key", lbu.Name, model.TypeName(lbu.Internal))
+		case mismatch != "" && len(s.holders) == 0:
+			obstacle = fmt.Sprintf("LBU %s does not suit it, as %s; use another key", lbu.Name, mismatch)
+		default:
+			return ""
+		}
+	}
+	return obstacle
 }
 
 // withoutPorts returns a balancer with the common settings. If there is no reference, those on which the holders agree
@@ -106,6 +124,7 @@ func (s *sharing) withoutPorts(cloud inventory.Snapshot) model.Desired {
 		disputed := s.disputedSettings()
 		desired.Frozen = disputed &^ model.BackendSet
 		desired.SharedSettings = ""
+		desired.TypeSet = desired.TypeSet && !disputed.Has(model.Type)
 		if disputed.Has(model.BackendSet) {
 			desired.Selector = nil
 		}
@@ -126,6 +145,9 @@ func (s *sharing) disputedSettings() model.Settings {
 	var disputed model.Settings
 	for _, holder := range s.holders {
 		disputed |= holder.Parsed.Frozen & commonSettings
+		if holder.Parsed.TypeInDoubt {
+			disputed |= model.Type
+		}
 		for _, difference := range holder.differences(s.holders[0].Service) {
 			disputed |= difference.settings
 		}
@@ -193,10 +215,9 @@ func (s *sharing) obstacle(m *Member) string {
 			return fmt.Sprintf("%s has externalTrafficPolicy Local, so the LBU's health check follows its pods; "+
 				"give it the Cluster policy, or use another key", s.holders[0])
 		}
-	}
-	if len(s.lbus) > 0 && s.lbus[0].Internal != m.Unshared.Internal {
-		return fmt.Sprintf("LBU %s is %s; set the annotation osc-load-balancer-internal to match, or use another key",
-			s.lbus[0].Name, model.TypeName(s.lbus[0].Internal))
+		if mismatch := s.mismatch(m); mismatch != "" {
+			return mismatch
+		}
 	}
 	if s.reference == nil {
 		return ""

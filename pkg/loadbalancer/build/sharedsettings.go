@@ -10,6 +10,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
@@ -39,7 +40,7 @@ func (s *Service) sharedSettings() []sharedSetting {
 	check := s.sharedCheck()
 	timing := []int32{check.Interval, check.Timeout, check.HealthyThreshold, check.UnhealthyThreshold}
 	return []sharedSetting{
-		{model.Instances, "type", fmt.Sprint(d.Internal)},
+		{model.Instances | model.Type, "type", fmt.Sprint(d.Internal)},
 		{model.Instances, "number of instances", fmt.Sprint(len(d.Instances))},
 		{model.Instances, "name", names},
 		{model.Instances, "subnet", places},
@@ -52,6 +53,7 @@ func (s *Service) sharedSettings() []sharedSetting {
 		{model.CheckTiming, "health check", fmt.Sprint(timing)},
 		{model.Attributes, "time-outs", fmt.Sprint(d.Attributes, d.DrainingSet)},
 		{model.AccessLog, "access log", fmt.Sprintf("%#v", d.AccessLog)},
+		{model.Instances, "time to retire", d.RetireAfter.String()},
 		{model.DeletionPolicy, "deletion policy", fmt.Sprint(d.Retain)},
 	}
 }
@@ -88,6 +90,9 @@ func (s *Service) sharedSettingsDigest() string {
 		fmt.Sprint(d.Attributes.IdleTimeout, d.Attributes.Draining, d.Attributes.DrainingTimeout, d.DrainingSet),
 		fmt.Sprint(d.AccessLog.Enabled, d.AccessLog.Bucket, d.AccessLog.Prefix, d.AccessLog.Interval),
 		strconv.FormatBool(d.Retain),
+	}
+	if d.RetireAfter != annotations.DefaultRetirement {
+		texts = append(texts, d.RetireAfter.String())
 	}
 	return cluster.Digest(append(texts, s.Parsed.TargetKeys...))
 }

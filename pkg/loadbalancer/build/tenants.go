@@ -26,8 +26,10 @@ func (s *sharing) settleOwner(cloud inventory.Snapshot) {
 			continue
 		}
 		s.owner.Had = lists.AppendNew(s.owner.Had, m.Record.LBUs...)
-		if len(s.owner.Published) == 0 {
-			s.owner.Published = m.Unshared.Owner.Published
+		s.owner.Published = lists.AppendNew(s.owner.Published, m.Unshared.Owner.Published...)
+		s.owner.Pins = lists.AppendNew(s.owner.Pins, m.Record.Pins...)
+		if len(s.owner.Transitions) == 0 {
+			s.owner.Transitions = m.Record.Transitions
 		}
 	}
 	s.lbus = lbusOf(s.owner, cloud)

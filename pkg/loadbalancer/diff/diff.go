@@ -99,11 +99,16 @@ func (d *differ) diffLBUs() {
 		attached = append(attached, d.diffAttachments(lbu)...)
 	}
 	d.diffClientRevokes(grants, attached)
+	interim := d.diffInterimGroup()
 
 	nodeRules := d.diffNodeGrants()
+	lacksRules := len(slices.Concat(interim, attached, d.unlessRefused(grants.all), d.unlessRefused(nodeRules.all))) > 0
 	// moved are the steps after which the old rules on the nodes are no longer in use.
 	moved := slices.Clone(attached)
 	for _, lbu := range d.target.LBUs {
+		if lbu.Predecessor != nil && lacksRules {
+			d.Unready.Insert(model.LBUPort{LBU: lbu.Name()})
+		}
 		detached := d.diffDetachments(lbu, attached, slices.Concat(grants.all, nodeRules.all))
 		checked := d.diffHealthCheck(lbu, nodeRules)
 		listeners := d.diffListeners(lbu, detached)

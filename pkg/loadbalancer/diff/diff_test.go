@@ -42,10 +42,13 @@ func TestTheOrderOfAnEditKeepsTrafficFlowing(t *testing.T) {
 			set the health check of LBU web to TCP 30081 every 10s (timeout 5s, up after 2, down after 3) after [2]
 			add listener TCP 80 to TCP 30081 to LBU web after [1]
 			withdraw tcp 30080 from sg-own on sg-node after [2 3 1]`},
-		"the PROXY header":         {When: UseProxy, Want: "turn the PROXY protocol on for node port 30080 of LBU web"},
-		"a group of the user's":    {When: UseGroups(SpareGroup), Want: "attach sg-spare on LBU web"},
-		"what the cloud cannot do": {When: WantInternal, Want: "EditNotApplied"},
-		"a frozen setting":         {When: All(checkEvery30s, Freeze(model.CheckTiming))},
+		"the PROXY header":      {When: UseProxy, Want: "turn the PROXY protocol on for node port 30080 of LBU web"},
+		"a group of the user's": {When: UseGroups(SpareGroup), Want: "attach sg-spare on LBU web"},
+		"what the cloud cannot do": {
+			When: func(f *Fixture) { f.Desired.Instances[0].Names = []cluster.LBUName{"other"} },
+			Want: "EditNotApplied",
+		},
+		"a frozen setting": {When: All(checkEvery30s, Freeze(model.CheckTiming))},
 	})
 }
 

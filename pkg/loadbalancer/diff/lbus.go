@@ -46,6 +46,7 @@ func (d *differ) diffPostponed() {
 
 func creationOf(lbu *model.LBU) (Purpose, change.Change, string) {
 	purpose := serving(model.InstanceItem(model.Instances, lbu.Index))
+	purpose.Follows = []model.Item{{Setting: model.Type}, {Setting: model.Place}}
 	return purpose, change.CreateLBU{LBU: *lbu.Actual}, fmt.Sprintf("LBU %s does not exist", lbu.Name())
 }
 
@@ -61,7 +62,9 @@ func (d *differ) diffAttachments(lbu *model.LBU) needs {
 			item = model.OwnGroupItem
 		}
 		attach := change.SetLBUGroup{LBU: lbu.Name(), Group: id, Attached: true}
-		steps = append(steps, d.add(serving(item), attach, groupsWhy(lbu), d.beforeGroupWrites...)...)
+		purpose := serving(item)
+		purpose.Expected = d.isOurSecondGroup(id)
+		steps = append(steps, d.add(purpose, attach, groupsWhy(lbu), d.beforeGroupWrites...)...)
 	}
 	return steps
 }
@@ -78,7 +81,9 @@ func (d *differ) diffDetachments(lbu *model.LBU, attached, granted needs) needs 
 	var steps needs
 	for _, id := range unwanted {
 		detach := change.SetLBUGroup{LBU: lbu.Name(), Group: id}
-		steps = append(steps, d.addClosing(serving(model.GroupItem(id)), detach, groupsWhy(lbu), before...)...)
+		purpose := serving(model.GroupItem(id))
+		purpose.Expected = d.isOurSecondGroup(id)
+		steps = append(steps, d.addClosing(purpose, detach, groupsWhy(lbu), before...)...)
 	}
 	return steps
 }
@@ -94,9 +99,36 @@ func (d *differ) diffPublicIP(lbu *model.LBU) needs {
 	if !differs || lbu.IsNew || lbu.Actual.Starting() {
 		return nil
 	}
+	purpose := serving(model.InstanceItem(model.PublicIPs, lbu.Index))
+	var released needs
+	if old := lbu.Predecessor; old != nil && lbu.PinnedIP.IsValid() {
+		purpose.Expected = true
+		isReady := d.isReady(lbu)
+		d.Unready.Insert(model.LBUPort{LBU: lbu.Name()})
+		if old.PublicIP == lbu.PinnedIP {
+			// The address is dead from one call to the next, so nothing may stand between them.
+			if !isReady || lbu.Actual.State != outscale.LBUActive {
+				return nil
+			}
+			release := change.SetPublicIP{LBU: old.Name, From: old.PublicIP}
+			released = d.add(purpose, release, fmt.Sprintf("LBU %s is ready for the public IP", lbu.Name()))
+		}
+	}
 	move := change.SetPublicIP{LBU: lbu.Name(), From: have, To: lbu.PinnedIP}
-	why := fmt.Sprintf("LBU %s has the public IP %s", lbu.Name(), have)
-	return d.add(serving(model.InstanceItem(model.PublicIPs, lbu.Index)), move, why)
+	return d.add(purpose, move, fmt.Sprintf("LBU %s has the public IP %s", lbu.Name(), have), released...)
+}
+
+// isReady reports whether an LBU lacks nothing that its clients need, and has no step before this one.
+func (d *differ) isReady(lbu *model.LBU) bool {
+	for at := range d.Unready {
+		if at.LBU == lbu.Name() {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(d.Plan.Steps, func(step change.Step) bool {
+		isRefused := d.actual.RefusalOf(step.Change).Refused
+		return step.Resource() == string(lbu.Name()) && !step.Optional && !isRefused
+	})
 }
 
 // diffTags removes before it writes, and waits for a change of address. That way, no tag that records what we did is
@@ -169,7 +201,7 @@ func (d *differ) diffRemoval() needs {
 	}
 	for _, lbu := range removal.LBUs {
 		remove := change.DeleteLBU{LBU: lbu.Name}
-		deleted = append(deleted, d.add(serving(model.InstanceCountItem), remove, removal.Why, claimed...)...)
+		deleted = append(deleted, d.add(Purpose{Expected: true}, remove, removal.Why, claimed...)...)
 	}
 	for _, tag := range removal.Retain {
 		d.AddOptional(tag, "the LBU is retained")

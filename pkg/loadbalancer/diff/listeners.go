@@ -29,7 +29,7 @@ func (d *differ) diffClosings() {
 	for _, closing := range d.target.Close {
 		purpose := listenerPurpose(closing.Listener.Port)
 		purpose.Urgent = true
-		purpose.Expected = closing.ForQuota
+		purpose.Expected = closing.Expected
 		remove := change.DeleteListener{LBU: closing.LBU, Listener: closing.Listener}
 		d.closed[model.LBUPort{LBU: closing.LBU, Port: closing.Listener.Port}] = d.addClosing(
 			purpose,

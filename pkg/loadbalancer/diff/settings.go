@@ -30,7 +30,8 @@ func (d *differ) diffHealthCheck(lbu *model.LBU, grants nodeGrants) needs {
 		}
 	}
 	set := change.SetHealthCheck{LBU: lbu.Name(), Check: lbu.HealthCheck}
-	return d.add(serving(model.Item{Setting: model.HealthCheck}), set, why, before...)
+	purpose := serving(model.Item{Setting: model.HealthCheck}, model.Item{Setting: model.CheckTiming})
+	return d.add(purpose, set, why, before...)
 }
 
 // diffProxy sets the PROXY header of each node port. It returns the steps that the first backends must wait for.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -113,15 +112,18 @@ func changedItems(before, after model.Desired) []model.Item {
 func itemsOf(d model.Desired) map[model.Item]string {
 	const present = "present"
 	values := map[model.Item]string{
-		model.InstanceCountItem:      strconv.Itoa(len(d.Instances)),
-		model.NodeRuleSourceItem:     fmt.Sprint(d.Groups, len(d.Instances), d.NoNodeRules),
+		{Setting: model.Type}:        fmt.Sprint(d.Internal, d.TypeSet),
+		model.NodeRuleSourceItem:     fmt.Sprint(d.Groups, d.Internal, d.NoNodeRules),
 		{Setting: model.Tags}:        fmt.Sprint(d.Tags, d.Retain),
 		{Setting: model.HealthCheck}: d.HealthCheck.String(),
 		{Setting: model.Attributes}:  fmt.Sprint(d.Attributes, d.DrainingSet),
 		{Setting: model.AccessLog}:   fmt.Sprint(d.AccessLog),
 	}
 	for i, instance := range d.Instances {
-		values[model.InstanceItem(model.Instances, i)] = fmt.Sprint(instance.Names, instance.Subnet)
+		values[model.InstanceItem(model.Instances, i)] = fmt.Sprint(instance.Names)
+		place := fmt.Sprintln(instance.Subnet, instance.Zone)
+		values[model.Item{Setting: model.Place}] += place
+		values[model.NodeRuleSourceItem] += place
 		values[model.InstanceItem(model.PublicIPs, i)] = fmt.Sprint(instance.IP, d.IPPool)
 	}
 	for _, id := range d.Groups {
@@ -130,7 +132,7 @@ func itemsOf(d model.Desired) map[model.Item]string {
 	values[model.PortItem(model.NodeRules, d.HealthCheck.Port)] = present + string(d.TargetRole)
 
 	for _, port := range d.Ports {
-		listener := port.String() + port.Certificate
+		listener := fmt.Sprint(port.Listener, port.Certificate, port.Private)
 		if port.Pair != nil {
 			listener += port.Pair.Digest
 		}

@@ -64,7 +64,7 @@ type Subject struct {
 type Needs struct {
 	// Settings are the LBUs whose unknown settings hold the reconcile up.
 	Settings []cluster.LBUName
-	// HealthSince is set while a cordoned node waits for a read of health. It is when the node was cordoned.
+	// HealthSince is set while a cordoned node or a new address waits for a read of health. It is when that began.
 	HealthSince time.Time
 	// ChangedAt is the last change of a Node or an endpoint, on which the checks will give a verdict.
 	ChangedAt time.Time

@@ -158,7 +158,7 @@ func (m *Monitor) urgentReadsLocked(b *watchedBalancer, name cluster.LBUName) ma
 		due[unknownSettingsRead] = watched.settings.RetryAt
 	}
 	lastRead := inventory.Later(details.HealthAt, watched.triedAt[healthRead])
-	healthAt := change.Earlier(watched.nextReadAt(lbu, lastRead), m.cordonReadAt(b, lastRead))
+	healthAt := change.Earlier(watched.nextReadAt(lbu, lastRead), m.awaitedReadAt(b, lastRead))
 	if !healthAt.IsZero() {
 		due[healthRead] = healthAt
 	}
@@ -166,14 +166,15 @@ func (m *Monitor) urgentReadsLocked(b *watchedBalancer, name cluster.LBUName) ma
 	return due
 }
 
-// cordonReadAt returns when to read health for a cordoned node, or the zero time. The first read is at once. The next
-// ones come ever more slowly, until the paced reads are as quick or a write of ours may bring a backend up.
-func (m *Monitor) cordonReadAt(b *watchedBalancer, lastRead time.Time) time.Time {
-	cordonedAt := b.needs.HealthSince
-	if cordonedAt.IsZero() || lastRead.Before(cordonedAt) {
-		return cordonedAt
+// awaitedReadAt returns when to make a read of health that a reconcile waits for, or the zero time. The first is at
+// once. The next ones come ever more slowly, until the paced reads are as quick or a write of ours may bring a
+// backend up.
+func (m *Monitor) awaitedReadAt(b *watchedBalancer, lastRead time.Time) time.Time {
+	since := b.needs.HealthSince
+	if since.IsZero() || lastRead.Before(since) {
+		return since
 	}
-	waited := lastRead.Sub(inventory.Later(cordonedAt, b.wroteAt))
+	waited := lastRead.Sub(inventory.Later(since, b.wroteAt))
 	interval := max(m.inv.Timing.Spacing(), waited/8)
 	if interval > controller.HealthDue {
 		return time.Time{}

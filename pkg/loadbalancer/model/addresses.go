@@ -32,6 +32,14 @@ func (a Addresses) IndexOf(lbu *outscale.LBU) int {
 // Has reports whether an LBU's address is among them.
 func (a Addresses) Has(lbu *outscale.LBU) bool { return a.IndexOf(lbu) >= 0 }
 
+// Without returns the addresses but that of an LBU.
+func (a Addresses) Without(lbu *outscale.LBU) Addresses {
+	if i := a.IndexOf(lbu); i >= 0 {
+		return slices.Concat(a[:i], a[i+1:])
+	}
+	return a
+}
+
 // AddressForm says which parts of an address are published. The zero value means that the annotation is unusable.
 type AddressForm struct{ Hostname, IP, VIP bool }
 

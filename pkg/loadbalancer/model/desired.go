@@ -10,6 +10,8 @@ package model
 import (
 	"net/netip"
 	"slices"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -29,7 +31,7 @@ type Desired struct {
 	Internal  bool
 	// Named is true if the Service chose the names of its LBUs, and TypeSet if it chose their type.
 	Named, TypeSet bool
-	// TypeByDefault is true if the operator's default decides the type. It never changes an LBU that exists.
+	// TypeByDefault is true if the operator's default decides the type, or once did. It never moves an LBU.
 	TypeByDefault bool
 	// PublicByDefault is true if neither the Service nor the operator chooses a type, so that a new LBU is public.
 	PublicByDefault bool
@@ -37,7 +39,9 @@ type Desired struct {
 	Adopt []cluster.LBUName
 	// Retain keeps the LBUs when their owner goes. Without PolicySet, their tag decides that.
 	Retain, PolicySet bool
-	IPPool            string
+	// RetireAfter is how long an LBU goes on serving once its address has left the status.
+	RetireAfter time.Duration
+	IPPool      string
 	// Groups are the user's security groups, which are attached beside ours.
 	Groups []cluster.GroupID
 	Tags   cluster.Tags
@@ -90,6 +94,10 @@ type Owner struct {
 	Had []cluster.LBUName
 	// Published are the addresses that clients have been given, in order.
 	Published Addresses
+	// Pins are the public IPs that the owner asked for and got.
+	Pins []netip.Addr
+	// Transitions are those of the last reconcile.
+	Transitions Transitions
 }
 
 func (o Owner) String() string { return o.Namespace + "/" + o.Name }
@@ -145,6 +153,22 @@ type Instance struct {
 	IP     PublicIP
 }
 
+// HasName reports whether an LBU has one of the instance's names, with or without the suffix of a replacement.
+func (i Instance) HasName(name cluster.LBUName) bool {
+	return slices.Contains(i.Names, name) || len(i.Names) > 0 && slices.Contains(ReplacementNames(i.Names[0]), name)
+}
+
+// ReplacementNames returns the names for an LBU that is made beside the one that it replaces.
+func ReplacementNames(name cluster.LBUName) []cluster.LBUName {
+	// A name has at most 32 characters.
+	stem := strings.TrimRight(string(name[:min(len(name), 30)]), "-")
+	var names []cluster.LBUName
+	for digit := '2'; digit <= '9'; digit++ {
+		names = append(names, cluster.LBUName(stem+"-"+string(digit)))
+	}
+	return names
+}
+
 // PublicIP names a public address by id or by value. The zero value names none.
 type PublicIP struct {
 	ID      cluster.PublicIPID
@@ -184,7 +208,7 @@ func (d Desired) UsesELB() bool { return d.WantsProxy() || d.Attributes != outsc
 
 // AsksForName reports whether an LBU of the owner would have this name. A name alone proves no ownership.
 func (d Desired) AsksForName(name cluster.LBUName) bool {
-	return slices.ContainsFunc(d.Instances, func(i Instance) bool { return slices.Contains(i.Names, name) })
+	return slices.ContainsFunc(d.Instances, func(i Instance) bool { return i.HasName(name) })
 }
 
 // TypeName is Outscale's word for the type of an LBU.

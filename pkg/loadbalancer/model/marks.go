@@ -25,6 +25,8 @@ const (
 	TagTakenFrom = "OscK8sTakenFrom"
 	// TagKept lists the digest of each Keep that holds a setting back.
 	TagKept = "OscK8sKept"
+	// TagAskedZones lists the subregions that the owner preferred, and did not get, when it got the LBU.
+	TagAskedZones = "OscK8sAskedSubregions"
 	// TagShareOwners lists the namespaces that own the key of a shared LBU.
 	TagShareOwners = "OscK8sShareOwners"
 	// TagReleasedPorts has the Releases of a shared LBU.
@@ -75,6 +77,16 @@ func PinnedIP(lbu *outscale.LBU) netip.Addr {
 // inherited when osc-ccm removes TagAdoptedWith.
 func IsInherited(lbu *outscale.LBU) bool {
 	return !lbu.Tags.Has(TagTakenFrom) && (!lbu.Tags.Has(cluster.TagServiceUID) || lbu.Tags.Has(TagAdoptedWith))
+}
+
+const retiredPrefix = "retired-"
+
+// RetiredID stands for the owner in the tags of an LBU that it has retired and retained, and so no longer has.
+func (o Owner) RetiredID() cluster.OwnerID { return retiredPrefix + o.ID }
+
+// IsRetired reports whether an LBU was retained while its owner went on with another.
+func IsRetired(lbu *outscale.LBU) bool {
+	return strings.HasPrefix(string(OwnerTag(lbu)), retiredPrefix)
 }
 
 // OwnerTag returns the owner that an LBU's tag names, which may be none.

@@ -21,6 +21,9 @@ const (
 	Held           Reason = "RepairHeld"
 	Waiting        Reason = "WaitingForCloud"
 	Deleting       Reason = "Deleting"
+	// Moving and RetiringLBU say how far the replacement of an LBU has got.
+	Moving      Reason = "MovingLoadBalancer"
+	RetiringLBU Reason = "RetiringLoadBalancer"
 	// Failed is upstream's reason, which operators already watch for.
 	Failed Reason = "SyncLoadBalancerFailed"
 )
@@ -41,8 +44,11 @@ const (
 // BreaksSync reports whether the cloud differs from what was asked for.
 func (r Reason) BreaksSync() bool {
 	reasons := []Reason{Invalid, Blocked, NotApplied, Kept, NobodyAdmitted, Held, Waiting, Deleting, Failed}
-	return slices.Contains(reasons, r)
+	return slices.Contains(reasons, r) || r.IsProgress()
 }
+
+// IsProgress reports whether the reason tells of a step that is going as planned.
+func (r Reason) IsProgress() bool { return r == Moving || r == RetiringLBU }
 
 // Note is something that the operator should hear. Any stage may add one, and the report turns them into
 // conditions and events.

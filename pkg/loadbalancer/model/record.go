@@ -43,6 +43,8 @@ type LBUType string
 const (
 	InternalType LBUType = "internal"
 	PublicType   LBUType = "public"
+	// ChosenInternalType is internal because the Service asked for it, even if it has lost that annotation since.
+	ChosenInternalType LBUType = "chosen-internal"
 )
 
 // Record is the message of a Service's LoadBalancerApplied condition, which is a stored format. With it, a new
@@ -61,7 +63,7 @@ type Record struct {
 	LBUs []cluster.LBUName
 	// Pins are the public IPs that the Service asked for and got.
 	Pins []netip.Addr
-	// KeptType is set if the Service does not choose the type of its LBUs, so that a lost one comes back the same.
+	// KeptType makes a lost LBU come back with the same type if the Service does not choose one.
 	KeptType LBUType
 
 	// Share is the key of a shared LBU, and SharedSettings the digest of the settings that are in force on it.
@@ -73,6 +75,8 @@ type Record struct {
 	// Kept has the digest of each of the Service's Keeps, or NothingKept. It is empty until a release that writes
 	// stored format 3 has seen the Service's LBU.
 	Kept []string
+	// Transitions has the LBUs that are on their way in or out.
+	Transitions Transitions
 }
 
 // NothingKept tells a record without Keeps from one of an older release.
@@ -138,6 +142,10 @@ func (r *Record) read(name, value string) {
 		r.Share = value
 	case "terms":
 		r.SharedSettings = value
+	case "moving":
+		if transition, ok := parseTransition(value); ok {
+			r.Transitions = append(r.Transitions, transition)
+		}
 	case "host":
 		r.Host = value
 	case "kept":
@@ -161,7 +169,8 @@ func (r Record) String() string {
 		section("terms", r.SharedSettings) +
 		section("ports", r.Ports...) +
 		section("host", r.Host) +
-		section("kept", r.Kept...)
+		section("kept", r.Kept...) +
+		section("moving", r.Transitions...)
 }
 
 func section[T comparable](name string, values ...T) string {

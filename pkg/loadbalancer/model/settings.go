@@ -15,8 +15,11 @@ type Settings uint
 
 // The settings.
 const (
-	// Instances covers the number of LBUs, and their names, type and place.
+	// Instances covers the number of LBUs and their names. While it is frozen, no LBU is made, moved or deleted.
 	Instances Settings = 1 << iota
+	// Type and Place are what only a new LBU can change. Place is the subnet or the subregion.
+	Type
+	Place
 	PublicIPs
 	Groups
 	Tags
@@ -58,8 +61,6 @@ const anyID = "*"
 var (
 	// OwnGroupItem is the security group that osc-ccm makes for the owner.
 	OwnGroupItem = Item{Groups, "own"}
-	// InstanceCountItem is the number of LBUs.
-	InstanceCountItem = Item{Instances, "count"}
 	// NodeRuleSourceItem is what the rules on the nodes admit: the LBUs, with their groups.
 	NodeRuleSourceItem = Item{NodeRules, "source"}
 	// AnySourceItem is in every set that has an item of the sources.

@@ -21,11 +21,13 @@ import (
 type Target struct {
 	Owner Owner
 
-	// LBUs are those to keep in line or to create, in the order of the instances.
+	// LBUs are those to keep in line or to create, in the order of the instances. Those that are leaving come last.
 	LBUs []*LBU
 	// Group is the owner's own security group, or nil if it cannot be had. A new one has the id change.NewGroup.
 	Group   *outscale.Group
 	Clients Clients
+	// Interim is set while an internal LBU needs clients that the owner's group may not admit yet.
+	Interim *InterimGroup
 	// Backends is nil for a balancer that is being deleted.
 	Backends  *Backends
 	NodeRules NodeRuleTarget
@@ -49,11 +51,15 @@ type Target struct {
 	Serving []*outscale.LBU
 	// Matched is true if the LBUs were paired with the instances. Otherwise they are all that the owner has.
 	Matched bool
-	// KeepsType is true if the type of the LBUs that exist decides, and not the desired one.
-	KeepsType bool
+	// Internal is the type that the LBUs should have. Those that exist decide it if the owner does not.
+	Internal bool
+	// Transitions has the LBUs that are on their way in or out.
+	Transitions Transitions
+	// DueAt is when the target will change with time alone, or the zero time.
+	DueAt time.Time
 	// WaitsFor names an LBU that has yet to start or to go.
 	WaitsFor cluster.LBUName
-	// WaitsForHealthSince is when a node was cordoned that stays linked until another backend is seen up.
+	// WaitsForHealthSince is set while a cordoned node or a new address waits for a backend to be seen up.
 	WaitsForHealthSince time.Time
 	// Unready are the ports that must not be published yet.
 	Unready []LBUPort
@@ -71,11 +77,18 @@ type Target struct {
 
 // LBU is what one LBU should become.
 type LBU struct {
-	// Index is the position of its instance.
+	// Index is the position of its instance. A retiring LBU comes after all instances.
 	Index int
 	// Actual is the LBU that exists. If IsNew, it is the LBU that the creation will give.
 	Actual *outscale.LBU
 	IsNew  bool
+	// Predecessor is set while the LBU's address is yet to be published beside another's, or in its place. That other
+	// LBU is the predecessor.
+	Predecessor *outscale.LBU
+	// Leaving is true if no instance has the LBU any more. It is outgoing or retiring.
+	Leaving bool
+	// Closed is true for a public LBU that may have no listener any more, since its owner asks for an internal one.
+	Closed bool
 	// Details are its settings that no sweep reads, which may be unknown.
 	Details inventory.Details
 
@@ -100,6 +113,14 @@ type LBU struct {
 
 // Name returns the name of the LBU.
 func (l *LBU) Name() cluster.LBUName { return l.Actual.Name }
+
+// InterimGroup admits the clients of an internal LBU. It exists while the owner's own group is also on a public LBU,
+// which must gain no client.
+type InterimGroup struct {
+	// Group has the id change.NewGroup if it is yet to be made.
+	Group *outscale.Group
+	Rules []outscale.Rule
+}
 
 // Listener is a listener, and the settings that go with it.
 type Listener struct {
@@ -219,8 +240,8 @@ type Closing struct {
 	LBU      cluster.LBUName
 	Listener outscale.Listener
 	Why      string
-	// ForQuota is true if the listener is right, but the quota leaves no room for its rules.
-	ForQuota bool
+	// Expected is true if nobody has tampered with the listener.
+	Expected bool
 }
 
 // Removal is what a balancer no longer needs.

@@ -28,15 +28,35 @@ func (r *resolver) resolveAccess() {
 		if port.GroupsDecide() && !port.Frozen.Has(model.Sources) {
 			r.resolveGroupSources(port)
 		}
-		if r.isTooPublic(*port) {
-			r.limitToPresentClients(port)
+	}
+	asked := slices.Clone(r.ports)
+	for i := range r.ports {
+		if r.isTooPublic(r.ports[i]) {
+			r.limitToPresentClients(&r.ports[i])
 		}
 	}
+	r.resolveInterimGroup(asked)
 }
 
 // isTooPublic reports whether a public LBU serves a port whose Service asks for an internal one.
 func (r *resolver) isTooPublic(port model.Port) bool {
-	return port.Private && slices.ContainsFunc(r.Serving, isPublicLBU)
+	return port.Private && len(r.publicLBUs()) > 0
+}
+
+// publicLBUs includes those that are being deleted, which may still serve.
+func (r *resolver) publicLBUs() []*outscale.LBU {
+	return lists.Select(slices.Concat(r.owned.LBUs, r.owned.Deleting), isPublicLBU)
+}
+
+// isNewToPublicLBUs reports whether no public LBU has a port. A listener may be missing because it is being replaced,
+// and its rules then show that the port is not new.
+func (r *resolver) isNewToPublicLBUs(port outscale.Port) bool {
+	for _, lbu := range r.publicLBUs() {
+		if _, exists := lbu.Listener(port); exists {
+			return false
+		}
+	}
+	return r.Group == nil || !r.hasRuleFor(port)
 }
 
 func isPublicLBU(lbu *outscale.LBU) bool { return !lbu.Internal }
@@ -69,19 +89,17 @@ func (r *resolver) resolveGroupSources(port *model.Port) {
 	}
 }
 
-// limitToPresentClients leaves a port only those of its sources that get in already. A port that is new stays closed.
+// limitToPresentClients leaves a port only those of its sources that get in already.
 func (r *resolver) limitToPresentClients(port *model.Port) {
 	// What is held back here is applied as an edit once the Service and its LBU agree again.
 	r.Pending.AddAll(model.PortSettings | model.Groups | model.NodeRules)
 
 	var groups []cluster.GroupID
-	for _, lbu := range lists.Select(r.Serving, isPublicLBU) {
+	for _, lbu := range r.publicLBUs() {
 		groups = append(groups, lbu.Groups...)
 	}
 	present := r.rangesAdmittedBy(groups, port.Port)
-	// A listener may be missing because it is being replaced. Its rules then show that the port is not new.
-	if !r.isListening(port.Port) && (r.Group == nil || !r.hasRuleFor(port.Port)) {
-		port.Frozen |= model.Listeners
+	if r.isNewToPublicLBUs(port.Port) {
 		present = nil
 	}
 
@@ -168,18 +186,21 @@ func (r *resolver) groupsOf(lbu *model.LBU) []cluster.GroupID {
 		return lbu.Actual.Groups
 	}
 	groups := []cluster.GroupID{r.Group.ID}
-	for _, id := range lists.Without(slices.Concat(r.desired.Groups, lbu.Actual.Groups), groups) {
-		if r.shouldHaveGroup(lbu, id) {
+	have := slices.Concat(lbu.Actual.Groups, exampleFor(lbu).Groups)
+	for _, id := range lists.Without(slices.Concat(r.desired.Groups, have), groups) {
+		if !r.isInterimGroup(r.cloud.Groups[id]) && r.shouldHaveGroup(lbu, id, slices.Contains(have, id)) {
 			groups = append(groups, id)
 		}
+	}
+	if r.Interim != nil && r.Interim.Group.ID != change.NewGroup && lbu.Actual.Internal {
+		groups = append(groups, r.Interim.Group.ID)
 	}
 	return groups
 }
 
 // shouldHaveGroup decides on a group that the Service names, or that the LBU has.
-func (r *resolver) shouldHaveGroup(lbu *model.LBU, id cluster.GroupID) bool {
+func (r *resolver) shouldHaveGroup(lbu *model.LBU, id cluster.GroupID, isAttached bool) bool {
 	isNamed := slices.Contains(r.desired.Groups, id)
-	isAttached := slices.Contains(lbu.Actual.Groups, id)
 	// While the annotation is unreadable, any group may be meant as an extra one.
 	mayBeExtra := !isNamed && r.desired.Frozen.Has(model.Groups)
 	isTooOpen := r.isTooOpen(id) && !mayBeExtra
@@ -219,7 +240,8 @@ func (r *resolver) shouldHaveGroup(lbu *model.LBU, id cluster.GroupID) bool {
 func (r *resolver) checkClosedPorts() {
 	closed := map[cluster.OwnerID][]outscale.Port{}
 	for _, port := range r.ports {
-		hasOwnMessage := port.Frozen.Has(model.Sources|model.Listeners) || r.Frozen.Has(model.Groups)
+		hasOwnMessage := port.Frozen.Has(model.Sources|model.Listeners) || r.Frozen.Has(model.Groups) ||
+			r.isTooPublic(port)
 		usersGroups := lists.Without(r.LBUs[0].Groups, []cluster.GroupID{r.Group.ID})
 		if len(port.Sources) == 0 && !hasOwnMessage && !r.anyAdmits(usersGroups, port.Port) {
 			closed[port.Service] = append(closed[port.Service], port.Port)
@@ -230,7 +252,7 @@ func (r *resolver) checkClosedPorts() {
 		if len(numbers) == 0 || numbers[0] != port.Port {
 			continue
 		}
-		cure := "give spec.loadBalancerSourceRanges an IPv4 range that the LBU may admit"
+		cure := "give spec.loadBalancerSourceRanges an IPv4 range"
 		if port.GroupsDecide() {
 			cure = "add a rule for it to security group " + cluster.Join(port.AccessGroups) +
 				", or set spec.loadBalancerSourceRanges"

@@ -66,15 +66,16 @@ func TestWithoutSourceRangesAnAccessGroupDecides(t *testing.T) {
 func TestAPublicLBUGainsNothingForAServiceThatAsksForAnInternalOne(t *testing.T) {
 	private := func(f *Fixture) {
 		WantInternal(f)
+		MayKeep(model.Type)(f)
 		for i := range f.Desired.Ports {
 			f.Desired.Ports[i].Private = true
 		}
 	}
-	const refused = "EditNotApplied"
+	const refused = "KeptAtTakeover"
 	Check(t, settings, nil, Table{
 		"everyone":      {When: All(Admit(network.Anywhere), private), Want: refused},
 		"another range": {When: All(Admit(Office, Branch), private), Want: refused},
-		"another port":  {When: All(Add443, private), Want: refused},
+		"another port":  {When: All(Add443, private), Want: "port 443 admits []\n" + refused},
 		"another group": {When: All(UseGroups(SpareGroup), private), Want: refused},
 		"a narrower range": {
 			When: All(Admit(netip.MustParsePrefix("192.0.2.8/32")), private),
@@ -82,7 +83,7 @@ func TestAPublicLBUGainsNothingForAServiceThatAsksForAnInternalOne(t *testing.T)
 		},
 		"a withdrawal": {
 			When: All(Admit(Branch), private),
-			Want: "port 80 admits []\n" + refused + "\nNobodyAdmitted for port 80",
+			Want: "port 80 admits []\n" + refused,
 		},
 	})
 }

@@ -40,7 +40,8 @@ func (r *resolver) adoptNamed() {
 	for _, name := range r.desired.Adopt {
 		lbu := r.cloud.LBUs[name]
 		wasLost := lbu == nil && slices.Contains(r.Owner.Had, name)
-		if wasLost || slices.Contains(r.owned.LBUs, lbu) {
+		wasReplaced := room <= 0 && (lbu.IsLost() || model.OwnerTag(lbu) == r.Owner.RetiredID())
+		if wasLost || wasReplaced || slices.Contains(r.owned.LBUs, lbu) {
 			continue
 		}
 		if room <= 0 {
@@ -61,7 +62,12 @@ func (r *resolver) adoptNamed() {
 
 // takeBack takes an LBU that an earlier Service of the same name has left.
 func (r *resolver) takeBack() {
-	for _, lbu := range r.cloud.LBUs.Where(r.belongedToSameNamedService) {
+	left := r.cloud.LBUs.Where(r.belongedToSameNamedService)
+	// Clients know the address that the earlier Service had last.
+	slices.SortStableFunc(left, func(a, b *outscale.LBU) int {
+		return lists.TrueFirst(!model.IsRetired(a), !model.IsRetired(b))
+	})
+	for _, lbu := range left {
 		if Mismatch(r.desired, lbu) != "" {
 			continue
 		}
@@ -102,6 +108,10 @@ func willTakeBack(desired model.Desired, cloud inventory.Snapshot, lbu *outscale
 
 func (r *resolver) belongedToSameNamedService(lbu *outscale.LBU) bool {
 	if lbu.Tags[cluster.TagService] != r.Owner.Name || lbu.Tags[cluster.TagNamespace] != r.Owner.Namespace {
+		return false
+	}
+	// A share key may have passed to another namespace since.
+	if lbu.Tags[model.TagShareOwners] != model.JoinForTag(r.Owner.ShareOwners) {
 		return false
 	}
 	if former := model.OwnerTag(lbu); former == "" || former == r.Owner.ID {
@@ -174,6 +184,10 @@ func (r *resolver) adopt(lbu *outscale.LBU, why string) {
 func (r *resolver) adoptionOf(lbu *outscale.LBU) change.AdoptLBU {
 	tags := r.ownerTags().With(r.cloud.Cluster.Tags())
 	tags[model.TagTakenFrom] = cmp.Or(lbu.Tags[cluster.TagServiceUID], "none")
+	// The LBU stays where it is, even if the new owner prefers another subregion.
+	if zones := r.askedZones(lbu, r.desired.Instances...); zones != "" {
+		tags[model.TagAskedZones] = zones
+	}
 	// The address stays, whether or not the new owner pins it.
 	if lbu.Tags.Has(model.TagPinnedIP) {
 		tags[model.TagPinnedIP] = "none"

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -11,9 +12,32 @@ import (
 // pairing says whether an LBU suits an instance.
 type pairing func(model.Instance, *outscale.LBU) bool
 
-// assign pairs each instance with its LBU, or with nil, and returns the LBUs that are left over. An LBU whose name is
-// no longer asked for still fills a free place: it is never replaced to satisfy an edit.
-func (r *resolver) assign() (assigned, surplus []*outscale.LBU) {
+// assign pairs each instance with an LBU that fits it, or with nil, and returns the LBUs that are left over. An LBU
+// whose name is no longer asked for still fills a free place: it is never replaced for its name.
+func (r *resolver) assign() (assigned, rest []*outscale.LBU) {
+	assigned, rest = r.pair(r.owned.LBUs, r.fits)
+
+	// An LBU that was replaced and fits again shows that the edit was undone, so it gets its place back.
+	for j, old := range rest {
+		transition := r.Owner.Transitions.Of(old.Name)
+		i := positionOf(transition.Successor, assigned)
+		if transition.Phase == model.Retiring && !r.hasRetired(old) && i >= 0 && r.fits(i, old) {
+			rest[j] = assigned[i]
+			assigned[i] = old
+		}
+	}
+	return assigned, rest
+}
+
+// positionOf returns the position of the instance that has an LBU, or -1.
+func positionOf(name cluster.LBUName, assigned []*outscale.LBU) int {
+	return slices.IndexFunc(assigned, func(lbu *outscale.LBU) bool { return lbu != nil && lbu.Name == name })
+}
+
+// pair gives each instance the best of some LBUs that is allowed for its position, or nil. It also returns the others.
+func (r *resolver) pair(
+	lbus []*outscale.LBU, isAllowed func(index int, lbu *outscale.LBU) bool,
+) (paired, rest []*outscale.LBU) {
 	published := r.Owner.Published
 	position := func(lbu *outscale.LBU) int {
 		if i := published.IndexOf(lbu); i >= 0 {
@@ -21,20 +45,54 @@ func (r *resolver) assign() (assigned, surplus []*outscale.LBU) {
 		}
 		return len(published)
 	}
-	surplus = slices.Clone(r.owned.LBUs)
-	slices.SortStableFunc(surplus, func(a, b *outscale.LBU) int { return position(a) - position(b) })
+	rest = slices.Clone(lbus)
+	slices.SortStableFunc(rest, func(a, b *outscale.LBU) int { return position(a) - position(b) })
 
-	assigned = make([]*outscale.LBU, len(r.desired.Instances))
+	paired = make([]*outscale.LBU, len(r.desired.Instances))
 	for _, suits := range r.pairings() {
 		for i, instance := range r.desired.Instances {
-			j := slices.IndexFunc(surplus, func(lbu *outscale.LBU) bool { return suits(instance, lbu) })
-			if assigned[i] == nil && j >= 0 {
-				assigned[i] = surplus[j]
-				surplus = slices.Delete(surplus, j, j+1)
+			if paired[i] != nil {
+				continue
+			}
+			j := slices.IndexFunc(rest, func(l *outscale.LBU) bool { return suits(instance, l) && isAllowed(i, l) })
+			if j >= 0 {
+				paired[i] = rest[j]
+				rest = slices.Delete(rest, j, j+1)
 			}
 		}
 	}
-	return assigned, surplus
+	return paired, rest
+}
+
+// fits reports whether an LBU can serve the instance at a position without being replaced.
+func (r *resolver) fits(index int, lbu *outscale.LBU) bool {
+	instance := r.desired.Instances[index]
+	if r.differences(instance, lbu)&^r.MayKeep != 0 {
+		return false
+	}
+	// The name that the Service has chosen for one instance does not pass to another.
+	hasName := func(other model.Instance) bool { return slices.Contains(other.Names, lbu.Name) }
+	return !r.desired.Named || hasName(instance) || !slices.ContainsFunc(r.desired.Instances, hasName)
+}
+
+// differences returns how an LBU differs from an instance in what only a new LBU can change.
+func (r *resolver) differences(instance model.Instance, lbu *outscale.LBU) model.Settings {
+	var settings model.Settings
+	if lbu.Internal != r.Internal {
+		settings |= model.Type
+	}
+	// A subregion is only preferred. If the LBU was put elsewhere from the start, nothing has been edited.
+	wasAskedBefore := slices.Contains(strings.Fields(lbu.Tags[model.TagAskedZones]), string(instance.Zone))
+	isInOtherSubnet := instance.Subnet != "" && instance.Subnet != lbu.Subnet
+	if isInOtherSubnet || r.isInOtherZone(instance, lbu) && !wasAskedBefore {
+		settings |= model.Place
+	}
+	return settings
+}
+
+func (r *resolver) isInOtherZone(instance model.Instance, lbu *outscale.LBU) bool {
+	zone := r.zoneOf(lbu)
+	return instance.Subnet == "" && instance.Zone != "" && zone != "" && zone != instance.Zone
 }
 
 // pairings returns the reasons to pair an LBU with an instance, from the strongest to the weakest. What the user has
@@ -49,6 +107,10 @@ func (r *resolver) pairings() []pairing {
 	}
 	hasIP := func(i model.Instance, l *outscale.LBU) bool { return r.isAddressOf(i.IP, l.PublicIP) }
 	isPublished := func(_ model.Instance, l *outscale.LBU) bool { return r.Owner.Published.Has(l) }
+	replacesChosenName := func(i model.Instance, l *outscale.LBU) bool {
+		isReplacement := i.HasName(l.Name) && !hasName(i, l)
+		return r.desired.Named && isReplacement && r.Owner.Transitions.Of(l.Name).Phase != model.Retiring
+	}
 	isAny := func(model.Instance, *outscale.LBU) bool { return true }
 
 	// Clients know the published addresses. So if some LBU must go, an unpublished one displaces a published one only
@@ -64,20 +126,27 @@ func (r *resolver) pairings() []pairing {
 	for _, suits := range []pairing{hasChosenName, hasSubnetAndName, isInSubnet, isInZone, hasIP, hasName} {
 		all = append(all, func(i model.Instance, l *outscale.LBU) bool { return suits(i, l) && mayStay(i, l) })
 	}
+	all = slices.Insert(all, 1, replacesChosenName)
 	return append(all, isPublished, hasName, isAny)
 }
 
-// checkSurplus freezes the instances if one has the name of one LBU and the subnet of another, which would be deleted.
+// checkSurplus freezes the instances if one has the name of one LBU and the subnet of another, so that one of the two
+// addresses would go by accident.
 func (r *resolver) checkSurplus() {
-	if len(r.owned.LBUs) <= len(r.desired.Instances) || r.Frozen.Has(model.Instances) {
+	if len(r.owned.LBUs) <= len(r.desired.Instances) || r.Frozen.Has(model.Instances) || !r.desired.Named {
 		return
 	}
-	assigned, surplus := r.assign()
+	assigned, rest := r.assign()
 	for i, instance := range r.desired.Instances {
-		for _, lbu := range surplus {
-			if instance.Subnet == lbu.Subnet && assigned[i].Subnet != lbu.Subnet && r.Owner.Published.Has(lbu) {
+		inSubnet := assigned[i]
+		isPublished := inSubnet != nil && r.Owner.Published.Has(inSubnet)
+		if instance.Subnet == "" || !isPublished || instance.HasName(inSubnet.Name) {
+			continue
+		}
+		for _, named := range rest {
+			if slices.Contains(instance.Names, named.Name) && r.Owner.Published.Has(named) {
 				r.Notes.Add(model.NotApplied, "the Service asks for fewer LBUs, with the name of %s and the subnet "+
-					"of %s, so both stay; make the two annotations agree", assigned[i].Name, lbu.Name)
+					"of %s, so both stay; make the two annotations agree", named.Name, inSubnet.Name)
 				r.Frozen |= model.Instances
 			}
 		}

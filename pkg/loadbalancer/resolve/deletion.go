@@ -38,7 +38,7 @@ func (r *resolver) resolveDeletion() {
 	}
 
 	for _, group := range r.owned.Groups {
-		otherUser := r.cloud.UserOf(group.ID, r.owned.LBUs)
+		otherUser := r.cloud.UserOf(group.ID, slices.Concat(r.owned.LBUs, r.retiredLBUs()))
 		switch {
 		case otherUser != "":
 			r.Notes.Add(model.LeftBehind,
@@ -54,10 +54,14 @@ func (r *resolver) resolveDeletion() {
 
 func (r *resolver) deleteOrRetain(lbu *outscale.LBU) {
 	retained := r.desired.Retain || !r.desired.PolicySet && lbu.Tags.Retains()
+	// An LBU that was on its way in has no address worth keeping, if there is another.
+	if r.isUnused(lbu) && slices.ContainsFunc(r.owned.LBUs, func(l *outscale.LBU) bool { return !r.isUnused(l) }) {
+		retained = false
+	}
 	// The node ports are free again, or soon will be, so an LBU that stays must not lead to them.
 	if retained || r.actual.RefusalOf(change.DeleteLBU{LBU: lbu.Name}).Refused {
 		for _, listener := range lbu.Listeners {
-			r.Close = append(r.Close, closingOf(lbu, listener))
+			r.close(closingOf(lbu, listener))
 		}
 	}
 	if !retained {

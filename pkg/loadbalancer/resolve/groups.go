@@ -14,7 +14,7 @@ import (
 // chooseGroup returns the owner's own security group, which may be a new one. It returns nil if none can be had.
 func (r *resolver) chooseGroup() *outscale.Group {
 	for _, group := range r.owned.Groups {
-		if group.Net == r.net() {
+		if group.Net == r.net() && !r.isInterimGroup(group) {
 			return group
 		}
 	}

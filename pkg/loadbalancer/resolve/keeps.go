@@ -23,7 +23,8 @@ func (r *resolver) keep(setting model.Settings, port outscale.Port, format strin
 
 // mayHaveClients is false for an LBU that is still being set up, whose settings are the cloud's defaults.
 func (r *resolver) mayHaveClients(lbu *model.LBU) bool {
-	return !lbu.IsNew && (len(lbu.Actual.Backends) > 0 || r.Owner.Published.Has(lbu.Actual))
+	example := exampleFor(lbu)
+	return len(example.Backends) > 0 || r.Owner.Published.Has(example)
 }
 
 // endMatchedKeeps ends the keep of each setting that was compared and does not differ. A later difference is drift.
@@ -38,6 +39,9 @@ func (r *resolver) endMatchedKeeps() {
 	for _, lbu := range r.LBUs {
 		if lbu.Details.ProxyPorts == nil {
 			unmatched |= model.Proxy
+		}
+		if r.zoneOf(lbu.Actual) == "" {
+			unmatched |= model.Place
 		}
 	}
 	if r.desired.Selector == nil {

@@ -1,35 +1,36 @@
 package resolve
 
 import (
+	"cmp"
+	"net/netip"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-const editRemedy = "The cloud cannot change that, so the LBU keeps serving as it is; " +
+const editRemedy = "The LBU keeps serving as it is; " +
 	"undo the edit, or make a new Service and move the clients over"
 
-// chooseLBUs settles which LBUs there will be and which security group they get. It returns the LBUs that are left
-// over. An instance that cannot be had does not hold back the others.
-func (r *resolver) chooseLBUs() (surplus []*outscale.LBU) {
+// chooseLBUs settles which LBUs there will be and which security group they get. An instance that cannot be had does
+// not hold back the others. It returns the LBUs beyond the number asked for that a takeover keeps.
+func (r *resolver) chooseLBUs() (extra []*outscale.LBU) {
 	r.checkNamedGroups()
-	r.keepExistingType()
+	r.chooseType()
 	r.checkSurplus()
-
+	r.Transitions = nil
 	if r.Frozen.Has(model.Instances) {
-		for i, lbu := range r.owned.LBUs {
-			r.LBUs = append(r.LBUs, &model.LBU{Index: i, Actual: lbu, PinnedIP: model.PinnedIP(lbu)})
-		}
-		r.Frozen |= model.PublicIPs
+		r.leaveLBUsAsTheyAre()
 	} else {
-		var assigned []*outscale.LBU
-		assigned, surplus = r.assign()
-		for i, lbu := range assigned {
+		var rest []*outscale.LBU
+		r.assigned, rest = r.assign()
+		r.outgoing, rest = r.findOutgoing(rest)
+		for i, lbu := range r.assigned {
 			if lbu == nil {
 				r.addNewLBU(i)
 			} else {
@@ -37,8 +38,12 @@ func (r *resolver) chooseLBUs() (surplus []*outscale.LBU) {
 			}
 		}
 		r.checkSpread()
+		r.resolveIncoming()
+		r.resolveOutgoing()
+		extra = r.resolveSurplus(rest)
 		r.Matched = true
 	}
+	r.closeOverduePublicLBUs()
 
 	if len(r.LBUs) > 0 {
 		r.Group = r.chooseGroup()
@@ -47,33 +52,52 @@ func (r *resolver) chooseLBUs() (surplus []*outscale.LBU) {
 			r.Frozen |= model.Groups | model.Sources
 		}
 	}
-	for _, lbu := range r.LBUs {
+	byIndex := func(a, b *model.LBU) int { return a.Index - b.Index }
+	for _, lbu := range slices.SortedStableFunc(slices.Values(r.LBUs), byIndex) {
 		if !lbu.IsNew {
 			r.Serving = append(r.Serving, lbu.Actual)
 		}
 	}
-	return surplus
+	return extra
 }
 
-// keepExistingType lets the LBUs decide the type if the Service does not, and they came from a default or an adoption.
-func (r *resolver) keepExistingType() {
-	if len(r.owned.LBUs) == 0 {
+// leaveLBUsAsTheyAre is for an owner whose instances are frozen. A move that has begun waits.
+func (r *resolver) leaveLBUsAsTheyAre() {
+	r.Frozen |= model.PublicIPs | model.Type | model.Place
+	for i, lbu := range r.owned.LBUs {
+		r.LBUs = append(r.LBUs, &model.LBU{Index: i, Actual: lbu, PinnedIP: model.PinnedIP(lbu)})
+		if transition := r.Owner.Transitions.Of(lbu.Name); transition.Phase != "" {
+			r.Transitions = append(r.Transitions, transition)
+		} else if r.mustClose(lbu) {
+			r.enter(model.Outgoing, lbu, "")
+		}
+	}
+}
+
+// chooseType lets the LBUs decide the type if the Service does not. So neither a lost annotation nor a new default
+// moves an LBU.
+func (r *resolver) chooseType() {
+	if r.desired.TypeSet || len(r.owned.LBUs) == 0 {
 		return
 	}
-	first := r.owned.LBUs[0]
-	if r.desired.TypeByDefault || !r.desired.TypeSet && first.Tags.Has(model.TagTakenFrom) {
-		r.internal = first.Internal
-		r.KeepsType = true
+	inService := lists.Select(r.owned.LBUs, func(l *outscale.LBU) bool { return !r.isUnused(l) && !r.hasRetired(l) })
+	if len(inService) == 0 {
+		inService = r.owned.LBUs
 	}
-	if first.Internal && r.desired.PublicByDefault && first.Tags.Has(model.TagTakenFrom) {
-		r.Notes.Add(model.NotApplied, "the Service has taken over LBU %s, which is internal, so clients on the "+
-			"Internet cannot reach it; if that is right, set the annotation osc-load-balancer-internal to true",
-			first.Name)
+	first := inService[0]
+	r.Internal = first.Internal
+	if slices.ContainsFunc(inService, func(lbu *outscale.LBU) bool { return lbu.Internal != first.Internal }) {
+		// The annotation was removed while the old LBU still serves. That undoes the edit that added it.
+		r.Internal = !r.desired.PublicByDefault
+	}
+	if r.Internal && r.desired.PublicByDefault && (!r.desired.TypeByDefault || first.Tags.Has(model.TagTakenFrom)) {
+		r.Notes.Add(model.NotApplied, "the Service sets no type, and keeps LBU %s, which is internal; set the "+
+			"annotation osc-load-balancer-internal to true, or to false to move to a public LBU", first.Name)
 	}
 }
 
 func (r *resolver) addExistingLBU(index int, actual *outscale.LBU) {
-	pinned, err := r.choosePublicIP(r.desired.Instances[index], actual)
+	pinned, err := r.choosePublicIP(index, actual)
 	if err != nil {
 		r.Notes.Add(model.Blocked, "%v", err)
 		r.Pending.Add(model.InstanceItem(model.PublicIPs, index))
@@ -84,15 +108,19 @@ func (r *resolver) addExistingLBU(index int, actual *outscale.LBU) {
 
 func (r *resolver) addNewLBU(index int) {
 	r.Pending.Add(model.InstanceItem(model.Instances, index), model.InstanceItem(model.PublicIPs, index))
-	instance := r.desired.Instances[index]
-	described := r.describeNewLBU(instance)
+	r.Pending.AddAll(model.Type | model.Place)
+	described := r.describeNewLBU(index)
 	if described == nil {
 		return
 	}
-	pinned, err := r.choosePublicIP(instance, described)
+	pinned, err := r.choosePublicIP(index, described)
 	if err != nil {
 		r.Notes.Add(model.Blocked, "%v", err)
 		return
+	}
+	if old := r.outgoing[index]; old != nil && old.PublicIP == pinned {
+		// The address moves once the new LBU is ready.
+		pinned = netip.Addr{}
 	}
 
 	lbu := &model.LBU{Index: index, Actual: described, IsNew: true, PinnedIP: pinned}
@@ -108,7 +136,8 @@ func (r *resolver) addNewLBU(index int) {
 }
 
 func (r *resolver) addLBU(lbu *model.LBU) {
-	r.checkUnchangeable(lbu)
+	r.checkName(lbu)
+	r.checkTypeAndPlace(lbu)
 	r.checkRoute(lbu.Actual)
 	r.LBUs = append(r.LBUs, lbu)
 }
@@ -119,7 +148,9 @@ func (r *resolver) isExposureUnknown() bool {
 }
 
 // describeNewLBU returns the LBU to create for an instance, or nil if none can be created now.
-func (r *resolver) describeNewLBU(instance model.Instance) *outscale.LBU {
+func (r *resolver) describeNewLBU(index int) *outscale.LBU {
+	instance := r.desired.Instances[index]
+	old := r.outgoing[index]
 	var listeners []outscale.Listener
 	for _, port := range r.ports {
 		if !port.Frozen.Has(model.Listeners | model.Sources) {
@@ -130,15 +161,24 @@ func (r *resolver) describeNewLBU(instance model.Instance) *outscale.LBU {
 		return nil
 	}
 	name := r.freeName(instance)
+	if old != nil {
+		name = r.replacementName(instance, old)
+	}
 	if !r.isNameAvailable(name, instance) {
 		return nil
 	}
-	subnet, err := r.chooseSubnet(instance)
+	subnet, err := r.chooseSubnet(index)
 	if err != nil {
 		r.Notes.Add(model.Blocked, "%v", err)
 		return nil
 	}
-	return &outscale.LBU{Name: name, Internal: r.internal, Net: subnet.Net, Subnet: subnet.ID, Listeners: listeners}
+	lbu := &outscale.LBU{Name: name, Internal: r.Internal, Net: subnet.Net, Subnet: subnet.ID, Listeners: listeners}
+	if old != nil && old.Internal == lbu.Internal && r.isInOtherZone(instance, lbu) {
+		r.Notes.Add(model.NotApplied, "the Service prefers subregion %s, which has no fitting subnet, so LBU %s stays "+
+			"in %s; tag a subnet there, or undo the edit", instance.Zone, old.Name, r.zoneOf(old))
+		return nil
+	}
+	return lbu
 }
 
 // freeName returns the name for a new LBU. A name that is derived from the position may be taken by a sibling that
@@ -165,6 +205,24 @@ func (r *resolver) freeName(instance model.Instance) cluster.LBUName {
 	return candidates[0]
 }
 
+// replacementName returns a free name for the successor of an LBU. A move does not apply an edit of the name.
+func (r *resolver) replacementName(instance model.Instance, old *outscale.LBU) cluster.LBUName {
+	names := model.ReplacementNames(instance.Names[0])
+	if r.desired.Named && !instance.HasName(old.Name) {
+		names = model.ReplacementNames(old.Name)
+	}
+	for _, name := range names {
+		isPlanned := slices.ContainsFunc(r.LBUs, func(lbu *model.LBU) bool { return lbu.Name() == name })
+		isForSibling := slices.ContainsFunc(r.desired.Instances, func(i model.Instance) bool {
+			return slices.Contains(i.Names, name)
+		})
+		if r.cloud.LBUs[name] == nil && !isPlanned && !isForSibling {
+			return name
+		}
+	}
+	return names[0]
+}
+
 func (r *resolver) isNameAvailable(name cluster.LBUName, instance model.Instance) bool {
 	// An LBU that is being deleted still has its name and its address.
 	for _, lbu := range r.owned.Deleting {
@@ -186,33 +244,35 @@ func (r *resolver) isNameAvailable(name cluster.LBUName, instance model.Instance
 	return false
 }
 
-// checkUnchangeable names the edits that the cloud cannot make: those of an LBU's name, type and place.
-func (r *resolver) checkUnchangeable(lbu *model.LBU) {
+func (r *resolver) checkName(lbu *model.LBU) {
 	instance := r.desired.Instances[lbu.Index]
-	name := lbu.Name()
-	if len(instance.Names) > 0 && !slices.Contains(instance.Names, name) && !r.acceptsName(lbu) {
-		r.Notes.Add(model.NotApplied,
-			"the Service asks for the name %s, but its LBU is %s. %s", instance.Names[0], name, editRemedy)
+	if len(instance.Names) > 0 && !instance.HasName(lbu.Name()) && !r.acceptsName(lbu) {
+		r.Notes.Add(model.NotApplied, "the Service asks for the name %s, but its LBU is %s, and cannot be renamed. %s",
+			instance.Names[0], lbu.Name(), editRemedy)
 	}
+}
 
-	if r.internal && !lbu.Actual.Internal {
-		r.Notes.Add(model.NotApplied, "the Service asks for an internal LBU, but %s is internet-facing, so it is "+
-			"still public. It gains no port and no client; to close it now, set spec.loadBalancerSourceRanges. %s",
-			name, editRemedy)
+// checkTypeAndPlace reports how an LBU that stays differs from its instance.
+func (r *resolver) checkTypeAndPlace(lbu *model.LBU) {
+	instance := r.desired.Instances[lbu.Index]
+	actual := lbu.Actual
+	var kept model.Settings
+	if !lbu.IsNew {
+		kept = r.differences(instance, actual)
 	}
-	if !r.internal && lbu.Actual.Internal {
-		r.Notes.Add(model.NotApplied,
-			"the Service asks for an internet-facing LBU, but %s is internal. %s", name, editRemedy)
+	if kept.Has(model.Type) && actual.Internal {
+		r.keep(model.Type, 0, "the Service asks for an internet-facing LBU, but %s is internal", actual.Name)
+	} else if kept.Has(model.Type) {
+		r.keep(model.Type, 0, "the Service asks for an internal LBU, but %s is still public. It gains no port and "+
+			"no client", actual.Name)
 	}
-
-	if instance.Subnet != "" && instance.Subnet != lbu.Actual.Subnet {
-		r.Notes.Add(model.NotApplied, "the Service asks for subnet %s, but LBU %s is in %s. %s",
-			instance.Subnet, name, lbu.Actual.Subnet, editRemedy)
-	}
-	zone := r.zoneOf(lbu.Actual)
-	if instance.Subnet == "" && instance.Zone != "" && zone != "" && zone != instance.Zone {
-		r.Notes.Add(model.PoorPlacement, "the Service prefers subregion %s, but LBU %s is in %s and cannot move; "+
-			"a new Service gets there if %[1]s has a fitting subnet", instance.Zone, name, zone)
+	if kept.Has(model.Place) {
+		r.keep(model.Place, 0, "the Service asks for %s, but LBU %s is in %s",
+			cmp.Or(string(instance.Subnet), string(instance.Zone)), actual.Name, actual.Subnet)
+	} else if r.isInOtherZone(instance, actual) {
+		r.Notes.Add(model.PoorPlacement, "the Service prefers subregion %s, but LBU %s is in %s, because %[1]s had no "+
+			"fitting subnet or the LBU was taken over; to move it, set the annotation osc-load-balancer-subnet-id",
+			instance.Zone, actual.Name, r.zoneOf(actual))
 	}
 }
 
@@ -225,27 +285,16 @@ func (r *resolver) acceptsName(lbu *model.LBU) bool {
 	return isDerived || lbu.IsNew || r.Owner.IsShared() || lbu.Actual.Tags.Has(model.TagTakenFrom)
 }
 
-// resolveSurplus deletes the LBUs beyond the number asked for. One that Outscale's CCM abandoned may still have
-// clients, so it goes only with the Service.
-func (r *resolver) resolveSurplus(surplus []*outscale.LBU) {
-	for _, actual := range surplus {
-		published := r.Owner.Published.Has(actual)
-		if published {
+// resolveExtra keeps the backends of the LBUs that a takeover keeps beyond the number asked for.
+func (r *resolver) resolveExtra(lbus []*outscale.LBU) {
+	for _, actual := range lbus {
+		if r.Owner.Published.Has(actual) {
 			r.Serving = append(r.Serving, actual)
 		}
-		switch {
-		case !published && !actual.Tags.Has(cluster.TagServiceUID):
-			r.Notes.Add(model.LeftBehind, "LBU %s was made for this Service but is not in its status, "+
-				"so it is left as it is; delete it if nothing uses it", actual.Name)
-		case r.MayKeep.Has(model.Instances):
-			r.keep(model.Instances, 0, "LBU %s is one more than the Service asks for", actual.Name)
-			extra := &model.LBU{Actual: actual, Details: r.cloud.Details[actual.Name]}
-			r.resolveAttributes(extra)
-			r.resolveKeepLinked(extra)
-			r.Extra = append(r.Extra, extra)
-		default:
-			r.Removal.Why = "the Service asks for fewer LBUs"
-			r.Removal.LBUs = append(r.Removal.LBUs, actual)
-		}
+		r.keep(model.Instances, 0, "LBU %s is one more than the Service asks for", actual.Name)
+		extra := &model.LBU{Actual: actual, Details: r.cloud.Details[actual.Name]}
+		r.resolveAttributes(extra)
+		r.resolveKeepLinked(extra)
+		r.Extra = append(r.Extra, extra)
 	}
 }

@@ -30,7 +30,9 @@ var (
 	}
 )
 
-func (r *resolver) chooseSubnet(instance model.Instance) (*outscale.Subnet, error) {
+// chooseSubnet returns the subnet for the LBU at a position. A replacement stays in its subregion if it may.
+func (r *resolver) chooseSubnet(index int) (*outscale.Subnet, error) {
+	instance := r.desired.Instances[index]
 	if instance.Subnet != "" {
 		subnet := r.cloud.Subnets[instance.Subnet]
 		if subnet == nil {
@@ -43,7 +45,7 @@ func (r *resolver) chooseSubnet(instance model.Instance) (*outscale.Subnet, erro
 	if err != nil {
 		return nil, err
 	}
-	return slices.MinFunc(candidates, r.bySubnetPreference(instance.Zone)), nil
+	return slices.MinFunc(candidates, r.bySubnetPreference(cmp.Or(instance.Zone, r.zoneOf(r.outgoing[index])))), nil
 }
 
 // fittingSubnets returns the subnets with the best tag or, if none has a tag, those that are public or private as
@@ -58,7 +60,7 @@ func (r *resolver) fittingSubnets() ([]*outscale.Subnet, error) {
 		subnets = r.cloud.Subnets.Sorted()
 	}
 
-	if r.internal {
+	if r.Internal {
 		return r.internalSubnets(subnets)
 	}
 	// Whatever its tags say, a subnet without a route to the Internet cannot serve clients there.
@@ -109,7 +111,7 @@ func noSubnetError(kind, tag string) error {
 // backends.
 func (r *resolver) bySubnetPreference(wanted cluster.Zone) func(a, b *outscale.Subnet) int {
 	hasLBU := sets.New[cluster.Zone]()
-	for _, lbu := range r.owned.LBUs {
+	for _, lbu := range r.assigned {
 		hasLBU.Insert(r.zoneOf(lbu))
 	}
 	for _, lbu := range r.LBUs {
@@ -158,7 +160,11 @@ func (r *resolver) checkSpread() {
 	}
 }
 
+// zoneOf returns "" if the LBU is nil, or its subnet has not been read.
 func (r *resolver) zoneOf(lbu *outscale.LBU) cluster.Zone {
+	if lbu == nil {
+		return ""
+	}
 	if subnet := r.cloud.Subnets[lbu.Subnet]; subnet != nil {
 		return subnet.Zone
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	. "github.com/osc-ccm/osc-ccm/pkg/loadbalancer/internal/stagetest" //nolint:revive // For short tables.
@@ -167,15 +166,12 @@ func TestFewerInstancesKeepTheLBUThatIsStillAskedFor(t *testing.T) {
 	inB := instances(model.Instance{Subnet: "b"})
 	byAddress := instances(model.Instance{IP: model.PublicIP{Address: Office.Addr()}})
 	onlyFirstPublished := func(f *Fixture) { f.Desired.Owner.Published = f.Desired.Owner.Published[:1] }
-	deleted := func(f *Fixture) []string {
-		return lists.Map(f.Target.Removal.LBUs, func(lbu *outscale.LBU) string { return "delete " + string(lbu.Name) })
-	}
-	Check(t, deleted, secondInB, Table{
-		"the first by default":     {When: instances(model.Instance{}), Want: "delete web2"},
-		"by subnet":                {When: inB, Want: "delete web"},
-		"by subregion":             {When: instances(model.Instance{Zone: "eu-west-2b"}), Want: "delete web"},
-		"by address":               {When: byAddress, Want: "delete web"},
-		"before it is published":   {When: All(inB, onlyFirstPublished), Want: "delete web"},
+	Check(t, phases, secondInB, Table{
+		"the first by default":     {When: instances(model.Instance{}), Want: "web2 retiring"},
+		"by subnet":                {When: inB, Want: "web retiring"},
+		"by subregion":             {When: instances(model.Instance{Zone: "eu-west-2b"}), Want: "web retiring"},
+		"by address":               {When: byAddress, Want: "web retiring"},
+		"before it is published":   {When: All(inB, onlyFirstPublished), Want: "web2 incoming\nweb outgoing for web2"},
 		"name and subnet differ":   {When: All(inB, named)},
 		"the number is unreadable": {When: All(inB, Freeze(model.Instances))},
 	})

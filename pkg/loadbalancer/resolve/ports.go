@@ -24,7 +24,7 @@ func (r *resolver) closeMisdirectedListeners() {
 	for _, lbu := range r.owned.LBUs {
 		for _, listener := range lbu.Listeners {
 			if r.isForeignNodePort(listener.BackendPort) || r.leadsToOtherMember(listener) {
-				r.Close = append(r.Close, closingOf(lbu, listener))
+				r.close(closingOf(lbu, listener))
 			}
 		}
 	}
@@ -40,6 +40,14 @@ func (r *resolver) leadsToOtherMember(listener outscale.Listener) bool {
 		return listener.Port < model.FirstTrialPort
 	}
 	return port.BackendPort != listener.BackendPort
+}
+
+// close adds a closing, unless the listener has one already.
+func (r *resolver) close(closing model.Closing) {
+	isSame := func(other model.Closing) bool { return other.LBU == closing.LBU && other.Listener == closing.Listener }
+	if !slices.ContainsFunc(r.Close, isSame) {
+		r.Close = append(r.Close, closing)
+	}
 }
 
 func closingOf(lbu *outscale.LBU, listener outscale.Listener) model.Closing {

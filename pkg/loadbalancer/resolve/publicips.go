@@ -13,12 +13,16 @@ import (
 )
 
 // choosePublicIP returns the address that the owner pins for an LBU, or the zero address. It never allocates one.
-func (r *resolver) choosePublicIP(instance model.Instance, lbu *outscale.LBU) (netip.Addr, error) {
+func (r *resolver) choosePublicIP(index int, lbu *outscale.LBU) (netip.Addr, error) {
+	instance := r.desired.Instances[index]
+	old := r.outgoing[index]
 	switch {
 	case r.Frozen.Has(model.PublicIPs):
 		return model.PinnedIP(lbu), nil
 	case lbu.Internal:
 		return netip.Addr{}, nil
+	case old != nil && r.pins(instance, old.PublicIP) && !r.pins(instance, lbu.PublicIP):
+		return old.PublicIP, nil
 	case instance.IP.IsSet():
 		return r.namedPublicIP(instance.IP, lbu)
 	case r.desired.IPPool != "":
@@ -26,6 +30,18 @@ func (r *resolver) choosePublicIP(instance model.Instance, lbu *outscale.LBU) (n
 	default:
 		return netip.Addr{}, nil
 	}
+}
+
+// pins reports whether an address is the one that an instance names, or one of its pool.
+func (r *resolver) pins(instance model.Instance, address netip.Addr) bool {
+	if instance.IP.IsSet() {
+		return r.isAddressOf(instance.IP, address)
+	}
+	return r.cloud.PublicIPs.Any(func(ip *outscale.PublicIP) bool { return r.isInPool(ip) && ip.Address == address })
+}
+
+func (r *resolver) isInPool(ip *outscale.PublicIP) bool {
+	return r.desired.IPPool != "" && ip.Tags[cluster.TagIPPool] == r.desired.IPPool
 }
 
 func (r *resolver) namedPublicIP(named model.PublicIP, lbu *outscale.LBU) (netip.Addr, error) {
@@ -52,8 +68,7 @@ func (r *resolver) namedPublicIP(named model.PublicIP, lbu *outscale.LBU) (netip
 func (r *resolver) pooledPublicIP(lbu *outscale.LBU) (netip.Addr, error) {
 	pool := r.desired.IPPool
 	var free []netip.Addr
-	isInPool := func(ip *outscale.PublicIP) bool { return ip.Tags[cluster.TagIPPool] == pool }
-	for _, ip := range r.cloud.PublicIPs.Where(isInPool) {
+	for _, ip := range r.cloud.PublicIPs.Where(r.isInPool) {
 		if ip.Address == lbu.PublicIP {
 			return ip.Address, nil
 		}
@@ -64,6 +79,11 @@ func (r *resolver) pooledPublicIP(lbu *outscale.LBU) (netip.Addr, error) {
 	if len(free) == 0 {
 		return netip.Addr{}, fmt.Errorf(
 			"IP pool %q has no free address; tag one more public IP %s=%[1]s", pool, cluster.TagIPPool)
+	}
+	for _, address := range free {
+		if slices.Contains(r.Owner.Pins, address) {
+			return address, nil
+		}
 	}
 	// Services that draw from a pool at once start at different places. Whoever loses a race picks again.
 	hash := fnv.New32a()
@@ -98,7 +118,9 @@ func (r *resolver) holderOf(ip *outscale.PublicIP, named bool) string {
 	if slices.ContainsFunc(r.LBUs, func(lbu *model.LBU) bool { return lbu.PinnedIP == ip.Address }) {
 		return "another LBU of this Service"
 	}
-	if ip.Linked {
+	// An address that has just left an outgoing LBU may still show as linked.
+	isMoving := len(r.Owner.Transitions) > 0 && slices.Contains(r.Owner.Pins, ip.Address) && ip.VM == "" && ip.NIC == ""
+	if ip.Linked && !isMoving {
 		return cmp.Or(string(ip.VM), string(ip.NIC), "a NAT service or an LBU")
 	}
 	return ""

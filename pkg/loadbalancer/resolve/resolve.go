@@ -23,8 +23,8 @@ type resolver struct {
 
 	// ports are the desired ones, with the certificates of their Secrets, and without those that cannot be had.
 	ports []model.Port
-	// internal is the type that the LBUs should have.
-	internal bool
+	// assigned has the LBU that fits each instance, and outgoing the one that it is to replace. Either may be nil.
+	assigned, outgoing []*outscale.LBU
 }
 
 // Resolve returns the target for a balancer.
@@ -49,7 +49,7 @@ func Resolve(desired model.Desired, actual model.Actual) model.Target {
 
 	r.closeMisdirectedListeners()
 	r.resolveCertificates()
-	surplus := r.chooseLBUs()
+	extra := r.chooseLBUs()
 	if len(r.LBUs) == 0 {
 		r.releaseGroups()
 		r.Pending.AddAll(model.AllSettings)
@@ -63,8 +63,10 @@ func Resolve(desired model.Desired, actual model.Actual) model.Target {
 	}
 	r.resolveClients()
 	r.resolveNodeRules()
-	r.resolveSurplus(surplus)
+	r.resolveExtra(extra)
+	r.resolveReadiness()
 	r.resolveRelink()
+	r.noteMoves()
 	r.Certificates.Owners = r.certificateOwners()
 
 	for _, lbu := range r.Serving {
@@ -81,14 +83,15 @@ func Resolve(desired model.Desired, actual model.Actual) model.Target {
 
 func newResolver(desired model.Desired, actual model.Actual) *resolver {
 	r := &resolver{
-		desired:  desired,
-		actual:   actual,
-		cloud:    actual.Cloud,
-		owned:    findOwned(actual.Cloud, desired),
-		ports:    slices.Clone(desired.Ports),
-		internal: desired.Internal,
+		desired: desired,
+		actual:  actual,
+		cloud:   actual.Cloud,
+		owned:   findOwned(actual.Cloud, desired),
+		ports:   slices.Clone(desired.Ports),
 	}
 	r.Owner = desired.Owner
+	r.Internal = desired.Internal
+	r.Transitions = desired.Owner.Transitions
 	r.Frozen = desired.Frozen
 	r.MayKeep = desired.Keeps.Settings()
 	r.Certificates.Net = r.clusterNet()
@@ -154,12 +157,15 @@ func Reads(desired model.Desired, cloud inventory.Snapshot) inventory.Kinds {
 	return kinds
 }
 
-// LacksLBU reports whether the owner has fewer LBUs than it asks for.
+// LacksLBU reports whether the owner has an instance that none of its LBUs fits.
 func LacksLBU(desired model.Desired, cloud inventory.Snapshot) bool {
 	if desired.Deleting || desired.Frozen.Has(model.Instances) {
 		return false
 	}
-	return len(OwnedLBUs(desired, cloud)) < len(desired.Instances)
+	r := newResolver(desired, model.Actual{Cloud: cloud})
+	r.chooseType()
+	assigned, _ := r.assign()
+	return slices.Contains(assigned, nil)
 }
 
 // MayNeedOwners reports whether Resolve may have to know which other owners exist: the balancer adopts an LBU, or it

@@ -1,7 +1,9 @@
 package resolve
 
 import (
+	"cmp"
 	"net/netip"
+	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
@@ -49,16 +51,27 @@ func (r *resolver) resolveSettings(lbu *model.LBU) {
 
 	// For a new LBU, Actual is what the creation asks for.
 	if lbu.IsNew {
+		for i, first := range lbu.Actual.Listeners {
+			isSamePort := func(listener model.Listener) bool { return listener.Port == first.Port }
+			if j := slices.IndexFunc(lbu.Listeners, isSamePort); j >= 0 {
+				lbu.Actual.Listeners[i] = lbu.Listeners[j].Listener
+			}
+		}
 		lbu.Actual.Groups = lbu.Groups
 		lbu.Actual.PublicIP = lbu.PinnedIP
 		lbu.Actual.Tags = lbu.Tags
 	}
 }
 
+// exampleFor returns the LBU whose values count for a setting that is frozen or kept. A new LBU must serve the clients
+// of its predecessor in the way that they know.
+func exampleFor(lbu *model.LBU) *outscale.LBU { return cmp.Or(lbu.Predecessor, lbu.Actual) }
+
 func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
-	have := lbu.Actual.HealthCheck
+	example := exampleFor(lbu)
+	have := example.HealthCheck
 	want := r.desired.HealthCheck
-	if lbu.IsNew {
+	if lbu.IsNew && lbu.Predecessor == nil {
 		return want
 	}
 
@@ -70,7 +83,7 @@ func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 	probeDiffers := have.Protocol != want.Protocol || have.Port != want.Port || have.Path != want.Path
 	if r.MayKeep.Has(model.HealthCheck) && r.mayHaveClients(lbu) && r.desired.CustomCheck && probeDiffers {
 		r.keep(model.HealthCheck, 0, "LBU %s checks %s %d%s, not %s %d%s",
-			lbu.Name(), have.Protocol, have.Port, have.Path, want.Protocol, want.Port, want.Path)
+			example.Name, have.Protocol, have.Port, have.Path, want.Protocol, want.Port, want.Path)
 		keepsProbe = true
 	}
 
@@ -90,14 +103,18 @@ func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 
 // listenerOf returns the listener for a port, or false if the port must be closed.
 func (r *resolver) listenerOf(lbu *model.LBU, port model.Port) (outscale.Listener, bool) {
-	have, exists := lbu.Actual.Listener(port.Port)
+	if lbu.Closed || port.Private && isPublicLBU(lbu.Actual) && r.isNewToPublicLBUs(port.Port) {
+		return outscale.Listener{}, false
+	}
+	example := exampleFor(lbu)
+	have, exists := example.Listener(port.Port)
 	hasNodePort := exists && have.BackendPort == port.BackendPort
 	lacksTLS := port.Certificate != "" && have.Certificate == ""
 	protocolsDiffer := have.Protocol != port.Protocol || have.BackendProtocol != port.BackendProtocol
 	isFrozen := port.Frozen.Has(model.Listeners)
 
 	if port.MayKeep.Has(model.Listeners) && hasNodePort && (lacksTLS || protocolsDiffer && !isFrozen) {
-		r.keep(model.Listeners, port.Port, "LBU %s forwards %s, not %s", lbu.Name(), have, port.Listener)
+		r.keep(model.Listeners, port.Port, "LBU %s forwards %s, not %s", example.Name, have, port.Listener)
 		return have, true
 	}
 	if !isFrozen {
@@ -113,13 +130,18 @@ func (r *resolver) listenerOf(lbu *model.LBU, port model.Port) (outscale.Listene
 }
 
 func (r *resolver) proxyOf(lbu *model.LBU, port model.Port) bool {
-	have := lbu.Details.ProxyPorts.Has(port.BackendPort)
+	example := exampleFor(lbu)
+	details := lbu.Details
+	if lbu.Predecessor != nil {
+		details = r.cloud.Details[example.Name]
+	}
+	have := details.ProxyPorts.Has(port.BackendPort)
 	if port.Frozen.Has(model.Proxy) {
 		// The pods may need the header, so the address is not published until that is known.
 		r.Unready = append(r.Unready, model.LBUPort{LBU: lbu.Name(), Port: port.Port})
 		return have
 	}
-	if !port.MayKeep.Has(model.Proxy) || !r.mayHaveClients(lbu) || lbu.Details.ProxyPorts == nil {
+	if !port.MayKeep.Has(model.Proxy) || !r.mayHaveClients(lbu) || details.ProxyPorts == nil {
 		return port.Proxy
 	}
 	if have == port.Proxy {
@@ -127,16 +149,16 @@ func (r *resolver) proxyOf(lbu *model.LBU, port model.Port) bool {
 	}
 
 	// Nothing is kept if osc-ccm makes the listener, or has just made it.
-	wanted := change.SetProxy{LBU: lbu.Name(), BackendPort: port.BackendPort, On: port.Proxy}
+	wanted := change.SetProxy{LBU: example.Name, BackendPort: port.BackendPort, On: port.Proxy}
 	_, isBeingSet := r.actual.Failures[change.KeyOf(wanted)]
-	listener, _ := lbu.Actual.Listener(port.Port)
-	if listener.BackendPort != port.BackendPort || lbu.Details.ProxyUnsure.Has(port.BackendPort) || isBeingSet {
+	listener, _ := example.Listener(port.Port)
+	if listener.BackendPort != port.BackendPort || details.ProxyUnsure.Has(port.BackendPort) || isBeingSet {
 		return port.Proxy
 	}
 	if have {
-		r.keep(model.Proxy, port.Port, "LBU %s sends the PROXY header to node port %d", lbu.Name(), port.BackendPort)
+		r.keep(model.Proxy, port.Port, "LBU %s sends the PROXY header to node port %d", example.Name, port.BackendPort)
 	} else {
-		r.keep(model.Proxy, port.Port, "LBU %s sends no PROXY header to node port %d", lbu.Name(), port.BackendPort)
+		r.keep(model.Proxy, port.Port, "LBU %s sends no PROXY header to node port %d", example.Name, port.BackendPort)
 	}
 	return have
 }
@@ -180,7 +202,7 @@ func (r *resolver) resolveAttributes(lbu *model.LBU) {
 
 func (r *resolver) pinnedIPOf(lbu *model.LBU) netip.Addr {
 	have := lbu.Actual.PublicIP
-	hasAddress := !lbu.IsNew && !lbu.Actual.Starting()
+	hasAddress := !lbu.IsNew && !lbu.Actual.Starting() && lbu.Predecessor == nil
 	if r.MayKeep.Has(model.PublicIPs) && hasAddress && lbu.PinnedIP.IsValid() && lbu.PinnedIP != have {
 		r.keep(model.PublicIPs, 0, "LBU %s has the public IP %s, not %s", lbu.Name(), have, lbu.PinnedIP)
 		return model.PinnedIP(lbu.Actual)

@@ -103,14 +103,9 @@ func (r *resolver) refusePort(port outscale.Port) {
 	r.Pending.Add(model.PortItem(model.Listeners, port))
 	for _, lbu := range r.Serving {
 		r.Unready = append(r.Unready, model.LBUPort{LBU: lbu.Name, Port: port})
-		listener, exists := lbu.Listener(port)
-		isClosing := slices.ContainsFunc(r.Close, func(c model.Closing) bool {
-			return c.LBU == lbu.Name && c.Listener == listener
-		})
-		if exists && !isClosing {
-			r.Close = append(r.Close, model.Closing{
-				LBU: lbu.Name, Listener: listener, Why: "its port admits other members' clients", ForQuota: true,
-			})
+		if listener, exists := lbu.Listener(port); exists {
+			const why = "its port admits other members' clients"
+			r.close(model.Closing{LBU: lbu.Name, Listener: listener, Why: why, Expected: true})
 		}
 	}
 }

@@ -7,13 +7,14 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // recordTags are the tags of osc-ccm that it removes once they no longer apply.
 var recordTags = []string{
 	model.TagManaged, model.TagPinnedIP, model.TagAdoptedWith, model.TagKept,
-	model.TagShareOwners, model.TagReleasedPorts,
+	model.TagShareOwners, model.TagReleasedPorts, model.TagAskedZones,
 	cluster.TagDeletionPolicy, cluster.TagClass, cluster.TagShare,
 }
 
@@ -77,6 +78,13 @@ func (r *resolver) ownTags(lbu *model.LBU, user cluster.Tags) cluster.Tags {
 	if lbu.PinnedIP.IsValid() {
 		tags[model.TagPinnedIP] = lbu.PinnedIP.String()
 	}
+	zones := r.askedZones(lbu.Actual)
+	if lbu.IsNew {
+		zones = r.askedZones(lbu.Actual, r.desired.Instances[lbu.Index])
+	}
+	if zones != "" {
+		tags[model.TagAskedZones] = zones
+	}
 	if r.isUneditedSinceTakeover(lbu) {
 		tags[model.TagAdoptedWith] = r.desired.Annotations
 	}
@@ -84,6 +92,23 @@ func (r *resolver) ownTags(lbu *model.LBU, user cluster.Tags) cluster.Tags {
 		tags[cluster.TagDeletionPolicy] = have[cluster.TagDeletionPolicy]
 	}
 	return tags
+}
+
+// askedZones returns the value of TagAskedZones, given the instances that the LBU is newly given to. A subregion is
+// dropped from it once the owner no longer prefers it.
+func (r *resolver) askedZones(lbu *outscale.LBU, newTo ...model.Instance) string {
+	var zones []string
+	for _, instance := range r.desired.Instances {
+		if slices.Contains(strings.Fields(lbu.Tags[model.TagAskedZones]), string(instance.Zone)) {
+			zones = lists.AppendNew(zones, string(instance.Zone))
+		}
+	}
+	for _, instance := range newTo {
+		if r.isInOtherZone(instance, lbu) {
+			zones = lists.AppendNew(zones, string(instance.Zone))
+		}
+	}
+	return strings.Join(zones, " ")
 }
 
 // ownerTags say whose an LBU is, and what becomes of it when the owner goes.

@@ -85,6 +85,7 @@ func InSync() *Fixture {
 		Selector:    labels.Everything(),
 		TargetRole:  cluster.RoleWorker,
 		Annotations: "first",
+		RetireAfter: 5 * time.Minute,
 	}
 	f.Desired.Owner.Published = model.Addresses{{Hostname: "web.example"}}
 	f.Actual = model.Actual{Now: Now, Cloud: cloudWithoutLBU(), Failures: change.Failures{}}

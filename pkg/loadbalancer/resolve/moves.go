@@ -1,0 +1,172 @@
+package resolve
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+)
+
+// The cloud cannot change the type or the subnet of an LBU. After such an edit the old LBU fits no instance, so a new
+// one is made as for any instance that lacks one. This file takes the two through their phases:
+//
+//	the new LBU   Incoming   until it is ready and the report publishes its address
+//	the old LBU   Outgoing   until then. The report takes its address out of the status in the same write
+//	              Retiring   for Desired.RetireAfter. Then it is deleted, or retained and closed
+//
+// An instance that is added is only Incoming, and a surplus one only Retiring.
+
+// enter gives an LBU a phase. One that has this phase already keeps the time at which it began.
+func (r *resolver) enter(phase model.Phase, lbu *outscale.LBU, successor cluster.LBUName) {
+	next := model.Transition{LBU: lbu.Name, Phase: phase, Since: r.nextSecond(), Successor: successor}
+	if last := r.Owner.Transitions.Of(lbu.Name); last.Phase == phase {
+		next.Since = last.Since
+	}
+	r.Transitions = append(r.Transitions, next)
+}
+
+// nextSecond rounds up, since the record has whole seconds and no wait may be cut short.
+func (r *resolver) nextSecond() time.Time {
+	return time.Unix(r.actual.Now.Add(time.Second-1).Unix(), 0)
+}
+
+func (r *resolver) phaseOf(lbu *outscale.LBU) model.Phase {
+	return r.Owner.Transitions.Of(lbu.Name).Phase
+}
+
+// isUnused reports whether no client has ever been given an LBU's address.
+func (r *resolver) isUnused(lbu *outscale.LBU) bool {
+	return r.phaseOf(lbu) == model.Incoming && !r.Owner.Published.Has(lbu)
+}
+
+// isAbandoned reports whether Outscale's CCM left an LBU behind after an edit of its name. It may still have clients.
+func (r *resolver) isAbandoned(lbu *outscale.LBU) bool {
+	return !lbu.Tags.Has(cluster.TagServiceUID) && !r.Owner.Published.Has(lbu) && r.phaseOf(lbu) == ""
+}
+
+// findOutgoing picks, for each instance whose own LBU is not published yet, a leftover LBU that serves meanwhile.
+func (r *resolver) findOutgoing(leftovers []*outscale.LBU) (outgoing, rest []*outscale.LBU) {
+	return r.pair(leftovers, func(index int, lbu *outscale.LBU) bool {
+		if own := r.assigned[index]; own != nil && r.Owner.Published.Has(own) {
+			return false
+		}
+		isRetiring := r.phaseOf(lbu) == model.Retiring && !r.Owner.Published.Has(lbu)
+		return !isRetiring && !r.isUnused(lbu) && !r.isAbandoned(lbu)
+	})
+}
+
+// resolveIncoming finds the predecessor of each LBU whose address is not published yet.
+func (r *resolver) resolveIncoming() {
+	published := lists.Select(r.owned.LBUs, r.Owner.Published.Has)
+	for _, lbu := range r.LBUs {
+		if r.Owner.Published.Has(lbu.Actual) {
+			continue
+		}
+		lbu.Predecessor = cmp.Or(r.outgoing[lbu.Index], cmp.Or(published...))
+		last := r.Owner.Transitions.Of(lbu.Name())
+		// An LBU that has served before must not be deleted as an unused one.
+		isUnrecorded := lbu.Predecessor != nil && !slices.Contains(r.Owner.Had, lbu.Name())
+		isFresh := lbu.IsNew || lbu.Actual.Starting() || isUnrecorded
+		if last.Phase == model.Retiring {
+			r.Transitions = append(r.Transitions, last)
+		} else if last.Phase == model.Incoming || isFresh && !lbu.Actual.Tags.Has(model.TagTakenFrom) {
+			r.enter(model.Incoming, lbu.Actual, "")
+		}
+	}
+}
+
+func (r *resolver) resolveOutgoing() {
+	for index, old := range r.outgoing {
+		if old == nil {
+			continue
+		}
+		var successor cluster.LBUName
+		if i := slices.IndexFunc(r.LBUs, func(lbu *model.LBU) bool { return lbu.Index == index }); i >= 0 {
+			successor = r.LBUs[i].Name()
+		}
+		r.enter(model.Outgoing, old, successor)
+		r.addLeavingLBU(index, old)
+		r.Pending.AddAll(model.Type | model.Place | model.NodeRules)
+	}
+}
+
+// addLeavingLBU adds an LBU that keeps its address, and otherwise goes on following the Service.
+func (r *resolver) addLeavingLBU(index int, lbu *outscale.LBU) {
+	r.LBUs = append(r.LBUs, &model.LBU{Index: index, Actual: lbu, Leaving: true, PinnedIP: model.PinnedIP(lbu)})
+}
+
+// mustClose reports whether an LBU is public although its owner asks for an internal one.
+func (r *resolver) mustClose(lbu *outscale.LBU) bool {
+	return r.desired.TypeSet && r.desired.Internal && !lbu.Internal && !r.MayKeep.Has(model.Type)
+}
+
+// endOf returns when an outgoing LBU that must close does so, or when a retiring one has retired.
+func (r *resolver) endOf(transition model.Transition) time.Time {
+	return transition.Since.Add(r.desired.RetireAfter)
+}
+
+// closeOverduePublicLBUs closes a public LBU whose internal successor is late. It stays, so the edit can be undone.
+func (r *resolver) closeOverduePublicLBUs() {
+	for _, lbu := range r.LBUs {
+		transition := r.Transitions.Of(lbu.Name())
+		if !r.mustClose(lbu.Actual) || transition.Phase == "" {
+			continue
+		}
+		if end := r.endOf(transition); r.actual.Now.Before(end) {
+			r.DueAt = change.Earlier(r.DueAt, end)
+			continue
+		}
+		lbu.Closed = true
+		r.closeListeners(lbu.Actual, "the Service asks for an internal LBU, and LBU "+string(lbu.Name())+" is public")
+	}
+}
+
+func (r *resolver) closeListeners(lbu *outscale.LBU, why string) {
+	for _, listener := range lbu.Listeners {
+		r.close(model.Closing{LBU: lbu.Name, Listener: listener, Why: why, Expected: true})
+	}
+}
+
+// noteMoves says which step each move is at.
+func (r *resolver) noteMoves() {
+	for _, old := range r.LBUs {
+		transition := r.Transitions.Of(old.Name())
+		if transition.Phase != model.Outgoing {
+			continue
+		}
+		fate := fmt.Sprintf("The old address serves until the new one is published, and then for %s more",
+			r.desired.RetireAfter)
+		if old.Closed {
+			fate = "The old address was closed at " + timeText(r.endOf(transition))
+		} else if r.mustClose(old.Actual) {
+			fate += ". It gains no port and no client, and closes at " + timeText(r.endOf(transition)) +
+				" if no new address is published by then"
+		}
+		r.Notes.Add(model.Moving, "LBU %s is being replaced: %s. %s", old.Name(), r.stepOf(transition.Successor), fate)
+	}
+}
+
+func (r *resolver) stepOf(successor cluster.LBUName) string {
+	i := slices.IndexFunc(r.LBUs, func(lbu *model.LBU) bool { return lbu.Name() == successor })
+	if i < 0 {
+		return "its successor cannot be made yet"
+	}
+	lbu := r.LBUs[i].Actual
+	description := fmt.Sprintf("the %s LBU %s in %s", model.TypeName(lbu.Internal), lbu.Name, lbu.Subnet)
+	switch {
+	case r.LBUs[i].IsNew:
+		return description + " is to be made"
+	case lbu.Starting():
+		return description + " is starting"
+	default:
+		return description + " is waiting for its settings and for a backend to be up"
+	}
+}
+
+func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339) }
