@@ -73,7 +73,7 @@ func TestARetainedLBUIsNeverCalledAnOrphanOrBroken(t *testing.T) {
 
 func TestEachMemberOfASharedLBUShowsOnlyItsOwnPorts(t *testing.T) {
 	run(t, simulator.Quotas{}, func(c *runningCluster) {
-		c.create("shop/web", http, "share=edge")
+		c.create("shop/web", http, "share=edge", "share-namespaces=post")
 		mail := c.create("post/mail", []int32{25}, "share=edge")
 		c.Kill()
 		lbu := c.status().Services[0].LBUs[0]
@@ -291,7 +291,7 @@ func TestControlCharactersFromAnnotationsAndTagsStayText(t *testing.T) {
 
 func TestAManifestIsPlannedAgainstTheServicesThatExist(t *testing.T) {
 	run(t, simulator.Quotas{}, func(c *runningCluster) {
-		c.create("shop/web", http, "share=edge")
+		c.create("shop/web", http, "share=edge", "share-namespaces=post")
 		found, errs := manifests.Options{Paths: []string{"-"}}.Read(strings.NewReader(`{"kind": "Service",
 			"metadata": {"name": "rival", "annotations": {"` + annotationPrefix + `share": "edge"}},
 			"spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}}`))

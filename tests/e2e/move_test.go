@@ -1,13 +1,13 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/osc-ccm/osc-ccm/tests/simulator"
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
 )
 
@@ -20,7 +20,7 @@ func TestAMoveLosesNoRequestOfAClientThatFollowsTheStatusOrKeepsTheOldAddress(t 
 	nodes := s.joinWorkers(2)
 	before := s.Cloud.Snapshot()
 	s.start(testbed.Command{})
-	s.createService("web", keys{"retire-after-seconds": fmt.Sprint(retirement.Seconds())}.set)
+	s.createService("web")
 	s.awaitPages(testbed.Request{Host: s.awaitLBU("web").DNSName, Port: 80}, nodes...)
 
 	// Only a client inside the Net can follow a Service that turns internal.
@@ -42,6 +42,7 @@ func TestAMoveLosesNoRequestOfAClientThatFollowsTheStatusOrKeepsTheOldAddress(t 
 		keeping := s.StartTraffic(s.ctx, requestTo(old))
 		lastSeenOld := time.Now()
 		followed := 0
+		edit["retire-after-seconds"] = fmt.Sprint(retirement.Seconds())
 		s.editService("web", edit.set)
 		s.await(func() error {
 			lookedAt := time.Now()
@@ -52,8 +53,8 @@ func TestAMoveLosesNoRequestOfAClientThatFollowsTheStatusOrKeepsTheOldAddress(t 
 			_, err := s.Fetch(s.ctx, requestTo(host))
 			require.NoError(t, err, "the client that follows the status, after %v", edit)
 			followed++
-			if _, exists := s.Cloud.LoadBalancerAt(old); exists {
-				return errors.New("the old LBU is still there")
+			if lbu, exists := s.Cloud.LoadBalancerAt(old); exists && lbu.State != simulator.Deleted {
+				return fmt.Errorf("the old LBU is %s: %v", lbu.State, s.service("web").Status.Conditions)
 			}
 			return nil
 		})
