@@ -74,12 +74,12 @@ func TestServicesAsChartsWriteThemAreServedOrToldWhy(t *testing.T) {
 		"private on AWS": {
 			service(keys{aws + "type": "external"}),
 			typeInDoubt,
-			[]string{"private load balancer on AWS", "has no effect"},
+			[]string{"private load balancer on AWS"},
 		},
 		"public on AWS": {
 			service(keys{aws + "type": "nlb-ip", aws + "scheme": "internet-facing"}),
 			func(r *Result) { r.TypeSet = true },
-			[]string{"has no effect"},
+			nil,
 		},
 		"a subregion with a dash": {service(keys{"subregions": "eu-west-2-b"}), func(r *Result) { r.Instances[0].Zone = "eu-west-2b" }, nil},
 		"near misses": {service(keys{"public-ip-id": "eipalloc-01", "deletion-protection": "true", "connection-idle-timeout": "0300", "colour": "blue"}),

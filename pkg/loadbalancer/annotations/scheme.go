@@ -13,8 +13,10 @@ import (
 // awsTypeKey names the controller that serves a Service on AWS. It has no effect here.
 const awsTypeKey = awsPrefix + "type"
 
-// privateAWSTypes are the values of that key for which AWS makes a private load balancer, unless a scheme is set.
-var privateAWSTypes = []string{"external", "nlb-ip"}
+// isPrivateOnAWS reports whether AWS makes a private load balancer for this value of that key, unless a scheme is set.
+func isPrivateOnAWS(awsType entry) bool {
+	return slices.Contains([]string{"external", "nlb-ip"}, strings.ToLower(awsType.text))
+}
 
 func (p *parser) readType() {
 	own := p.hasOwn(keyInternal)
@@ -37,7 +39,7 @@ func (p *parser) readType() {
 
 func (p *parser) checkAWSType() {
 	for _, awsType := range indexEntries(p.service.Annotations)[awsTypeKey] {
-		if slices.Contains(privateAWSTypes, strings.ToLower(awsType.text)) {
+		if isPrivateOnAWS(awsType) {
 			p.TypeInDoubt = true
 			p.failField(model.Instances, "%s", awsType.message("gives a private load balancer on AWS, so the type "+
 				"of the LBU is in doubt; set "+oscPrefix+keyInternal+" to true or false"))

@@ -55,6 +55,8 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 				p.Warnings,
 				e.message("is ignored, as the key is misspelt; use "+domain+oscPrefix+near.suffix),
 			)
+		case name == awsTypeKey && isPrivateOnAWS(e):
+			// It means that the Service must choose a type, which checkAWSType sees to.
 		case awsEquivalents[suffix] != "":
 			p.Warnings = append(p.Warnings, e.message("has no effect on Outscale; use "+awsEquivalents[suffix]))
 		case strings.HasPrefix(name, awsPrefix):

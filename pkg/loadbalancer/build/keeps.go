@@ -24,6 +24,10 @@ func (s *Service) keeps(lbus []*outscale.LBU) model.Keeps {
 
 	// The takeover or the upgrade has just begun, or the Service has lost its record.
 	settings := s.reinterpreted()
+	if s.isBeingUpgraded() {
+		// The older release applied no edit of these.
+		settings |= model.Type | model.Place
+	}
 	hasMatched := s.Record.WasApplied() && wasInSync(s.Service)
 	for _, lbu := range lbus {
 		settings |= all.Among(strings.Fields(lbu.Tags[model.TagKept])).Settings()
@@ -34,14 +38,17 @@ func (s *Service) keeps(lbus []*outscale.LBU) model.Keeps {
 	return all.Of(settings)
 }
 
+// isBeingUpgraded reports whether a Service that has an address was last served by a release before stored format 3.
+func (s *Service) isBeingUpgraded() bool {
+	return s.Record.Exists() && len(s.Record.Kept) == 0 && len(s.Unshared.Owner.Published) > 0
+}
+
 // reinterpreted returns the settings that this release gives another value than the one that last served the Service.
-// It returns none once the Service has a record of stored format 3.
 func (s *Service) reinterpreted() model.Settings {
-	if !s.Record.Exists() || len(s.Record.Kept) > 0 || len(s.Unshared.Owner.Published) == 0 {
+	if !s.isBeingUpgraded() {
 		return 0
 	}
-	// An edit of the type or the place was not applied.
-	settings := s.Parsed.Reinterpreted | model.Type | model.Place
+	settings := s.Parsed.Reinterpreted
 	// Our own group admitted everyone beside these groups, and they were never detached.
 	if len(s.Parsed.AccessGroups) > 0 {
 		settings |= model.Sources | model.Groups | model.NodeRules
