@@ -20,7 +20,11 @@ func roundOf(f *stagetest.Fixture) round {
 	r.actual.Actual = f.Actual
 	r.desired.Desired = f.Desired
 	for _, port := range f.Desired.Ports {
-		service := &build.Service{Service: stagetest.Service("web", 80), Unshared: f.Desired, Form: model.AddressForm{Hostname: true}}
+		service := &build.Service{
+			Service:  stagetest.Service("web", 80),
+			Unshared: f.Desired,
+			Form:     model.AddressForm{Hostname: true},
+		}
 		r.desired.Members = append(r.desired.Members, &build.Member{Service: service, Ports: []model.Port{port}})
 		r.desired.Records = append(r.desired.Records, model.ServiceRecord{})
 	}

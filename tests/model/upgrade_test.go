@@ -38,7 +38,10 @@ func TestAnUpgradeKeepsAValueThatIsReadInAnotherWayNow(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, realistic(1), func(tc *testCluster) {
-				lbu, _ := tc.serveWeb(annotated("proxy-protocol", "80,443"), annotated("connection-idle-timeout", "0120"))
+				lbu, _ := tc.serveWeb(
+					annotated("proxy-protocol", "80,443"),
+					annotated("connection-idle-timeout", "0120"),
+				)
 				hasProxy := func() bool { return tc.lbu("web").ProxyProtocol(tc.lbu("web").Listeners[0].BackendPort) }
 				require.True(tc.T, hasProxy())
 				tc.asFormat2("web")

@@ -77,7 +77,11 @@ func TestAnyTwoStatesThatFitTheQuotaLeadToOneAnother(t *testing.T) {
 				if !isKnown {
 					f.Cloud.Quotas = inventory.Quotas{}
 				}
-				require.Empty(t, lists.Without(Plan(f.Settle(t, Serve(after))), []string{"NobodyAdmitted for port 80"}), name)
+				require.Empty(
+					t,
+					lists.Without(Plan(f.Settle(t, Serve(after))), []string{"NobodyAdmitted for port 80"}),
+					name,
+				)
 				lbu := network.Peer{Groups: []cluster.GroupID{OwnGroup}}
 				for _, port := range after {
 					assert.Equal(t, within(port.Sources, clients), f.Admitted(port.Port, clients), name)

@@ -55,11 +55,20 @@ func TestSourceRangesDecideOverAnAccessGroup(t *testing.T) {
 func TestWithoutSourceRangesAnAccessGroupDecides(t *testing.T) {
 	const closed = bothGroups + "\nport 80 admits []"
 	Check(t, settings, All(accessGroup, noRanges), Table{
-		"it admits someone":                  {When: spareAdmits(80, Branch), Want: closed},
-		"it admits nobody":                   {When: spareAdmits(22, Branch), Want: closed + "\nNobodyAdmitted for port 80"},
-		"an upgrade closes what it excludes": {When: All(MayKeep(model.Sources), spareAdmits(80, Branch)), Want: closed},
-		"it does not exist":                  {When: UseGroups("sg-missing"), Want: "CannotProvision"},
-		"but stops no port":                  {When: MayKeep(model.Sources), Want: bothGroups + "\nKeptAtTakeover for port 80"},
+		"it admits someone": {When: spareAdmits(80, Branch), Want: closed},
+		"it admits nobody": {
+			When: spareAdmits(22, Branch),
+			Want: closed + "\nNobodyAdmitted for port 80",
+		},
+		"an upgrade closes what it excludes": {
+			When: All(MayKeep(model.Sources), spareAdmits(80, Branch)),
+			Want: closed,
+		},
+		"it does not exist": {When: UseGroups("sg-missing"), Want: "CannotProvision"},
+		"but stops no port": {
+			When: MayKeep(model.Sources),
+			Want: bothGroups + "\nKeptAtTakeover for port 80",
+		},
 	})
 }
 

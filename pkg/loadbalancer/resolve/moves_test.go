@@ -44,9 +44,12 @@ func TestOnlyAnEditOfTheTypeOrThePlaceMakesANewLBU(t *testing.T) {
 	isInternal := func(f *Fixture) { f.LBU.Internal = true }
 	Check(t, lbusAndPhases, inPublicA, Table{
 		"nothing, with the nodes elsewhere": {Want: stays},
-		"a subnet":                          {When: instances(model.Instance{Subnet: "public-b"}), Want: moves("public-b")},
-		"a subregion":                       {When: inC, Want: moves("public-c")},
-		"internal, in the same subregion":   {When: WantInternal, Want: moves("private-a")},
+		"a subnet": {
+			When: instances(model.Instance{Subnet: "public-b"}),
+			Want: moves("public-b"),
+		},
+		"a subregion":                     {When: inC, Want: moves("public-c")},
+		"internal, in the same subregion": {When: WantInternal, Want: moves("private-a")},
 		"public, if the Service says so": {
 			When: All(isInternal, func(f *Fixture) { f.Desired.TypeSet = true }),
 			Want: moves("public-a"),
@@ -79,11 +82,14 @@ func TestAReplacedLBUGoesThroughItsPhases(t *testing.T) {
 	undo := instances(model.Instance{})
 	retain := func(f *Fixture) { f.Desired.Retain = true }
 	Check(t, lbusAndPhases, hasSuccessor, Table{
-		"it retires once the other is published": {When: All(isPublished, was(Web, model.Outgoing, time.Hour, "web-2")), Want: `
+		"it retires once the other is published": {
+			When: All(isPublished, was(Web, model.Outgoing, time.Hour, "web-2")),
+			Want: `
 			keep web-2
 			keep web
 			RetiringLoadBalancer
-			web retiring for web-2`},
+			web retiring for web-2`,
+		},
 		"then it is deleted": {When: retiring(5 * time.Minute), Want: `
 			keep web-2
 			delete web

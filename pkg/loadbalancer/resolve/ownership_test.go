@@ -120,12 +120,15 @@ func TestAServiceTakesBackOnlyTheLBUThatWasItsOwn(t *testing.T) {
 	const create = "create new in public"
 	otherSubnet := func(f *Fixture) { f.Desired.Instances[0].Subnet = "other" }
 	Check(t, lbus, recreated, Table{
-		"an orphan":                          {Want: "adopt web"},
-		"a retained one":                     {When: All(retained, LoseListeners), Want: "adopt web"},
-		"of any type if none is set":         {When: func(f *Fixture) { f.LBU.Internal = true }, Want: "adopt web"},
-		"the former owner exists":            {When: formerOwnerExists, Want: create},
-		"the former owner is to retain it":   {When: All(formerOwnerExists, retained), Want: "wait for web"},
-		"another type":                       {When: All(WantInternal, privateSubnet), Want: "create new in private\nLeftBehind"},
+		"an orphan":                        {Want: "adopt web"},
+		"a retained one":                   {When: All(retained, LoseListeners), Want: "adopt web"},
+		"of any type if none is set":       {When: func(f *Fixture) { f.LBU.Internal = true }, Want: "adopt web"},
+		"the former owner exists":          {When: formerOwnerExists, Want: create},
+		"the former owner is to retain it": {When: All(formerOwnerExists, retained), Want: "wait for web"},
+		"another type": {
+			When: All(WantInternal, privateSubnet),
+			Want: "create new in private\nLeftBehind",
+		},
 		"another subnet, which is not there": {When: otherSubnet, Want: "LeftBehind\nCannotProvision"},
 		"another name":                       {When: named, Want: create + "\nLeftBehind"},
 		"another namespace": {
