@@ -87,7 +87,8 @@ func isHTTP(protocol outscale.LBUProtocol) bool {
 }
 
 // selectPorts reads a list of numbers, names and *. An unknown name is an error, since a typo would leave a port
-// without TLS. An unknown number only warns: charts list ports that they may not open.
+// without TLS. An unknown number only warns, since charts list ports that they may not open, unless it looks like
+// a mistake for a port that the Service has.
 func (p *parser) selectPorts(suffix string, items []string, numbered func(int32) []v1.ServicePort) []v1.ServicePort {
 	var selected []v1.ServicePort
 	var unknownNumbers, unknownNames []string
@@ -109,6 +110,10 @@ func (p *parser) selectPorts(suffix string, items []string, numbered func(int32)
 			unknownNames = append(unknownNames, item)
 		}
 	}
+	if port, isMeant := p.portBehind(unknownNumbers, selected); isMeant {
+		p.refuse(suffix, fmt.Errorf("lists where port %d forwards to, and not that port itself; use %[1]d", port))
+		return selected
+	}
 	// If ssl-ports selects nothing at all, that is an error of its own.
 	if len(unknownNumbers) > 0 && (len(selected) > 0 || suffix != keyTLSPorts) {
 		p.warn(suffix, "lists "+clip(cluster.Join(unknownNumbers))+", which is not a port of this Service; "+
@@ -119,6 +124,16 @@ func (p *parser) selectPorts(suffix string, items []string, numbered func(int32)
 			clip(cluster.Join(unknownNames))))
 	}
 	return selected
+}
+
+// portBehind finds a port that is not selected, although its target port or its node port is among some numbers.
+func (p *parser) portBehind(numbers []string, selected []v1.ServicePort) (int32, bool) {
+	for _, port := range lists.Without(p.service.Spec.Ports, selected) {
+		if slices.Contains(numbers, port.TargetPort.String()) || slices.Contains(numbers, fmt.Sprint(port.NodePort)) {
+			return port.Port, true
+		}
+	}
+	return 0, false
 }
 
 func (p *parser) portsNumbered(number int32) []v1.ServicePort {

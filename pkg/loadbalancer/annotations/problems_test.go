@@ -115,6 +115,12 @@ var (
 			"matches no TCP port of this Service, so none would get the certificate; use a port's name or its " +
 				"number, not its targetPort",
 		},
+		{
+			"ssl-ports",
+			"80,30443",
+			keys{"ssl-cert": orn},
+			"lists where port 443 forwards to, and not that port itself; use 443",
+		},
 		{"subregions", "b", nil, "is not a subregion, use one such as eu-west-2a"},
 		{"subnet-id", "public", nil, "is not a subnet id, use one such as subnet-0a1b2c3d"},
 		{
@@ -204,6 +210,7 @@ func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
 		aws + "schema":                           {osc + "scheme", model.Instances},
 		osc + "security-groups":                  {osc + "security-group", model.Groups | model.Sources},
 		osc + "ssl_cert":                         {osc + "ssl-cert", 0},
+		aws + "security-group-prefix-lists":      {"spec.loadBalancerSourceRanges", model.Sources},
 		osc + "ipid":                             {osc + "ip-id", model.PublicIPs},
 		osc + "instance":                         {osc + "instances", model.Instances},
 		osc + "deletion-polcy":                   {osc + "deletion-policy", 0},

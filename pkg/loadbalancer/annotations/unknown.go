@@ -40,7 +40,7 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 		}
 		near, isNear := p.typoOf(suffix)
 		switch {
-		case isTypo(suffix, "source-ranges") && !p.hasRanges():
+		case narrowsSources(suffix) && !p.hasRanges():
 			p.failField(
 				model.Sources,
 				"%s",
@@ -65,6 +65,11 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 			p.Warnings = append(p.Warnings, e.message("is ignored, as the key is unknown"+suggest(p.table, suffix)))
 		}
 	}
+}
+
+// narrowsSources reports whether a key that has no effect was meant to say who may connect.
+func narrowsSources(suffix string) bool {
+	return isTypo(suffix, "source-ranges") || suffix == "security-group-prefix-lists"
 }
 
 // prefixForm takes a key apart: any domain, the cloud's name, something like "load-balancer", and the rest.
