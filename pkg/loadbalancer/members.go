@@ -181,13 +181,15 @@ func (r round) keptType(member *build.Member) model.LBUType {
 	hasPublicLBU := slices.ContainsFunc(r.target.Serving, func(lbu *outscale.LBU) bool { return !lbu.Internal })
 	switch {
 	case wishes.TypeSet && !wishes.Internal:
-		return ""
+		return model.ChosenPublicType
 	case len(r.target.Serving) == 0:
 		return member.Record.KeptType
 	case wishes.TypeByDefault && r.target.Internal:
 		return model.InternalType
 	case wishes.TypeByDefault:
 		return model.PublicType
+	case hasPublicLBU && r.target.Internal && member.Record.KeptType == model.ChosenPublicType:
+		return model.ChosenPublicType
 	case hasPublicLBU:
 		return ""
 	default:

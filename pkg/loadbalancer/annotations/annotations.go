@@ -118,7 +118,7 @@ func annotations(s *settings) []annotation {
 			help: "Subnet of each LBU. It wins over `subregions`."},
 		{suffix: "retire-after-seconds", value: single(&s.RetireAfter, retirement),
 			preset:  fmt.Sprint(DefaultRetirement.Seconds()),
-			freezes: model.Instances, defaultable: true,
+			freezes: model.Retirement, defaultable: true,
 			help: "How long an LBU that was replaced, or is surplus, goes on serving after its address has left " +
 				"the status. Here `0` means not at all."},
 		{suffix: keyIPs, value: list(&s.ips, publicIP),

@@ -63,7 +63,8 @@ func ParseWithRecord(object *v1.Service, record model.Record, options Options) *
 	s.Unshared.Owner.Published = published
 	hadDefault := record.KeptType == model.InternalType || record.KeptType == model.PublicType
 	s.Unshared.TypeByDefault = !s.Parsed.TypeSet && (hadDefault || policy.Defaults.DecidesType())
-	s.Unshared.PublicByDefault = !s.Parsed.TypeSet && !policy.Defaults.IsInternal()
+	wasChosenPublic := record.KeptType == model.ChosenPublicType
+	s.Unshared.PublicByDefault = !s.Parsed.TypeSet && !policy.Defaults.IsInternal() && !wasChosenPublic
 	s.Digests = model.Digests{Spec: s.specDigest(options), Tags: cluster.Digest(options.Tags.With(nil))}
 	if !s.Parsed.Frozen.Has(model.Status) {
 		s.Form = model.AddressForm{

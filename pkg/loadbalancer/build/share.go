@@ -117,6 +117,9 @@ func (s *sharing) withoutPorts(cloud inventory.Snapshot) model.Desired {
 	if !s.hasLBUToItself(source) {
 		desired.HealthCheck = source.sharedCheck()
 	}
+	for _, holder := range s.holders {
+		desired.PublicByDefault = desired.PublicByDefault && holder.Unshared.PublicByDefault
+	}
 	if !desired.Named {
 		desired.Instances = sharedInstances(desired.Instances, s.owner, cloud)
 	}

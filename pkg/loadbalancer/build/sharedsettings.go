@@ -53,7 +53,7 @@ func (s *Service) sharedSettings() []sharedSetting {
 		{model.CheckTiming, "health check", fmt.Sprint(timing)},
 		{model.Attributes, "time-outs", fmt.Sprint(d.Attributes, d.DrainingSet)},
 		{model.AccessLog, "access log", fmt.Sprintf("%#v", d.AccessLog)},
-		{model.Instances, "time to retire", d.RetireAfter.String()},
+		{model.Retirement, "time to retire", d.RetireAfter.String()},
 		{model.DeletionPolicy, "deletion policy", fmt.Sprint(d.Retain)},
 	}
 }

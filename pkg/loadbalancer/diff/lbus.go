@@ -18,8 +18,7 @@ func (d *differ) diffAdoption() {
 	}
 }
 
-// diffCreations creates the group and the LBUs. They come first since an LBU takes longest, and its group admits
-// nobody until later steps.
+// diffCreations creates the group and the LBUs. They come first since an LBU takes longest.
 func (d *differ) diffCreations() {
 	if group := d.target.Group; group != nil && group.ID == change.NewGroup {
 		create := change.CreateGroup{Net: group.Net, Name: group.Name, Description: group.Description}
@@ -99,23 +98,40 @@ func (d *differ) diffPublicIP(lbu *model.LBU) needs {
 	if !differs || lbu.IsNew || lbu.Actual.Starting() {
 		return nil
 	}
-	purpose := serving(model.InstanceItem(model.PublicIPs, lbu.Index))
-	var released needs
-	if old := lbu.Predecessor; old != nil && lbu.PinnedIP.IsValid() {
-		purpose.Expected = true
-		isReady := d.isReady(lbu)
-		d.Unready.Insert(model.LBUPort{LBU: lbu.Name()})
-		if old.PublicIP == lbu.PinnedIP {
-			// The address is dead from one call to the next, so nothing may stand between them.
-			if !isReady || lbu.Actual.State != outscale.LBUActive {
-				return nil
-			}
-			release := change.SetPublicIP{LBU: old.Name, From: old.PublicIP}
-			released = d.add(purpose, release, fmt.Sprintf("LBU %s is ready for the public IP", lbu.Name()))
-		}
-	}
 	move := change.SetPublicIP{LBU: lbu.Name(), From: have, To: lbu.PinnedIP}
-	return d.add(purpose, move, fmt.Sprintf("LBU %s has the public IP %s", lbu.Name(), have), released...)
+	why := fmt.Sprintf("LBU %s has the public IP %s", lbu.Name(), have)
+	if lbu.Predecessor != nil && lbu.PinnedIP.IsValid() {
+		return d.handOverPublicIP(lbu, move, why)
+	}
+	return d.add(serving(model.InstanceItem(model.PublicIPs, lbu.Index)), move, why)
+}
+
+// handOverPublicIP gives a new LBU its pinned address, which its predecessor may have. The address is dead from the
+// release to the link, so nothing may stand between the two.
+func (d *differ) handOverPublicIP(lbu *model.LBU, move change.SetPublicIP, why string) needs {
+	expected := Purpose{Expected: true}
+	old := lbu.Predecessor
+	isReady := d.isReady(lbu) && lbu.Actual.State == outscale.LBUActive
+	d.Unready.Insert(model.LBUPort{LBU: lbu.Name()})
+
+	switch {
+	case d.actual.RefusalOf(move).Postponed:
+		d.addPostponed(expected, move, why)
+		wasReleased := old.PublicIP != move.To && slices.Contains(d.target.Owner.Pins, move.To)
+		if wasReleased && d.target.Transitions.Of(old.Name).Successor == lbu.Name() {
+			giveBack := change.SetPublicIP{LBU: old.Name, From: old.PublicIP, To: move.To}
+			d.add(expected, giveBack, "the cloud refuses to give the public IP to the new LBU")
+		}
+		return nil
+	case old.PublicIP != move.To:
+		return d.add(expected, move, why)
+	case isReady:
+		release := change.SetPublicIP{LBU: old.Name, From: old.PublicIP}
+		released := d.add(expected, release, fmt.Sprintf("LBU %s is ready for the public IP", lbu.Name()))
+		return d.add(expected, move, why, released...)
+	default:
+		return nil
+	}
 }
 
 // isReady reports whether an LBU lacks nothing that its clients need, and has no step before this one.

@@ -33,7 +33,7 @@ type Desired struct {
 	Named, TypeSet bool
 	// TypeByDefault is true if the operator's default decides the type, or once did. It never moves an LBU.
 	TypeByDefault bool
-	// PublicByDefault is true if neither the Service nor the operator chooses a type, so that a new LBU is public.
+	// PublicByDefault is true if the operator chooses no type, and the Service neither does nor chose a public LBU.
 	PublicByDefault bool
 	// Adopt names retained LBUs to take.
 	Adopt []cluster.LBUName

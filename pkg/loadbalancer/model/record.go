@@ -43,8 +43,9 @@ type LBUType string
 const (
 	InternalType LBUType = "internal"
 	PublicType   LBUType = "public"
-	// ChosenInternalType is internal because the Service asked for it, even if it has lost that annotation since.
+	// These two were asked for by the Service, even if it has lost that annotation since.
 	ChosenInternalType LBUType = "chosen-internal"
+	ChosenPublicType   LBUType = "chosen-public"
 )
 
 // Record is the message of a Service's LoadBalancerApplied condition, which is a stored format. With it, a new

@@ -37,6 +37,8 @@ const (
 	NodeRules
 	BackendSet
 	DeletionPolicy
+	// Retirement is how long an LBU retires. While it is frozen, none is deleted or retained.
+	Retirement
 	// Setup is all that a new LBU needs.
 	Setup
 

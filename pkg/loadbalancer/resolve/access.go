@@ -43,9 +43,11 @@ func (r *resolver) isTooPublic(port model.Port) bool {
 	return port.Private && len(r.publicLBUs()) > 0
 }
 
-// publicLBUs includes those that are being deleted, which may still serve.
+// publicLBUs includes those that are being deleted, which may still serve, but none that has retired and is closed.
 func (r *resolver) publicLBUs() []*outscale.LBU {
-	return lists.Select(slices.Concat(r.owned.LBUs, r.owned.Deleting), isPublicLBU)
+	return lists.Select(slices.Concat(r.owned.LBUs, r.owned.Deleting), func(lbu *outscale.LBU) bool {
+		return !lbu.Internal && (len(lbu.Listeners) > 0 || !r.hasRetired(lbu))
+	})
 }
 
 // isNewToPublicLBUs reports whether no public LBU has a port. A listener may be missing because it is being replaced,
@@ -58,8 +60,6 @@ func (r *resolver) isNewToPublicLBUs(port outscale.Port) bool {
 	}
 	return r.Group == nil || !r.hasRuleFor(port)
 }
-
-func isPublicLBU(lbu *outscale.LBU) bool { return !lbu.Internal }
 
 // resolveGroupSources is for a port without source ranges.
 func (r *resolver) resolveGroupSources(port *model.Port) {
@@ -186,7 +186,7 @@ func (r *resolver) groupsOf(lbu *model.LBU) []cluster.GroupID {
 		return lbu.Actual.Groups
 	}
 	groups := []cluster.GroupID{r.Group.ID}
-	have := slices.Concat(lbu.Actual.Groups, exampleFor(lbu).Groups)
+	have := slices.Concat(lbu.Actual.Groups, sourceOfKeptSettings(lbu).Groups)
 	for _, id := range lists.Without(slices.Concat(r.desired.Groups, have), groups) {
 		if !r.isInterimGroup(r.cloud.Groups[id]) && r.shouldHaveGroup(lbu, id, slices.Contains(have, id)) {
 			groups = append(groups, id)
@@ -232,7 +232,7 @@ func (r *resolver) shouldHaveGroup(lbu *model.LBU, id cluster.GroupID, isAttache
 	}
 	return isAttached || !slices.ContainsFunc(r.desired.Ports, func(port model.Port) bool {
 		mayBeTooOpen := port.Frozen.Has(model.Sources) && slices.Contains(port.AccessGroups, id)
-		return mayBeTooOpen || port.Private && isPublicLBU(lbu.Actual)
+		return mayBeTooOpen || port.Private && !lbu.Actual.Internal
 	})
 }
 

@@ -70,6 +70,14 @@ func (r *resolver) fits(index int, lbu *outscale.LBU) bool {
 	if r.differences(instance, lbu)&^r.MayKeep != 0 {
 		return false
 	}
+	// Two LBUs cannot exchange their public IPs in place, so each is replaced.
+	hasOthersIP := slices.ContainsFunc(r.desired.Instances, func(other model.Instance) bool {
+		return other.IP != instance.IP && r.isAddressOf(other.IP, lbu.PublicIP)
+	})
+	hasThisIP := func(other *outscale.LBU) bool { return r.isAddressOf(instance.IP, other.PublicIP) }
+	if hasOthersIP && slices.ContainsFunc(r.owned.LBUs, hasThisIP) && !r.MayKeep.Has(model.PublicIPs|model.Place) {
+		return false
+	}
 	// The name that the Service has chosen for one instance does not pass to another.
 	hasName := func(other model.Instance) bool { return slices.Contains(other.Names, lbu.Name) }
 	return !r.desired.Named || hasName(instance) || !slices.ContainsFunc(r.desired.Instances, hasName)
@@ -107,14 +115,13 @@ func (r *resolver) pairings() []pairing {
 	}
 	hasIP := func(i model.Instance, l *outscale.LBU) bool { return r.isAddressOf(i.IP, l.PublicIP) }
 	isPublished := func(_ model.Instance, l *outscale.LBU) bool { return r.Owner.Published.Has(l) }
-	replacesChosenName := func(i model.Instance, l *outscale.LBU) bool {
+	hasSuffixedName := func(i model.Instance, l *outscale.LBU) bool {
 		isReplacement := i.HasName(l.Name) && !hasName(i, l)
 		return r.desired.Named && isReplacement && r.Owner.Transitions.Of(l.Name).Phase != model.Retiring
 	}
 	isAny := func(model.Instance, *outscale.LBU) bool { return true }
 
-	// Clients know the published addresses. So if some LBU must go, an unpublished one displaces a published one only
-	// if the instance names its place or its address.
+	// If some LBU must go, prefer the published ones, unless the instance names the other's subnet, subregion or IP.
 	mayStay := func(i model.Instance, l *outscale.LBU) bool {
 		if len(r.owned.LBUs) <= len(r.desired.Instances) || isPublished(i, l) {
 			return true
@@ -126,7 +133,7 @@ func (r *resolver) pairings() []pairing {
 	for _, suits := range []pairing{hasChosenName, hasSubnetAndName, isInSubnet, isInZone, hasIP, hasName} {
 		all = append(all, func(i model.Instance, l *outscale.LBU) bool { return suits(i, l) && mayStay(i, l) })
 	}
-	all = slices.Insert(all, 1, replacesChosenName)
+	all = slices.Insert(all, 1, hasSuffixedName)
 	return append(all, isPublished, hasName, isAny)
 }
 

@@ -55,7 +55,8 @@ func (r *resolver) resolveDeletion() {
 func (r *resolver) deleteOrRetain(lbu *outscale.LBU) {
 	retained := r.desired.Retain || !r.desired.PolicySet && lbu.Tags.Retains()
 	// An LBU that was on its way in has no address worth keeping, if there is another.
-	if r.isUnused(lbu) && slices.ContainsFunc(r.owned.LBUs, func(l *outscale.LBU) bool { return !r.isUnused(l) }) {
+	hasServed := func(other *outscale.LBU) bool { return !r.wasNeverPublished(other) }
+	if !hasServed(lbu) && slices.ContainsFunc(r.owned.LBUs, hasServed) {
 		retained = false
 	}
 	// The node ports are free again, or soon will be, so an LBU that stays must not lead to them.
@@ -73,6 +74,10 @@ func (r *resolver) deleteOrRetain(lbu *outscale.LBU) {
 	tags := r.ownerTags().With(cluster.Tags{cluster.TagDeletionPolicy: "retain"})
 	// A Service that has left this controller's class may have any other by now.
 	delete(tags, cluster.TagClass)
+	// A Service that returns must get the address that this one had last.
+	if r.phaseOf(lbu) == model.Retiring && !r.Owner.Published.Has(lbu) && len(lbu.Listeners) == 0 {
+		tags[cluster.TagServiceUID] = string(r.Owner.RetiredID())
+	}
 	lacks := func(key string) bool { return tags.Has(key) && tags[key] != lbu.Tags[key] }
 	needed := []string{cluster.TagServiceUID, model.TagShareOwners, model.TagReleasedPorts}
 	if !lbu.Tags.Retains() || slices.ContainsFunc(needed, lacks) {

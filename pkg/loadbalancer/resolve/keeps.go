@@ -23,8 +23,8 @@ func (r *resolver) keep(setting model.Settings, port outscale.Port, format strin
 
 // mayHaveClients is false for an LBU that is still being set up, whose settings are the cloud's defaults.
 func (r *resolver) mayHaveClients(lbu *model.LBU) bool {
-	example := exampleFor(lbu)
-	return len(example.Backends) > 0 || r.Owner.Published.Has(example)
+	source := sourceOfKeptSettings(lbu)
+	return len(source.Backends) > 0 || r.Owner.Published.Has(source)
 }
 
 // endMatchedKeeps ends the keep of each setting that was compared and does not differ. A later difference is drift.

@@ -77,22 +77,44 @@ func (r *resolver) leaveLBUsAsTheyAre() {
 // chooseType lets the LBUs decide the type if the Service does not. So neither a lost annotation nor a new default
 // moves an LBU.
 func (r *resolver) chooseType() {
-	if r.desired.TypeSet || len(r.owned.LBUs) == 0 {
+	if r.desired.TypeSet {
+		r.keepType()
 		return
 	}
-	inService := lists.Select(r.owned.LBUs, func(l *outscale.LBU) bool { return !r.isUnused(l) && !r.hasRetired(l) })
+	if len(r.owned.LBUs) == 0 {
+		return
+	}
+	inService := lists.Select(r.owned.LBUs, func(lbu *outscale.LBU) bool {
+		return !r.wasNeverPublished(lbu) && !r.hasRetired(lbu)
+	})
 	if len(inService) == 0 {
 		inService = r.owned.LBUs
 	}
 	first := inService[0]
 	r.Internal = first.Internal
 	if slices.ContainsFunc(inService, func(lbu *outscale.LBU) bool { return lbu.Internal != first.Internal }) {
-		// The annotation was removed while the old LBU still serves. That undoes the edit that added it.
+		// The annotation was removed while the old LBU still serves. If the Service had none before, that is an undo.
 		r.Internal = !r.desired.PublicByDefault
 	}
 	if r.Internal && r.desired.PublicByDefault && (!r.desired.TypeByDefault || first.Tags.Has(model.TagTakenFrom)) {
 		r.Notes.Add(model.NotApplied, "the Service sets no type, and keeps LBU %s, which is internal; set the "+
 			"annotation osc-load-balancer-internal to true, or to false to move to a public LBU", first.Name)
+	}
+}
+
+// keepType lets the LBUs decide the type if it differed at a takeover or an upgrade.
+func (r *resolver) keepType() {
+	i := slices.IndexFunc(r.owned.LBUs, func(lbu *outscale.LBU) bool { return lbu.Internal != r.desired.Internal })
+	if i < 0 || !r.MayKeep.Has(model.Type) {
+		return
+	}
+	lbu := r.owned.LBUs[i]
+	r.Internal = lbu.Internal
+	if lbu.Internal {
+		r.keep(model.Type, 0, "the Service asks for an internet-facing LBU, but %s is internal", lbu.Name)
+	} else {
+		r.keep(model.Type, 0, "the Service asks for an internal LBU, but %s is still public. It gains no port and "+
+			"no client, and no other LBU is made", lbu.Name)
 	}
 }
 
@@ -137,7 +159,7 @@ func (r *resolver) addNewLBU(index int) {
 
 func (r *resolver) addLBU(lbu *model.LBU) {
 	r.checkName(lbu)
-	r.checkTypeAndPlace(lbu)
+	r.checkPlace(lbu)
 	r.checkRoute(lbu.Actual)
 	r.LBUs = append(r.LBUs, lbu)
 }
@@ -160,9 +182,13 @@ func (r *resolver) describeNewLBU(index int) *outscale.LBU {
 	if len(instance.Names) == 0 || len(listeners) == 0 || r.isExposureUnknown() {
 		return nil
 	}
+	if !r.Internal && !r.mayAddPublicLBU(old) {
+		return nil
+	}
 	name := r.freeName(instance)
-	if old != nil {
-		name = r.replacementName(instance, old)
+	// An LBU that has retired and is retained still has its name.
+	if other := cmp.Or(old, r.cloud.LBUs[name]); old != nil || slices.Contains(r.retiredLBUs(), other) {
+		name = r.replacementName(instance, other)
 	}
 	if !r.isNameAvailable(name, instance) {
 		return nil
@@ -172,6 +198,12 @@ func (r *resolver) describeNewLBU(index int) *outscale.LBU {
 		r.Notes.Add(model.Blocked, "%v", err)
 		return nil
 	}
+	// Clients would leave an address that works for one that they cannot reach.
+	if !r.Internal && !r.isPublic(subnet) && len(r.owned.LBUs) > 0 {
+		r.Notes.Add(model.Blocked, "subnet %s has no route to an internet service, so no internet-facing LBU is made "+
+			"there; add that route, or name another subnet", subnet.ID)
+		return nil
+	}
 	lbu := &outscale.LBU{Name: name, Internal: r.Internal, Net: subnet.Net, Subnet: subnet.ID, Listeners: listeners}
 	if old != nil && old.Internal == lbu.Internal && r.isInOtherZone(instance, lbu) {
 		r.Notes.Add(model.NotApplied, "the Service prefers subregion %s, which has no fitting subnet, so LBU %s stays "+
@@ -179,6 +211,30 @@ func (r *resolver) describeNewLBU(index int) *outscale.LBU {
 		return nil
 	}
 	return lbu
+}
+
+// mayAddPublicLBU reports whether a new public LBU would admit only the clients that are asked for. It gets the owner's
+// group, which may still have wider rules from the time when it was on an internal LBU.
+func (r *resolver) mayAddPublicLBU(old *outscale.LBU) bool {
+	if r.desired.TypeSet && r.desired.Internal {
+		return false
+	}
+	if old == nil || !old.Internal {
+		return true
+	}
+	for _, group := range r.owned.Groups {
+		for _, port := range r.ports {
+			// Our group may stand in for an access group that was detached.
+			standsIn := port.GroupsDecide() && slices.ContainsFunc(port.AccessGroups, r.isTooOpen)
+			if standsIn || port.Frozen.Has(model.Sources) || r.isInterimGroup(group) {
+				continue
+			}
+			if slices.ContainsFunc(group.Rules, func(rule outscale.Rule) bool { return admitsOthers(rule, port) }) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // freeName returns the name for a new LBU. A name that is derived from the position may be taken by a sibling that
@@ -252,21 +308,11 @@ func (r *resolver) checkName(lbu *model.LBU) {
 	}
 }
 
-// checkTypeAndPlace reports how an LBU that stays differs from its instance.
-func (r *resolver) checkTypeAndPlace(lbu *model.LBU) {
+// checkPlace reports that an LBU stays in another place than its instance asks for.
+func (r *resolver) checkPlace(lbu *model.LBU) {
 	instance := r.desired.Instances[lbu.Index]
 	actual := lbu.Actual
-	var kept model.Settings
-	if !lbu.IsNew {
-		kept = r.differences(instance, actual)
-	}
-	if kept.Has(model.Type) && actual.Internal {
-		r.keep(model.Type, 0, "the Service asks for an internet-facing LBU, but %s is internal", actual.Name)
-	} else if kept.Has(model.Type) {
-		r.keep(model.Type, 0, "the Service asks for an internal LBU, but %s is still public. It gains no port and "+
-			"no client", actual.Name)
-	}
-	if kept.Has(model.Place) {
+	if !lbu.IsNew && r.differences(instance, actual).Has(model.Place) {
 		r.keep(model.Place, 0, "the Service asks for %s, but LBU %s is in %s",
 			cmp.Or(string(instance.Subnet), string(instance.Zone)), actual.Name, actual.Subnet)
 	} else if r.isInOtherZone(instance, actual) {

@@ -40,14 +40,16 @@ func (r *resolver) phaseOf(lbu *outscale.LBU) model.Phase {
 	return r.Owner.Transitions.Of(lbu.Name).Phase
 }
 
-// isUnused reports whether no client has ever been given an LBU's address.
-func (r *resolver) isUnused(lbu *outscale.LBU) bool {
+// wasNeverPublished reports whether no client has ever been given an LBU's address.
+func (r *resolver) wasNeverPublished(lbu *outscale.LBU) bool {
 	return r.phaseOf(lbu) == model.Incoming && !r.Owner.Published.Has(lbu)
 }
 
-// isAbandoned reports whether Outscale's CCM left an LBU behind after an edit of its name. It may still have clients.
+// isAbandoned reports whether Outscale's CCM left an LBU behind after an edit of its name. It may still have clients,
+// so it is left alone, unless it must not be public.
 func (r *resolver) isAbandoned(lbu *outscale.LBU) bool {
-	return !lbu.Tags.Has(cluster.TagServiceUID) && !r.Owner.Published.Has(lbu) && r.phaseOf(lbu) == ""
+	isUnknown := !lbu.Tags.Has(cluster.TagServiceUID) && !r.Owner.Published.Has(lbu) && r.phaseOf(lbu) == ""
+	return isUnknown && !r.mustClose(lbu)
 }
 
 // findOutgoing picks, for each instance whose own LBU is not published yet, a leftover LBU that serves meanwhile.
@@ -57,11 +59,11 @@ func (r *resolver) findOutgoing(leftovers []*outscale.LBU) (outgoing, rest []*ou
 			return false
 		}
 		isRetiring := r.phaseOf(lbu) == model.Retiring && !r.Owner.Published.Has(lbu)
-		return !isRetiring && !r.isUnused(lbu) && !r.isAbandoned(lbu)
+		return !isRetiring && !r.wasNeverPublished(lbu) && !r.isAbandoned(lbu)
 	})
 }
 
-// resolveIncoming finds the predecessor of each LBU whose address is not published yet.
+// resolveIncoming finds the predecessor of each LBU that is not published yet, and marks the new ones as Incoming.
 func (r *resolver) resolveIncoming() {
 	published := lists.Select(r.owned.LBUs, r.Owner.Published.Has)
 	for _, lbu := range r.LBUs {
@@ -71,8 +73,8 @@ func (r *resolver) resolveIncoming() {
 		lbu.Predecessor = cmp.Or(r.outgoing[lbu.Index], cmp.Or(published...))
 		last := r.Owner.Transitions.Of(lbu.Name())
 		// An LBU that has served before must not be deleted as an unused one.
-		isUnrecorded := lbu.Predecessor != nil && !slices.Contains(r.Owner.Had, lbu.Name())
-		isFresh := lbu.IsNew || lbu.Actual.Starting() || isUnrecorded
+		isMissingFromRecord := lbu.Predecessor != nil && !slices.Contains(r.Owner.Had, lbu.Name())
+		isFresh := lbu.IsNew || lbu.Actual.Starting() || isMissingFromRecord
 		if last.Phase == model.Retiring {
 			r.Transitions = append(r.Transitions, last)
 		} else if last.Phase == model.Incoming || isFresh && !lbu.Actual.Tags.Has(model.TagTakenFrom) {
@@ -113,17 +115,24 @@ func (r *resolver) endOf(transition model.Transition) time.Time {
 
 // closeOverduePublicLBUs closes a public LBU whose internal successor is late. It stays, so the edit can be undone.
 func (r *resolver) closeOverduePublicLBUs() {
+	// While the type is in doubt no new deadline begins, but what has closed or is retiring does not open again.
+	mayBeInternal := slices.ContainsFunc(r.ports, func(port model.Port) bool { return port.Private })
 	for _, lbu := range r.LBUs {
+		if lbu.Actual.Internal || !mayBeInternal {
+			continue
+		}
 		transition := r.Transitions.Of(lbu.Name())
-		if !r.mustClose(lbu.Actual) || transition.Phase == "" {
-			continue
-		}
-		if end := r.endOf(transition); r.actual.Now.Before(end) {
+		hasDeadline := transition.Phase == model.Retiring || transition.Phase != "" && r.mustClose(lbu.Actual)
+		switch end := r.endOf(transition); {
+		case len(lbu.Actual.Listeners) == 0 && !r.Owner.Published.Has(lbu.Actual):
+			lbu.Closed = true
+		case !hasDeadline:
+		case r.actual.Now.Before(end):
 			r.DueAt = change.Earlier(r.DueAt, end)
-			continue
+		default:
+			lbu.Closed = true
+			r.closeListeners(lbu.Actual, "the Service asks for an internal LBU, and this one is public")
 		}
-		lbu.Closed = true
-		r.closeListeners(lbu.Actual, "the Service asks for an internal LBU, and LBU "+string(lbu.Name())+" is public")
 	}
 }
 
@@ -143,7 +152,7 @@ func (r *resolver) noteMoves() {
 		fate := fmt.Sprintf("The old address serves until the new one is published, and then for %s more",
 			r.desired.RetireAfter)
 		if old.Closed {
-			fate = "The old address was closed at " + timeText(r.endOf(transition))
+			fate = "The old address is closed, since the Service asks for an internal one"
 		} else if r.mustClose(old.Actual) {
 			fate += ". It gains no port and no client, and closes at " + timeText(r.endOf(transition)) +
 				" if no new address is published by then"
@@ -155,7 +164,7 @@ func (r *resolver) noteMoves() {
 func (r *resolver) stepOf(successor cluster.LBUName) string {
 	i := slices.IndexFunc(r.LBUs, func(lbu *model.LBU) bool { return lbu.Name() == successor })
 	if i < 0 {
-		return "its successor cannot be made yet"
+		return "the new LBU cannot be created yet"
 	}
 	lbu := r.LBUs[i].Actual
 	description := fmt.Sprintf("the %s LBU %s in %s", model.TypeName(lbu.Internal), lbu.Name, lbu.Subnet)
@@ -164,8 +173,10 @@ func (r *resolver) stepOf(successor cluster.LBUName) string {
 		return description + " is to be made"
 	case lbu.Starting():
 		return description + " is starting"
+	case !r.hasBackendUp(lbu):
+		return description + " has no backend up yet"
 	default:
-		return description + " is waiting for its settings and for a backend to be up"
+		return description + " is getting its last settings"
 	}
 }
 

@@ -14,10 +14,10 @@ func (r *resolver) resolveSurplus(surplus []*outscale.LBU) (extra []*outscale.LB
 		case r.isAbandoned(lbu):
 			r.Notes.Add(model.LeftBehind, "LBU %s was made for this Service but is not in its status, "+
 				"so it is left as it is; delete it if nothing uses it", lbu.Name)
-		case r.isUnused(lbu):
+		case r.wasNeverPublished(lbu):
 			r.enter(model.Incoming, lbu, "")
 			r.remove(lbu, "the Service no longer needs the LBU, and its address was never published")
-		case r.MayKeep.Has(model.Instances) && r.phaseOf(lbu) == "":
+		case r.MayKeep.Has(model.Instances) && r.phaseOf(lbu) == "" && !r.mustClose(lbu):
 			extra = append(extra, lbu)
 		default:
 			r.retire(lbu)
@@ -37,6 +37,11 @@ func (r *resolver) retire(lbu *outscale.LBU) {
 		fate = "closed and retained"
 	}
 
+	if r.Frozen.Has(model.Retirement) {
+		// The bad value has its own message.
+		r.addLeavingLBU(len(r.desired.Instances), lbu)
+		return
+	}
 	if !retains || len(lbu.Listeners) > 0 {
 		r.Notes.Add(model.RetiringLBU, "the address of LBU %s has left the status. It serves until %s, and is then %s",
 			lbu.Name, timeText(end), fate)
@@ -62,13 +67,13 @@ func (r *resolver) retirementOf(lbu *outscale.LBU) model.Transition {
 	last := r.Owner.Transitions.Of(lbu.Name)
 	next := model.Transition{LBU: lbu.Name, Phase: model.Retiring, Since: r.nextSecond(), Successor: last.Successor}
 
-	// The time counts from when the last status drops the address, but a public LBU that must close does not wait.
+	// The time counts from when no member's status has the address, but a public LBU that must close does not wait.
 	hasBegun := last.Phase == model.Retiring && (!r.Owner.Published.Has(lbu) || r.mustClose(lbu))
 	wasClosed := last.Phase == model.Outgoing && r.mustClose(lbu) && len(lbu.Listeners) == 0
 	if hasBegun || wasClosed {
 		next.Since = last.Since
 	}
-	// An LBU that still fits gave way because an edit was undone. It must not take the place back in turn.
+	// After an undo both LBUs may fit. Clear Successor then, or assign would swap the two again.
 	i := positionOf(last.Successor, r.assigned)
 	if last.Phase != model.Retiring && i >= 0 && r.fits(i, lbu) {
 		next.Successor = ""
@@ -79,7 +84,7 @@ func (r *resolver) retirementOf(lbu *outscale.LBU) model.Transition {
 // hasRetired reports whether the time of a retiring LBU is over.
 func (r *resolver) hasRetired(lbu *outscale.LBU) bool {
 	last := r.Owner.Transitions.Of(lbu.Name)
-	return last.Phase == model.Retiring && !r.actual.Now.Before(r.endOf(last))
+	return last.Phase == model.Retiring && !r.Frozen.Has(model.Retirement) && !r.actual.Now.Before(r.endOf(last))
 }
 
 // remove deletes an LBU of a Service that stays. If the cloud refuses that, the LBU is closed.

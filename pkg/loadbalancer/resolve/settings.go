@@ -63,13 +63,13 @@ func (r *resolver) resolveSettings(lbu *model.LBU) {
 	}
 }
 
-// exampleFor returns the LBU whose values count for a setting that is frozen or kept. A new LBU must serve the clients
-// of its predecessor in the way that they know.
-func exampleFor(lbu *model.LBU) *outscale.LBU { return cmp.Or(lbu.Predecessor, lbu.Actual) }
+// sourceOfKeptSettings returns the LBU whose values count for a setting that is frozen or kept. A new LBU must serve
+// the clients of its predecessor in the way that they know.
+func sourceOfKeptSettings(lbu *model.LBU) *outscale.LBU { return cmp.Or(lbu.Predecessor, lbu.Actual) }
 
 func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
-	example := exampleFor(lbu)
-	have := example.HealthCheck
+	source := sourceOfKeptSettings(lbu)
+	have := source.HealthCheck
 	want := r.desired.HealthCheck
 	if lbu.IsNew && lbu.Predecessor == nil {
 		return want
@@ -83,7 +83,7 @@ func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 	probeDiffers := have.Protocol != want.Protocol || have.Port != want.Port || have.Path != want.Path
 	if r.MayKeep.Has(model.HealthCheck) && r.mayHaveClients(lbu) && r.desired.CustomCheck && probeDiffers {
 		r.keep(model.HealthCheck, 0, "LBU %s checks %s %d%s, not %s %d%s",
-			example.Name, have.Protocol, have.Port, have.Path, want.Protocol, want.Port, want.Path)
+			source.Name, have.Protocol, have.Port, have.Path, want.Protocol, want.Port, want.Path)
 		keepsProbe = true
 	}
 
@@ -103,18 +103,18 @@ func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 
 // listenerOf returns the listener for a port, or false if the port must be closed.
 func (r *resolver) listenerOf(lbu *model.LBU, port model.Port) (outscale.Listener, bool) {
-	if lbu.Closed || port.Private && isPublicLBU(lbu.Actual) && r.isNewToPublicLBUs(port.Port) {
+	if lbu.Closed || port.Private && !lbu.Actual.Internal && r.isNewToPublicLBUs(port.Port) {
 		return outscale.Listener{}, false
 	}
-	example := exampleFor(lbu)
-	have, exists := example.Listener(port.Port)
+	source := sourceOfKeptSettings(lbu)
+	have, exists := source.Listener(port.Port)
 	hasNodePort := exists && have.BackendPort == port.BackendPort
 	lacksTLS := port.Certificate != "" && have.Certificate == ""
 	protocolsDiffer := have.Protocol != port.Protocol || have.BackendProtocol != port.BackendProtocol
 	isFrozen := port.Frozen.Has(model.Listeners)
 
 	if port.MayKeep.Has(model.Listeners) && hasNodePort && (lacksTLS || protocolsDiffer && !isFrozen) {
-		r.keep(model.Listeners, port.Port, "LBU %s forwards %s, not %s", example.Name, have, port.Listener)
+		r.keep(model.Listeners, port.Port, "LBU %s forwards %s, not %s", source.Name, have, port.Listener)
 		return have, true
 	}
 	if !isFrozen {
@@ -130,10 +130,10 @@ func (r *resolver) listenerOf(lbu *model.LBU, port model.Port) (outscale.Listene
 }
 
 func (r *resolver) proxyOf(lbu *model.LBU, port model.Port) bool {
-	example := exampleFor(lbu)
+	source := sourceOfKeptSettings(lbu)
 	details := lbu.Details
 	if lbu.Predecessor != nil {
-		details = r.cloud.Details[example.Name]
+		details = r.cloud.Details[source.Name]
 	}
 	have := details.ProxyPorts.Has(port.BackendPort)
 	if port.Frozen.Has(model.Proxy) {
@@ -149,16 +149,16 @@ func (r *resolver) proxyOf(lbu *model.LBU, port model.Port) bool {
 	}
 
 	// Nothing is kept if osc-ccm makes the listener, or has just made it.
-	wanted := change.SetProxy{LBU: example.Name, BackendPort: port.BackendPort, On: port.Proxy}
+	wanted := change.SetProxy{LBU: source.Name, BackendPort: port.BackendPort, On: port.Proxy}
 	_, isBeingSet := r.actual.Failures[change.KeyOf(wanted)]
-	listener, _ := example.Listener(port.Port)
+	listener, _ := source.Listener(port.Port)
 	if listener.BackendPort != port.BackendPort || details.ProxyUnsure.Has(port.BackendPort) || isBeingSet {
 		return port.Proxy
 	}
 	if have {
-		r.keep(model.Proxy, port.Port, "LBU %s sends the PROXY header to node port %d", example.Name, port.BackendPort)
+		r.keep(model.Proxy, port.Port, "LBU %s sends the PROXY header to node port %d", source.Name, port.BackendPort)
 	} else {
-		r.keep(model.Proxy, port.Port, "LBU %s sends no PROXY header to node port %d", example.Name, port.BackendPort)
+		r.keep(model.Proxy, port.Port, "LBU %s sends no PROXY header to node port %d", source.Name, port.BackendPort)
 	}
 	return have
 }

@@ -78,11 +78,7 @@ func (r *resolver) ownTags(lbu *model.LBU, user cluster.Tags) cluster.Tags {
 	if lbu.PinnedIP.IsValid() {
 		tags[model.TagPinnedIP] = lbu.PinnedIP.String()
 	}
-	zones := r.askedZones(lbu.Actual)
-	if lbu.IsNew {
-		zones = r.askedZones(lbu.Actual, r.desired.Instances[lbu.Index])
-	}
-	if zones != "" {
+	if zones := r.askedZonesOf(lbu); zones != "" {
 		tags[model.TagAskedZones] = zones
 	}
 	if r.isUneditedSinceTakeover(lbu) {
@@ -92,6 +88,18 @@ func (r *resolver) ownTags(lbu *model.LBU, user cluster.Tags) cluster.Tags {
 		tags[cluster.TagDeletionPolicy] = have[cluster.TagDeletionPolicy]
 	}
 	return tags
+}
+
+func (r *resolver) askedZonesOf(lbu *model.LBU) string {
+	if lbu.Leaving || !r.Matched {
+		return lbu.Actual.Tags[model.TagAskedZones]
+	}
+	// A subregion that subnet-id overrides must not move the LBU if that annotation is lost.
+	instance := r.desired.Instances[lbu.Index]
+	if lbu.IsNew || instance.Subnet != "" {
+		return r.askedZones(lbu.Actual, model.Instance{Zone: instance.Zone})
+	}
+	return r.askedZones(lbu.Actual)
 }
 
 // askedZones returns the value of TagAskedZones, given the instances that the LBU is newly given to. A subregion is
