@@ -136,7 +136,7 @@ func TestEachChangeDescribesItself(t *testing.T) {
 			"tag LBU web with a=b, c=d",
 		},
 		{
-			AdoptLBU{TagLBU{LBU: "web", Tags: tags}},
+			AdoptLBU{TagLBU: TagLBU{LBU: "web", Tags: tags}},
 			Key{"adopt-lbu", "web", "a=b, c=d"}, creates,
 			"take over LBU web",
 		},

@@ -84,7 +84,7 @@ func mayHaveCreated(service *build.Service) bool {
 // reportLeaving lets a Service go once a shared LBU that others still use has nothing left of its ports.
 func (r *reconciliation) reportLeaving(ctx context.Context, member *build.Member, s summary) {
 	isOpen := slices.ContainsFunc(member.Unshared.Ports, func(port model.Port) bool {
-		return build.Forwards(s.target.Serving, port)
+		return port.IsForwardedBy(s.target.Serving...)
 	})
 	// A Service that is gone may have lost its node ports to another member already.
 	isOpen = isOpen && !r.services.isGone(member.Service.Service)

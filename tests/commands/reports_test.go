@@ -293,7 +293,7 @@ func TestAManifestIsPlannedAgainstTheServicesThatExist(t *testing.T) {
 	run(t, simulator.Quotas{}, func(c *runningCluster) {
 		c.create("shop/web", http, "share=edge", "share-namespaces=post")
 		found, errs := manifests.Options{Paths: []string{"-"}}.Read(strings.NewReader(`{"kind": "Service",
-			"metadata": {"name": "rival", "annotations": {"` + annotationPrefix + `share": "edge"}},
+			"metadata": {"namespace": "post", "name": "rival", "annotations": {"` + annotationPrefix + `share": "edge"}},
 			"spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}}`))
 		require.Empty(c, errs)
 		report, err := cli.Plan(
@@ -304,7 +304,7 @@ func TestAManifestIsPlannedAgainstTheServicesThatExist(t *testing.T) {
 		require.NoError(c, err)
 		assert.Regexp(
 			c,
-			`^shared LBU edge: no change\nService default/rival: see shared LBU edge\n  problem: .*shop/web`,
+			`^shared LBU edge: no change\nService post/rival: see shared LBU edge\n  problem: .*shop/web`,
 			report.String(),
 		)
 

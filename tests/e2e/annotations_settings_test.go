@@ -239,6 +239,8 @@ func TestAnnotationsPlaceAndAddressTheLBUsWhenSetChangedAndRemoved(t *testing.T)
 		return func(service *corev1.Service) { service.Spec.LoadBalancerIP = ip }
 	}
 	inB := s.Cluster.Zones[1].Public.ID
+	inC := s.Cluster.Zones[2].Public.ID
+	const retireAfter = "retire-after-seconds"
 
 	s.tell(map[string]story{
 		"name": {name, []step{
@@ -255,26 +257,26 @@ func TestAnnotationsPlaceAndAddressTheLBUsWhenSetChangedAndRemoved(t *testing.T)
 		}},
 		"internal": {address, []step{
 			{keys: keys{"aws-load-balancer-internal": "0.0.0.0/0"}, want: "private InSync"},
-			{keys: keys{"internal": "false"}, want: "private EditNotApplied"},
-			{keys: keys{"internal": "yes", "ingress-address": "ip"}, want: "private InSync"},
+			{keys: keys{"internal": "false"}, want: "Outscale's RetiringLoadBalancer"},
+			{keys: keys{"internal": "yes", "ingress-address": "ip", retireAfter: "0"}, want: "private InSync"},
 			{want: "private EditNotApplied"},
 		}},
 		"subnet": {subnet, []step{
 			{keys: keys{"subnet-id": inB, "subregions": "eu-west-2c"}, want: inB + " InSync"},
-			{keys: keys{"subnet-id": s.Cluster.Zones[2].Public.ID}, want: inB + " EditNotApplied"},
-			{want: inB + " InSync"},
+			{keys: keys{"subnet-id": inC, retireAfter: "0"}, want: inC + " InSync"},
+			{want: inC + " InSync"},
 		}},
 		"instances": {zone, []step{
 			{keys: keys{"instances": "2", "subregions": "eu-west-2c,eu-west-2b"}, want: "c b InSync"},
 			{keys: keys{"instances": "3", "subregions": "eu-west-2c,eu-west-2b,eu-west-2a"}, want: "c b a InSync"},
-			{keys: keys{"instances": "2"}, want: "c b InSync"},
-			{want: "c InSync"},
+			{keys: keys{"instances": "2", retireAfter: "0"}, want: "c b InSync"},
+			{want: "c RetiringLoadBalancer"},
 		}},
 		"ip": {address, []step{
 			{keys: keys{"ip-id": a.ID}, want: "a InSync"},
 			{keys: keys{"ip-id": b.Address.String()}, want: "b InSync"},
 			{keys: keys{"ip-id": b.ID + "," + strings.TrimPrefix(a.ID, "e"), "instances": "2"}, want: "b a InSync"},
-			{want: "Outscale's InSync"},
+			{want: "Outscale's RetiringLoadBalancer"},
 		}},
 		"pool": {address, []step{
 			{keys: keys{"ip-pool": "front"}, want: "front InSync"},

@@ -24,6 +24,7 @@ func TestABadServiceIsToldEveryProblemAndBreaksNothing(t *testing.T) {
 		keys{
 			"internal":                "ture",
 			"ssl-cert":                "web",
+			"ssl-ports":               "443",
 			"healthcheck-interval":    "3",
 			"connection-idle-timeout": "90",
 		}.set(
@@ -32,6 +33,7 @@ func TestABadServiceIsToldEveryProblemAndBreaksNothing(t *testing.T) {
 		service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
 		service.Spec.Ports = append(
 			service.Spec.Ports,
+			corev1.ServicePort{Name: "https", Port: 443},
 			corev1.ServicePort{
 				Name:     "dns",
 				Port:     53,

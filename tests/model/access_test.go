@@ -3,6 +3,7 @@ package model
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
@@ -179,4 +180,119 @@ func TestAServiceWithManyPortsLeavesRoomInTheNodesRules(t *testing.T) {
 		require.Empty(tc.T, tc.warnings())
 		require.Empty(tc.T, tc.events("web", "Repaired"))
 	})
+}
+
+// openGroup makes a group that admits everyone to some ports.
+func (tc *testCluster) openGroup(ports ...int) string {
+	var rules []simulator.Rule
+	for _, port := range ports {
+		rules = append(rules, simulator.Allow(simulator.TCP, port, port, simulator.Anywhere)...)
+	}
+	return tc.Cloud.AddGroup(simulator.Group{NetID: tc.Cluster.NetID, Name: "open", Inbound: rules}).ID
+}
+
+// says quotes a Service's condition, for the message of a failure.
+func (tc *testCluster) says(name string) string {
+	c := tc.condition(name, inSync)
+	return name + ": InSync=" + string(c.Status) + " " + c.Reason + " " + c.Message
+}
+
+func (tc *testCluster) getsIn(lbu string, client, port int) bool {
+	return tc.Cloud.ClientToLoadBalancer(tc.Cloud.Ranges().Client(client), lbu, port).OK()
+}
+
+func TestAGroupThatAdmitsOnlyItselfAdmitsNobody(t *testing.T) {
+	run(t, realistic(1), func(tc *testCluster) {
+		group := tc.officeGroup()
+		tc.Cloud.EditGroup(group, func(g *simulator.Group) {
+			g.Inbound = []simulator.Rule{{Protocol: simulator.TCP, From: 1, To: 65535, GroupID: group}}
+		})
+		tc.create("web", annotated("security-group", group))
+		tc.start()
+		tc.Pass(3 * period)
+		assert.Error(tc.T, tc.isInSync("web"), "nobody gets in")
+		lbu := tc.lbu("web").Name
+		tc.asFormat2("web")
+		tc.Cloud.EditGroup(tc.ownGroup("web").ID, func(g *simulator.Group) {
+			g.Inbound = simulator.Allow(simulator.TCP, 80, 80, simulator.Anywhere)
+		})
+		require.True(tc.T, tc.getsIn(lbu, 0, 80))
+		tc.start()
+		tc.Pass(3 * period)
+		require.True(tc.T, tc.getsIn(lbu, 0, 80), "the upgrade stopped "+tc.says("web"))
+	})
+}
+
+func TestATypoInTheTLSAnnotationsNeverTurnsAPortPlain(t *testing.T) {
+	for name, edit := range map[string]serviceEdit{
+		"an empty Secret name": keyed("osc-load-balancer-ssl-secret", ""),
+		"ssl-secret-name":      both(annotated("ssl-secret", ""), annotated("ssl-secret-name", "tls")),
+		"ssl-certificate":      both(annotated("ssl-secret", ""), annotated("ssl-certificate", certificateORN+"web")),
+		"one wrong number":     annotated("ssl-ports", "433,8443"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, realistic(1), func(tc *testCluster) {
+				tc.options.SecretNamespaces = []string{"default"}
+				tc.setSecret("tls", testcerts.Options{})
+				tc.serveWeb(ports(80, 443, 8443), annotated("ssl-secret", "tls"), annotated("ssl-ports", "443,8443"),
+					annotated("backend-protocol", "http"))
+				tc.edit("web", edit)
+				tc.Pass(3 * period)
+				listener, isOpen := tc.lbu("web").Listener(443)
+				require.False(tc.T, isOpen && tc.certificateOf(listener) == "", "%v %s", listener, tc.says("web"))
+			})
+		})
+	}
+}
+
+func TestAStaleAddressDoesNotDefeatTheInternalDefault(t *testing.T) {
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.options.Defaults = map[string]string{"internal": "true"}
+		tc.create("web")
+		tc.edit("web", func(s *v1.Service) {
+			s.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{Hostname: "internal-old.invalid"}}
+		})
+		tc.start()
+		tc.Pass(3 * period)
+		require.True(tc.T, tc.lbu("web").Internal, tc.says("web"))
+	})
+}
+
+func TestNoCallOpensANewPortToATooOpenGroup(t *testing.T) {
+	for _, how := range []string{"works", "fails"} {
+		t.Run("the detachment "+how, func(t *testing.T) {
+			run(t, realistic(1), func(tc *testCluster) {
+				lbu, _ := tc.serveWeb(annotated("security-group", tc.openGroup(8080)), from(tc.rangesOf(0, 0)...))
+				require.Len(tc.T, tc.lbu("web").GroupIDs, 2)
+				if how == "fails" {
+					tc.deny("UpdateLoadBalancer")
+				}
+				var leaks []string
+				tc.Cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
+					if call.Write && tc.getsIn(lbu, 5, 8080) {
+						leaks = append(leaks, call.Action)
+					}
+					return nil
+				}})
+				tc.edit("web", ports(80, 443, 8080))
+				tc.Pass(3 * period)
+				require.Empty(tc.T, leaks, tc.says("web"))
+			})
+		})
+	}
+}
+
+func TestARetainedLBUGivesNoOldClientToAMissingGroup(t *testing.T) {
+	for name, kind := range map[string]serviceEdit{"alone": ports(80), "shared": shared} {
+		t.Run(name, func(t *testing.T) {
+			run(t, realistic(1), func(tc *testCluster) {
+				lbu, _ := tc.serveWeb(kind, retained, annotated("extra-security-groups", tc.openGroup(80)))
+				tc.delete("web")
+				tc.awaitGone("web")
+				tc.create("web", kind, retained, annotated("security-group", "sg-0badbad0"))
+				tc.Pass(5 * period)
+				require.False(tc.T, tc.getsIn(lbu, 5, 80), tc.says("web"))
+			})
+		})
+	}
 }

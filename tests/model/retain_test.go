@@ -232,3 +232,37 @@ func TestAStatusKeepsNoAddressThatIsDeadOrAnothers(t *testing.T) {
 		require.Empty(tc.T, tc.service("web").Status.LoadBalancer.Ingress)
 	})
 }
+
+func TestAnUnknownKeyWithTheValueRetainRetains(t *testing.T) {
+	for _, key := range []string{"delete-policy", "deletion-policies", "deletionPolicy", "deletion"} {
+		t.Run(key, func(t *testing.T) {
+			run(t, realistic(1), func(tc *testCluster) {
+				tc.serveWeb()
+				tc.edit("web", annotated(key, "retain"))
+				tc.Pass(period)
+				said := tc.says("web")
+				tc.delete("web")
+				tc.awaitGone("web")
+				require.Equal(tc.T, 0, len(tc.Cloud.Calls().Of("DeleteLoadBalancer")), said)
+			})
+		})
+	}
+}
+
+func TestOnlyOneOfTwoServicesAdoptsAnLBUWhileReadsLag(t *testing.T) {
+	run(t, lagging(20*time.Second), func(tc *testCluster) {
+		lbu, _ := tc.serveWeb(retained)
+		tc.delete("web")
+		tc.awaitGone("web")
+		tc.Pass(period)
+		tc.create("a", annotated("adopt", lbu))
+		tc.Pass(2 * time.Second)
+		tc.Kill()
+		tc.create("b", annotated("adopt", lbu))
+		tc.start()
+		tc.Pass(5 * period)
+		_, errA := tc.lbus("a")
+		_, errB := tc.lbus("b")
+		require.True(tc.T, (errA == nil) != (errB == nil), "%s %s", tc.says("a"), tc.says("b"))
+	})
+}

@@ -225,3 +225,41 @@ func TestTheServicesOfAnotherOscCCMAreLeftAlone(t *testing.T) {
 		tc.requireQuiet(3 * period)
 	})
 }
+
+func TestAGuestDoesNotLockTheOwnerOutOfItsKey(t *testing.T) {
+	for name, edit := range map[string]serviceEdit{
+		"Local": policy("Local"), "time-out": annotated("connection-idle-timeout", "61"),
+		"internal": annotated("internal", "true"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, realistic(1), func(tc *testCluster) {
+				lbu, _ := tc.serveWeb(shared, invitesAll, retained)
+				tc.create("other/mail", shared, retained, ports(25))
+				tc.awaitServing("other/mail")
+				tc.edit("other/mail", edit)
+				tc.Pass(period)
+				tc.delete("web")
+				tc.awaitGone("web")
+				tc.Pass(time.Minute)
+				tc.create("web", shared, invitesAll, retained)
+				tc.Pass(15 * time.Minute)
+				require.True(tc.T, tc.getsIn(lbu, 0, 80), tc.says("web"))
+			})
+		})
+	}
+}
+
+func TestAGuestDoesNotDeleteTheOwnersRetainedLBU(t *testing.T) {
+	run(t, realistic(1), func(tc *testCluster) {
+		tc.serveWeb(shared, invitesAll, retained)
+		tc.create("other/mail", shared, retained, ports(25))
+		tc.awaitServing("other/mail")
+		tc.edit("other/mail", annotated("deletion-policy", ""))
+		tc.delete("web")
+		tc.awaitGone("web")
+		tc.Pass(period)
+		tc.delete("other/mail")
+		tc.awaitGone("other/mail")
+		require.Equal(tc.T, 0, len(tc.Cloud.Calls().Of("DeleteLoadBalancer")))
+	})
+}

@@ -5,11 +5,13 @@ import (
 	"regexp"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/osc-ccm/osc-ccm/tests/outscaleccm"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
@@ -105,4 +107,45 @@ func TestASharedLBUBelongsToEveryNamespaceThatIsOnItAtTheUpgrade(t *testing.T) {
 		tc.awaitServing("web", "other/mail", "other/next")
 		tc.awaitRefusal("third/web", "CannotProvision", "belongs to namespace default, other")
 	})
+}
+
+func TestAnUpgradeStopsNoPublicLBUWhoseTypeIsDisputed(t *testing.T) {
+	for name, edit := range map[string]serviceEdit{
+		"aws":      keyed("aws-load-balancer-type", "external"),
+		"both":     both(annotated("internal", "false"), annotated("scheme", "internal")),
+		"internal": annotated("internal", "true"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, realistic(1), func(tc *testCluster) {
+				lbu, _ := tc.serveWeb()
+				tc.asFormat2("web")
+				tc.edit("web", edit)
+				tc.start()
+				tc.Pass(20 * time.Minute)
+				require.True(tc.T, tc.getsIn(lbu, 0, 80), tc.says("web"))
+			})
+		})
+	}
+}
+
+func TestAnUpgradeWithoutConditionsSendsNoNewProxyHeader(t *testing.T) {
+	for _, when := range []string{"before", "after, with v1's policy"} {
+		t.Run(when, func(t *testing.T) {
+			run(t, realistic(1), func(tc *testCluster) {
+				lbu, _ := tc.serveWeb(annotated("proxy-protocol", "80,443"))
+				tc.asFormat2("web")
+				tc.Cloud.EditLoadBalancer(lbu, func(l *simulator.LoadBalancer) { l.BackendPolicies = map[int][]string{} })
+				if when != "before" {
+					tc.Cloud.AllowOnly(outscaleccm.V1Policy...)
+					tc.start()
+					tc.Pass(2 * period)
+					tc.Kill()
+				}
+				tc.edit("web", withoutConditions)
+				tc.start()
+				tc.Pass(3 * period)
+				require.False(tc.T, tc.lbu("web").ProxyProtocol(tc.lbu("web").Listeners[0].BackendPort), tc.says("web"))
+			})
+		})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/agnivade/levenshtein"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -43,10 +44,17 @@ func (p *parser) chooseCertificate() {
 	if p.Secret != "" && p.has(keyCertificate) {
 		p.refuse(keySecret, errors.New("cannot be combined with "+oscPrefix+keyCertificate+", remove one of them"))
 	}
-	if p.unreadable[keyCertificate] || p.unreadable[keySecret] {
+	switch {
+	case p.unreadable[keyCertificate] || p.unreadable[keySecret]:
 		p.certificate = model.UnusableCertificate
-	} else if p.Secret != "" {
+	case p.Secret != "":
 		p.certificate = model.FromSecret
+	case p.certificate == "" && p.hasOwn(keyTLSPorts) && !p.unreadable[keyTLSPorts]:
+		// Only the listed ports are held back, so this freezes nothing.
+		p.failField(0, "%s", p.given[keyTLSPorts].message("lists ports for TLS, but there is no certificate; set "+
+			oscPrefix+keySecret+" or "+oscPrefix+keyCertificate+", or remove it if the pods end TLS"))
+		p.certificate = model.UnusableCertificate
+		p.Reinterpreted |= model.Listeners
 	}
 }
 
@@ -59,9 +67,6 @@ func (p *parser) checkTLS() {
 				"use a port's name or its number, not its targetPort")
 		}
 		return
-	}
-	if p.has(keyTLSPorts) {
-		p.warn(keyTLSPorts, "has no effect without a certificate; set "+oscPrefix+keyCertificate)
 	}
 	if p.backendProtocol == outscale.ProtocolHTTPS || p.backendProtocol == outscale.ProtocolSSL {
 		p.warn(keyBackend, "has no effect without a certificate, so TCP is passed through; "+
@@ -114,6 +119,12 @@ func (p *parser) selectPorts(suffix string, items []string, numbered func(int32)
 		p.refuse(suffix, fmt.Errorf("lists where port %d forwards to, and not that port itself; use %[1]d", port))
 		return selected
 	}
+	mayLeavePortPlain := suffix == keyTLSPorts && len(selected) > 0
+	if port, isMeant := p.portMistyped(unknownNumbers, selected); isMeant && mayLeavePortPlain {
+		p.refuse(suffix, fmt.Errorf("lists %s, which is not a port of this Service; did you mean %d?",
+			clip(cluster.Join(unknownNumbers)), port))
+		return selected
+	}
 	// If ssl-ports selects nothing at all, that is an error of its own.
 	if len(unknownNumbers) > 0 && (len(selected) > 0 || suffix != keyTLSPorts) {
 		p.warn(suffix, "lists "+clip(cluster.Join(unknownNumbers))+", which is not a port of this Service; "+
@@ -130,6 +141,17 @@ func (p *parser) selectPorts(suffix string, items []string, numbered func(int32)
 func (p *parser) portBehind(numbers []string, selected []v1.ServicePort) (int32, bool) {
 	for _, port := range lists.Without(p.service.Spec.Ports, selected) {
 		if slices.Contains(numbers, port.TargetPort.String()) || slices.Contains(numbers, fmt.Sprint(port.NodePort)) {
+			return port.Port, true
+		}
+	}
+	return 0, false
+}
+
+// portMistyped finds a port that is not selected, although one of some numbers is a single digit away from it.
+func (p *parser) portMistyped(numbers []string, selected []v1.ServicePort) (int32, bool) {
+	for _, port := range lists.Without(p.service.Spec.Ports, selected) {
+		isNear := func(number string) bool { return levenshtein.ComputeDistance(number, fmt.Sprint(port.Port)) == 1 }
+		if slices.ContainsFunc(numbers, isNear) {
 			return port.Port, true
 		}
 	}

@@ -183,7 +183,6 @@ func TestASettingWithoutEffectIsOneWarning(t *testing.T) {
 		{"health-check-interval", "5", nil, "is ignored, as the key is unknown; did you mean " +
 			"osc-load-balancer-healthcheck-interval?"},
 		{"ip-pool", "front", keys{"internal": "true"}, "is ignored, as an internal LBU has no public IP"},
-		{"ssl-ports", "443", nil, "has no effect without a certificate; set osc-load-balancer-ssl-cert"},
 		{"ssl-ports", "443,8443", keys{"ssl-cert": orn}, "lists 8443, which is not a port of this Service; " +
 			"use the port's name"},
 		{"proxy-protocol", "8080", nil, "lists 8080, which is not a port of this Service; use the port's name"},

@@ -39,6 +39,11 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 			continue
 		}
 		near, isNear := p.typoOf(suffix)
+		if !isNear && strings.EqualFold(e.text, string(retainLBU)) {
+			// No other annotation takes this value.
+			near = p.row(keyDeletion)
+			isNear = true
+		}
 		switch {
 		case narrowsSources(suffix) && !p.hasRanges():
 			p.failField(

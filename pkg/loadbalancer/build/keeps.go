@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
@@ -24,14 +25,22 @@ func (s *Service) keeps(lbus []*outscale.LBU) model.Keeps {
 
 	// The takeover or the upgrade has just begun, or the Service has lost its record.
 	settings := s.reinterpreted()
+	if !s.Record.Exists() && len(s.Unshared.Owner.Published) > 0 {
+		// Without a record, any release may have served it last.
+		settings |= s.Parsed.Reinterpreted
+	}
 	if s.isBeingUpgraded() {
 		// The older release applied no edit of these.
 		settings |= model.Type | model.Place
 	}
-	hasMatched := s.Record.WasApplied() && wasInSync(s.Service)
+	wasFullyApplied := s.Record.WasApplied() && wasInSync(s.Service)
+	// An inherited LBU that has left the status has been replaced, so its takeover is over.
+	if published := lists.Select(lbus, s.Unshared.Owner.Published.Has); len(published) > 0 {
+		lbus = published
+	}
 	for _, lbu := range lbus {
 		settings |= all.Among(strings.Fields(lbu.Tags[model.TagKept])).Settings()
-		if model.IsInherited(lbu) && !hasMatched {
+		if model.IsInherited(lbu) && !wasFullyApplied {
 			return all
 		}
 	}

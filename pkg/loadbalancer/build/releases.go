@@ -47,8 +47,9 @@ func (s *sharing) settleReleases(last model.Releases, now time.Time) {
 
 // hasSeveralNamespaces reports whether any other namespace could get a port. If not, no release is recorded.
 func (s *sharing) hasSeveralNamespaces() bool {
-	isOpen := func(m *Member) bool { return !s.isOwner(m.Namespace) || len(m.Parsed.Invited) > 0 }
-	return len(s.owner.ShareOwners) > 1 || slices.ContainsFunc(slices.Concat(s.members, s.leaving), isOpen)
+	involvesOtherNamespace := func(m *Member) bool { return !s.ownsKey(m.Namespace) || len(m.Parsed.Invited) > 0 }
+	all := slices.Concat(s.members, s.leaving)
+	return len(s.owner.ShareOwners) > 1 || slices.ContainsFunc(all, involvesOtherNamespace)
 }
 
 // release adds the ports that no earlier release has.
@@ -75,7 +76,7 @@ func (s *sharing) endReleases(granted []model.Port) {
 // A port whose namespace is unknown waits for the owners of the key.
 func (s *sharing) reservedUntil(port outscale.Port, m *Member) time.Time {
 	release, isReleased := s.owner.Releases.Of(port)
-	if !isReleased || release.Namespace == m.Namespace || release.Namespace == "" && s.isOwner(m.Namespace) {
+	if !isReleased || release.Namespace == m.Namespace || release.Namespace == "" && s.ownsKey(m.Namespace) {
 		return time.Time{}
 	}
 	return release.At.Add(model.PortReservation)

@@ -163,6 +163,7 @@ func (s *Service) portOf(listener outscale.Listener) model.Port {
 		Sources:        parsed.SourceRanges,
 		DefaultSources: parsed.DefaultRanges,
 		AccessGroups:   parsed.AccessGroups,
+		ExtraGroups:    lists.Without(parsed.Groups, parsed.AccessGroups),
 		Private:        parsed.TypeSet && parsed.Internal || parsed.TypeInDoubt,
 		Frozen:         parsed.Frozen & model.PortSettings,
 	}

@@ -17,6 +17,9 @@ import (
 // commonSettings belong to the whole LBU, so the Services that share one must agree on them.
 const commonSettings = model.AllSettings &^ (model.PortSettings | model.Status)
 
+// addressSettings decide whether the LBU and its address stay. Guests cannot change them by themselves.
+const addressSettings = model.Instances | model.Type | model.PublicIPs | model.DeletionPolicy
+
 // sharing settles what the Services of one shared balancer get.
 type sharing struct {
 	owner model.Owner
@@ -36,7 +39,7 @@ func share(group Group, members, leaving []*Member, cloud inventory.Snapshot, no
 	s.leaving = s.tenantsAmong(leaving)
 	s.members = stayingTenants
 	if len(s.members)+len(s.leaving) == 0 {
-		// The LBU is someone else's. An owner of another id has nothing, so nothing is changed or deleted.
+		// The LBU is someone else's. Under an id that no resource has, the later stages find nothing to change.
 		nobody := group.Owner
 		nobody.ID += "-refused"
 		return model.Desired{Owner: nobody, Frozen: commonSettings, Deleting: len(members) == 0}
@@ -44,16 +47,17 @@ func share(group Group, members, leaving []*Member, cloud inventory.Snapshot, no
 	s.holders = lists.Select(s.members, func(m *Member) bool { return m.hasPortsOn(s.lbus) })
 	s.settleReleases(group.LastReleases, now)
 	if s.isOver() {
+		// Since no policy is marked as set, an LBU whose tag says retain is retained too.
 		retains := func(m *Member) bool { return m.Parsed.Retain && m.hasPortsOn(s.lbus) }
 		return model.Desired{Owner: s.owner, Deleting: true, Retain: slices.ContainsFunc(s.leaving, retains)}
 	}
 
 	s.reference = s.chooseReference()
-	admitted := lists.Select(s.members, s.admit)
-	s.grantPorts(admitted)
+	accepted := lists.Select(s.members, s.accept)
+	s.grantPorts(accepted)
 
 	desired := s.withoutPorts(cloud)
-	for _, member := range admitted {
+	for _, member := range accepted {
 		desired.Ports = append(desired.Ports, member.Ports...)
 		// Repairs pause only if every Service on the LBU is paused.
 		if member.Unshared.PausedBy == "" {
@@ -78,7 +82,7 @@ func (s *sharing) isOver() bool {
 
 // mayInherit is false for a Service that needs another LBU, and for a guest, whose invitation ends with its host.
 func (s *sharing) mayInherit(m *Member) bool {
-	if len(s.lbus) == 0 || !s.isOwner(m.Namespace) {
+	if len(s.lbus) == 0 || !s.ownsKey(m.Namespace) {
 		return false
 	}
 	return s.mismatch(m) == "" || m.Parsed.Frozen.Has(model.Instances)
@@ -137,7 +141,12 @@ func (s *sharing) withoutPorts(cloud inventory.Snapshot) model.Desired {
 
 // hasLBUToItself reports whether a Service under the Local policy is the only holder, and so gets its own health check.
 func (s *sharing) hasLBUToItself(m *Member) bool {
-	return m.IsLocal() && len(s.holders) == 1 && s.holders[0] == m
+	return m.IsLocal() && len(s.holders) == 1 && s.holders[0] == m && s.ownsKey(m.Namespace)
+}
+
+// hasOnlyGuests reports whether the LBU serves Services, and none of them is in a namespace that owns the key.
+func (s *sharing) hasOnlyGuests() bool {
+	return len(s.holders) > 0 && !slices.ContainsFunc(s.holders, func(m *Member) bool { return s.ownsKey(m.Namespace) })
 }
 
 // disputedSettings returns the common settings that a holder has a bad value for, or on which two holders disagree.
@@ -146,6 +155,9 @@ func (s *sharing) disputedSettings() model.Settings {
 		return commonSettings
 	}
 	var disputed model.Settings
+	if s.hasOnlyGuests() {
+		disputed = addressSettings
+	}
 	for _, holder := range s.holders {
 		disputed |= holder.Parsed.Frozen & commonSettings
 		if holder.Parsed.TypeInDoubt {
@@ -168,17 +180,9 @@ func sharedInstances(instances []model.Instance, owner model.Owner, cloud invent
 	return instances
 }
 
-// Forwards reports whether one of some LBUs forwards a port to its Service.
-func Forwards(lbus []*outscale.LBU, port model.Port) bool {
-	return slices.ContainsFunc(lbus, func(lbu *outscale.LBU) bool {
-		listener, exists := lbu.Listener(port.Port)
-		return exists && listener.BackendPort == port.BackendPort
-	})
-}
-
 // portsOn returns the ports that a Service has on a shared LBU already.
 func (s *Service) portsOn(lbus []*outscale.LBU) []outscale.Port {
-	forwarded := lists.Select(s.Unshared.Ports, func(port model.Port) bool { return Forwards(lbus, port) })
+	forwarded := lists.Select(s.Unshared.Ports, func(port model.Port) bool { return port.IsForwardedBy(lbus...) })
 	return lists.AppendNew(frontPorts(forwarded), s.Record.Ports...)
 }
 
@@ -188,23 +192,22 @@ func (s *Service) hasReadableCommonSettings() bool { return !s.Parsed.Frozen.Has
 
 // chooseReference keeps the settings that are in force until every holder asks for the same new ones.
 func (s *sharing) chooseReference() *Member {
-	if len(s.holders) == 0 {
-		for _, member := range s.members {
-			if member.hasReadableCommonSettings() && !member.IsExposureUnknown() && s.obstacle(member) == "" {
-				return member
-			}
-		}
-		return nil
-	}
 	for _, holder := range s.holders {
 		if holder.hasReadableCommonSettings() && holder.Record.SharedSettings == holder.sharedSettingsDigest() {
 			return holder
 		}
 	}
-	if s.disputedSettings() != 0 {
-		return nil
+	if s.disputedSettings() == 0 {
+		return s.holders[0]
 	}
-	return s.holders[0]
+	// A Service that joins sets them if the LBU has no holder. An owner does so too if its guests have edited theirs.
+	for _, m := range s.members {
+		maySet := len(s.holders) == 0 || s.hasOnlyGuests() && s.ownsKey(m.Namespace)
+		if maySet && m.hasReadableCommonSettings() && !m.IsExposureUnknown() && s.obstacle(m) == "" {
+			return m
+		}
+	}
+	return nil
 }
 
 // obstacle says why a Service does not belong on the LBU, or returns "".
@@ -233,8 +236,8 @@ func (s *sharing) obstacle(m *Member) string {
 	return ""
 }
 
-// admit reports whether a Service gets ports. A holder keeps its ports, and only its edit is refused.
-func (s *sharing) admit(m *Member) bool {
+// accept reports whether a Service gets ports. A holder keeps its ports, and only its edit is refused.
+func (s *sharing) accept(m *Member) bool {
 	isHolder := slices.Contains(s.holders, m)
 	if isHolder && m.IsLocal() && !s.hasLBUToItself(m) {
 		m.Refusals.Add(model.NotApplied, "the Service has externalTrafficPolicy Local, but the health check of a "+
@@ -248,6 +251,10 @@ func (s *sharing) admit(m *Member) bool {
 	obstacle := s.obstacle(m)
 	if obstacle == "" && s.reference == nil {
 		obstacle = "the Services on it disagree on its settings; make them agree"
+		if s.hasOnlyGuests() {
+			obstacle = "only a Service of namespace " + cluster.Join(s.owner.ShareOwners) + " may change its type, " +
+				"place, address or deletion policy; undo the edit, or use another key"
+		}
 	}
 	switch {
 	case obstacle == "":
@@ -264,9 +271,9 @@ func (s *sharing) admit(m *Member) bool {
 
 // grantPorts gives each port to the Service that has it, or else to the oldest that asks for it. A new member gets all
 // its ports or none.
-func (s *sharing) grantPorts(admitted []*Member) {
-	holderOf := s.portHolders(admitted)
-	for _, m := range admitted {
+func (s *sharing) grantPorts(accepted []*Member) {
+	holderOf := s.portHolders(accepted)
+	for _, m := range accepted {
 		// A Service whose share key is refused or unreadable keeps its ports, and gets no more.
 		mayGain := !m.Parsed.Frozen.Has(model.Instances)
 		for _, port := range m.Unshared.Ports {
@@ -296,16 +303,16 @@ func (s *sharing) grantPorts(admitted []*Member) {
 }
 
 // portHolders returns who has each port now. A listener is better proof than a record.
-func (s *sharing) portHolders(admitted []*Member) map[outscale.Port]*Member {
+func (s *sharing) portHolders(accepted []*Member) map[outscale.Port]*Member {
 	holderOf := map[outscale.Port]*Member{}
-	for _, m := range admitted {
+	for _, m := range accepted {
 		for _, port := range m.Unshared.Ports {
-			if holderOf[port.Port] == nil && Forwards(s.lbus, port) && s.reservedUntil(port.Port, m).IsZero() {
+			if holderOf[port.Port] == nil && port.IsForwardedBy(s.lbus...) && s.reservedUntil(port.Port, m).IsZero() {
 				holderOf[port.Port] = m
 			}
 		}
 	}
-	for _, m := range admitted {
+	for _, m := range accepted {
 		for _, port := range m.Unshared.Ports {
 			if holderOf[port.Port] == nil && slices.Contains(m.Record.Ports, port.Port) {
 				holderOf[port.Port] = m

@@ -61,14 +61,14 @@ func shareOwnersOf(lbus []*outscale.LBU) []string {
 	return namespaces
 }
 
-func (s *sharing) isOwner(namespace string) bool {
+func (s *sharing) ownsKey(namespace string) bool {
 	return slices.Contains(s.owner.ShareOwners, namespace)
 }
 
 // hasJoined reports whether a Service is on the LBU already. A listener alone does not prove that, since any Service
 // can ask for the node port of one that is gone.
 func (s *sharing) hasJoined(m *Member) bool {
-	if m.Record.HasSharedPorts() && (s.isOwner(m.Namespace) || s.isOwner(m.Record.Host)) {
+	if m.Record.HasSharedPorts() && (s.ownsKey(m.Namespace) || s.ownsKey(m.Record.Host)) {
 		return true
 	}
 	return m.hasPortsOn(s.lbus) && slices.ContainsFunc(s.lbus, m.Unshared.Owner.Published.Has)
@@ -77,8 +77,8 @@ func (s *sharing) hasJoined(m *Member) bool {
 func (s *sharing) isInvited(namespace string) bool {
 	return slices.ContainsFunc(s.members, func(host *Member) bool {
 		invited := host.Parsed.Invited
-		isOnLBU := s.isOwner(host.Namespace) && s.obstacleToClass(host) == ""
-		return isOnLBU && (slices.Contains(invited, namespace) || slices.Contains(invited, annotations.AllNamespaces))
+		mayInvite := s.ownsKey(host.Namespace) && s.obstacleToClass(host) == ""
+		return mayInvite && (slices.Contains(invited, namespace) || slices.Contains(invited, annotations.AllNamespaces))
 	})
 }
 
@@ -87,7 +87,7 @@ func (s *sharing) obstacleToTenancy(m *Member) string {
 	if obstacle := s.obstacleToClass(m); obstacle != "" {
 		return obstacle
 	}
-	if s.isOwner(m.Namespace) || s.hasJoined(m) || s.isInvited(m.Namespace) {
+	if s.ownsKey(m.Namespace) || s.hasJoined(m) || s.isInvited(m.Namespace) {
 		return ""
 	}
 	return fmt.Sprintf("the key %s belongs to namespace %s; use another key, or have a Service there name %s in the "+
@@ -98,8 +98,9 @@ func (s *sharing) obstacleToClass(m *Member) string {
 	isAnotherControllers := len(s.lbus) > 0 && !m.options.servesClass(s.owner.Class)
 	// A change of type erases the class, so that of a Service that leaves says nothing.
 	isJoining := !s.hasJoined(m) && slices.Contains(s.members, m)
+	joinsWithOtherClass := isJoining && m.Unshared.Owner.Class != s.owner.Class
 	switch {
-	case !isAnotherControllers && (!isJoining || m.Unshared.Owner.Class == s.owner.Class):
+	case !isAnotherControllers && !joinsWithOtherClass:
 		return ""
 	case s.owner.Class == "":
 		return "the key " + s.owner.Share + " belongs to Services without a loadBalancerClass; use another key"

@@ -119,6 +119,8 @@ type Port struct {
 	// AccessGroups are the user's groups that decide who may connect if nobody chose the sources. If someone did,
 	// these groups must admit no other client.
 	AccessGroups []cluster.GroupID
+	// ExtraGroups are the user's groups whose clients get in as well.
+	ExtraGroups []cluster.GroupID
 	// Private is true if the Service asks for an internal LBU, or may be asking for one.
 	Private bool
 	// Pair is set if the listener's certificate is FromSecret, and the Secret is usable.
@@ -130,6 +132,14 @@ type Port struct {
 
 // GroupsDecide reports whether the user's groups alone decide who may connect.
 func (p Port) GroupsDecide() bool { return p.DefaultSources && len(p.AccessGroups) > 0 }
+
+// IsForwardedBy reports whether one of some LBUs forwards the port to its Service.
+func (p Port) IsForwardedBy(lbus ...*outscale.LBU) bool {
+	return slices.ContainsFunc(lbus, func(lbu *outscale.LBU) bool {
+		listener, exists := lbu.Listener(p.Port)
+		return exists && listener.BackendPort == p.BackendPort
+	})
+}
 
 // UnusableCertificate stands for the certificate of a listener whose annotation has a bad value.
 const UnusableCertificate = "(unusable)"

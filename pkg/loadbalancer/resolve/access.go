@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -27,6 +26,10 @@ func (r *resolver) resolveAccess() {
 		port := &r.ports[i]
 		if port.GroupsDecide() && !port.Frozen.Has(model.Sources) {
 			r.resolveGroupSources(port)
+		}
+		// On a shared LBU, one Service's extra group may be too open for another Service.
+		if detached := lists.Select(port.ExtraGroups, r.isTooOpen); len(detached) > 0 {
+			port.Sources = sortedRanges(slices.Concat(port.Sources, r.rangesAdmittedBy(detached, port.Port)))
 		}
 	}
 	asked := slices.Clone(r.ports)
@@ -63,19 +66,19 @@ func (r *resolver) isNewToPublicLBUs(port outscale.Port) bool {
 
 // resolveGroupSources is for a port without source ranges.
 func (r *resolver) resolveGroupSources(port *model.Port) {
-	isMissing := func(id cluster.GroupID) bool {
-		return slices.ContainsFunc(r.Serving, func(lbu *outscale.LBU) bool { return !slices.Contains(lbu.Groups, id) })
-	}
-	if r.Frozen.Has(model.Groups) && slices.ContainsFunc(port.AccessGroups, isMissing) {
-		// The group that is to decide cannot be attached, so the port stays as it is.
-		port.Frozen |= model.Sources
+	isUnusable := func(id cluster.GroupID) bool { return r.obstacleToGroup(id) != "" && !r.isAttached(id) }
+	if slices.ContainsFunc(port.AccessGroups, isUnusable) {
+		// The port keeps its clients. On a shared LBU, the rules of a port that is new to a Service are another's.
+		if !r.Owner.IsShared() || port.IsForwardedBy(r.Serving...) {
+			port.Frozen |= model.Sources
+		}
 		r.Pending.AddAll(model.Sources)
 		return
 	}
-	// Our group admits the clients of a group that may not be attached: one that is too open for another Service on a
-	// shared LBU, or one that a public LBU may not gain.
+	// Our group admits the clients of each group that the LBU will not have.
 	port.Sources = r.rangesAdmittedBy(lists.Select(port.AccessGroups, func(id cluster.GroupID) bool {
-		return r.isTooOpen(id) || r.isTooPublic(*port) && isMissing(id)
+		mayAttach := r.mayAttach(id) && !r.isTooPublic(*port)
+		return r.isTooOpen(id) || !r.isAttached(id) && !mayAttach
 	}), port.Port)
 
 	if !port.MayKeep.Has(model.Sources) || r.anyAdmits(r.desired.Groups, port.Port) || r.Group == nil {
@@ -87,6 +90,21 @@ func (r *resolver) resolveGroupSources(port *model.Port) {
 			"still admits its clients; add a rule for that port to close it to all others",
 			cluster.Join(port.AccessGroups), port.Port)
 	}
+}
+
+// isAttached reports whether every LBU that exists has a group.
+func (r *resolver) isAttached(id cluster.GroupID) bool {
+	return !slices.ContainsFunc(r.Serving, func(lbu *outscale.LBU) bool { return !slices.Contains(lbu.Groups, id) })
+}
+
+// mayAttach reports whether the LBUs may gain a group. While the source ranges of a port are unreadable, the group may
+// be too open for it.
+func (r *resolver) mayAttach(id cluster.GroupID) bool {
+	mayBeTooOpen := func(port model.Port) bool {
+		return port.Frozen.Has(model.Sources) && !slices.Contains(port.ExtraGroups, id)
+	}
+	return slices.Contains(r.desired.Groups, id) && !r.Frozen.Has(model.Groups) &&
+		!slices.ContainsFunc(r.desired.Ports, mayBeTooOpen)
 }
 
 // limitToPresentClients leaves a port only those of its sources that get in already.
@@ -140,11 +158,16 @@ func (r *resolver) inboundRules(groups []cluster.GroupID, port outscale.Port) []
 	for _, id := range groups {
 		if group := r.cloud.Groups[id]; group != nil {
 			rules = append(rules, lists.Select(group.Rules, func(rule outscale.Rule) bool {
-				return rule.Flow == outscale.Inbound && network.CoversPort(rule, port)
+				admitsNobody := rule.Group == id && !r.anyVMHas(id)
+				return rule.Flow == outscale.Inbound && network.CoversPort(rule, port) && !admitsNobody
 			})...)
 		}
 	}
 	return rules
+}
+
+func (r *resolver) anyVMHas(id cluster.GroupID) bool {
+	return r.cloud.VMs.Any(func(vm *outscale.VM) bool { return slices.Contains(vm.Groups, id) })
 }
 
 func (r *resolver) anyAdmits(groups []cluster.GroupID, port outscale.Port) bool {
@@ -171,11 +194,10 @@ func (r *resolver) ruleBeyondRanges(id cluster.GroupID, ports []model.Port) (out
 	return outscale.Rule{}, false
 }
 
-// isTooOpen reports whether a group must be detached. One that a Service names as an extra group may admit anyone.
+// isTooOpen reports whether a group must be detached. An extra group may admit anyone to the ports of its Service.
 func (r *resolver) isTooOpen(id cluster.GroupID) bool {
-	isNamed := slices.Contains(r.desired.Groups, id)
 	_, admitsOthers := r.ruleBeyondRanges(id, lists.Select(r.desired.Ports, func(port model.Port) bool {
-		return !isNamed || slices.Contains(port.AccessGroups, id)
+		return !slices.Contains(port.ExtraGroups, id)
 	}))
 	return admitsOthers
 }
@@ -219,7 +241,7 @@ func (r *resolver) shouldHaveGroup(lbu *model.LBU, id cluster.GroupID, isAttache
 		}
 		return false
 	case r.Frozen.Has(model.Groups):
-		return isAttached
+		return isAttached && (isNamed || r.servesOwner(sourceOfKeptSettings(lbu)))
 	case !isNamed:
 		if r.MayKeep.Has(model.Groups) {
 			r.keep(model.Groups, 0, "LBU %s has security group %s, which the Service does not name", lbu.Name(), id)
@@ -230,10 +252,17 @@ func (r *resolver) shouldHaveGroup(lbu *model.LBU, id cluster.GroupID, isAttache
 		r.Notes.Add(model.TooOpen, "security group %s admits %s, which is more than the source ranges do; "+
 			"remove that rule or detach the group", id, rule)
 	}
-	return isAttached || !slices.ContainsFunc(r.desired.Ports, func(port model.Port) bool {
-		mayBeTooOpen := port.Frozen.Has(model.Sources) && slices.Contains(port.AccessGroups, id)
-		return mayBeTooOpen || port.Private && !lbu.Actual.Internal
-	})
+	isPrivate := func(port model.Port) bool { return port.Private }
+	isTooPublic := !lbu.Actual.Internal && slices.ContainsFunc(r.desired.Ports, isPrivate)
+	return isAttached || r.mayAttach(id) && !isTooPublic
+}
+
+// servesOwner is false for an LBU whose groups and clients are those of a former Service.
+func (r *resolver) servesOwner(lbu *outscale.LBU) bool {
+	if !r.Owner.IsShared() && r.Owner.Published.Has(lbu) {
+		return true
+	}
+	return slices.ContainsFunc(r.ports, func(port model.Port) bool { return port.IsForwardedBy(lbu) })
 }
 
 // checkClosedPorts names the ports that no client gets into.
@@ -258,6 +287,6 @@ func (r *resolver) checkClosedPorts() {
 				", or set spec.loadBalancerSourceRanges"
 		}
 		r.Notes.AddFor(port.Port, model.NobodyAdmitted, "no client gets into port %s; %s",
-			strings.Trim(fmt.Sprint(numbers), "[]"), cure)
+			cluster.Join(lists.Map(numbers, func(number outscale.Port) string { return fmt.Sprint(number) })), cure)
 	}
 }

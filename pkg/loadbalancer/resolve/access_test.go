@@ -14,10 +14,14 @@ import (
 const bothGroups = "groups sg-own, sg-spare"
 
 // accessGroup names the spare group in the annotation security-group.
-func accessGroup(f *Fixture) {
-	f.Desired.Groups = []cluster.GroupID{SpareGroup}
-	for i := range f.Desired.Ports {
-		f.Desired.Ports[i].AccessGroups = f.Desired.Groups
+func accessGroup(f *Fixture) { useAccessGroup(SpareGroup)(f) }
+
+func useAccessGroup(id cluster.GroupID) Edit {
+	return func(f *Fixture) {
+		for i := range f.Desired.Ports {
+			f.Desired.Ports[i].AccessGroups = []cluster.GroupID{id}
+		}
+		UseGroups(id)(f)
 	}
 }
 
@@ -64,7 +68,7 @@ func TestWithoutSourceRangesAnAccessGroupDecides(t *testing.T) {
 			When: All(MayKeep(model.Sources), spareAdmits(80, Branch)),
 			Want: closed,
 		},
-		"it does not exist": {When: UseGroups("sg-missing"), Want: "CannotProvision"},
+		"it does not exist": {When: useAccessGroup("sg-missing"), Want: "CannotProvision"},
 		"but stops no port": {
 			When: MayKeep(model.Sources),
 			Want: bothGroups + "\nKeptAtTakeover for port 80",

@@ -71,16 +71,21 @@ func (r *resolver) fits(index int, lbu *outscale.LBU) bool {
 		return false
 	}
 	// Two LBUs cannot exchange their public IPs in place, so each is replaced.
-	hasOthersIP := slices.ContainsFunc(r.desired.Instances, func(other model.Instance) bool {
-		return other.IP != instance.IP && r.isAddressOf(other.IP, lbu.PublicIP)
-	})
-	hasThisIP := func(other *outscale.LBU) bool { return r.isAddressOf(instance.IP, other.PublicIP) }
-	if hasOthersIP && slices.ContainsFunc(r.owned.LBUs, hasThisIP) && !r.MayKeep.Has(model.PublicIPs|model.Place) {
+	if r.wouldExchangeIPs(instance, lbu) && !r.MayKeep.Has(model.PublicIPs|model.Place) {
 		return false
 	}
 	// The name that the Service has chosen for one instance does not pass to another.
 	hasName := func(other model.Instance) bool { return slices.Contains(other.Names, lbu.Name) }
 	return !r.desired.Named || hasName(instance) || !slices.ContainsFunc(r.desired.Instances, hasName)
+}
+
+// wouldExchangeIPs reports whether an LBU has the public IP of another instance, and another LBU has this instance's.
+func (r *resolver) wouldExchangeIPs(instance model.Instance, lbu *outscale.LBU) bool {
+	hasOthersIP := slices.ContainsFunc(r.desired.Instances, func(other model.Instance) bool {
+		return other.IP != instance.IP && r.isAddressOf(other.IP, lbu.PublicIP)
+	})
+	hasThisIP := func(other *outscale.LBU) bool { return r.isAddressOf(instance.IP, other.PublicIP) }
+	return hasOthersIP && slices.ContainsFunc(r.owned.LBUs, hasThisIP)
 }
 
 // differences returns how an LBU differs from an instance in what only a new LBU can change.

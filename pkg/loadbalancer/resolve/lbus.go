@@ -82,6 +82,11 @@ func (r *resolver) chooseType() {
 		return
 	}
 	if len(r.owned.LBUs) == 0 {
+		// An address in the status, such as one from a backup, does not prove that the Service was ever public here.
+		wasNeverServed := len(r.Owner.Had) == 0 && !r.desired.PinsPublicIP()
+		if wasNeverServed && r.desired.TypeByDefault && !r.desired.PublicByDefault {
+			r.Internal = true
+		}
 		return
 	}
 	inService := lists.Select(r.owned.LBUs, func(lbu *outscale.LBU) bool {

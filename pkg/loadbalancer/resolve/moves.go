@@ -58,6 +58,9 @@ func (r *resolver) findOutgoing(leftovers []*outscale.LBU) (outgoing, rest []*ou
 		if own := r.assigned[index]; own != nil && r.Owner.Published.Has(own) {
 			return false
 		}
+		if r.wouldExchangeIPs(r.desired.Instances[index], lbu) {
+			return false
+		}
 		isRetiring := r.phaseOf(lbu) == model.Retiring && !r.Owner.Published.Has(lbu)
 		return !isRetiring && !r.wasNeverPublished(lbu) && !r.isAbandoned(lbu)
 	})

@@ -23,9 +23,12 @@ func (r *resolver) rulesForEqualShares(ports []model.ClientPort, room int) []out
 	equalShare := max(room/max(services.Len(), 1), 1)
 	admitted := sets.New(lists.Map(lists.Select(r.Group.Rules, isClientRule), rangeOf)...)
 
-	rulesFor := func(mostSources int) []outscale.Rule {
+	rulesPerSource := r.rulesPerSource(ports)
+
+	rulesFor := func(share int) []outscale.Rule {
 		cut := slices.Clone(ports)
 		for i, port := range cut {
+			mostSources := max(share/rulesPerSource[r.serviceOn(port.Port)], 1)
 			// Clients who get in already are the last to go.
 			sources := slices.SortedStableFunc(slices.Values(port.Sources), func(a, b netip.Prefix) int {
 				return lists.TrueFirst(admitted.Has(a), admitted.Has(b))
@@ -36,6 +39,22 @@ func (r *resolver) rulesForEqualShares(ports []model.ClientPort, room int) []out
 	}
 	beyondShare := sort.Search(room-equalShare, func(i int) bool { return len(rulesFor(equalShare+i+1)) > room })
 	return rulesFor(equalShare + beyondShare)
+}
+
+// rulesPerSource returns how many rules each source range of a Service takes. One rule spans its ports as far as the
+// next port of another Service.
+func (r *resolver) rulesPerSource(ports []model.ClientPort) map[cluster.OwnerID]int {
+	rules := map[cluster.OwnerID]int{}
+	services := lists.Map(ports, func(port model.ClientPort) cluster.OwnerID { return r.serviceOn(port.Port) })
+	for _, service := range slices.Compact(services) {
+		rules[service]++
+	}
+	return rules
+}
+
+func (r *resolver) serviceOn(number outscale.Port) cluster.OwnerID {
+	port, _ := r.port(number)
+	return port.Service
 }
 
 func rangeOf(rule outscale.Rule) netip.Prefix { return rule.Range }

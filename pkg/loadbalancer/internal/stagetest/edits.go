@@ -102,7 +102,14 @@ func UseAccessLog(f *Fixture) {
 }
 
 // UseGroups names the user's security groups.
-func UseGroups(ids ...cluster.GroupID) Edit { return func(f *Fixture) { f.Desired.Groups = ids } }
+func UseGroups(ids ...cluster.GroupID) Edit {
+	return func(f *Fixture) {
+		f.Desired.Groups = ids
+		for i, port := range f.Desired.Ports {
+			f.Desired.Ports[i].ExtraGroups = lists.Without(ids, port.AccessGroups)
+		}
+	}
+}
 
 // WantInternal asks for an internal LBU.
 func WantInternal(f *Fixture) {
