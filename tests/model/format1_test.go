@@ -69,7 +69,7 @@ func TestAnUpgradeFromFormat1WritesNothingButTags(t *testing.T) {
 			}
 			writes := tc.Cloud.Calls().Writes()
 			require.Equal(tc.T, writes.Of("CreateLoadBalancerTags").Actions(), writes.Actions())
-			recordsKeep := func(call simulator.Call) bool { return strings.Contains(string(call.Body), "OscK8sKept") }
+			recordsKeep := func(call simulator.Call) bool { return strings.Contains(call.Body, "OscK8sKept") }
 			require.Len(tc.T, writes.Where(recordsKeep), 1, "the inherited LBU has a setting that is kept")
 			require.Equal(tc.T, site == "paris", len(writes) == 1)
 			require.Equal(tc.T, site, tc.lbu("paused").Tags["site"])

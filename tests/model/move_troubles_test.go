@@ -174,10 +174,17 @@ func TestAPublicLBUThatMustCloseStaysClosed(t *testing.T) {
 			tc.create("web")
 			first := tc.inherit("web", outscaleV1)
 			second := outscaleccm.Plant(tc.Cloud, tc.Cluster, outscaleccm.Deployment{
-				Version: outscaleccm.V1, Service: tc.service("web"), Backends: tc.nodes, Name: "second", Group: first.GroupIDs[0],
+				Version:  outscaleccm.V1,
+				Service:  tc.service("web"),
+				Backends: tc.nodes,
+				Name:     "second",
+				Group:    first.GroupIDs[0],
 			})
 			tc.edit("web", func(s *v1.Service) {
-				s.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{Hostname: first.DNSName}, {Hostname: second.DNSName}}
+				s.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{
+					{Hostname: first.DNSName},
+					{Hostname: second.DNSName},
+				}
 			})
 			tc.start()
 			tc.Pass(2 * period)
@@ -270,7 +277,11 @@ func TestAMoveKeepsTheAddressesAndTheNamesThatWereChosen(t *testing.T) {
 			tc.endsWell(2)
 		},
 		"two names shift by one subnet": func(tc *testCluster) {
-			tc.serveWeb(annotated("instances", "2"), annotated("name", "a,b"), annotated("subnet-id", tc.publicSubnet(0)+","+tc.publicSubnet(1)))
+			tc.serveWeb(
+				annotated("instances", "2"),
+				annotated("name", "a,b"),
+				annotated("subnet-id", tc.publicSubnet(0)+","+tc.publicSubnet(1)),
+			)
 			tc.edit("web", annotated("subnet-id", tc.publicSubnet(1)+","+tc.publicSubnet(2)))
 			tc.endsWell(2)
 		},
@@ -278,7 +289,8 @@ func TestAMoveKeepsTheAddressesAndTheNamesThatWereChosen(t *testing.T) {
 			ip := tc.Cloud.AddPublicIP(nil)
 			tc.serveWeb(annotated("ip-id", ip.ID), annotated("ingress-address", "ip"))
 			tc.Cloud.SetHooks(simulator.Hooks{Before: func(c simulator.Call) error {
-				if c.Action == "UpdateLoadBalancer" && strings.Contains(c.Body, ip.Address.String()) && strings.Contains(c.Body, `-2"`) {
+				if c.Action == "UpdateLoadBalancer" && strings.Contains(c.Body, ip.Address.String()) &&
+					strings.Contains(c.Body, `-2"`) {
 					return fmt.Errorf("refused")
 				}
 				return nil
@@ -399,7 +411,11 @@ func TestAMoveEndsWellWhetherOrNotReadsLag(t *testing.T) {
 		},
 		"a pinned IP, and an undo": func(tc *testCluster) {
 			ip := tc.Cloud.AddPublicIP(nil)
-			tc.serveWeb(annotated("ip-id", ip.ID), annotated("ingress-address", "ip"), annotated("subnet-id", tc.publicSubnet(0)))
+			tc.serveWeb(
+				annotated("ip-id", ip.ID),
+				annotated("ingress-address", "ip"),
+				annotated("subnet-id", tc.publicSubnet(0)),
+			)
 			tc.edit("web", tc.toSecondSubnet())
 			tc.awaitRetirement()
 			tc.edit("web", annotated("subnet-id", tc.publicSubnet(0)))
@@ -413,7 +429,8 @@ func TestAMoveEndsWellWhetherOrNotReadsLag(t *testing.T) {
 				tc.Cloud.AddPublicIP(simulator.Tags{"OscK8sIPPool": "front"})
 			}
 			tc.Cloud.SetHooks(simulator.Hooks{After: func(c simulator.Call) error {
-				if c.Action == "UpdateLoadBalancer" && strings.Contains(c.Body, "PublicIp") && strings.Contains(c.Body, old+`"`) {
+				if c.Action == "UpdateLoadBalancer" && strings.Contains(c.Body, "PublicIp") &&
+					strings.Contains(c.Body, old+`"`) {
 					tc.Cut()
 					return fmt.Errorf("killed")
 				}

@@ -135,6 +135,11 @@ func TestAMemberWithSeveralPortsGivesWay(t *testing.T) {
 		assert.True(tc.T, tc.getsIn(lbu, 58, 80) && tc.getsIn(lbu, 58, 443), "at the join "+tc.says("web"))
 		tc.edit("web", from(tc.rangesOf(50, 54)...))
 		tc.Pass(5 * period)
-		assert.Equal(tc.T, []int{5, 5}, []int{len(tc.admitted("web", 80)), len(tc.admitted("web", 443))}, tc.says("web"))
+		assert.Equal(
+			tc.T,
+			[]int{5, 5},
+			[]int{len(tc.admitted("web", 80)), len(tc.admitted("web", 443))},
+			tc.says("web"),
+		)
 	})
 }

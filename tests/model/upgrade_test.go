@@ -134,7 +134,10 @@ func TestAnUpgradeWithoutConditionsSendsNoNewProxyHeader(t *testing.T) {
 			run(t, realistic(1), func(tc *testCluster) {
 				lbu, _ := tc.serveWeb(annotated("proxy-protocol", "80,443"))
 				tc.asFormat2("web")
-				tc.Cloud.EditLoadBalancer(lbu, func(l *simulator.LoadBalancer) { l.BackendPolicies = map[int][]string{} })
+				tc.Cloud.EditLoadBalancer(
+					lbu,
+					func(l *simulator.LoadBalancer) { l.BackendPolicies = map[int][]string{} },
+				)
 				if when != "before" {
 					tc.Cloud.AllowOnly(outscaleccm.V1Policy...)
 					tc.start()

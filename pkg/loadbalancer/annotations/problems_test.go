@@ -71,6 +71,19 @@ var (
 		},
 		{
 			"ssl-ports",
+			"443",
+			nil,
+			"lists ports for TLS, but there is no certificate; set osc-load-balancer-ssl-secret or " +
+				"osc-load-balancer-ssl-cert, or remove it if the pods end TLS",
+		},
+		{
+			"ssl-ports",
+			"80,433",
+			keys{"ssl-cert": orn},
+			"lists 433, which is not a port of this Service; did you mean 443?",
+		},
+		{
+			"ssl-ports",
 			"htps",
 			keys{"ssl-cert": orn},
 			"lists htps, which names no port of this Service; use a port's name, its number or *",
