@@ -458,6 +458,7 @@ data:
                 - --cluster-cidr=10.42.0.0/16
                 - --control-plane-lb=auto
                 - --control-plane-repair-routes=${OSC_CCM_REPAIR_ROUTES:=false}
+                - --control-plane-health-check=readyz
                 - --control-plane-port=6443
                 - -v=2
               env:

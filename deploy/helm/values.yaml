@@ -43,6 +43,8 @@ controlPlane:
   ip: ""
   # Also restores the default route of a node's subnet. It needs loadBalancer.
   repairRoutes: false
+  # readyz keeps a quick HTTPS check of /readyz on the LBU. Empty leaves its check unchanged. It needs loadBalancer.
+  healthCheck: ""
 
 # The pods' range. Setting it turns on native routes.
 clusterCIDR: ""

@@ -13,8 +13,8 @@ import (
 const podRange = "10.42.0.0/16"
 
 // clusterAPIValues name a Secret of our own, so that keys of another layout are never merged into it.
-const clusterAPIValues = "--set=controlPlane.loadBalancer=auto,oscSecretName=osc-ccm-credentials," +
-	"imagePullSecrets[0].name=osc-ccm-registry"
+const clusterAPIValues = "--set=controlPlane.loadBalancer=auto,controlPlane.healthCheck=readyz," +
+	"oscSecretName=osc-ccm-credentials,imagePullSecrets[0].name=osc-ccm-registry"
 
 var (
 	helmNoise = regexp.MustCompile(`(?m)^(# Source: .*)?\n`)

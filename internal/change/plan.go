@@ -23,6 +23,8 @@ type Step struct {
 	// Closes marks a step that withdraws access. It goes ahead of other work. It also needs no fresh read, because
 	// the desired state alone justifies it.
 	Closes bool
+	// HarmfulIfStale marks an addition that needs a fresh read, as every creation and removal does.
+	HarmfulIfStale bool
 	// Postponed marks a step that is not sent. It is in the plan so that its failure is reported and remembered.
 	Postponed bool
 	// WasGone is set, once a group's deletion has succeeded, if the cloud no longer had that group.
@@ -40,7 +42,7 @@ func (s Step) String() string { return Batch{s}.String() }
 
 func (s Step) effect() effect { return s.describe().effect }
 
-func (s Step) needsFreshRead() bool { return s.effect() != adds && !s.Closes }
+func (s Step) needsFreshRead() bool { return s.HarmfulIfStale || s.effect() != adds && !s.Closes }
 
 // Creates reports whether the step makes a resource.
 func (s Step) Creates() bool { return s.effect() == creates }

@@ -27,6 +27,31 @@ func (c DisableSourceDestCheck) apply(ctx context.Context, a *Applier, _ Batch) 
 	return err
 }
 
+// TagVM sets a tag on a VM.
+type TagVM struct {
+	VM         cluster.VMID
+	Key, Value string
+}
+
+func (c TagVM) describe() description {
+	return description{
+		kind:     "tag-vm",
+		resource: string(c.VM),
+		item:     c.Key + "=" + c.Value,
+		effect:   adds,
+		text:     textf("tag %s with %s=%s", c.VM, c.Key, c.Value),
+	}
+}
+
+func (c TagVM) apply(ctx context.Context, a *Applier, _ Batch) error {
+	tags := cluster.Tags{c.Key: c.Value}
+	err := a.inv.Client.TagVM(ctx, c.VM, tags)
+	if err == nil {
+		a.inv.VMs.Changed(c.VM, func(vm *outscale.VM) { vm.Tags = vm.Tags.With(tags) })
+	}
+	return err
+}
+
 // UntagVM removes a tag from a VM, if it still has that value.
 type UntagVM struct {
 	VM         cluster.VMID

@@ -15,6 +15,9 @@ const (
 	TagName            = "Name"
 	TagNodeName        = "OscK8sNodeName"
 	TagIPPool          = "OscK8sIPPool"
+	// TagLeaving is "true" on the VM of a control plane that osc-ccm keeps out of the kube-api LBU. It is for guard,
+	// which sees no Node.
+	TagLeaving = "OscK8sLeaving"
 	// TagService holds the Service's bare name, which v1 of Outscale's CCM needs after a rollback.
 	TagService    = "OscK8sService"
 	TagNamespace  = "OscK8sNamespace"

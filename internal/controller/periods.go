@@ -28,6 +28,8 @@ const (
 
 	// ProbeTimeout is the time that an API server has to answer.
 	ProbeTimeout = 2 * time.Second
+	// UnlinkPatience is how long the unlink of a leaving control plane waits for draining, and for an active LBU.
+	UnlinkPatience = 20 * time.Second
 	// BriefReadWait is how long the kube-api loop waits for reads that it can do without.
 	// The reads go on, and a later pass uses them.
 	BriefReadWait = 2 * time.Second

@@ -17,7 +17,16 @@ func (c *Client) TagGroup(ctx context.Context, group cluster.GroupID, tags clust
 
 // TagGroups sets the same tags on several security groups in one call. One that is gone may fail the whole call.
 func (c *Client) TagGroups(ctx context.Context, groups []cluster.GroupID, tags cluster.Tags) error {
-	req := osc.CreateTagsRequest{ResourceIds: cluster.Strings(groups), Tags: wireTags(tags)}
+	return c.tag(ctx, cluster.Strings(groups), tags)
+}
+
+// TagVM sets tags on a VM.
+func (c *Client) TagVM(ctx context.Context, vm cluster.VMID, tags cluster.Tags) error {
+	return c.tag(ctx, []string{string(vm)}, tags)
+}
+
+func (c *Client) tag(ctx context.Context, resources []string, tags cluster.Tags) error {
+	req := osc.CreateTagsRequest{ResourceIds: resources, Tags: wireTags(tags)}
 	return c.write(ctx, CreateTags, req, func(ctx context.Context) (*http.Response, error) {
 		call := c.api.TagApi.CreateTags(ctx)
 		return execute(call.CreateTagsRequest(req))

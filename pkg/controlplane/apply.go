@@ -14,9 +14,10 @@ import (
 const owner cluster.OwnerID = ControllerName
 
 // startRun begins the writes of one reconcile, and repeats the earlier ones that reads still do not show.
+// A guard repeats none, because the controller may have undone them for a reason that the guard does not know yet.
 func (r *reconciler) startRun(ctx context.Context) *change.Run {
 	run := r.applier.Start(owner, &r.retries)
-	if r.repair != controller.Report {
+	if r.repair != controller.Report && !r.monitor.isGuard {
 		run.RepeatUnseen(ctx)
 	}
 	return run

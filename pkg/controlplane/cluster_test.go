@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -218,6 +219,9 @@ func (c *testCluster) probe(_ context.Context, address netip.AddrPort) probeResu
 	for _, vm := range c.Cloud.Snapshot().VMs {
 		if vm.IP() == address.Addr() && !lost && vm.State == simulator.VMRunning &&
 			vm.Answers[apiPort] != simulator.Silent {
+			if said == anonymous {
+				return probeResult{outcome: said, refusedWith: http.StatusUnauthorized}
+			}
 			if said != "" {
 				return probeResult{outcome: said}
 			}

@@ -26,6 +26,8 @@ type endpointController struct {
 	reconciler *reconciler
 	service    *statusService
 	synced     []cache.InformerSynced
+	// leavingChanged fires when a Node begins or ceases to leave.
+	leavingChanged <-chan struct{}
 }
 
 func newController(env controller.Env, options Options, monitor *monitor) *endpointController {
@@ -38,11 +40,31 @@ func newController(env controller.Env, options Options, monitor *monitor) *endpo
 		return kube.All(nodes), listed
 	}
 	return &endpointController{
-		env:        env,
-		reconciler: newReconciler(newObserver(env.Inventory, options, listNodes), monitor, env.Applier, env.Repair),
-		service:    newStatusService(env),
-		synced:     []cache.InformerSynced{nodesSynced, core.Services().Informer().HasSynced},
+		env:            env,
+		reconciler:     newReconciler(newObserver(env.Inventory, options, listNodes), monitor, env.Applier, env.Repair),
+		service:        newStatusService(env),
+		synced:         []cache.InformerSynced{nodesSynced, core.Services().Informer().HasSynced},
+		leavingChanged: watchLeaving(core.Nodes().Informer()),
 	}
+}
+
+// watchLeaving lets a reconcile start at once, because Cluster API removes a control plane's etcd member within seconds
+// of the cordon. It ignores workers, since each reconcile probes, and failed probes are counted.
+func watchLeaving(nodes cache.SharedIndexInformer) <-chan struct{} {
+	changed := make(chan struct{}, 1)
+	onUpdate := func(before, after any) {
+		node := after.(*v1.Node)
+		if !isControlPlaneNode(node) || kube.IsLeaving(node) == kube.IsLeaving(before.(*v1.Node)) {
+			return
+		}
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	// This fails only if the informer has stopped.
+	_, _ = nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: onUpdate})
+	return changed
 }
 
 func (c *endpointController) run(ctx context.Context) {
@@ -56,7 +78,7 @@ func (c *endpointController) run(ctx context.Context) {
 			latest, comeBackAt = c.reconciler.reconcile(ctx)
 			c.publish(latest)
 		})
-		sleepUntil(ctx, comeBackAt)
+		sleepUntil(ctx, comeBackAt, c.leavingChanged)
 	}
 }
 

@@ -108,17 +108,15 @@ func (n NewLBU) build(options Options) (desiredLBU, error) {
 }
 
 func (n NewLBU) buildHealthCheck(port outscale.Port) (outscale.HealthCheck, error) {
-	check := outscale.HealthCheck{Port: port, Interval: 5, Timeout: 5, HealthyThreshold: 2, UnhealthyThreshold: 2}
 	switch n.check {
 	case "", checkTCP:
-		check.Protocol = outscale.ProtocolTCP
+		return tcpCheck(port), nil
 	case checkReadyz:
-		check.Protocol = outscale.ProtocolHTTPS
-		check.Path = "/readyz"
+		return readyzCheck(port), nil
 	default:
-		return check, fmt.Errorf("--health-check: %q is neither %s nor %s", n.check, checkTCP, checkReadyz)
+		return outscale.HealthCheck{},
+			fmt.Errorf("--health-check: %q is neither %s nor %s", n.check, checkTCP, checkReadyz)
 	}
-	return check, nil
 }
 
 func (n NewLBU) buildClients() ([]netip.Prefix, error) {

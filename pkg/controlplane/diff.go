@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
@@ -18,6 +19,8 @@ type findings struct {
 	serving []cluster.VMID
 	// wronglyDown has the backends that answer and have an open path, although the LBU shows them as DOWN.
 	wronglyDown []cluster.VMID
+	// expected has the steps that follow a change of a Node. All others repair drift.
+	expected []change.Key
 }
 
 // differ holds the input and the growing output of one call of diff.
@@ -71,6 +74,12 @@ func (d *differ) addDeadEnd(purpose Purpose, hop network.Hop) {
 	} else {
 		d.addPath(purpose, "nodes", d.Endpoint.Name, path)
 	}
+}
+
+// addExpected plans a step that is no repair.
+func (d *differ) addExpected(step change.Change, why string) []change.StepID {
+	d.expected = append(d.expected, change.KeyOf(step))
+	return d.Plan.Add(step, why)
 }
 
 func (d *differ) addProblem(format string, args ...any) {

@@ -11,6 +11,7 @@ import (
 
 // diffBackends plans the changes to the LBU's list of backends.
 func (d *differ) diffBackends() {
+	d.diffLeaving()
 	links := d.linkMissingBackends()
 	d.relinkStuckBackend()
 	d.unlinkUnwantedBackends(links)
@@ -29,16 +30,38 @@ func (d *differ) linkMissingBackends() (links []change.StepID) {
 			d.addProblem("control plane %s is not linked until its API server answers: %s", vm, vm.probe)
 			continue
 		}
-		why := d.ifAnswering(fmt.Sprintf("LBU %s lacks control plane %s", lbu.Name, vm.ID))
-		links = append(links, d.Plan.Add(change.Link{LBU: lbu.Name, VM: vm.ID}, why)...)
+		links = append(links, d.link(vm)...)
 	}
 	return links
+}
+
+func (d *differ) link(vm member) []change.StepID {
+	link := change.Link{LBU: d.target.lbu.Name, VM: vm.ID}
+	var added []change.StepID
+	switch {
+	case vm.leaving:
+		added = d.addExpected(link, fmt.Sprintf("control plane %s is leaving, but no other backend is up", vm))
+	case vm.isTaggedLeaving():
+		added = d.addExpected(link, d.ifAnswering(fmt.Sprintf("control plane %s is no longer leaving", vm)))
+	default:
+		added = d.Plan.Add(link, d.ifAnswering(fmt.Sprintf("LBU %s lacks control plane %s", link.LBU, vm.ID)))
+	}
+
+	// The controller may just have unlinked the VM. An old read would lack its tag, or the backend that replaces it.
+	anotherAnswers := slices.ContainsFunc(d.target.controlPlanes, func(other member) bool {
+		return other.attached && other.answers()
+	})
+	d.Plan.Steps[added[0]].HarmfulIfStale = d.target.addOnly && anotherAnswers
+	return added
 }
 
 // relinkStuckBackend unlinks and links at most one backend, so that a wrong guess never empties the LBU of several.
 func (d *differ) relinkStuckBackend() {
 	lbu := d.target.lbu
-	isWronglyDown := func(id cluster.VMID) bool { return slices.Contains(d.wronglyDown, id) }
+	isWronglyDown := func(id cluster.VMID) bool {
+		isWanted := slices.ContainsFunc(lbu.wanted, func(vm member) bool { return vm.ID == id })
+		return isWanted && slices.Contains(d.wronglyDown, id)
+	}
 	if due := lists.Select(lbu.relinkDue, isWronglyDown); len(due) > 0 {
 		why := fmt.Sprintf("%s answers and its path is open, but LBU %s keeps it DOWN", due[0], lbu.Name)
 		d.Plan.Add(change.Relink{LBU: lbu.Name, VM: due[0]}, why)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -27,18 +29,33 @@ func (d *differ) diffLBU() {
 	}
 	d.diffAPIGroup(needs)
 	d.diffBackends()
+	d.diffHealthCheck()
+}
+
+func (d *differ) diffHealthCheck() {
+	lbu := d.target.lbu
+	why := d.ifAnswering(fmt.Sprintf("LBU %s checks %s", lbu.Name, lbu.HealthCheck))
+	if len(lbu.refusingAnonymous) > 0 {
+		names := cluster.Join(lists.Map(lbu.refusingAnonymous, member.name))
+		why = fmt.Sprintf("LBU %s cannot check /readyz, because the API server of %s refuses it without a token",
+			lbu.Name, names)
+		d.addWarning("%s; its TCP check also passes an API server that is not ready, "+
+			"so allow anonymous requests for /readyz", why)
+	}
+	if lbu.check != lbu.HealthCheck {
+		d.Plan.Add(change.SetHealthCheck{LBU: lbu.Name, Check: lbu.check}, why)
+	}
 }
 
 func (d *differ) adviseOnHealthCheck() {
 	lbu := d.target.lbu
 	protocol := lbu.HealthCheck.Protocol
-	if protocol != outscale.ProtocolTCP && protocol != outscale.ProtocolSSL {
+	if lbu.keepsCheck || protocol != outscale.ProtocolTCP && protocol != outscale.ProtocolSSL {
 		return
 	}
 	d.Advice = append(d.Advice, fmt.Sprintf(
 		"LBU %s has a %s health check, so it sends clients to an API server that listens but is not ready; "+
-			"if the API servers answer /readyz without a token, check HTTPS /readyz instead "+
-			"(osc-ccm never changes this check)", lbu.Name, protocol))
+			"set --control-plane-health-check=readyz", lbu.Name, protocol))
 }
 
 // diffPathToLBU checks the path from one node. A stopped VM gets its rule too, so that it can connect once it starts.

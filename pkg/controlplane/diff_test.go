@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
@@ -53,22 +54,6 @@ func TestDiffOfBackends(t *testing.T) {
 				in.answer(notReady, planeC)
 			},
 			wantProblem: "node-c (i-0000000c) is not linked until its API server answers",
-		},
-		{
-			name: "a missing control plane is cordoned",
-			given: func(in *input) {
-				in.setBackends(planeA, planeB)
-				in.cordon(planeC)
-			},
-		},
-		{
-			name: "a missing control plane is cordoned, and no other answers",
-			given: func(in *input) {
-				in.setBackends(planeA, planeB)
-				in.cordon(planeC)
-				in.answer(unreachable, planeA, planeB)
-			},
-			want: []string{"link i-0000000c to LBU api"},
 		},
 		{
 			name:  "a backend is stopped",
@@ -126,6 +111,152 @@ func TestDiffOfBackends(t *testing.T) {
 			},
 		},
 	})
+}
+
+func TestDiffOfALeavingControlPlane(t *testing.T) {
+	const (
+		tagC    = "tag i-0000000c with OscK8sLeaving=true"
+		unlinkC = "unlink i-0000000c from LBU api"
+		linkC   = "link i-0000000c to LBU api"
+		drain   = "set LBU api to idle timeout 90s, connection draining 5s"
+	)
+	withCordonedC := func() *input {
+		in := newInput()
+		in.cordon(planeC)
+		return in
+	}
+	takeOutC := func(in *input) {
+		in.setBackends(planeA, planeB)
+		in.vm(planeC).Tags[cluster.TagLeaving] = "true"
+	}
+	runDiffCases(t, withCordonedC, []diffCase{
+		{name: "the others are up", given: func(*input) {}, want: []string{tagC, unlinkC}},
+		{
+			name:  "it is stopped",
+			given: func(in *input) { in.vm(planeC).State = outscale.VMStopped },
+			want:  []string{unlinkC},
+		},
+		{name: "no other answers", given: func(in *input) { in.answer(notReady, planeA, planeB) }},
+		{name: "all are leaving", given: func(in *input) { in.cordon(planeA, planeB) }},
+		{
+			name:  "the others answer, and the LBU has them down",
+			given: func(in *input) { in.actual.health = map[cluster.VMID]outscale.Health{planeC: outscale.HealthUp} },
+		},
+		{
+			name:  "two of three are leaving",
+			given: func(in *input) { in.cordon(planeB) },
+			want:  []string{"tag i-0000000b with OscK8sLeaving=true", tagC, "unlink i-0000000b from LBU api", unlinkC},
+		},
+		{name: "draining is off", given: func(in *input) { in.setDraining(0) }, want: []string{tagC, drain}},
+		{name: "draining is too long", given: func(in *input) { in.setDraining(300) }, want: []string{tagC, drain}},
+		{
+			name: "the cloud refuses draining",
+			given: func(in *input) {
+				in.setDraining(0)
+				key := change.KeyOf(in.resolve().lbu.setAttributes())
+				in.facts.failures = change.Failures{key: {Backoff: change.Backoff{Err: errDenied}}}
+			},
+			want: []string{tagC, drain, unlinkC},
+		},
+		{name: "draining is not known", given: func(in *input) { in.actual.cloud.Details = nil }, want: []string{tagC}},
+		{
+			name: "draining may not be read",
+			given: func(in *input) {
+				in.actual.cloud.Details = nil
+				in.actual.attributesErr = errDenied
+			},
+			want: []string{tagC, unlinkC},
+		},
+		{name: "the LBU reloads", given: func(in *input) { in.lbu().State = "reloading" }, want: []string{tagC}},
+		{
+			name: "the LBU has reloaded for too long",
+			given: func(in *input) {
+				in.lbu().State = "reloading"
+				in.facts.unlinkOverdue = true
+			},
+			want: []string{tagC, unlinkC},
+		},
+		{name: "it is out", given: takeOutC},
+		{
+			name: "it is out, and the others are cordoned too",
+			given: func(in *input) {
+				takeOutC(in)
+				in.cordon(planeA, planeB)
+			},
+		},
+		{
+			name: "it is out, and no other answers",
+			given: func(in *input) {
+				takeOutC(in)
+				in.answer(unreachable, planeA, planeB)
+			},
+			want: []string{linkC},
+		},
+		{
+			name: "it is out, and uncordoned",
+			given: func(in *input) {
+				takeOutC(in)
+				in.node(planeC).Spec.Unschedulable = false
+			},
+			want: []string{"tag i-0000000c with OscK8sLeaving=false", linkC},
+		},
+		{
+			name: "it is out, and a guard sees only its tag",
+			given: func(in *input) {
+				takeOutC(in)
+				in.actual.nodes = nil
+				in.actual.nodesListed = false
+			},
+		},
+	})
+}
+
+func TestDiffOfTheHealthCheck(t *testing.T) {
+	const (
+		timing   = " every 5s (timeout 4s, up after 2, down after 2)"
+		toReadyz = "set the health check of LBU api to HTTPS 6443/readyz" + timing
+		toTCP    = "set the health check of LBU api to TCP 6443" + timing
+	)
+	var (
+		passes     = probeResult{outcome: ready}
+		silent     = probeResult{outcome: unreachable}
+		says401    = probeResult{outcome: anonymous, refusedWith: 401}
+		says403    = probeResult{outcome: anonymous, refusedWith: 403}
+		needsToken = probeResult{outcome: ready, refusedWith: 403}
+		starting   = probeResult{outcome: notReady, refusedWith: 403}
+		slowTCP    = outscale.HealthCheck{Protocol: outscale.ProtocolTCP, Port: apiPort, Interval: 10}
+		readyz     = readyzCheck(apiPort)
+	)
+	for _, tc := range []struct {
+		name string
+		have outscale.HealthCheck
+		// others is the probe of two control planes, and third that of the last.
+		others, third probeResult
+		want          []string
+	}{
+		{"all pass", slowTCP, passes, passes, []string{toReadyz}},
+		{"all pass, and it is set", readyz, passes, passes, nil},
+		{"one is silent", slowTCP, passes, silent, []string{toReadyz}},
+		{"all are silent", slowTCP, silent, silent, nil},
+		{"all are silent, and it is set", readyz, silent, silent, nil},
+		{"one is starting", readyz, passes, starting, nil},
+		{"one has anonymous requests off", readyz, passes, says401, []string{toTCP}},
+		{"one needs a token", readyz, passes, needsToken, []string{toTCP}},
+		{"all say 403", readyz, says403, says403, []string{toTCP}},
+		{"one says 403 to a guard", slowTCP, passes, says403, nil},
+		{"all refuse, and the check is TCP", slowTCP, says401, says401, nil},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			in := newInput()
+			in.options.healthCheck = checkReadyz
+			in.lbu().HealthCheck = tc.have
+			in.facts.probes = map[cluster.VMID]probeResult{planeA: tc.others, planeB: tc.others, planeC: tc.third}
+			require.Equal(t, tc.want, printPlan(diff(in.resolve(), in.actual).Plan))
+
+			in.options.healthCheck = ""
+			require.Empty(t, diff(in.resolve(), in.actual).Plan.Steps)
+		})
+	}
 }
 
 func TestDiffOfSecurityGroups(t *testing.T) {

@@ -9,16 +9,16 @@ import (
 
 // filter returns the steps that may be made now. It is pure.
 //
-// Nobody edits the endpoint through osc-ccm, so every step repairs drift, and --drift-repair=report holds back all.
+// Every step repairs drift, unless it follows a change of a Node. --drift-repair=report holds back both kinds.
 // Until this reconcile has probed the API servers, only the steps that open a path are let through.
-func filter(plan change.Plan, mode controller.RepairMode, probed bool) change.Plan {
-	plan.Steps = slices.Clone(plan.Steps)
-	for i := range plan.Steps {
-		plan.Steps[i].Repair = true
+func filter(found findings, mode controller.RepairMode, probed bool) change.Plan {
+	plan := change.Plan{Steps: slices.Clone(found.Plan.Steps)}
+	for i, step := range plan.Steps {
+		plan.Steps[i].Repair = !slices.Contains(found.expected, step.Key())
 	}
 	return plan.Without(func(step change.Step) bool {
 		waitsForProbes := !probed && !opensPath(step)
-		return waitsForProbes || mode.Holds(step)
+		return waitsForProbes || mode == controller.Report
 	})
 }
 

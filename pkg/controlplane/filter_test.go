@@ -32,7 +32,7 @@ func TestFilter(t *testing.T) {
 		{"only reporting, after them", controller.Report, true, nil},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			require.Equal(t, tc.want, printPlan(filter(plan, tc.mode, tc.probed)))
+			require.Equal(t, tc.want, printPlan(filter(findings{Report: Report{Plan: plan}}, tc.mode, tc.probed)))
 		})
 	}
 }

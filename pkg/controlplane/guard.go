@@ -35,7 +35,7 @@ func NewGuard(inv *inventory.Inventory, options Options, repair controller.Repai
 func (g *Guard) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		_, comeBackAt := g.reconciler.reconcile(ctx)
-		sleepUntil(ctx, comeBackAt)
+		sleepUntil(ctx, comeBackAt, nil)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -218,5 +219,38 @@ func TestAReconcileThatAShutdownCutsShortRaisesNoAlarm(t *testing.T) {
 		}
 		latest, _ := r.reconcile(ctx)
 		require.Empty(c, latest.changed)
+	})
+}
+
+func TestAGuardGrantsNoAddressThatTheControllerHasWithdrawn(t *testing.T) {
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		closeLBU(c)
+		g := c.guard(c.planes[0].ID)
+		g.reconciler.reconcile(c.Life)
+		c.within(sweep, "every path works", c.works)
+
+		// The guard's read of the groups is newer than its read of the NAT services.
+		c.replaceNAT(true)
+		c.start()
+		require.NotEmpty(c, c.Cloud.ResetCalls().Of("DeleteSecurityGroupRule"))
+		require.NoError(c, g.reconciler.observer.inv.Read(c.Life, inventory.Groups, inventory.Fresh))
+		g.reconciler.reconcile(c.Life)
+		require.Empty(c, c.writes(), "its own grant is not repeated")
+	})
+}
+
+func TestAGuardGrantsAnAddressOnlyAfterAFreshRead(t *testing.T) {
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		closeLBU(c)
+		c.start()
+		g := c.guard(c.planes[0].ID)
+		g.reconciler.reconcile(c.Life)
+
+		c.replaceNAT(true)
+		c.start()
+		require.NotEmpty(c, c.Cloud.ResetCalls().Of("DeleteSecurityGroupRule"))
+		require.NoError(c, g.reconciler.observer.inv.Read(c.Life, inventory.Groups, inventory.Fresh))
+		g.reconciler.reconcile(c.Life)
+		require.Empty(c, c.writes())
 	})
 }

@@ -25,6 +25,8 @@ const (
 	otherVM  cluster.VMID = "i-0000000e"
 )
 
+var errDenied = &outscale.Error{Class: outscale.Denied}
+
 // input is all that the pure stages are given. It needs no simulator.
 type input struct {
 	options Options
@@ -96,6 +98,7 @@ func newInput() *input {
 		in.actual.health[id] = outscale.HealthUp
 	}
 	in.addNode(workerVM, "sg-worker")
+	in.setDraining(maxDraining)
 	return in
 }
 
@@ -148,6 +151,12 @@ func (in *input) lbu() *outscale.LBU              { return in.actual.cloud.LBUs[
 func (in *input) ip() *outscale.PublicIP          { return in.actual.cloud.PublicIPs["eipalloc-00000001"] }
 
 func (in *input) setBackends(ids ...cluster.VMID) { in.lbu().Backends = ids }
+
+// setDraining takes seconds. Zero turns it off.
+func (in *input) setDraining(timeout int32) {
+	attributes := outscale.Attributes{IdleTimeout: 90, Draining: timeout > 0, DrainingTimeout: timeout}
+	in.actual.cloud.Details = map[cluster.LBUName]inventory.Details{"api": {Attributes: &attributes}}
+}
 
 func (in *input) answer(outcome probeOutcome, ids ...cluster.VMID) {
 	for _, id := range ids {

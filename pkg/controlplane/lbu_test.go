@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/component-base/metrics"
@@ -131,40 +130,15 @@ func TestAListenerOnAnotherFrontPortIsFollowed(t *testing.T) {
 	})
 }
 
-func TestARetiringControlPlaneIsLinkedOnlyWhenNoOtherIsUp(t *testing.T) {
-	for name, retire := range map[string]func(*testCluster, simulator.VM){
-		"cordoned": (*testCluster).cordon,
-		"being deleted": func(c *testCluster, vm simulator.VM) {
-			c.editNode(vm, func(n *v1.Node) { n.DeletionTimestamp = new(metav1.Now()) })
-		},
-		"deleted": (*testCluster).deleteNode,
-	} {
-		t.Run(name, func(t *testing.T) {
-			withServingLBU(t, func(c *testCluster) {
-				retire(c, c.planes[0])
-				time.Sleep(sweep)
-				c.editLBU(func(lb *simulator.LoadBalancer) { lb.Unlink(c.planes[0].ID) })
-				time.Sleep(2 * sweep)
-				require.Empty(c, c.writes())
-				require.Equal(c, metav1.ConditionTrue, c.condition(conditionPathsOpen).Status)
-
-				c.say(unreachable, c.planes[1:]...)
-				c.awaitServed(10*time.Second+timeToHealthy, c.planes[0])
-			})
-		})
-	}
-}
-
 func TestABackendThatIsOnlyDownOrStoppedStaysLinked(t *testing.T) {
 	withServingLBU(t, func(c *testCluster) {
 		c.say(unreachable, c.planes[0])
 		c.Cloud.StopVM(c.planes[1].ID)
-		c.deleteNode(c.planes[1])
 		time.Sleep(20 * period)
 
 		require.Empty(c, c.writes())
 		require.Equal(c, 1, c.gauge(healthyBackends, "lbu"))
-		require.Contains(c, c.condition(conditionAPIServers).Message, c.planes[1].ID+" is stopped")
+		require.Contains(c, c.condition(conditionAPIServers).Message, c.planes[1].ID+") is stopped")
 	})
 }
 

@@ -34,6 +34,10 @@ type facts struct {
 	// relinkDue has the stuck backends that may be linked again now. relinkExhausted has those with no tries left.
 	relinkDue       []cluster.VMID
 	relinkExhausted []cluster.VMID
+	// unlinkOverdue is true if a leaving backend has waited too long for its unlink.
+	unlinkOverdue bool
+	// failures has the steps that have failed, and have not succeeded since.
+	failures change.Failures
 }
 
 // monitor probes the API servers, and remembers what takes more than one reconcile to tell.
@@ -54,6 +58,8 @@ type monitor struct {
 	hadNode   sets.Set[cluster.VMID]
 	refusedIP sets.Set[cluster.VMID]
 	stuck     controller.StuckBackends
+	// unlinkDueSince is when a leaving backend could first have been unlinked. It is zero while there is none.
+	unlinkDueSince time.Time
 }
 
 func newMonitor(creds Credentials) *monitor {
@@ -66,12 +72,14 @@ func newMonitor(creds Credentials) *monitor {
 }
 
 // facts takes note of the present Nodes, and returns all that the monitor knows.
-func (m *monitor) facts(actual actualState) facts {
+func (m *monitor) facts(actual actualState, failures change.Failures) facts {
 	known := facts{
-		probes:      m.probes,
-		failing:     sets.New[cluster.VMID](),
-		refusedIP:   m.refusedIP,
-		nodeDeleted: m.noteNodes(actual),
+		probes:        m.probes,
+		failing:       sets.New[cluster.VMID](),
+		refusedIP:     m.refusedIP,
+		nodeDeleted:   m.noteNodes(actual),
+		failures:      failures,
+		unlinkOverdue: !m.unlinkDueSince.IsZero() && time.Since(m.unlinkDueSince) > controller.UnlinkPatience,
 	}
 	for id, count := range m.failures {
 		if count >= failuresToAct {
@@ -132,6 +140,15 @@ func (m *monitor) noteBackends(actual actualState, found findings) {
 	}
 	for _, id := range found.wronglyDown {
 		m.stuck.Suspect(id, time.Now())
+	}
+}
+
+// noteLeaving times the wait of the backends that are due to be unlinked.
+func (m *monitor) noteLeaving(target targetState) {
+	if target.lbu == nil || len(target.lbu.leavingBackends()) == 0 {
+		m.unlinkDueSince = time.Time{}
+	} else if m.unlinkDueSince.IsZero() {
+		m.unlinkDueSince = time.Now()
 	}
 }
 

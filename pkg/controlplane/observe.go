@@ -31,6 +31,8 @@ type actualState struct {
 	// health is the LBU's view of its backends. It is nil if that is not known, and healthErr may say why.
 	health    map[cluster.VMID]outscale.Health
 	healthErr error
+	// attributesErr is why the latest read of the LBU's attributes failed.
+	attributesErr error
 
 	// readErr is why the snapshot is not current.
 	readErr error
@@ -64,6 +66,9 @@ type observer struct {
 	// healthReadAt is when the last read of health began, and healthPending is true until that read ends.
 	healthReadAt  time.Time
 	healthPending atomic.Bool
+	// attributesReadAt is when the last read of the LBU's attributes began, and attributesErr is its failure.
+	attributesReadAt time.Time
+	attributesErr    error
 }
 
 func newObserver(inv *inventory.Inventory, options Options, listNodes nodeLister) *observer {
@@ -72,7 +77,7 @@ func newObserver(inv *inventory.Inventory, options Options, listNodes nodeLister
 
 // observe returns what has been read so far. It makes no call.
 func (o *observer) observe() actualState {
-	actual := actualState{cloud: o.inv.Snapshot(), readErr: o.readErr}
+	actual := actualState{cloud: o.inv.Snapshot(), readErr: o.readErr, attributesErr: o.attributesErr}
 	actual.nodes, actual.nodesListed = o.listNodes()
 
 	actual.lbu, _ = o.options.findLBU(actual.cloud)
@@ -246,6 +251,29 @@ func (o *observer) readHealth(ctx context.Context, expectsChange bool) {
 	}
 }
 
+// readForUnlink reads what the unlink of a leaving backend waits for: the LBU's draining, and its state.
+func (o *observer) readForUnlink(ctx context.Context, lbu *lbuTarget) {
+	if lbu == nil || !lbu.wantsDraining {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.maxWait)
+	defer cancel()
+	if lbu.unlinkWaitsFor != "" && lbu.State != outscale.LBUActive {
+		_ = o.inv.Read(ctx, inventory.LBUs, inventory.Fresh) // If the failure lasts, a periodic read reports it.
+	}
+
+	maxAge := o.inv.Timing.Slow()
+	if lbu.unlinkWaitsFor != "" && o.attributesErr != nil {
+		maxAge = 0
+	} else if len(lbu.leavingBackends()) > 0 {
+		maxAge = o.inv.Timing.Period
+	}
+	if time.Since(o.attributesReadAt) >= maxAge {
+		o.attributesReadAt = time.Now()
+		o.attributesErr = o.inv.ReadAttributes(ctx, lbu.Name)
+	}
+}
+
 // freshRead is a read that was made so that a plan may create or remove something. The zero value covers nothing.
 type freshRead struct {
 	kinds inventory.Kinds
@@ -264,19 +292,45 @@ func (o *observer) readFor(ctx context.Context, plan change.Plan) freshRead {
 	// No periodic read is asked for meanwhile, so this wait must not count as a cloud that does not answer.
 	o.waitingSince = time.Time{}
 
-	for _, step := range plan.Steps {
-		if relink, ok := step.Change.(change.Relink); ok {
-			if err := o.inv.ReadHealth(ctx, relink.LBU); err != nil {
-				return freshRead{err: err}
-			}
-		}
+	if err := o.readHealthFor(ctx, plan); err != nil {
+		return freshRead{err: err}
 	}
 	kinds := o.kindsBehind(plan)
 	return freshRead{kinds: kinds, err: o.inv.Read(ctx, kinds, inventory.Fresh)}
 }
 
+// readHealthFor reads the health of the backends, if a plan rests on it. It fails only if the plan then must not take
+// a backend out.
+func (o *observer) readHealthFor(ctx context.Context, plan change.Plan) error {
+	for _, step := range plan.Steps {
+		switch c := step.Change.(type) {
+		case change.Relink:
+			return o.inv.ReadHealth(ctx, c.LBU)
+		case change.Unlink:
+			if step.Repair {
+				continue
+			}
+			// If the EIM policy hides the LBU's view, the probes alone show that another backend is up.
+			if err := o.inv.ReadHealth(ctx, c.LBU); outscale.ClassOf(err) != outscale.Denied {
+				return err
+			}
+		case change.Link:
+			if step.HarmfulIfStale {
+				o.healthReadAt = time.Time{}
+				o.readHealth(ctx, true)
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
 // kindsBehind returns the kinds of resources that justify the creations and removals of a plan.
 func (o *observer) kindsBehind(plan change.Plan) inventory.Kinds {
+	// What follows a change of a Node must be quick, and rests on no more than the LBU.
+	if !slices.ContainsFunc(plan.Steps, func(step change.Step) bool { return step.Repair }) {
+		return inventory.LBUs
+	}
 	kinds := o.endpointKinds()
 	for _, step := range plan.Steps {
 		switch step.Change.(type) {
@@ -287,9 +341,22 @@ func (o *observer) kindsBehind(plan change.Plan) inventory.Kinds {
 		case change.LinkPublicIP:
 			kinds |= inventory.RouteTables
 		case change.Revoke:
-			periodic, _ := o.pathKinds()
-			kinds |= periodic
+			kinds |= o.kindsBehindSources()
+		case change.Grant:
+			if step.HarmfulIfStale {
+				kinds |= o.kindsBehindSources()
+			}
 		}
+	}
+	return kinds
+}
+
+// kindsBehindSources returns the kinds of resources that show from which addresses the nodes reach the LBU.
+// A kind that has never been read shows none.
+func (o *observer) kindsBehindSources() inventory.Kinds {
+	kinds, _ := o.pathKinds()
+	if o.inv.Snapshot().NATs == nil {
+		kinds &^= inventory.NATs
 	}
 	return kinds
 }

@@ -27,6 +27,7 @@ type Options struct {
 	port         int32
 	caFile       string
 	repairRoutes bool
+	healthCheck  string
 }
 
 // AddFlags declares the flags.
@@ -40,6 +41,9 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.caFile, "control-plane-ca-file", "",
 		"CA that verifies the API servers, for the name "+serverName+". "+
 			"The default is the pod's, else "+kubeadmCAFile+".")
+	fs.StringVar(&o.healthCheck, "control-plane-health-check", "",
+		"With readyz, keep a quick HTTPS check of /readyz and short connection draining on the kube-api LBU. "+
+			"The default leaves the check unchanged.")
 	fs.BoolVar(&o.repairRoutes, "control-plane-repair-routes", false,
 		"With an internet-facing LBU, restore the default route of a node's subnet "+
 			"if it is absent or names a deleted NAT service.")
@@ -64,6 +68,8 @@ func (o Options) RepairsRoutes() bool { return o.repairRoutes }
 
 func (o Options) usesFloatingIP() bool { return o.ip != "" }
 
+func (o Options) keepsReadyzCheck() bool { return o.healthCheck == checkReadyz }
+
 func (o Options) apiPort() outscale.Port { return outscale.Port(o.port) }
 
 // Validate checks the flags, without a call.
@@ -82,6 +88,11 @@ func (o Options) Validate() error {
 		return fmt.Errorf("--control-plane-port: %d is out of range, use 1 to 65535", o.port)
 	case o.repairRoutes && o.lbu == "":
 		return errors.New("--control-plane-repair-routes needs --control-plane-lb")
+	case o.healthCheck != "" && !o.keepsReadyzCheck():
+		return fmt.Errorf("--control-plane-health-check: %q is not known; use readyz, or leave the flag out",
+			o.healthCheck)
+	case o.healthCheck != "" && o.lbu == "":
+		return errors.New("--control-plane-health-check needs --control-plane-lb")
 	}
 	if o.caFile != "" {
 		if _, err := loadCA([]string{o.caFile}); err != nil {

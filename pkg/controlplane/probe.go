@@ -33,11 +33,22 @@ type probeResult struct {
 	outcome probeOutcome
 	// detail is the same for each repeat of one failure, because every new text would cause a new event.
 	detail string
+	// refusedWith is the status code with which /readyz was refused to a request without a token, or zero.
+	refusedWith int
 }
 
 func (p probeResult) String() string { return cmp.Or(p.detail, string(p.outcome), "it was not probed") }
 func (p probeResult) answers() bool  { return p.outcome == ready || p.outcome == anonymous }
 func (p probeResult) failed() bool   { return p.outcome != notProbed && !p.answers() }
+
+// passesAnonymously reports whether an LBU's check of /readyz, which has no token, would pass.
+func (p probeResult) passesAnonymously() bool { return p.outcome == ready && p.refusedWith == 0 }
+
+// surelyRefusesAnonymous is false for a 403 alone, because an API server that is starting gives that to everyone until
+// it has loaded its roles.
+func (p probeResult) surelyRefusesAnonymous() bool {
+	return p.refusedWith == http.StatusUnauthorized || p.refusedWith != 0 && p.outcome == ready
+}
 
 func resultf(outcome probeOutcome, format string, args ...any) probeResult {
 	return probeResult{outcome: outcome, detail: fmt.Sprintf(format, args...)}
@@ -60,15 +71,20 @@ func probe(ctx context.Context, creds Credentials, address netip.AddrPort) probe
 	defer cancel()
 
 	code, err := getReadyz(ctx, transport, address, "")
-	if code == http.StatusUnauthorized || code == http.StatusForbidden {
-		token := creds.Token()
-		if token == "" {
-			return resultf(anonymous, "%s answers /readyz with HTTP %d, and there is no token to ask with",
-				address, code)
-		}
-		code, err = getReadyz(ctx, transport, address, token)
+	if code != http.StatusUnauthorized && code != http.StatusForbidden {
+		return describeReply(ctx, address, code, err)
 	}
 
+	result := resultf(anonymous, "%s answers /readyz with HTTP %d, and there is no token to ask with", address, code)
+	if token := creds.Token(); token != "" {
+		codeWithToken, err := getReadyz(ctx, transport, address, token)
+		result = describeReply(ctx, address, codeWithToken, err)
+	}
+	result.refusedWith = code
+	return result
+}
+
+func describeReply(ctx context.Context, address netip.AddrPort, code int, err error) probeResult {
 	switch {
 	case err != nil:
 		return describeFailure(ctx, address, err)

@@ -75,6 +75,9 @@ func TestAProbeTrustsOnlyTheClustersCAAndSendsTheTokenOnlyWhenAsked(t *testing.T
 			got := probe(t.Context(), creds, netip.MustParseAddrPort(server.Listener.Addr().String()))
 
 			require.Equal(t, c.want, got.outcome, got)
+			require.Equal(t, c.anonymous == 200, got.passesAnonymously())
+			refuses := c.anonymous > 400 && c.anonymous < 500 && c.want != untrusted
+			require.Equal(t, refuses, got.surelyRefusesAnonymous())
 			require.Equal(t, c.sendsToken, gotToken.Load())
 		})
 	}
@@ -95,6 +98,7 @@ func TestBadFlagsGetAClearError(t *testing.T) {
 		"neither an IPv4 address":  {"--control-plane-ip=2001:db8::1"},
 		"out of range":             {"--control-plane-lb=auto", "--control-plane-port=70000"},
 		"needs --control-plane-lb": {repairRoutes},
+		"use readyz":               {"--control-plane-lb=auto", "--control-plane-health-check=tcp"},
 		"no such file":             {"--control-plane-ca-file=" + filepath.Join(t.TempDir(), "absent")},
 		"holds no PEM certificate": {"--control-plane-ca-file=" + writeFile(t, "text")},
 	} {

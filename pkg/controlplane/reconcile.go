@@ -11,6 +11,9 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
+// unlinkPollInterval is the time between reconciles while a leaving backend waits for its unlink.
+const unlinkPollInterval = time.Second
+
 // reconciler keeps one endpoint, for the controller or for a guard. Only one goroutine may use it.
 type reconciler struct {
 	options Options
@@ -62,9 +65,9 @@ func (r *reconciler) reconcile(ctx context.Context) (result, time.Time) {
 	run := r.startRun(ctx)
 	for range change.MaxRounds {
 		actual = r.observer.observe()
-		target = resolve(r.options, actual, r.monitor.facts(actual))
+		target = resolve(r.options, actual, r.monitor.facts(actual, r.retries.Failures()))
 		found = diff(target, actual)
-		plan := filter(found.Plan, r.repair, probed)
+		plan := filter(found, r.repair, probed)
 
 		isFresh := fresh.covers(r.observer.kindsBehind(plan))
 		if !isFresh && fresh.err == nil && run.NeedsFreshRead(plan) {
@@ -72,16 +75,24 @@ func (r *reconciler) reconcile(ctx context.Context) (result, time.Time) {
 			continue
 		}
 		if r.apply(ctx, run, plan, isFresh).Tried() {
+			if target.waitsToUnlink() {
+				fresh = freshRead{} // A change of the draining makes the LBU reload.
+			}
 			continue
 		}
 		if probed {
 			break
 		}
 		r.checkHealth(ctx, target, found)
+		r.observer.readForUnlink(ctx, target.lbu)
 		probed = true
 		fresh = freshRead{}
 	}
 	r.monitor.noteBackends(actual, found)
+	r.monitor.noteLeaving(target)
+	if target.waitsToUnlink() {
+		comeBackAt = change.Earlier(comeBackAt, time.Now().Add(unlinkPollInterval))
+	}
 
 	return r.reporter.report(ctx, summary{
 		actual:       actual,
@@ -137,9 +148,10 @@ func (r *reconciler) checkHealth(ctx context.Context, target targetState, found 
 	r.observer.readHealth(ctx, target.expectsBackendToComeUp())
 }
 
-// sleepUntil returns at a time, or as soon as ctx ends.
-func sleepUntil(ctx context.Context, wakeAt time.Time) {
+// sleepUntil returns at a time, or as soon as wake fires or ctx ends. wake may be nil.
+func sleepUntil(ctx context.Context, wakeAt time.Time, wake <-chan struct{}) {
 	select {
+	case <-wake:
 	case <-time.After(time.Until(wakeAt)):
 	case <-ctx.Done():
 	}

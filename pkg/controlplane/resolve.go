@@ -44,9 +44,9 @@ type member struct {
 	// If neither controlPlane nor worker is true, the VM's role is not known.
 	controlPlane bool
 	worker       bool
-	// retiring says why a VM counts as being taken out of service. It is empty for one that stays.
-	retiring string
-	probe    probeResult
+	// leaving is true for a VM that is about to be switched off.
+	leaving bool
+	probe   probeResult
 	// attached is true for a backend of the LBU, and for the holder of the floating IP.
 	attached bool
 	// up is true for an attached VM, unless a read of health shows that the LBU sends it no requests.
@@ -67,7 +67,7 @@ func resolve(options Options, actual actualState, known facts) targetState {
 	if target.usesFloatingIP {
 		target.resolveFloatingIP(options, actual.cloud, known)
 	} else {
-		target.resolveLBU(options, actual.cloud, known)
+		target.resolveLBU(options, actual, known)
 	}
 	return target
 }
@@ -90,7 +90,7 @@ func resolveMembers(options Options, actual actualState, known facts) []member {
 			continue
 		}
 
-		m.retiring = whyRetiring(m.node, nodeDeleted)
+		m.leaving = m.isLeaving(nodeDeleted)
 		m.attached = slices.Contains(attached, vm.ID)
 		m.up = m.attached && (actual.health == nil || actual.health[vm.ID] == outscale.HealthUp)
 		if known.assumeReady {
@@ -116,20 +116,18 @@ func (m member) belongsToCluster(cloud inventory.Snapshot) bool {
 	}
 }
 
-func whyRetiring(node *v1.Node, nodeDeleted bool) string {
-	switch {
-	case nodeDeleted:
-		return "its Node was deleted"
-	case node == nil:
-		return ""
-	case node.DeletionTimestamp != nil:
-		return "its Node is being deleted"
-	case node.Spec.Unschedulable:
-		return "its Node is cordoned"
-	default:
-		return ""
+// isLeaving goes by the Node. Without one, it goes by the tag that the controller wrote while there was one.
+func (m member) isLeaving(nodeDeleted bool) bool {
+	if m.node != nil {
+		return kube.IsLeaving(m.node)
 	}
+	return nodeDeleted || m.isTaggedLeaving()
 }
+
+func (m member) isTaggedLeaving() bool { return m.Tags[cluster.TagLeaving] == "true" }
+
+// serves reports whether the endpoint leads to the VM, and the VM can take requests.
+func (m member) serves() bool { return m.up && m.answers() }
 
 func (m member) assumedProbe() probeResult {
 	if m.controlPlane && m.running() {

@@ -89,7 +89,7 @@ func (t targetState) findForeignHolder(ip *outscale.PublicIP, cloud inventory.Sn
 func (t targetState) whyMoveIP(failing sets.Set[cluster.VMID]) string {
 	ip := t.floatingIP
 	holder, isHeld := t.member(ip.VM)
-	hasSuccessor := len(ip.candidates) > 0 && ip.candidates[0].retiring == ""
+	hasSuccessor := len(ip.candidates) > 0 && !ip.candidates[0].leaving
 	switch {
 	case !isHeld:
 		return fmt.Sprintf("%s is linked to no control plane", ip.Address)
@@ -100,8 +100,8 @@ func (t targetState) whyMoveIP(failing sets.Set[cluster.VMID]) string {
 		return fmt.Sprintf("holder %s failed %d probes in a row: %s", holder, failuresToAct, holder.probe)
 	case t.assumeReady && !holder.running():
 		return fmt.Sprintf("holder %s is %s", holder, holder.State)
-	case holder.retiring != "" && hasSuccessor:
-		return fmt.Sprintf("holder %s is being retired: %s", holder, holder.retiring)
+	case holder.leaving && hasSuccessor:
+		return fmt.Sprintf("holder %s is leaving", holder)
 	default:
 		return ""
 	}
@@ -146,7 +146,7 @@ func (ip *floatingIPTarget) findFreePrivateIP(vm member, cloud inventory.Snapsho
 func (ip *floatingIPTarget) sortCandidates(refused sets.Set[cluster.VMID]) {
 	slices.SortStableFunc(ip.candidates, func(a, b candidate) int {
 		return cmp.Or(
-			lists.TrueFirst(a.retiring == "", b.retiring == ""),
+			lists.TrueFirst(!a.leaving, !b.leaving),
 			lists.TrueFirst(!refused.Has(a.ID), !refused.Has(b.ID)),
 			lists.TrueFirst(ip.autoAttachesTo(a.VM), ip.autoAttachesTo(b.VM)),
 			// An upgrade retires the newest Node last, so choosing it saves moves.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
-	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
@@ -19,6 +18,8 @@ type lbuTarget struct {
 
 	// wanted has the running control planes that should be backends, as soon as their API servers answer.
 	wanted []member
+	// leaving has the leaving control planes that should not be backends, whether they still are or not.
+	leaving []member
 	// unwanted has the backends to unlink: first those that are gone, then workers that have no API server.
 	unwanted []cluster.VMID
 	// foreign has the backends that are not VMs of this cluster. They stay linked.
@@ -26,9 +27,23 @@ type lbuTarget struct {
 	// relinkDue has the stuck backends that may be linked again now. relinkExhausted has those with no tries left.
 	relinkDue       []cluster.VMID
 	relinkExhausted []cluster.VMID
+
+	// check is the health check that the LBU should have. keepsCheck is true if osc-ccm decides that.
+	check      outscale.HealthCheck
+	keepsCheck bool
+	// refusingAnonymous has the backends because of which the check is not one of /readyz.
+	refusingAnonymous []member
+
+	// wantsDraining is true if the LBU should have short draining now. attributes is what it must be set to for that,
+	// or nil if it has it, or its attributes are not known.
+	wantsDraining bool
+	attributes    *outscale.Attributes
+	// unlinkWaitsFor is what must come before leaving backends are unlinked. It is empty if they may go now.
+	unlinkWaitsFor string
 }
 
-func (t *targetState) resolveLBU(options Options, cloud inventory.Snapshot, known facts) {
+func (t *targetState) resolveLBU(options Options, actual actualState, known facts) {
+	cloud := actual.cloud
 	lbu, notFound := options.findLBU(cloud)
 	if lbu == nil {
 		t.endpoint = Endpoint{Name: options.lbu, Port: t.apiPort}
@@ -41,12 +56,20 @@ func (t *targetState) resolveLBU(options Options, cloud inventory.Snapshot, know
 	t.lbu = &lbuTarget{
 		LBU:             lbu,
 		wrongListener:   wrongListener,
-		wanted:          lists.Select(t.controlPlanes, t.shouldBeBackend),
 		relinkDue:       known.relinkDue,
 		relinkExhausted: known.relinkExhausted,
 	}
+	for _, vm := range t.controlPlanes {
+		if vm.leaving && t.canDoWithout(vm) {
+			t.lbu.leaving = append(t.lbu.leaving, vm)
+		} else if vm.running() {
+			t.lbu.wanted = append(t.lbu.wanted, vm)
+		}
+	}
+	t.resolveHealthCheck(options)
 	if !t.addOnly {
 		t.lbu.unwanted, t.lbu.foreign = t.classifyOtherBackends(cloud)
+		t.lbu.resolveDraining(actual, known)
 	}
 }
 
@@ -70,17 +93,6 @@ func findFrontPort(lbu *outscale.LBU, apiPort outscale.Port) (port outscale.Port
 		Problem:  fmt.Sprintf("port %d forwards to port %d", apiPort, onAPIPort.BackendPort),
 		Fix:      "correct the listener, or set --control-plane-port to the port of the API servers",
 	}
-}
-
-// shouldBeBackend leaves out a control plane that Cluster API has unlinked to retire it, unless no other one serves.
-func (t targetState) shouldBeBackend(vm member) bool {
-	if !vm.running() {
-		return false
-	}
-	if vm.attached || vm.retiring == "" {
-		return true
-	}
-	return !slices.ContainsFunc(t.controlPlanes, func(other member) bool { return other.up && other.answers() })
 }
 
 func (t targetState) classifyOtherBackends(cloud inventory.Snapshot) (unwanted, foreign []cluster.VMID) {

@@ -65,9 +65,11 @@ func Survey(ctx context.Context, inv *inventory.Inventory, options Options, node
 		return Report{}, err
 	}
 	actual := observer.observe()
-	target := resolve(options, actual, facts{assumeReady: true})
-	report := diff(target, actual).Report
-	report.Plan = filter(report.Plan, controller.Fix, true)
+	// A command cannot wait, so it shows an unlink that the controller would make a moment later.
+	target := resolve(options, actual, facts{assumeReady: true, unlinkOverdue: true})
+	found := diff(target, actual)
+	report := found.Report
+	report.Plan = filter(found, controller.Fix, true)
 
 	for _, err := range []error{actual.readErr, actual.healthErr} {
 		if err != nil {

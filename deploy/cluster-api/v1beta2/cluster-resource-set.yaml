@@ -290,6 +290,7 @@ data:
                 - --configure-cloud-routes=false
                 - --control-plane-lb=auto
                 - --control-plane-repair-routes=${OSC_CCM_REPAIR_ROUTES:=false}
+                - --control-plane-health-check=readyz
                 - --control-plane-port=6443
                 - -v=2
               env:

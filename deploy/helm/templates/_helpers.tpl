@@ -140,6 +140,9 @@ timeoutSeconds: 5
 {{- with .Values.controlPlane.loadBalancer }}
 - --control-plane-lb={{ . }}
 - --control-plane-repair-routes={{ $.Values.controlPlane.repairRoutes }}
+{{- with $.Values.controlPlane.healthCheck }}
+- --control-plane-health-check={{ . }}
+{{- end }}
 {{- end }}
 {{- with .Values.controlPlane.ip }}
 - --control-plane-ip={{ . }}

@@ -12,6 +12,9 @@
 {{- if and .Values.controlPlane.repairRoutes (not .Values.controlPlane.loadBalancer) }}
 {{- fail "controlPlane.repairRoutes needs controlPlane.loadBalancer" }}
 {{- end }}
+{{- if and .Values.controlPlane.healthCheck (not .Values.controlPlane.loadBalancer) }}
+{{- fail "controlPlane.healthCheck needs controlPlane.loadBalancer" }}
+{{- end }}
 {{- if and (eq .Values.classlessServices false) (not (include "osc-ccm.class" .)) }}
 {{- fail "classlessServices=false needs loadBalancerClass, or no Service would be served" }}
 {{- end }}
