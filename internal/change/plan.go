@@ -18,6 +18,9 @@ type Step struct {
 	Needs []StepID
 	// Optional marks a step whose refusal by the EIM policy is no failure.
 	Optional bool
+	// NeedsActiveLBU marks a step that waits until the earlier changes of its LBU are in effect. That takes a later
+	// run, whose read shows the LBU active.
+	NeedsActiveLBU bool
 	// Repair marks a step that undoes drift. The others follow an edit, or a Node that came or went.
 	Repair bool
 	// Closes marks a step that withdraws access. It goes ahead of other work. It also needs no fresh read, because

@@ -45,6 +45,8 @@ type Outcome struct {
 	Failed []Failure
 	// Refused has the optional steps that the EIM policy forbids.
 	Refused []Failure
+	// Reloading names an LBU that must be seen active before a step can have its turn.
+	Reloading cluster.LBUName
 	// RetryAt is when the first failed step is due. It is zero if none is.
 	RetryAt time.Time
 }

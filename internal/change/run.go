@@ -135,6 +135,11 @@ func (r *Run) Finish() Outcome {
 	if r.keys == nil {
 		return r.outcome
 	}
+	for i, step := range r.plan.Steps {
+		if !r.isSettled(StepID(i)) && r.waitsForReload(step) {
+			r.outcome.Reloading = cluster.LBUName(step.Resource())
+		}
+	}
 	r.retries.keepOnly(r.keys)
 	for _, key := range lists.Without(r.keys, nil) {
 		failure, failed := r.retries.failures[key]
@@ -209,13 +214,22 @@ func (r *Run) isMet(id StepID) bool { return r.succeeded[r.keys[id]] }
 
 func (r *Run) isDue(id StepID) bool {
 	step := r.plan.Steps[id]
-	if step.Postponed || r.isSettled(id) || r.busy.Has(step.Resource()) {
+	if step.Postponed || r.isSettled(id) || r.busy.Has(step.Resource()) || r.waitsForReload(step) {
 		return false
 	}
 	if step.needsFreshRead() && !r.fresh {
 		return false
 	}
 	return !r.running.isStopping() || r.writing && step.mayFinishAtShutdown()
+}
+
+// waitsForReload reports whether a step needs its LBU to be active, and the last read does not prove that.
+func (r *Run) waitsForReload(step Step) bool {
+	if !step.NeedsActiveLBU {
+		return false
+	}
+	lbu := r.inv.LBUs.Current()[cluster.LBUName(step.Resource())]
+	return r.written.Has(step.Resource()) || lbu != nil && lbu.State != outscale.LBUActive
 }
 
 // mayFinishAtShutdown reports whether a step withdraws access, or may be the second half of a pair: the listener

@@ -12,9 +12,13 @@ const (
 
 // IsLeaving reports whether a Node is about to be switched off. It is cordoned, an autoscaler has tainted it, or it is
 // deleted and a finalizer holds it.
-func IsLeaving(node *v1.Node) bool {
-	if node.Spec.Unschedulable || node.DeletionTimestamp != nil {
+func IsLeaving(node *v1.Node) bool { return node.Spec.Unschedulable || IsBeingRemoved(node) }
+
+// IsBeingRemoved reports whether a Node is leaving for good, which a cordon alone does not say.
+func IsBeingRemoved(node *v1.Node) bool {
+	if node.DeletionTimestamp != nil {
 		return true
 	}
-	return HasTaint(node, clusterAutoscalerTaint) || HasTaint(node, karpenterTaint) || HasTaint(node, karpenterBetaTaint)
+	return HasTaint(node, clusterAutoscalerTaint) ||
+		HasTaint(node, karpenterTaint) || HasTaint(node, karpenterBetaTaint)
 }

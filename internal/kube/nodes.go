@@ -101,13 +101,7 @@ func ProviderVMs(nodes []*v1.Node) []cluster.VMID {
 }
 
 // ReadyCondition returns a Node's Ready condition, or the zero condition.
-func ReadyCondition(node *v1.Node) v1.NodeCondition {
-	i := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady })
-	if i < 0 {
-		return v1.NodeCondition{}
-	}
-	return node.Status.Conditions[i]
-}
+func ReadyCondition(node *v1.Node) v1.NodeCondition { return NodeCondition(node, v1.NodeReady) }
 
 // IsReady reports whether a Node is Ready.
 func IsReady(node *v1.Node) bool { return ReadyCondition(node).Status == v1.ConditionTrue }

@@ -125,6 +125,11 @@ func (h HealthCheck) TimeToHealthy() time.Duration {
 	return time.Duration(h.Interval*h.HealthyThreshold) * time.Second
 }
 
+// TimeToBeUp is how long after a change a backend that works is surely up.
+func (h HealthCheck) TimeToBeUp() time.Duration {
+	return h.TimeToHealthy() + time.Duration(h.Interval+h.Timeout)*time.Second
+}
+
 func (h HealthCheck) String() string {
 	return fmt.Sprintf("%s %d%s every %ds (timeout %ds, up after %d, down after %d)",
 		h.Protocol, h.Port, h.Path, h.Interval, h.Timeout, h.HealthyThreshold, h.UnhealthyThreshold)

@@ -57,7 +57,7 @@ func New(env controller.Env, options Options) *Controller {
 
 	core := env.Informers.Core().V1()
 	c.services = newServiceCache(core.Services().Informer(), options)
-	c.nodes = newNodeWatch(core.Nodes().Lister(), env.Inventory, c.enqueueAll)
+	c.nodes = newNodeWatch(core.Nodes().Lister(), env.Inventory, options, c.enqueueAll)
 	c.secrets = newSecretWatch(env.Kube, options.SecretNamespaces, c.enqueueAll)
 	c.endpoints = newEndpointWatch(env.Informers)
 
@@ -111,6 +111,10 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 	loops.Go(func() { c.env.Every(ctx, c.env.Inventory.Timing.Period, "the sweep", c.sweep) })
 	loops.Go(func() { c.collectAfterSweeps(ctx) })
 	loops.Go(func() { c.followAccount(ctx) })
+	// Beside another controller, the LBUs are not all ours to empty, and a canary may not write to Nodes.
+	if !c.options.ClassOnly {
+		loops.Go(func() { newRemovalReporter(c).run(ctx) })
+	}
 	// The monitor may read for every LBU at once, which must keep neither edits nor links waiting.
 	routine := outscale.WithPriority(ctx, outscale.Routine)
 	loops.Go(func() { c.observer.monitor.Run(routine, c.env.Watchdog, c.queue().Add) })

@@ -40,9 +40,9 @@ type Cluster struct {
 }
 
 // DryRun goes down the pipeline as a controller that had just started would, and stops before it applies anything.
-// It reads the settings of each LBU, two calls apiece, and its health if a Node has come back or is cordoned.
+// It reads the settings of each LBU, two calls apiece, and its health if a Node has come back or is leaving.
 func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, known Cluster) (Report, error) {
-	listed := &listedCluster{Cluster: known, inv: inv}
+	listed := &listedCluster{Cluster: known, inv: inv, options: options}
 	inv.Track(kube.ProviderVMs(known.Nodes)...)
 	if err := inv.Read(ctx, inventory.Core, inventory.Cached); err != nil {
 		return Report{}, err
@@ -96,7 +96,7 @@ func readDetails(ctx context.Context, o *observer, desired model.Desired) (setti
 	needsHealth := false
 	if nodes := o.cluster.nodes(o.inv.Snapshot()); nodes != nil {
 		for _, node := range nodes.ByVM {
-			needsHealth = needsHealth || node.IsCordoned() || !node.ReturnedAt.IsZero()
+			needsHealth = needsHealth || node.IsLeaving() || !node.ReturnedAt.IsZero()
 		}
 	}
 	for _, lbu := range resolve.OwnedLBUs(desired, o.inv.Snapshot()) {
@@ -150,12 +150,13 @@ func PlanCleanup(
 type listedCluster struct {
 	Cluster
 	inv      *inventory.Inventory
+	options  Options
 	backends *model.Nodes
 }
 
 func (l *listedCluster) nodes(cloud inventory.Snapshot) *model.Nodes {
 	if l.Nodes != nil && l.backends == nil {
-		l.backends = build.Nodes(l.Nodes, nil, cloud, time.Now())
+		l.backends = build.Nodes(l.Nodes, nil, l.options, cloud, time.Now())
 		trackVMs(l.inv, l.Nodes, l.backends)
 	}
 	return l.backends

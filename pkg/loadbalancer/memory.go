@@ -33,6 +33,9 @@ type balancer struct {
 	resumed bool
 	// deletedGroup is true if the cloud has deleted the balancer's group, and nothing was created since.
 	deletedGroup bool
+
+	// stillNeeded says why leaving nodes stay linked. The loop for their condition reads it, so memory.mu guards it.
+	stillNeeded map[cluster.VMID]string
 }
 
 // member is what the process remembers of one Service. Only the reconcile that has claimed it touches it.
@@ -96,4 +99,20 @@ func (r *reconciliation) endpointsAt(uid types.UID) time.Time {
 	r.memory.mu.Lock()
 	defer r.memory.mu.Unlock()
 	return r.members[uid].endpointsAt
+}
+
+func (r *reconciliation) noteStillNeeded(reasons map[cluster.VMID]string) {
+	r.memory.mu.Lock()
+	defer r.memory.mu.Unlock()
+	r.stillNeeded = reasons
+}
+
+// whyStillNeeded returns why an owner keeps a leaving node linked, or "" if its last reconcile found no reason.
+func (m *memory) whyStillNeeded(owner cluster.OwnerID, vm cluster.VMID) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if b := m.balancers[owner]; b != nil {
+		return b.stillNeeded[vm]
+	}
+	return ""
 }

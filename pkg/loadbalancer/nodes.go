@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -23,6 +24,7 @@ import (
 type nodeWatch struct {
 	lister  corelisters.NodeLister
 	inv     *inventory.Inventory
+	options Options
 	changed func()
 
 	mu        sync.Mutex
@@ -35,10 +37,11 @@ type nodeWatch struct {
 	vmsVersion uint64
 }
 
-func newNodeWatch(lister corelisters.NodeLister, inv *inventory.Inventory, changed func()) *nodeWatch {
+func newNodeWatch(lister corelisters.NodeLister, inv *inventory.Inventory, options Options, changed func()) *nodeWatch {
 	return &nodeWatch{
 		lister:     lister,
 		inv:        inv,
+		options:    options,
 		changed:    changed,
 		history:    map[types.UID]build.NodeHistory{},
 		neverReady: sets.New[types.UID](),
@@ -51,7 +54,7 @@ func (w *nodeWatch) current(cloud inventory.Snapshot) *model.Nodes {
 	defer w.mu.Unlock()
 	if w.nodes == nil || w.vmsVersion != cloud.VMsVersion {
 		all := kube.All(w.lister)
-		w.nodes = build.Nodes(all, w.history, cloud, time.Now())
+		w.nodes = build.Nodes(all, w.history, w.options, cloud, time.Now())
 		w.nodes.ChangedAt = w.changedAt
 		w.vmsVersion = cloud.VMsVersion
 		trackVMs(w.inv, all, w.nodes)
@@ -77,7 +80,7 @@ func (w *nodeWatch) update(edit func()) {
 func (w *nodeWatch) OnAdd(object any, isInFirstList bool) {
 	node := object.(*v1.Node)
 	w.update(func() {
-		w.history[node.UID] = withCordon(build.NodeHistory{SawJoin: !isInFirstList}, node)
+		w.history[node.UID] = w.withStates(build.NodeHistory{SawJoin: !isInFirstList}, node)
 		if !isInFirstList && !kube.IsReady(node) {
 			w.neverReady.Insert(node.UID)
 		}
@@ -93,14 +96,15 @@ func (w *nodeWatch) OnUpdate(oldObject, object any) {
 		return
 	}
 	rebooted := old.Status.NodeInfo.BootID != node.Status.NodeInfo.BootID
-	if !rebooted && !differAsBackends(old, node) {
+	if !rebooted && !w.differAsBackends(old, node) {
 		return
 	}
 	w.update(func() {
-		history := withCordon(w.history[node.UID], node)
+		history := w.withStates(w.history[node.UID], node)
 		cameUp := kube.IsReady(node) && (rebooted || !kube.IsReady(old))
 		if cameUp && !w.neverReady.Has(node.UID) {
 			history.ReturnedAt = time.Now()
+			history.ReadySince = history.ReturnedAt
 			// The cloud may have unlinked the VM while it was stopped.
 			w.inv.Invalidate(inventory.LBUs)
 		}
@@ -119,21 +123,27 @@ func (w *nodeWatch) OnDelete(object any) {
 	})
 }
 
-func differAsBackends(a, b *v1.Node) bool {
+func (w *nodeWatch) differAsBackends(a, b *v1.Node) bool {
 	return kube.IsReady(a) != kube.IsReady(b) ||
 		build.IsEligible(a) != build.IsEligible(b) ||
-		a.Spec.Unschedulable != b.Spec.Unschedulable ||
+		w.options.TakesOut(a) != w.options.TakesOut(b) ||
 		a.Spec.ProviderID != b.Spec.ProviderID ||
 		!maps.Equal(a.Labels, b.Labels)
 }
 
-func withCordon(history build.NodeHistory, node *v1.Node) build.NodeHistory {
-	if !node.Spec.Unschedulable {
-		history.CordonedAt = time.Time{}
-	} else if history.CordonedAt.IsZero() {
-		history.CordonedAt = time.Now()
-	}
+// withStates notes since when a Node is leaving, and since when it is Ready.
+func (w *nodeWatch) withStates(history build.NodeHistory, node *v1.Node) build.NodeHistory {
+	history.LeavingSince = trueSince(history.LeavingSince, w.options.TakesOut(node))
+	history.ReadySince = trueSince(history.ReadySince, kube.IsReady(node))
 	return history
+}
+
+// trueSince updates the time since which something has been true. That is the zero time while it is false.
+func trueSince(since time.Time, isTrue bool) time.Time {
+	if !isTrue {
+		return time.Time{}
+	}
+	return cmp.Or(since, time.Now())
 }
 
 // unwrapTombstone returns the object of a deletion, also of one that the watch has missed.

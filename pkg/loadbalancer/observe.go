@@ -54,6 +54,8 @@ type question struct {
 	// resumed is true if an earlier process may have worked on the balancer.
 	resumed  bool
 	failures change.Failures
+	// endpointsAt is when the ready endpoints last changed.
+	endpointsAt time.Time
 }
 
 // seldom returns the freshness for a kind that hardly changes, which is the usual one unless a Service was edited.
@@ -92,6 +94,7 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 	seen.Cloud = o.inv.Snapshot()
 	seen.Timing = o.inv.Timing
 	seen.Failures = q.failures
+	seen.EndpointsAt = q.endpointsAt
 	seen.MayLackWrites = q.resumed && o.inv.ReadAt(inventory.Groups).Before(o.inv.TakeoverEndsAt())
 	if desired.Deleting {
 		o.monitor.Forget(desired.Owner.ID)

@@ -144,12 +144,17 @@ func (r *reconciliation) noticeEdits() bool {
 }
 
 func (r *reconciliation) question(freshness inventory.Freshness) question {
+	var endpointsAt time.Time
+	for _, service := range r.group.Staying {
+		endpointsAt = inventory.Later(endpointsAt, r.endpointsAt(service.UID))
+	}
 	return question{
-		freshness:  freshness,
-		since:      r.startedAt,
-		waitsOnLBU: !r.waitingSince.IsZero(),
-		afterEdit:  r.hasUnreadEdit,
-		resumed:    r.resumed,
-		failures:   r.retries.Failures(),
+		endpointsAt: endpointsAt,
+		freshness:   freshness,
+		since:       r.startedAt,
+		waitsOnLBU:  !r.waitingSince.IsZero(),
+		afterEdit:   r.hasUnreadEdit,
+		resumed:     r.resumed,
+		failures:    r.retries.Failures(),
 	}
 }

@@ -52,6 +52,7 @@ func (r *reconciliation) report(ctx context.Context, last round, outcome change.
 		r.reportRefusal(refusal)
 	}
 	if !last.actual.isBlind() {
+		r.noteStillNeeded(last.target.StillNeeded)
 		if mustWait := r.consultMonitor(&s); mustWait {
 			return r.comeBackAt(s.comeBackAt)
 		}
@@ -92,7 +93,7 @@ func (r *reconciliation) summarize(last round, outcome change.Outcome) summary {
 		s.comeBackBy(r.reads.RetryAt)
 	}
 
-	awaited := last.target.WaitsFor
+	awaited := cmp.Or(last.target.WaitsFor, outcome.Reloading)
 	for _, failure := range outcome.Failed {
 		if failure.State == change.LBUBusy {
 			awaited = cluster.LBUName(failure.Resource())
@@ -143,10 +144,8 @@ func (r *reconciliation) consultMonitor(s *summary) (mustWait bool) {
 	needs := health.Needs{
 		Settings:    s.filtered.AwaitsSettings,
 		HealthSince: s.target.WaitsForHealthSince,
-		ChangedAt:   s.actual.Nodes.ChangedAt,
-	}
-	for _, member := range s.desired.Members {
-		needs.ChangedAt = inventory.Later(needs.ChangedAt, r.endpointsAt(member.UID))
+		ChangedAt:   inventory.Later(s.actual.Nodes.ChangedAt, s.actual.EndpointsAt),
+		HasNodeOut:  len(s.target.Backends.IDs) < len(s.target.Backends.Nodes),
 	}
 	news := r.observer.monitor.Need(r.group.Owner.ID, needs)
 

@@ -2,7 +2,6 @@ package routes
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	applycore "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -99,7 +97,9 @@ func (r *Routes) setCondition(ctx context.Context, node *v1.Node, problem error)
 	if hasCondition(node, condition.Status, condition.Reason) {
 		return
 	}
-	err := r.patchCondition(ctx, node, condition)
+	condition.Type = v1.NodeNetworkUnavailable
+	condition.LastTransitionTime = metav1.Now()
+	err := kube.SetNodeCondition(ctx, r.env.Kube, node, kube.AnyVersion, condition)
 	logger := klog.FromContext(ctx).WithValues("node", node.Name)
 	switch {
 	case apierrors.IsNotFound(err):
@@ -112,25 +112,4 @@ func (r *Routes) setCondition(ctx context.Context, node *v1.Node, problem error)
 	default:
 		logger.Info("The pods of the node are routed")
 	}
-}
-
-func (r *Routes) patchCondition(ctx context.Context, node *v1.Node, condition v1.NodeCondition) error {
-	config := applycore.NodeCondition().
-		WithType(v1.NodeNetworkUnavailable).
-		WithStatus(condition.Status).
-		WithReason(condition.Reason).
-		WithMessage(condition.Message).
-		WithLastHeartbeatTime(metav1.Now()).
-		WithLastTransitionTime(metav1.Now())
-	// The UID keeps the condition off a replacement with the same name.
-	patch, err := json.Marshal(new(applycore.NodeApplyConfiguration).
-		WithUID(node.UID).
-		WithStatus(applycore.NodeStatus().WithConditions(config)))
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
-	defer cancel()
-	_, err = r.env.Kube.CoreV1().Nodes().PatchStatus(ctx, node.Name, patch)
-	return err
 }

@@ -21,7 +21,7 @@ import (
 
 // checkConvergence ends the faults, the quotas and the bad input. Everything must then come right by itself.
 func (m *machine) checkConvergence(t *rapid.T) {
-	m.endpointsPerCordoned = drawOne(t, "endpoints on a cordoned node", 5, 1)
+	m.endpointsPerLeaving = drawOne(t, "endpoints on a leaving node", 5, 1)
 	m.clearFaults()
 	m.limit(0, 0)
 	for _, name := range m.liveNames() {
@@ -34,7 +34,7 @@ func (m *machine) checkConvergence(t *rapid.T) {
 	m.awaitChecking(configTimeout, m.configConverged)
 	deadline := time.Now().Add(trafficTimeout)
 	m.awaitChecking(trafficTimeout, func() error {
-		return errors.Join(m.configConverged(), m.trafficConverged(), m.otherLoopsConverged())
+		return errors.Join(m.configConverged(), m.trafficConverged(), m.removalsConverged(), m.otherLoopsConverged())
 	})
 	// A command knows nothing of the controller's last writes until reads show them.
 	m.awaitChecking(time.Until(deadline)+m.timing.ReadLag, m.nothingPlanned)

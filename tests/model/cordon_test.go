@@ -26,7 +26,8 @@ func TestACordonedNodeLeavesWithDrainingAndComesBack(t *testing.T) {
 		require.Equal(tc.T, []bool{true, false}, []bool{tc.lbu("web").Draining, tc.lbu("abrupt").Draining})
 
 		tc.EditNode(tc.nodes[1], cordoned(true))
-		tc.Within(5*time.Second, tc.hasBackends("web", tc.nodes...))
+		tc.Pass(2 * period)
+		require.NoError(tc.T, tc.hasBackends("web", tc.nodes[1:]...)(), "the first stays out, and the second in")
 		tc.EditNode(tc.nodes[0], cordoned(false))
 		tc.EditNode(tc.nodes[1], cordoned(false))
 		tc.awaitServing("web", "abrupt")

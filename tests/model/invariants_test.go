@@ -158,7 +158,7 @@ func (m *machine) mustStayUnlinked(name, vm string) bool {
 		return false
 	}
 	// Once the node has stopped being a backend, its return is a change of nodes, which a pause does not hold back.
-	if !slices.Contains(m.selectedNodes(s), vm) || m.isCordoned(vm) {
+	if !slices.Contains(m.selectedNodes(s), vm) || m.isLeaving(vm) {
 		return false
 	}
 	// After a restart in the middle of an edit, drift may count as part of the edit.

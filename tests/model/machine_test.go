@@ -87,8 +87,8 @@ type machine struct {
 	officeGroupID string
 	// certified is the name in the Secrets' present certificate.
 	certified string
-	// endpointsPerCordoned is how many endpoints of each Service a cordoned node has at the end.
-	endpointsPerCordoned int
+	// endpointsPerLeaving is how many endpoints of each Service a leaving node has at the end.
+	endpointsPerLeaving int
 	// nodePorts are all that any Service has had.
 	nodePorts sets.Set[int32]
 	// lastOwners has the owner of the last Service that had each name.
@@ -140,7 +140,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"leave":   m.removeNode,
 		"reboot":  m.rebootNode,
 		"relabel": m.relabelNode,
-		"cordon":  m.cordonNode,
+		"leaving": m.toggleLeaving,
 
 		"drift": m.drift,
 		"cut":   m.crashDuringRepair,

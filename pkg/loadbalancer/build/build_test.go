@@ -67,7 +67,6 @@ func describe(b build.Balancer) []string {
 		fmt.Sprintf("nodes (%v)", b.Selector),
 		"paused by " + b.PausedBy,
 		fmt.Sprint("retain ", b.Retain),
-		fmt.Sprint("keep cordoned nodes ", b.KeepCordoned),
 	}
 	for _, port := range b.Ports {
 		lines = append(lines, fmt.Sprintf("%s from %v", port.Listener, port.Sources))
@@ -114,11 +113,6 @@ func TestAServiceBecomesADesiredState(t *testing.T) {
 		"a pause": {
 			service: Service("web", 80, "paused", "true"),
 			want:    "paused by the annotation osc-load-balancer-paused",
-		},
-		"cordons are ignored": {
-			service: Service("web", 80),
-			options: build.Options{KeepCordoned: true},
-			want:    "keep cordoned nodes true",
 		},
 		"report mode": {
 			service: Service("web", 80),

@@ -16,16 +16,16 @@ import (
 )
 
 const (
-	autoscalerTaint  = "ToBeDeletedByClusterAutoscaler"
 	controlPlaneRole = "node-role.kubernetes.io/control-plane"
 	// firstBoot is how soon after its creation a Node that turns Ready is surely doing so for the first time.
 	firstBoot = 30 * time.Second
 )
 
-// NodeHistory is what a watch has seen happen to a Node. The zero value is that of a Node that nobody has watched.
+// NodeHistory is what a watch has seen happen to a Node. Its times are by this process's clock, since a kubelet's
+// may be wrong. The zero value is that of a Node that nobody has watched.
 type NodeHistory struct {
-	// CordonedAt is when the cordon was first seen.
-	CordonedAt time.Time
+	// LeavingSince and ReadySince are when the Node was first seen in that state. They are zero while it is not.
+	LeavingSince, ReadySince time.Time
 	// ReturnedAt is when the Node was last seen to come back from a reboot, or from being NotReady.
 	ReturnedAt time.Time
 	// SawJoin is true if the Node was created under the watch, which has then seen all its returns.
@@ -34,7 +34,9 @@ type NodeHistory struct {
 
 // Nodes returns the Nodes that belong behind load balancers. It leaves out a Node that has no VM here, and one whose
 // VM is proven to be gone.
-func Nodes(all []*v1.Node, history map[types.UID]NodeHistory, cloud inventory.Snapshot, now time.Time) *model.Nodes {
+func Nodes(
+	all []*v1.Node, history map[types.UID]NodeHistory, options Options, cloud inventory.Snapshot, now time.Time,
+) *model.Nodes {
 	newest := make(map[cluster.VMID]*v1.Node, len(all))
 	for _, node := range all {
 		id, err := kube.VMID(cloud, node)
@@ -53,7 +55,7 @@ func Nodes(all []*v1.Node, history map[types.UID]NodeHistory, cloud inventory.Sn
 		NoneAtAll: len(all) == 0,
 	}
 	for id, object := range newest {
-		node := nodeOf(object, history[object.UID], now)
+		node := nodeOf(object, history[object.UID], options, now)
 		nodes.ByVM[id] = node
 		if node.SawReturn {
 			nodes.ReturnedAt = inventory.Later(nodes.ReturnedAt, node.ReturnedAt)
@@ -66,29 +68,29 @@ func Nodes(all []*v1.Node, history map[types.UID]NodeHistory, cloud inventory.Sn
 	return nodes
 }
 
-func nodeOf(object *v1.Node, history NodeHistory, now time.Time) model.Node {
+func nodeOf(object *v1.Node, history NodeHistory, options Options, now time.Time) model.Node {
 	node := model.Node{
 		Name:       object.Name,
 		Labels:     object.Labels,
 		ReturnedAt: history.ReturnedAt,
 		SawReturn:  !history.ReturnedAt.IsZero(),
 	}
-	if object.Spec.Unschedulable {
-		node.CordonedAt = cmp.Or(history.CordonedAt, now)
+	if options.TakesOut(object) {
+		node.LeavingSince = cmp.Or(history.LeavingSince, now)
 	}
 	if !kube.IsReady(object) {
 		return node
 	}
+	// A command has no watch and changes nothing, so it takes the Node's word. The zero time would mean NotReady.
 	transition := kube.ReadyCondition(object).LastTransitionTime.Time
+	node.ReadySince = cmp.Or(history.ReadySince, transition, time.Unix(0, 0))
 	if !node.SawReturn && !history.SawJoin && transition.Sub(object.CreationTimestamp.Time) > firstBoot {
-		node.ReturnedAt = transition
+		node.ReturnedAt = node.ReadySince
 	}
-	// The zero time would mean that it is not Ready.
-	node.ReadySince = cmp.Or(node.ReturnedAt, transition, time.Unix(0, 0))
 	return node
 }
 
-// IsEligible applies the filter of upstream's service controller, which upstream does not export.
+// IsEligible reports whether a Node may be a backend at all. One that is leaving still may.
 func IsEligible(node *v1.Node) bool {
 	if value, labelled := node.Labels[v1.LabelNodeExcludeBalancers]; labelled {
 		excluded, err := strconv.ParseBool(value)
@@ -96,7 +98,7 @@ func IsEligible(node *v1.Node) bool {
 			return false
 		}
 	}
-	return node.DeletionTimestamp == nil && !kube.HasTaint(node, autoscalerTaint) && !isJoiningControlPlane(node)
+	return !isJoiningControlPlane(node)
 }
 
 // isJoiningControlPlane spots the moment in which kubeadm has tainted a new Node, and has yet to label it as excluded.

@@ -45,6 +45,7 @@ func TestNodesBecomeBackends(t *testing.T) {
 		}
 	}
 	cordoned := func(n *v1.Node, _ *inventory.Snapshot) { n.Spec.Unschedulable = true }
+	scaledDown := tainted("ToBeDeletedByClusterAutoscaler", v1.ConditionTrue)
 	readyAgain := func(n *v1.Node, _ *inventory.Snapshot) {
 		n.Status.Conditions[0].LastTransitionTime = metav1.NewTime(Now.Add(-time.Minute))
 	}
@@ -52,17 +53,23 @@ func TestNodesBecomeBackends(t *testing.T) {
 	for name, c := range map[string]struct {
 		edit    edit
 		history build.NodeHistory
+		options build.Options
 		want    string
 	}{
 		"not Ready":               {edit: tainted("other", v1.ConditionFalse), want: "a"},
 		"excluded":                {edit: excluded("true")},
 		"excluded without value":  {edit: excluded("")},
 		"not excluded":            {edit: excluded("false"), want: "a\nready"},
-		"the autoscaler takes it": {edit: tainted("ToBeDeletedByClusterAutoscaler", v1.ConditionTrue)},
+		"the autoscaler takes it": {edit: scaledDown, want: "a\nready\nleaving since 0s ago"},
+		"cordons are ignored":     {edit: cordoned, options: build.Options{KeepCordoned: true}, want: "a\nready"},
+		"cordons are ignored, and taints are not": {
+			edit: scaledDown, options: build.Options{KeepCordoned: true}, want: "a\nready\nleaving since 0s ago",
+		},
 		"a joining control plane": {edit: tainted(controlPlane, v1.ConditionFalse)},
 		"a Ready control plane":   {edit: tainted(controlPlane, v1.ConditionTrue), want: "a\nready"},
 		"being deleted": {
 			edit: func(n *v1.Node, _ *inventory.Snapshot) { n.DeletionTimestamp = &metav1.Time{Time: Now} },
+			want: "a\nready\nleaving since 0s ago",
 		},
 		"its VM is gone": {
 			edit: func(_ *v1.Node, c *inventory.Snapshot) { c.Gone = sets.New[cluster.VMID](vm) },
@@ -71,20 +78,24 @@ func TestNodesBecomeBackends(t *testing.T) {
 			edit: func(_ *v1.Node, c *inventory.Snapshot) { clear(c.VMs) },
 			want: "a\nready\nahead of the cloud",
 		},
-		"a new cordon": {edit: cordoned, want: "a\nready\ncordoned 0s ago"},
+		"a new cordon": {edit: cordoned, want: "a\nready\nleaving since 0s ago"},
 		"a cordon seen before": {
 			edit:    cordoned,
-			history: build.NodeHistory{CordonedAt: CordonedAt},
-			want:    "a\nready\ncordoned 2s ago",
+			history: build.NodeHistory{LeavingSince: CordonedAt},
+			want:    "a\nready\nleaving since 2s ago",
 		},
-		"an unseen return":  {edit: readyAgain, want: "a\nready\nreturned 1m0s ago"},
+		"an unseen return": {edit: readyAgain, want: "a\nready\nreturned 1m0s ago"},
+		"an unseen return is timed by the watch, and not by the kubelet": {
+			edit: readyAgain, history: build.NodeHistory{ReadySince: CordonedAt}, want: "a\nready\nreturned 2s ago",
+		},
 		"a slow first boot": {edit: readyAgain, history: build.NodeHistory{SawJoin: true}, want: "a\nready"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := readyNode("a")
 			cloud := inventory.Snapshot{VMs: map[cluster.VMID]*outscale.VM{vm: {ID: vm, State: outscale.VMRunning}}}
 			c.edit(node, &cloud)
-			nodes := build.Nodes([]*v1.Node{node}, map[types.UID]build.NodeHistory{node.UID: c.history}, cloud, Now)
+			history := map[types.UID]build.NodeHistory{node.UID: c.history}
+			nodes := build.Nodes([]*v1.Node{node}, history, c.options, cloud, Now)
 			AssertLines(t, c.want, describeNodes(nodes))
 			assert.False(t, nodes.NoneAtAll)
 		})
@@ -98,8 +109,8 @@ func describeNodes(nodes *model.Nodes) []string {
 		if node.IsReady() {
 			lines = append(lines, "ready")
 		}
-		if node.IsCordoned() {
-			lines = append(lines, fmt.Sprintf("cordoned %s ago", Now.Sub(node.CordonedAt)))
+		if node.IsLeaving() {
+			lines = append(lines, fmt.Sprintf("leaving since %s ago", Now.Sub(node.LeavingSince)))
 		}
 		if !node.ReturnedAt.IsZero() {
 			lines = append(lines, fmt.Sprintf("returned %s ago", Now.Sub(node.ReturnedAt)))
@@ -115,6 +126,7 @@ func TestOfTwoNodesOfOneVMTheNewerCounts(t *testing.T) {
 	renamed := readyNode("renamed")
 	renamed.CreationTimestamp = metav1.NewTime(Now)
 	for _, all := range [][]*v1.Node{{readyNode("old"), renamed}, {renamed, readyNode("old")}} {
-		assert.Equal(t, "renamed", build.Nodes(all, nil, inventory.Snapshot{}, Now).ByVM["i-0000000a"].Name)
+		nodes := build.Nodes(all, nil, build.Options{}, inventory.Snapshot{}, Now)
+		assert.Equal(t, "renamed", nodes.ByVM["i-0000000a"].Name)
 	}
 }

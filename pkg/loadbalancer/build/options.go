@@ -8,9 +8,11 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
 )
 
@@ -59,6 +61,14 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 func addNegatedFlag(fs *pflag.FlagSet, opposite *bool, name, usage string) {
 	flag := fs.VarPF(negatedFlag{opposite}, name, "", usage)
 	flag.NoOptDefVal = "true"
+}
+
+// TakesOut reports whether a Node is leaving in a way that takes it out of the LBUs of Services.
+func (o Options) TakesOut(node *v1.Node) bool {
+	if o.KeepCordoned {
+		return kube.IsBeingRemoved(node)
+	}
+	return kube.IsLeaving(node)
 }
 
 // Validate checks the options together.

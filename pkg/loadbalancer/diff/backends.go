@@ -9,8 +9,9 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// diffBackends links before it unlinks, and returns the unlinks.
-func (d *differ) diffBackends(lbu *model.LBU, grants nodeGrants, proxied needs) needs {
+// diffBackends links before it unlinks, and returns the unlinks. A leaving node still serves, so its unlink
+// waits until draining is on and the LBU has reloaded. It goes ahead without draining if the cloud refuses that.
+func (d *differ) diffBackends(lbu *model.LBU, grants nodeGrants, proxied, drained needs) needs {
 	linked := d.link(lbu, grants, proxied)
 	unwanted := d.toUnlink(lbu)
 	// A node that cannot be linked must not keep old ones in, unless those are all that the LBU has.
@@ -21,12 +22,17 @@ func (d *differ) diffBackends(lbu *model.LBU, grants nodeGrants, proxied needs) 
 	var unlinked needs
 	for _, id := range unwanted {
 		why := fmt.Sprintf("LBU %s sends traffic to %s, which is not one of the Service's nodes", lbu.Name(), id)
-		if d.target.Backends.LeftForCordon(id) {
-			why = fmt.Sprintf("node %s is cordoned", d.target.Backends.Name(id))
+		if d.target.Backends.IsTakenOut(id) {
+			why = fmt.Sprintf("node %s is leaving", d.target.Backends.Name(id))
 		}
-		unlinked = append(
-			unlinked,
-			d.add(d.unlinkPurpose(id), change.Unlink{LBU: lbu.Name(), VM: id}, why, linked...)...)
+		mustDrain := d.target.Backends.IsTakenOut(id) && d.actual.IsRunning(id)
+		before := linked
+		if mustDrain {
+			before = slices.Concat(linked, d.unlessRefused(drained))
+		}
+		step := d.add(d.unlinkPurpose(id), change.Unlink{LBU: lbu.Name(), VM: id}, why, before...)
+		d.Plan.Steps[step[0]].NeedsActiveLBU = mustDrain
+		unlinked = append(unlinked, step...)
 	}
 	return unlinked
 }
@@ -67,7 +73,7 @@ func (d *differ) toUnlink(lbu *model.LBU) []cluster.VMID {
 
 func (d *differ) unlinkPurpose(id cluster.VMID) Purpose {
 	purpose := serving(model.BackendItem(id))
-	purpose.Expected = d.target.Backends.LeftForCordon(id)
+	purpose.Expected = d.target.Backends.IsTakenOut(id)
 	// Nobody tampered with the link of a VM that is gone.
 	purpose.Quiet = d.cloud.VMs[id] == nil
 	return purpose

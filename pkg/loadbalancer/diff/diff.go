@@ -115,16 +115,16 @@ func (d *differ) diffLBUs() {
 		proxied := d.diffProxy(lbu, listeners)
 		d.diffCookies(lbu, listeners)
 		drained := d.diffDraining(lbu)
-		d.diffAttributes(lbu, drained)
+		drained = append(drained, d.diffAttributes(lbu, len(drained) > 0)...)
 		d.diffAccessLog(lbu)
-		unlinked := d.diffBackends(lbu, nodeRules, proxied)
+		unlinked := d.diffBackends(lbu, nodeRules, proxied, drained)
 		readdressed := d.diffPublicIP(lbu)
 		d.diffTags(lbu, readdressed)
 		moved = slices.Concat(moved, detached, checked, listeners.removed, unlinked)
 	}
 	for _, lbu := range d.target.Extra {
-		d.diffDraining(lbu)
-		d.diffBackends(lbu, nodeGrants{}, nil)
+		drained := d.diffDraining(lbu)
+		d.diffBackends(lbu, nodeGrants{}, nil, drained)
 	}
 	moved = append(moved, d.diffRemoval()...)
 

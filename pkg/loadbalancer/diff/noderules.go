@@ -118,7 +118,7 @@ func (d *differ) nodeRulePurpose(rule *missingRule) Purpose {
 	purpose.Follows = []model.Item{portsItem(rule.Rule), model.NodeRuleSourceItem}
 	for _, pool := range rule.pools {
 		for _, id := range pool.VMs {
-			// A cordoned node that is not linked may have joined without any edit of the backends.
+			// A leaving node that is not linked may have joined without any edit of the backends.
 			if d.target.Backends.Has(id) || outscale.IsLinked(d.target.Serving, id) {
 				purpose.ForNodes = append(purpose.ForNodes, id)
 			}

@@ -76,11 +76,10 @@ func (d *differ) diffProxy(lbu *model.LBU, listeners listenerSteps) needs {
 	return proxied
 }
 
-// diffDraining turns draining on before a running node is unlinked, and reports whether it does. The unlink does not
-// need it to succeed.
-func (d *differ) diffDraining(lbu *model.LBU) bool {
+// diffDraining turns draining on before a running node is unlinked.
+func (d *differ) diffDraining(lbu *model.LBU) needs {
 	if !lbu.MayDrain || lbu.Attributes.Draining {
-		return false
+		return nil
 	}
 	purpose := Purpose{Quiet: true}
 	for _, id := range lists.Select(d.toUnlink(lbu), d.actual.IsRunning) {
@@ -89,7 +88,7 @@ func (d *differ) diffDraining(lbu *model.LBU) bool {
 		purpose.Expected = purpose.Expected || unlink.Expected
 	}
 	if len(purpose.Follows) == 0 {
-		return false
+		return nil
 	}
 
 	// One call writes all the attributes. This step leaves the others as they are, if they are known.
@@ -99,25 +98,30 @@ func (d *differ) diffDraining(lbu *model.LBU) bool {
 	step := d.add(purpose, change.SetAttributes{LBU: lbu.Name(), Attributes: attributes},
 		"a running node is about to leave, and its connections should finish")
 	d.Plan.Steps[step[0]].Optional = true
-	return true
+	return step
 }
 
 // diffAttributes compares only what is in effect, so not the timeout of draining that is off.
-// turnsDrainingOn says that an earlier step does that, which this one must not undo.
-func (d *differ) diffAttributes(lbu *model.LBU, turnsDrainingOn bool) {
+// turnsDrainingOn says that an earlier step does that, which this one must not undo. It returns its step if that
+// changes the draining.
+func (d *differ) diffAttributes(lbu *model.LBU, turnsDrainingOn bool) needs {
 	have := lbu.Details.Attributes
 	want := lbu.Attributes
 	if have == nil {
-		return
+		return nil
 	}
 	drainingDiffers := have.Draining != want.Draining || want.Draining && have.DrainingTimeout != want.DrainingTimeout
 	if have.IdleTimeout == want.IdleTimeout && !drainingDiffers {
-		return
+		return nil
 	}
 	want.Draining = want.Draining || turnsDrainingOn
 	set := change.SetAttributes{LBU: lbu.Name(), Attributes: want}
 	why := fmt.Sprintf("the idle timeout or the draining of LBU %s differs", lbu.Name())
-	d.add(serving(model.Item{Setting: model.Attributes}), set, why, d.lbuExists[lbu.Name()]...)
+	step := d.add(serving(model.Item{Setting: model.Attributes}), set, why, d.lbuExists[lbu.Name()]...)
+	if !drainingDiffers {
+		return nil
+	}
+	return step
 }
 
 func (d *differ) diffAccessLog(lbu *model.LBU) {

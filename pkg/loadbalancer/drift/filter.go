@@ -194,7 +194,7 @@ func (f *filter) awaitSettings(desired model.Desired, target model.Target, pendi
 
 		isEdited := f.edited.Settings().Has(unread) || f.edited.HasSingle(model.SetupItem(lbu.Name()))
 		servesProxy := unread.Has(model.Proxy) && desired.WantsProxy()
-		// Under a pause, draining can be turned on for a cordoned node only if the other attributes are known.
+		// Under a pause, draining can be turned on for a leaving node only if the other attributes are known.
 		mattersToPause := f.wasHeld.Len() > 0 || f.pausedBy != "" && !target.WaitsForHealthSince.IsZero()
 		mayBeKept := target.MayKeep.Has(unread)
 		matters := isEdited || servesProxy || mattersToPause || len(lbu.Actual.Backends) == 0 || mayBeKept

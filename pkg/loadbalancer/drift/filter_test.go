@@ -68,7 +68,7 @@ func TestAPauseHoldsRepairsAndNoEdit(t *testing.T) {
 		"a deletion": {When: Delete, Want: "delete LBU web"},
 		"a cordon": {
 			When: All(Cordon("i-a"), HealthRead(outscale.HealthUp, Now)),
-			Want: Drain + "\nunlink i-a from LBU web",
+			Want: Drain + "\nunlink i-a from LBU web after [1]",
 		},
 		"an uncordon": {
 			When: func(f *Fixture) { f.Run(Cordon("i-a"), loseBackend).Run(Join("i-a")) },

@@ -64,10 +64,12 @@ type Subject struct {
 type Needs struct {
 	// Settings are the LBUs whose unknown settings hold the reconcile up.
 	Settings []cluster.LBUName
-	// HealthSince is set while a cordoned node or a new address waits for a read of health. It is when that began.
+	// HealthSince is set while a leaving node or a new address waits for a read of health. It is when that began.
 	HealthSince time.Time
 	// ChangedAt is the last change of a Node or an endpoint, on which the checks will give a verdict.
 	ChangedAt time.Time
+	// HasNodeOut is true while a leaving node is taken out. It must come back soon if the other backends go down.
+	HasNodeOut bool
 }
 
 // News is what the monitor has found for the report.

@@ -237,8 +237,8 @@ func (c *candidate) consider(r read, at time.Time) {
 	}
 }
 
-// healthDueAt returns when an LBU's health should be read again. That is sooner while no backend is up, and when the
-// checks will have judged a change.
+// healthDueAt returns when an LBU's health should be read again. That is sooner while no backend is up or a
+// leaving node is out, and when the checks will have judged a change.
 func (b *watchedBalancer) healthDueAt(lbu *outscale.LBU, details inventory.Details, triedAt time.Time) time.Time {
 	check := lbu.HealthCheck
 	last := inventory.Later(triedAt, details.HealthAt)
@@ -248,22 +248,17 @@ func (b *watchedBalancer) healthDueAt(lbu *outscale.LBU, details inventory.Detai
 
 	due := last.Add(controller.HealthDue)
 	isUp := func(id cluster.VMID) bool { return details.Health[id] == outscale.HealthUp }
-	if details.HealthErr == nil && !slices.ContainsFunc(lbu.Backends, isUp) {
+	if details.HealthErr == nil && (b.needs.HasNodeOut || !slices.ContainsFunc(lbu.Backends, isUp)) {
 		due = last.Add(controller.HealthDue / 3)
 	}
 	changedAt := inventory.Later(b.wroteAt, b.needs.ChangedAt)
-	for _, verdictAt := range []time.Time{changedAt.Add(timeToBeUp(check)), changedAt.Add(timeToBeDown(check))} {
+	for _, verdictAt := range []time.Time{changedAt.Add(check.TimeToBeUp()), changedAt.Add(timeToBeDown(check))} {
 		if verdictAt.After(last) {
 			due = change.Earlier(due, verdictAt)
 		}
 	}
 	// With many LBUs, one that keeps changing must not take the turns of the others.
 	return inventory.Later(due, last.Add(controller.DetailInterval))
-}
-
-// timeToBeUp is how long after a change a backend that works is surely up.
-func timeToBeUp(check outscale.HealthCheck) time.Duration {
-	return check.TimeToHealthy() + time.Duration(check.Interval+check.Timeout)*time.Second
 }
 
 // timeToBeDown is how long after a change a backend that does not work is surely down.

@@ -70,10 +70,10 @@ func Judge(s Service) Verdict {
 	noneLinked := hasLBU && read.Counts == Counts{}
 
 	// What has just changed needs its checks, and a new pod its start, before the Service counts as down.
-	graceEndsAt := inventory.Later(s.WroteAt, s.EndpointsAt).Add(timeToBeUp(s.Check))
+	graceEndsAt := inventory.Later(s.WroteAt, s.EndpointsAt).Add(s.Check.TimeToBeUp())
 	verdictAt := graceEndsAt
 	if s.Endpoints.AreNone() {
-		verdictAt = s.WroteAt.Add(timeToBeUp(s.Check))
+		verdictAt = s.WroteAt.Add(s.Check.TimeToBeUp())
 	}
 	switch {
 	case !hasLBU:

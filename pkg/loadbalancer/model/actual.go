@@ -29,8 +29,10 @@ type Actual struct {
 	Nodes *Nodes
 	// Endpoints is nil for a shared balancer.
 	Endpoints Endpoints
-	Health    Health
-	Others    Others
+	// EndpointsAt is when the ready endpoints of one of the balancer's Services last changed.
+	EndpointsAt time.Time
+	Health      Health
+	Others      Others
 }
 
 // Health is what the health monitor hands in.

@@ -58,10 +58,8 @@ type Desired struct {
 	// Selector chooses the nodes. It is nil if its annotation is unreadable.
 	Selector labels.Selector
 	// Local is true under externalTrafficPolicy Local.
-	Local bool
-	// KeepCordoned leaves cordoned nodes linked.
-	KeepCordoned bool
-	TargetRole   cluster.Role
+	Local      bool
+	TargetRole cluster.Role
 	// NoNodeRules forbids rules on the security groups of the nodes.
 	NoNodeRules bool
 

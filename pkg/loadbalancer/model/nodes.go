@@ -20,10 +20,10 @@ import (
 type Node struct {
 	Name   string
 	Labels labels.Set
-	// ReadySince is zero unless the Node is Ready.
+	// ReadySince is when this process first saw the Node Ready. It is zero unless the Node is Ready.
 	ReadySince time.Time
-	// CordonedAt is when this process first saw the cordon. It is zero unless the Node is cordoned.
-	CordonedAt time.Time
+	// LeavingSince is when this process first saw that the Node is leaving. It is zero unless the Node is leaving.
+	LeavingSince time.Time
 	// ReturnedAt is when the Node last came back from a reboot or from being NotReady. It is zero if it never has.
 	ReturnedAt time.Time
 	// SawReturn is true if this process saw that return, and did not infer it from the Node's status.
@@ -33,8 +33,8 @@ type Node struct {
 // IsReady reports whether the Node is Ready.
 func (n Node) IsReady() bool { return !n.ReadySince.IsZero() }
 
-// IsCordoned reports whether the Node is cordoned.
-func (n Node) IsCordoned() bool { return !n.CordonedAt.IsZero() }
+// IsLeaving reports whether the Node is about to be switched off, and should be unlinked before that.
+func (n Node) IsLeaving() bool { return !n.LeavingSince.IsZero() }
 
 // Nodes are the Nodes that belong behind load balancers, whatever their health, at one moment.
 // All balancers share them, so they may not be changed.
@@ -82,9 +82,9 @@ type Backends struct {
 	// NoNodes is true if the cluster has no Node at all.
 	NoNodes bool
 
-	// The other fields also cover the cordoned nodes that Without has taken out of the IDs.
-	Nodes    map[cluster.VMID]Node
-	Cordoned []cluster.VMID
+	// The other fields also cover the leaving nodes that Without has taken out of the IDs.
+	Nodes   map[cluster.VMID]Node
+	Leaving []cluster.VMID
 	// Pools has the VMs that the API lists, and Unlisted the others.
 	Pools    []*Pool
 	Unlisted []cluster.VMID
@@ -102,8 +102,8 @@ func NewBackends(vms inventory.Set[cluster.VMID, outscale.VM], nodes map[cluster
 	b := &Backends{Nodes: nodes}
 	b.setIDs(slices.Sorted(maps.Keys(nodes)))
 	for _, id := range b.IDs {
-		if nodes[id].IsCordoned() {
-			b.Cordoned = append(b.Cordoned, id)
+		if nodes[id].IsLeaving() {
+			b.Leaving = append(b.Leaving, id)
 		}
 		vm := vms[id]
 		if vm == nil {
@@ -151,8 +151,8 @@ func (b *Backends) PoolOf(vm *outscale.VM) *Pool {
 // Name returns the name of a VM's Node, or else the VM's id.
 func (b *Backends) Name(vm cluster.VMID) string { return cmp.Or(b.Nodes[vm].Name, string(vm)) }
 
-// LeftForCordon reports whether a VM is not to be linked only because its Node is cordoned.
-func (b *Backends) LeftForCordon(vm cluster.VMID) bool { return b.Nodes[vm].IsCordoned() && !b.Has(vm) }
+// IsTakenOut reports whether a VM is not to be linked only because its Node is leaving.
+func (b *Backends) IsTakenOut(vm cluster.VMID) bool { return b.Nodes[vm].IsLeaving() && !b.Has(vm) }
 
 // Has reports whether a VM is to be linked.
 func (b *Backends) Has(vm cluster.VMID) bool {

@@ -59,7 +59,9 @@ type Target struct {
 	DueAt time.Time
 	// WaitsFor names an LBU that has yet to start or to go.
 	WaitsFor cluster.LBUName
-	// WaitsForHealthSince is set while a cordoned node or a new address waits for a backend to be seen up.
+	// StillNeeded says why each leaving node that stays linked does so.
+	StillNeeded map[cluster.VMID]string
+	// WaitsForHealthSince is set while a leaving node or a new address waits for a backend to be seen up.
 	WaitsForHealthSince time.Time
 	// Unready are the ports that must not be published yet.
 	Unready []LBUPort

@@ -13,28 +13,33 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// resolveBackends chooses the VMs to link. Health plays no part: the LBU's own check steers traffic faster than the
-// API could.
+// resolveBackends chooses the VMs to link. Health matters only for a node that is leaving, since the LBU's own check
+// steers traffic faster than the API could.
 func (r *resolver) resolveBackends() {
+	r.StillNeeded = map[cluster.VMID]string{}
 	nodes := r.actual.Nodes
 	switch {
 	case nodes == nil:
 		r.Backends = r.linkedVMs(r.owned.LBUs[:min(len(r.owned.LBUs), 1)])
 	case r.desired.Selector == nil:
 		// The selector is unreadable, so the Nodes that are linked stay and no other joins.
-		r.Backends = nodes.Where(
-			func(id cluster.VMID, _ model.Node) bool { return outscale.IsLinked(r.owned.LBUs, id) },
-		)
+		r.Backends = nodes.Where(func(id cluster.VMID, _ model.Node) bool { return r.isLinked(id) })
+		for _, id := range r.Backends.Leaving {
+			r.StillNeeded[id] = couldNotReturn
+		}
 	default:
-		r.Backends = r.withoutCordoned(nodes.Select(r.desired.Selector))
+		r.Backends = r.withoutLeaving(nodes.Select(r.desired.Selector))
 		r.keepInheritedBackends()
 	}
 }
 
+// isLinked reports whether any LBU of the owner has a VM.
+func (r *resolver) isLinked(id cluster.VMID) bool { return outscale.IsLinked(r.owned.LBUs, id) }
+
 // keepInheritedBackends sets aside a selector that never worked. Version 0 of Outscale's CCM ignores it, and version 1
 // links every VM if no Node matches.
 func (r *resolver) keepInheritedBackends() {
-	if r.desired.Selector.Empty() || len(r.Backends.IDs) > 0 {
+	if r.desired.Selector.Empty() || len(r.Backends.Nodes) > 0 {
 		return
 	}
 	for _, lbu := range r.owned.LBUs {
@@ -62,7 +67,7 @@ func (r *resolver) linkedVMs(lbus []*outscale.LBU) *model.Backends {
 
 // resolveKeepLinked finds the VMs that are linked, are no longer backends, and must not be unlinked yet.
 func (r *resolver) resolveKeepLinked(lbu *model.LBU) {
-	lbu.KeepLinked = sets.New(r.cordonedButNeeded(lbu.Actual)...)
+	lbu.KeepLinked = sets.New(r.leavingButNeeded(lbu.Actual)...)
 	if r.Backends.NoNodes {
 		// Deleting every Node is an accident, and the VMs may well go on serving.
 		lbu.KeepLinked.Insert(lists.Select(lbu.Actual.Backends, r.actual.IsRunning)...)

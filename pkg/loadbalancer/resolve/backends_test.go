@@ -55,26 +55,32 @@ func TestACordonedNodeLeavesOnlyWhenThatCostsNoTraffic(t *testing.T) {
 		return EditNode("i-b", func(node *model.Node) {
 			node.ReadySince = Now.Add(-ago)
 			node.ReturnedAt = node.ReadySince
+			node.SawReturn = true
 		})
 	}
+	third := All(Join("i-c"), Linked("i-a", "i-b", "i-c"))
+	badSelector := func(f *Fixture) { f.Desired.Selector = nil }
 	justWritten := func(f *Fixture) { f.Actual.Health.ChangedAt = Now }
 	Check(t, backends, Cordon("i-a"), Table{
-		"another is up": {When: up, Want: leaves},
-		"cordons are ignored": {
-			When: All(up, func(f *Fixture) { f.Desired.KeepCordoned = true }),
-			Want: stays,
-		},
+		"another is up":         {When: up, Want: leaves},
 		"health was never read": {Want: stays},
 		"the read is older than the cordon": {
 			When: HealthRead(outscale.HealthUp, CordonedAt.Add(-time.Second)),
 			Want: stays,
 		},
-		"the other is down":                     {When: down, Want: stays},
-		"the other is not Ready":                {When: All(up, NotReady("i-b")), Want: stays},
-		"the other is not linked":               {When: All(up, Linked("i-a")), Want: stays},
-		"the other has just returned":           {When: All(up, returned(5*time.Second)), Want: stays},
-		"the other has had its checks since":    {When: All(up, returned(time.Minute)), Want: leaves},
-		"more than half are cordoned":           {When: All(up, Join("i-c"), Cordon("i-c")), Want: "i-a, i-b, i-c"},
+		"the other is down":                  {When: down, Want: stays},
+		"the other is not Ready":             {When: All(up, NotReady("i-b")), Want: stays},
+		"the other is not linked":            {When: All(up, Linked("i-a")), Want: stays},
+		"the other has just returned":        {When: All(up, returned(5*time.Second)), Want: stays},
+		"the other has had its checks since": {When: All(up, returned(time.Minute)), Want: leaves},
+		"the other is leaving too":           {When: All(up, Cordon("i-b")), Want: stays},
+		"two of three are leaving":           {When: All(up, third, Cordon("i-c")), Want: "i-b, i-c"},
+		"one of three is out already":        {When: All(up, Join("i-c"), Cordon("i-c")), Want: stays},
+		"only a leaving node is up": {
+			When: All(up, third, Cordon("i-c"), NotReady("i-b")),
+			Want: "i-a, i-b, i-c",
+		},
+		"the selector is unreadable":            {When: All(up, badSelector), Want: stays},
 		"health is unreadable":                  {When: unreadable, Want: leaves},
 		"unreadable, the other just returned":   {When: All(unreadable, returned(5*time.Second)), Want: stays},
 		"unreadable, the other was just linked": {When: All(unreadable, justWritten), Want: stays},
@@ -85,12 +91,23 @@ func TestACordonedNodeLeavesOnlyWhenThatCostsNoTraffic(t *testing.T) {
 
 func TestACordonedNodeComesBackDespiteAPause(t *testing.T) {
 	const link = "link i-a to LBU web"
+	down := HealthRead(outscale.HealthDown, Now)
+	justLinked := func(f *Fixture) { f.Actual.Health.ChangedAt = Now.Add(-time.Second) }
+	podsJustStarted := func(f *Fixture) { f.Actual.EndpointsAt = Now.Add(-time.Second) }
+	noPods := func(f *Fixture) { f.Actual.Endpoints = model.Endpoints{} }
 	Check(t, Plan, All(Cordon("i-a"), Linked("i-b"), Pause), Table{
-		"not by itself":           {},
-		"once it is uncordoned":   {When: Join("i-a"), Want: link},
-		"once most are cordoned":  {When: Cordon("i-b"), Want: link},
-		"once no other is Ready":  {When: NotReady("i-b"), Want: link},
-		"once the other has left": {When: All(Leave("i-b"), Linked()), Want: link},
+		"not by itself":                            {},
+		"once it is uncordoned":                    {When: Join("i-a"), Want: link},
+		"not because another is cordoned":          {When: Cordon("i-b")},
+		"once the other is down":                   {When: down, Want: link},
+		"once the other is cordoned and down":      {When: All(down, Cordon("i-b")), Want: link},
+		"not if it is not Ready itself":            {When: All(down, NotReady("i-a"))},
+		"not if its VM is stopped":                 {When: All(down, StopVM("i-a"))},
+		"not if the Service has no pod":            {When: All(down, noPods)},
+		"not while the other waits for its checks": {When: All(down, justLinked)},
+		"not while new pods wait for their checks": {When: All(down, podsJustStarted)},
+		"once no other is Ready":                   {When: NotReady("i-b"), Want: link},
+		"once the other has left":                  {When: All(Leave("i-b"), Linked()), Want: link},
 	})
 }
 
@@ -109,5 +126,10 @@ func TestUnderTheLocalPolicyACordonedNodeStaysWhileItHoldsMostEndpoints(t *testi
 		"it has all":                        {When: endpoints(1, 0, 0), Want: stays},
 		"the others are up by an old check": {When: endpoints(0, 0, 0), Want: stays},
 		"the endpoints are unknown":         {Want: stays},
+		"it is out, and gets the only one":  {When: All(endpoints(1, 0, 0), Linked("i-b", "i-c")), Want: stays},
+		"it is out, and the next one is cordoned": {
+			When: All(endpoints(1, 1, 0), Linked("i-b", "i-c"), Cordon("i-b")),
+			Want: leaves,
+		},
 	})
 }

@@ -146,7 +146,7 @@ func EditNode(id cluster.VMID, edit func(*model.Node)) Edit {
 
 // Cordon cordons a Node at CordonedAt.
 func Cordon(id cluster.VMID) Edit {
-	return EditNode(id, func(node *model.Node) { node.CordonedAt = CordonedAt })
+	return EditNode(id, func(node *model.Node) { node.LeavingSince = CordonedAt })
 }
 
 // NotReady makes a Node NotReady.
