@@ -326,6 +326,27 @@ data:
     apiVersion: rbac.authorization.k8s.io/v1
     kind: Role
     metadata:
+      name: osc-ccm-drain-hold
+      namespace: kube-system
+      labels:
+        app.kubernetes.io/name: osc-ccm
+    rules:
+      # Keep as many pods as nodes. This changes nothing else of the Deployment.
+      - apiGroups: [apps]
+        resources: [deployments/scale]
+        resourceNames: [osc-ccm-drain-hold]
+        verbs: [get, update]
+      # Put each pod on its node, and end its hold. RBAC cannot select pods by their label.
+      - apiGroups: [""]
+        resources: [pods]
+        verbs: [list, watch, delete]
+      - apiGroups: [""]
+        resources: [pods/binding]
+        verbs: [create]
+    ---
+    apiVersion: rbac.authorization.k8s.io/v1
+    kind: Role
+    metadata:
       name: osc-ccm
       namespace: kube-system
       labels:
@@ -344,6 +365,22 @@ data:
         resources: [services]
         resourceNames: [kube-api-endpoint]
         verbs: [create, patch]
+    ---
+    apiVersion: rbac.authorization.k8s.io/v1
+    kind: RoleBinding
+    metadata:
+      name: osc-ccm-drain-hold
+      labels:
+        app.kubernetes.io/name: osc-ccm
+      namespace: "kube-system"
+    roleRef:
+      apiGroup: rbac.authorization.k8s.io
+      kind: Role
+      name: osc-ccm-drain-hold
+    subjects:
+      - kind: ServiceAccount
+        name: cloud-controller-manager
+        namespace: kube-system
     ---
     apiVersion: rbac.authorization.k8s.io/v1
     kind: RoleBinding
@@ -460,6 +497,7 @@ data:
                 - --control-plane-repair-routes=${OSC_CCM_REPAIR_ROUTES:=false}
                 - --control-plane-health-check=readyz
                 - --control-plane-port=6443
+                - --drain-hold
                 - -v=2
               env:
                 # A replica that the cloud refuses says so in an event on its pod.
@@ -515,3 +553,65 @@ data:
             - name: kubeconfig
               configMap:
                 name: osc-ccm-kubeconfig
+    ---
+    # A drain skips the pods of a DaemonSet. So this is a Deployment, and osc-ccm scales it and places its pods.
+    apiVersion: apps/v1
+    kind: Deployment
+    metadata:
+      name: osc-ccm-drain-hold
+      namespace: kube-system
+      labels:
+        app.kubernetes.io/name: osc-ccm
+    spec:
+      selector:
+        matchLabels:
+          app: osc-ccm-drain-hold
+      revisionHistoryLimit: 1
+      # A node takes one of these pods at a time, so there is no surge.
+      strategy:
+        rollingUpdate:
+          maxSurge: 0
+          maxUnavailable: 25%
+      template:
+        metadata:
+          labels:
+            app: osc-ccm-drain-hold
+            app.kubernetes.io/name: osc-ccm
+          annotations:
+            # cluster-autoscaler takes a node with only this pod for empty.
+            cluster-autoscaler.kubernetes.io/daemonset-pod: "true"
+            cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+        spec:
+          # No scheduler calls such a pod unschedulable, so no autoscaler adds a node for it.
+          schedulerName: osc-ccm-drain-hold
+          automountServiceAccountToken: false
+          enableServiceLinks: false
+          # Cluster API looks at a drain every 20 s, which makes two minutes.
+          terminationGracePeriodSeconds: 100
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            fsGroup: 65532
+            seccompProfile:
+              type: RuntimeDefault
+          imagePullSecrets:
+            - name: osc-ccm-registry
+          # Only a scheduler heeds the other taints.
+          tolerations:
+            - {operator: Exists, effect: NoExecute}
+          containers:
+            - name: drain-hold
+              image: "${OSC_CCM_IMAGE}"
+              imagePullPolicy: IfNotPresent
+              command: [/bin/osc-ccm]
+              terminationMessagePolicy: FallbackToLogsOnError
+              securityContext:
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities:
+                  drop: [ALL]
+              args: [drain-hold]
+              lifecycle:
+                preStop:
+                  sleep: {seconds: 95}

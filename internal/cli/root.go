@@ -27,6 +27,7 @@ func Main() {
 		newCleanupCommand(),
 		newGuardCommand(),
 		newLabelerCommand(),
+		newDrainHoldCommand(),
 		newVersionCommand(),
 	)
 	setUpHelp(root)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
+	"github.com/osc-ccm/osc-ccm/pkg/drainhold"
 	"github.com/osc-ccm/osc-ccm/pkg/instances"
 )
 
@@ -33,6 +34,7 @@ func Controllers() map[string]app.ControllerInitFuncConstructor {
 	all[names.ServiceLBController] = service
 	all[names.NodeRouteController] = app.ControllerInitFuncConstructor{Constructor: newRouteController}
 	all[controlplane.ControllerName] = app.ControllerInitFuncConstructor{Constructor: newEndpointController}
+	all[drainhold.ControllerName] = app.ControllerInitFuncConstructor{Constructor: newDrainHoldController}
 	return all
 }
 
@@ -106,6 +108,22 @@ func newEndpointController(
 			}
 		})
 		return watched{name: controlplane.ControllerName, watchdog: c.env.Watchdog}, true, nil
+	}
+}
+
+// newDrainHoldController keeps the pods that make a drain wait.
+func newDrainHoldController(
+	_ app.ControllerInitContext,
+	_ *config.CompletedConfig,
+	provider cloudprovider.Interface,
+) app.InitFunc {
+	return func(ctx context.Context, _ genericapp.ControllerContext) (managed.Interface, bool, error) {
+		c, ok := provider.(*Cloud)
+		if !ok || !c.options.drainHold {
+			return nil, false, nil
+		}
+		err := drainhold.Start(ctx, c.env)
+		return watched{name: drainhold.ControllerName, watchdog: c.env.Watchdog}, true, err
 	}
 }
 

@@ -16,6 +16,7 @@ type Options struct {
 	endpoint   controlplane.Options
 	balancing  loadbalancer.Options
 	repair     controller.RepairMode
+	drainHold  bool
 	lbuTags    map[string]string
 	nodeLabels map[string]string
 }
@@ -29,6 +30,9 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.Var(&o.repair, "drift-repair",
 		"Whether to repair drift or only report it. "+
 			"Edits of Services and changes of Nodes are applied either way.")
+	fs.BoolVar(&o.drainHold, "drain-hold", false,
+		"Make a drain wait until its node is out of every LBU. "+
+			"It needs the Deployment osc-ccm-drain-hold, which the chart and the manifests have.")
 	fs.Var(cliflag.NewMapStringString(&o.lbuTags), "extra-loadbalancer-tags",
 		"Tags for the LBU of every Service, as key=value pairs.")
 	fs.Var(cliflag.NewMapStringString(&o.nodeLabels), "extra-node-labels",

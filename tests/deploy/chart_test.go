@@ -143,7 +143,7 @@ func TestACanarySharesNoObjectPodOrPortWithAFullRelease(t *testing.T) {
 	t.Parallel()
 	const extras = "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true,tlsSecretNamespaces={shop}"
 	full, canary := render(t, extras), render(t, extras, "--set=canary=true")
-	assert.Len(t, canary, len(full))
+	assert.Len(t, canary, len(render(t, extras, "--set=drainHold.enabled=false")))
 	for name := range canary {
 		assert.NotContains(t, full, name)
 	}
@@ -155,6 +155,20 @@ func TestACanarySharesNoObjectPodOrPortWithAFullRelease(t *testing.T) {
 	service := decode[corev1.Service](t, canary["Service/osc-ccm-canary-metrics"])
 	assert.Subset(t, pod.Labels, service.Spec.Selector)
 	assert.NotEqual(t, decode[corev1.Service](t, full["Service/osc-ccm-metrics"]).Labels, service.Labels)
+}
+
+func TestADrainIsHeldOnlyWhereSomethingEndsTheHold(t *testing.T) {
+	t.Parallel()
+	all := render(t)
+	assert.Contains(t, all.controller(t).Spec.Containers[0].Args, "--drain-hold")
+	deployment := decode[appsv1.Deployment](t, all["Deployment/osc-ccm-drain-hold"]).Spec
+	assert.Nil(t, deployment.Replicas, "an upgrade would scale it")
+	const clusterAPIsPeriod = 20
+	assert.LessOrEqual(t, *deployment.Template.Spec.TerminationGracePeriodSeconds, int64(120-clusterAPIsPeriod))
+
+	for _, value := range []string{"drainHold.enabled=false", "unlinkCordoned=false", "canary=true"} {
+		assert.NotContains(t, helmTemplate(t, "--set="+value), "drain-hold", value)
+	}
 }
 
 func TestTheLabelerGetsItsOwnVariablesAndNotTheControllers(t *testing.T) {

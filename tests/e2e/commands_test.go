@@ -108,7 +108,10 @@ func TestAMistakeOnTheCommandLineGetsOneLineAndEachHelpAnExample(t *testing.T) {
 		want.Stderr = "osc-ccm: " + want.Stderr + "\n"
 		assert.Equal(t, want, runOffline(t, "", strings.Fields(args)...))
 	}
-	for _, command := range []string{"", "status", "doctor", "plan", "validate", "cleanup", "guard", "labeler", "completion"} {
+	commands := []string{
+		"", "status", "doctor", "plan", "validate", "cleanup", "guard", "labeler", "drain-hold", "completion",
+	}
+	for _, command := range commands {
 		assert.Contains(t, runOffline(t, "", strings.Fields(command+" --help")...).Stdout, "Examples:", command)
 	}
 	assert.Contains(t, runOffline(t, "", "completion", "bash").Stdout, "__start_osc-ccm")

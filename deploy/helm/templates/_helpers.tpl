@@ -34,6 +34,10 @@ subjects:
 {{- define "osc-ccm.pod" -}}
 hostNetwork: true
 dnsPolicy: Default
+{{ include "osc-ccm.unprivilegedPod" . }}
+{{- end }}
+
+{{- define "osc-ccm.unprivilegedPod" -}}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -113,6 +117,11 @@ timeoutSeconds: 5
 {{- if ne $host "auto" }}{{ $host }}{{ else if include "osc-ccm.onControlPlane" . }}127.0.0.1{{ end }}
 {{- end }}
 
+{{/* Not empty if a drain waits. A canary writes no condition, and a cordoned node that stays linked never gets it. */}}
+{{- define "osc-ccm.holdsDrains" -}}
+{{- if and (.Values.drainHold).enabled .Values.unlinkCordoned (not .Values.canary) }}true{{ end }}
+{{- end }}
+
 {{- define "osc-ccm.credentialsDir" -}}
 {{ .Values.oscCredentialsFromFile | default false | ternary "/root/.osc" "/etc/osc-ccm/credentials" }}
 {{- end }}
@@ -159,6 +168,9 @@ timeoutSeconds: 5
 {{- end }}
 {{- if eq .Values.unlinkCordoned false }}
 - --unlink-cordoned=false
+{{- end }}
+{{- if include "osc-ccm.holdsDrains" . }}
+- --drain-hold
 {{- end }}
 {{- with include "osc-ccm.class" . }}
 - --load-balancer-class={{ . }}
