@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -100,6 +101,15 @@ func (l *lab) apply(ctx context.Context, manifest string) error {
 
 func (l *lab) drain(ctx context.Context, n *node) error {
 	l.say("Draining %s", n.label)
-	_, err := l.kubectl(ctx, "", "drain", n.name(), "--ignore-daemonsets")
+	started := time.Now()
+	if _, err := l.kubectl(ctx, "", "drain", n.name(), "--ignore-daemonsets"); err != nil {
+		return err
+	}
+	l.say("The drain took %.0f s", time.Since(started).Seconds())
+	return nil
+}
+
+func (l *lab) uncordon(ctx context.Context, n *node) error {
+	_, err := l.kubectl(ctx, "", "uncordon", n.name())
 	return err
 }

@@ -21,6 +21,9 @@ import (
 
 const kubeadmConfig = "/etc/kubeadm/config.yaml"
 
+// components are the static pods that kubeadm gives a control plane.
+var components = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+
 // joinSecrets let a node join.
 type joinSecrets struct{ token, certificateKey string }
 
@@ -91,22 +94,18 @@ func (l *lab) writeKubeadmConfig(n *node) error {
 		ControlPlane: n.role == controlPlane, First: n == l.nodesOf(controlPlane)[0],
 	}
 	errs = append(errs, write(kubeadmConfig, "kubeadm.yaml.tmpl", values))
-	for _, component := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+	for _, component := range components {
 		errs = append(errs, write("/etc/kubeadm/patches/"+component+".yaml", "patch.yaml.tmpl", component))
 	}
 	return errors.Join(errs...)
 }
 
-// initCluster starts the first control plane. It links that VM to the kube-api LBU, as Cluster API does. Every later
-// change of a backend is left to osc-ccm.
+// initCluster starts the first control plane.
 func (l *lab) initCluster(ctx context.Context) error {
 	n, err := l.createVM(ctx, controlPlane)
 	if err != nil {
 		return err
 	}
-	l.cloud.EditLoadBalancer(l.kubeAPI.Name, func(lb *simulator.LoadBalancer) {
-		lb.Backends = []simulator.Backend{{VMID: n.vm.ID}}
-	})
 	if _, err := l.runOn(ctx, n, "kubeadm", "init", "--upload-certs", "--config", kubeadmConfig); err != nil {
 		return err
 	}
@@ -153,50 +152,4 @@ func (l *lab) addNode(ctx context.Context, r role) error {
 		return err
 	}
 	return l.awaitReady(ctx, n)
-}
-
-// leaveEtcd takes a control plane out of etcd as Cluster API does: it hands over the leadership, then removes the
-// member.
-func (l *lab) leaveEtcd(ctx context.Context, leaving, heir *node) error {
-	var endpoints []string
-	for _, n := range l.nodesOf(controlPlane) {
-		endpoints = append(endpoints, fmt.Sprintf("https://%s:2379", n.vm.IP()))
-	}
-	etcdctl := func(ctx context.Context, endpoints string, args ...string) (string, error) {
-		const pki = "/etc/kubernetes/pki/etcd/"
-		command := []string{
-			"etcdctl",
-			"--cacert",
-			pki + "ca.crt",
-			"--cert",
-			pki + "peer.crt",
-			"--key",
-			pki + "peer.key",
-			"--endpoints",
-			endpoints,
-		}
-		return l.runOn(ctx, heir, append(command, args...)...)
-	}
-	return await(ctx, leaving.label+" to leave etcd", func(ctx context.Context) error {
-		own := fmt.Sprintf("https://%s:2379", heir.vm.IP())
-		members, err := etcdctl(ctx, own, "member", "list")
-		if err != nil {
-			return err
-		}
-		// A line is "id, status, name, ...".
-		ids := map[string]string{}
-		for line := range strings.Lines(members) {
-			if fields := strings.Split(line, ", "); len(fields) > 2 {
-				ids[fields[2]] = fields[0]
-			}
-		}
-		if ids[leaving.name()] == "" {
-			return nil
-		}
-		if _, err := etcdctl(ctx, strings.Join(endpoints, ","), "move-leader", ids[heir.name()]); err != nil {
-			return err
-		}
-		_, err = etcdctl(ctx, own, "member", "remove", ids[leaving.name()])
-		return err
-	})
 }

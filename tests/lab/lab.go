@@ -28,13 +28,16 @@ import (
 const (
 	filesDir   = "tests/lab/files"
 	systemPath = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	namespaces = syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC
+	namespaces = syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID |
+		syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC
 
 	// patience bounds each wait and each command. It is generous, because six nodes may share two busy cores.
 	patience     = 8 * time.Minute
 	stopPatience = 20 * time.Second
 	// syncPeriod is how long the data plane may lag behind the cloud's state.
 	syncPeriod = 100 * time.Millisecond
+	// reloadTime is how long an LBU refuses the next change after one. It is a guess: the self-test measures it.
+	reloadTime = 3 * time.Second
 )
 
 // lab is the world inside the namespaces.
@@ -50,6 +53,8 @@ type lab struct {
 	infra   simulator.Cluster
 	kubeAPI simulator.LoadBalancer
 	router  *dataplane.Router
+	// guardKey tells guard's calls from the controller's.
+	guardKey simulator.Credentials
 
 	join   joinSecrets
 	config *rest.Config
@@ -113,6 +118,7 @@ func (l *lab) mount() error {
 		os.Mkdir(l.state, 0o700),
 		syscall.Mount("tmpfs", l.state, "tmpfs", 0, "mode=700"),
 		os.CopyFS(l.path("files"), os.DirFS(filesDir)),
+		os.CopyFS(l.path("guard"), os.DirFS("deploy/guard")),
 		os.CopyFS(l.path("chart"), os.DirFS("deploy/helm")))
 }
 
@@ -121,25 +127,15 @@ func (l *lab) path(parts ...string) string { return filepath.Join(l.state, filep
 // startCloud builds what Cluster API would, and runs the APIs and the data plane.
 func (l *lab) startCloud(ctx context.Context, fail context.CancelCauseFunc) (err error) {
 	l.cloud = simulator.NewForHosts(simulator.Options{
-		Timing:   simulator.Timing{Latency: 50 * time.Millisecond, Creation: 5 * time.Second},
-		Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers},
+		Timing:   simulator.Timing{Latency: 50 * time.Millisecond, Creation: 5 * time.Second, Reload: reloadTime},
+		Behavior: simulator.Behavior{TerminatedBackend: simulator.BackendLingers, BusyWhileReloading: true},
 	})
 	l.infra = l.cloud.BuildCluster(
 		simulator.ClusterSpec{Name: "lab", KubeAPI: simulator.PublicKubeAPI, NodePortsClosed: true},
 	)
 	l.kubeAPI, _ = l.cloud.LoadBalancer(l.infra.KubeAPI)
-	l.cloud.SetHooks(simulator.Hooks{After: func(call simulator.Call) error {
-		if call.Write || call.ErrorCode != "" {
-			l.timeline.Printf(
-				"cloud: %s %s: %d %s",
-				call.Action,
-				strings.TrimSpace(call.Body),
-				call.Status,
-				call.ErrorCode,
-			)
-		}
-		return nil
-	}})
+	l.guardKey = l.cloud.AddKey()
+	l.cloud.SetHooks(simulator.Hooks{After: l.logCall})
 
 	ranges := l.cloud.Ranges()
 	l.router, err = dataplane.NewRouter(
@@ -174,6 +170,19 @@ func (l *lab) startCloud(ctx context.Context, fail context.CancelCauseFunc) (err
 			}
 		}
 	}()
+	return nil
+}
+
+// logCall puts the writes and the errors into the timeline.
+func (l *lab) logCall(call simulator.Call) error {
+	caller := "controller"
+	if call.AccessKey == l.guardKey.AccessKey {
+		caller = "guard"
+	}
+	if call.Write || call.ErrorCode != "" {
+		body := strings.TrimSpace(call.Body)
+		l.timeline.Printf("%s: %s %s: %d %s", caller, call.Action, body, call.Status, call.ErrorCode)
+	}
 	return nil
 }
 

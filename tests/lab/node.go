@@ -74,10 +74,22 @@ func (l *lab) createVM(ctx context.Context, r role) (*node, error) {
 		os.WriteFile(l.nodeFile(n, "/etc/hosts"), []byte(hosts), 0o644),
 		os.WriteFile(l.nodeFile(n, "/etc/machine-id"), []byte(randomHex(16)+"\n"), 0o644),
 		l.writeKubeadmConfig(n))
+	if err == nil && r == controlPlane {
+		l.linkToKubeAPI(n)
+		err = l.installGuard(n)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return n, l.boot(ctx, n)
+}
+
+// linkToKubeAPI links a new control plane before kubeadm has run, as Cluster API does. Every later change of a backend
+// is left to osc-ccm.
+func (l *lab) linkToKubeAPI(n *node) {
+	l.cloud.EditLoadBalancer(l.kubeAPI.Name, func(lb *simulator.LoadBalancer) {
+		lb.Backends = append(lb.Backends, simulator.Backend{VMID: n.vm.ID})
+	})
 }
 
 // nodeFile returns where a file of a node's disk is. Write there only while the node is off.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"text/tabwriter"
 	"time"
@@ -50,7 +51,7 @@ func (l *lab) test(ctx context.Context) error {
 		}
 	}
 	l.say("Finished")
-	return errors.Join(printResults(os.Stdout, targets, results), judge(results))
+	return errors.Join(printResults(os.Stdout, results), judge(results))
 }
 
 // measure keeps requests flowing from the start of an operation until the cluster has settled again.
@@ -63,7 +64,7 @@ func (l *lab) measure(ctx context.Context, s scenario, targets []target) result 
 	var streams sync.WaitGroup
 	stop := make(chan struct{})
 	for i, t := range targets {
-		streams.Go(func() { r.costs[i] = costOf(l.stream(ctx, t, stop)) })
+		streams.Go(func() { r.costs[i] = costOf(t.name, l.stream(ctx, t, stop)) })
 	}
 	if r.err = s.run(l, ctx); r.err == nil {
 		r.err = l.awaitSettled(ctx)
@@ -71,26 +72,23 @@ func (l *lab) measure(ctx context.Context, s scenario, targets []target) result 
 	close(stop)
 	streams.Wait()
 	r.took = time.Since(started)
-	for i, t := range targets {
-		l.say("%s: %d of %d requests failed", t.name, r.costs[i].failed, r.costs[i].sent)
+	for _, c := range r.costs {
+		l.say("%s: %d of %d requests failed", c.target, c.failed, c.sent)
 	}
 	return r
 }
 
-func printResults(to io.Writer, targets []target, results []result) error {
-	text := "\nScenario\tTook\tVerdict\tTarget\tSent\tFailed\tLongest gap\tLongest spell\n"
+func printResults(to io.Writer, results []result) error {
+	text := "\nScenario\tTook\tVerdict\tTarget\tSent\tFailed\tBudget\tLongest gap\tLongest spell\n"
 	for _, r := range results {
 		head := fmt.Sprintf("%s\t%s\t%s", r.name, r.took.Round(time.Second), r.verdict())
-		for i, c := range r.costs {
-			text += fmt.Sprintf(
-				"%s\t%s\t%d\t%d\t%.1f s\t%.1f s\n",
-				head,
-				targets[i].name,
-				c.sent,
-				c.failed,
-				c.gap.Seconds(),
-				c.spell.Seconds(),
-			)
+		for _, c := range r.costs {
+			allowed := "none"
+			if limit, limited := r.budget[c.target]; limited {
+				allowed = strconv.Itoa(limit)
+			}
+			text += fmt.Sprintf("%s\t%s\t%d\t%d\t%s\t%.1f s\t%.1f s\n",
+				head, c.target, c.sent, c.failed, allowed, c.gap.Seconds(), c.spell.Seconds())
 			head = "\t\t"
 		}
 	}
@@ -104,10 +102,10 @@ func (r result) verdict() string {
 	switch {
 	case r.failure() != nil:
 		return "FAILED"
-	case r.lossless:
-		return "lost none"
-	default:
+	case slices.ContainsFunc(r.costs, func(c cost) bool { return c.failed > 0 }):
 		return "recovered"
+	default:
+		return "lost none"
 	}
 }
 
@@ -122,13 +120,17 @@ func judge(results []result) error {
 }
 
 func (r result) failure() error {
-	switch {
-	case r.err != nil:
+	if r.err != nil {
 		return r.err
-	case slices.ContainsFunc(r.costs, func(c cost) bool { return c.failed == c.sent }):
-		return errors.New("a target answered no request")
-	case r.lossless && slices.ContainsFunc(r.costs, func(c cost) bool { return c.failed > 0 }):
-		return errors.New("it lost requests, and must lose none; timeline.log has each")
+	}
+	for _, c := range r.costs {
+		if c.failed == c.sent {
+			return fmt.Errorf("the target %q answered no request", c.target)
+		}
+		if limit, limited := r.budget[c.target]; limited && c.failed > limit {
+			return fmt.Errorf("the target %q lost %d requests, and its budget is %d; timeline.log has each",
+				c.target, c.failed, limit)
+		}
 	}
 	return nil
 }

@@ -21,23 +21,27 @@ func TestAGapEndsAtOneAnswerAndASpellAfterASecond(t *testing.T) {
 		for i, mark := range pattern {
 			attempts = append(attempts, attempt{time.Unix(1, 0).Add(time.Duration(i) * requestPeriod), mark == 'x'})
 		}
-		assert.Equal(t, want, costOf(attempts), pattern)
+		assert.Equal(t, want, costOf("", attempts), pattern)
 	}
 }
 
-func TestOneLostRequestFailsAPlannedOperationOnWorkers(t *testing.T) {
-	chosen, err := chooseScenarios([]string{"reboot-workers", "replace-workers", "kill-worker"})
-	require.NoError(t, err)
-	whole, oneLost := []cost{{sent: 9}, {sent: 9}}, []cost{{sent: 9}, {sent: 9, failed: 1}}
-	for _, planned := range chosen[:2] {
-		require.NoError(t, judge([]result{{scenario: planned, costs: whole}}))
-		require.ErrorContains(t, judge([]result{{scenario: planned, costs: oneLost}}), planned.name)
+func TestOneRequestOverItsBudgetFailsAScenario(t *testing.T) {
+	lose := func(s scenario, target string, failed int) error {
+		return judge([]result{{scenario: s, costs: []cost{{target: target, sent: 999, failed: failed}}}})
+	}
+	planned, kill := scenarios[:len(scenarios)-1], scenarios[len(scenarios)-1]
+	for _, s := range planned {
+		for _, target := range []string{clusterTarget, localTarget, kubeAPITarget, keptTarget} {
+			require.NoError(t, lose(s, target, 0))
+			require.ErrorContains(t, lose(s, target, 1), s.name)
+		}
 	}
 
-	kill := chosen[2]
-	require.NoError(t, judge([]result{{scenario: kill, costs: oneLost}}))
-	require.Error(t, judge([]result{{scenario: kill, costs: whole, err: errors.New("it never settled")}}))
-	require.Error(t, judge([]result{{scenario: kill, costs: []cost{{}}}}), "no request was sent")
+	require.NoError(t, lose(kill, localTarget, 70))
+	require.Error(t, lose(kill, localTarget, 71))
+	require.NoError(t, lose(kill, clusterTarget, 998))
+	require.ErrorContains(t, lose(kill, clusterTarget, 999), "answered no request")
+	require.Error(t, judge([]result{{scenario: kill, err: errors.New("it never settled")}}))
 }
 
 func TestAnUnknownScenarioIsRefused(t *testing.T) {

@@ -12,40 +12,42 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const (
-	// drainedFor is the time from the end of a drain to the reboot or termination.
-	drainedFor = 30 * time.Second
-	// rebootTime stands for a VM's firmware and kernel, which a node of the lab does not have.
-	rebootTime = 10 * time.Second
-)
+// rebootTime stands for a VM's firmware and kernel, which a node of the lab does not have.
+const rebootTime = 10 * time.Second
 
 // scenario is an operation on a settled cluster.
 type scenario struct {
 	name, summary string
-	// lossless fails the run if one request fails.
-	lossless bool
-	run      func(*lab, context.Context) error
+	budget        budget
+	run           func(*lab, context.Context) error
 }
 
+// budget has the most requests that may fail, by the name of their target. A target that it lacks need only recover.
+type budget map[string]int
+
+var lossless = budget{clusterTarget: 0, localTarget: 0, kubeAPITarget: 0, keptTarget: 0}
+
 var scenarios = []scenario{
-	{
-		"reboot-workers",
-		"drain each worker, reboot it 30 s later, and go on once it is Ready",
-		true,
-		(*lab).rebootWorkers,
-	},
-	{"replace-workers", "add a worker, drain an old one, and terminate it 30 s later", true, (*lab).replaceWorkers},
-	{"upgrade-chart", "roll out another image", true, (*lab).upgradeChart},
+	{"reboot-workers", "drain each worker, reboot it, and go on once it is Ready", lossless, (*lab).rebootWorkers},
+	{"replace-workers", "add a worker, drain an old one, and terminate it", lossless, (*lab).replaceWorkers},
+	{"roll-pods", "replace the pods of the application", lossless, (*lab).rollPods},
+	{"upgrade-chart", "roll out another image", lossless, (*lab).upgradeChart},
 	{
 		"wrong-key",
 		"upgrade to a key that the cloud refuses, with and without the preflight, then to the right one",
-		true,
+		lossless,
 		(*lab).upgradeWithWrongKey,
+	},
+	{
+		"reboot-control-planes",
+		"drain each control plane, reboot it, and go on once it is Ready",
+		lossless,
+		(*lab).rebootControlPlanes,
 	},
 	{
 		"replace-control-planes",
 		"add a control plane, then drain an old one, take it out of etcd and terminate it",
-		false,
+		lossless,
 		(*lab).replaceControlPlanes,
 	},
 	// It comes last. The other nodes track their connections to the dead pod for two minutes, and a new connection from
@@ -53,7 +55,7 @@ var scenarios = []scenario{
 	{
 		"kill-worker",
 		"cut the power of a worker that has a pod, and restore it once the Node is NotReady",
-		false,
+		budget{localTarget: 70},
 		(*lab).killWorker,
 	},
 }
@@ -94,48 +96,39 @@ func pause(d time.Duration) func(context.Context, *node) error {
 	return func(ctx context.Context, _ *node) error { return sleep(ctx, d) }
 }
 
-func (l *lab) rebootWorkers(ctx context.Context) error {
-	reboot := func(ctx context.Context, n *node) error {
-		l.say("Rebooting %s", n.label)
-		return inTurn(ctx, n, l.shutDown, pause(rebootTime), l.boot)
-	}
-	uncordon := func(ctx context.Context, n *node) error {
-		_, err := l.kubectl(ctx, "", "uncordon", n.name())
-		return err
-	}
-	for _, n := range l.nodesOf(worker) {
-		if err := inTurn(ctx, n, l.drain, pause(drainedFor), reboot, l.awaitReady, uncordon); err != nil {
+// oneByOne runs the steps on each node that has the role now.
+func (l *lab) oneByOne(ctx context.Context, r role, steps ...func(context.Context, *node) error) error {
+	for _, n := range l.nodesOf(r) {
+		if err := inTurn(ctx, n, steps...); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (l *lab) reboot(ctx context.Context, n *node) error {
+	l.say("Rebooting %s", n.label)
+	return inTurn(ctx, n, l.shutDown, pause(rebootTime), l.boot, l.awaitReady)
+}
+
+func (l *lab) rebootWorkers(ctx context.Context) error {
+	return l.oneByOne(ctx, worker, l.drain, l.reboot, l.uncordon)
+}
+
+func (l *lab) rebootControlPlanes(ctx context.Context) error {
+	return l.oneByOne(ctx, controlPlane, l.drain, l.handOverEtcd, l.reboot, l.uncordon)
 }
 
 func (l *lab) addSuccessor(ctx context.Context, old *node) error { return l.addNode(ctx, old.role) }
 
 func (l *lab) replaceWorkers(ctx context.Context) error {
-	for _, n := range l.nodesOf(worker) {
-		if err := inTurn(ctx, n, l.addSuccessor, l.drain, pause(drainedFor), l.terminate); err != nil {
-			return err
-		}
-	}
-	return nil
+	return l.oneByOne(ctx, worker, l.addSuccessor, l.drain, l.terminate)
 }
 
-// replaceControlPlanes goes in Cluster API's order. It waits for a whole cluster before it takes a member away.
+// replaceControlPlanes goes in Cluster API's order.
 func (l *lab) replaceControlPlanes(ctx context.Context) error {
-	settle := func(ctx context.Context, _ *node) error { return l.awaitSettled(ctx) }
-	leaveEtcd := func(ctx context.Context, n *node) error {
-		l.say("Taking %s out of etcd", n.label)
-		members := l.nodesOf(controlPlane)
-		return l.leaveEtcd(ctx, n, members[len(members)-1])
-	}
-	for _, n := range l.nodesOf(controlPlane) {
-		if err := inTurn(ctx, n, l.addSuccessor, settle, l.drain, leaveEtcd, l.terminate); err != nil {
-			return err
-		}
-	}
-	return nil
+	return l.oneByOne(ctx, controlPlane,
+		l.addSuccessor, l.awaitControlPlanes, l.drain, l.handOverEtcd, l.leaveEtcd, l.terminate)
 }
 
 func (l *lab) killWorker(ctx context.Context) error {

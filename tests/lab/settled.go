@@ -58,13 +58,57 @@ func hasCondition(object *corev1.Node, kind corev1.NodeConditionType, status cor
 func (l *lab) awaitSettled(ctx context.Context) error {
 	l.say("Waiting for every Node, pod and backend")
 	return await(ctx, "the cluster to settle", func(ctx context.Context) error {
-		for _, check := range []func(context.Context) error{l.checkNodes, l.checkRollout, l.checkBackends} {
+		checks := []func(context.Context) error{
+			l.checkNodes, l.checkRollout, l.checkOwnPods, l.checkNoOldPod, l.checkBackends,
+		}
+		for _, check := range checks {
 			if err := check(ctx); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+// awaitControlPlanes waits for what Cluster API wants to see before it takes a member away. It knows nothing of LBUs.
+func (l *lab) awaitControlPlanes(ctx context.Context, _ *node) error {
+	return await(ctx, "the control planes to be healthy", func(ctx context.Context) error {
+		errs := []error{l.checkNodes(ctx)}
+		for _, component := range components {
+			errs = append(errs, l.checkOnePodEach(ctx, "component="+component, l.nodesOf(controlPlane)))
+		}
+		return errors.Join(errs...)
+	})
+}
+
+// checkOwnPods wants guard on each control plane, and the pod that holds a drain on each node.
+func (l *lab) checkOwnPods(ctx context.Context) error {
+	return errors.Join(
+		l.checkOnePodEach(ctx, "app=osc-ccm-guard", l.nodesOf(controlPlane)),
+		l.checkOnePodEach(ctx, "app=osc-ccm-drain-hold", l.nodesOf(controlPlane, worker)))
+}
+
+// checkOnePodEach wants one ready pod of kube-system with a label on each of some nodes, and none without a node.
+func (l *lab) checkOnePodEach(ctx context.Context, label string, nodes []*node) error {
+	pods, err := l.client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: label})
+	if err != nil {
+		return err
+	}
+	ready := map[string]int{}
+	for _, pod := range pods.Items {
+		if pod.Spec.NodeName == "" {
+			return fmt.Errorf("the pod %s has no node", pod.Name)
+		}
+		if isReady(pod) {
+			ready[pod.Spec.NodeName]++
+		}
+	}
+	for _, n := range nodes {
+		if ready[n.name()] != 1 {
+			return fmt.Errorf("%s has %d ready pods with %s", n.label, ready[n.name()], label)
+		}
+	}
+	return nil
 }
 
 func (l *lab) checkNodes(ctx context.Context) error {
@@ -144,9 +188,22 @@ func checkBalancer(lb simulator.LoadBalancer, linked, up []*node) error {
 	return nil
 }
 
+func (l *lab) webPods(ctx context.Context) (*corev1.PodList, error) {
+	return l.client.CoreV1().Pods(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{LabelSelector: "app=web"})
+}
+
+// checkNoOldPod keeps a scenario going until its last pod has ended, since that is when requests would fail.
+func (l *lab) checkNoOldPod(ctx context.Context) error {
+	pods, err := l.webPods(ctx)
+	if err == nil && len(pods.Items) != replicas {
+		return fmt.Errorf("the application has %d pods, and should have %d", len(pods.Items), replicas)
+	}
+	return err
+}
+
 // webHosts returns the workers that have a ready pod of the application.
 func (l *lab) webHosts(ctx context.Context) ([]*node, error) {
-	pods, err := l.client.CoreV1().Pods(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{LabelSelector: "app=web"})
+	pods, err := l.webPods(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -25,13 +25,22 @@ const (
 	maxRequests = int(scenarioLimit / requestPeriod)
 )
 
+// The names of the targets.
+const (
+	clusterTarget = "Cluster policy"
+	localTarget   = "Local policy"
+	kubeAPITarget = "kube-api"
+	keptTarget    = "kube-api, kept"
+)
+
 // target is an address of one of the lab's LBUs, and what a good answer from it contains.
 type target struct {
 	name, url, slowURL, want string
-	client                   *http.Client
+	transport                *http.Transport
 }
 
-// targets are asked from the lab's internet, each time on a new connection and with no retry.
+// targets are asked from the lab's internet, each time on a new connection and with no retry. The last one keeps its
+// connection, as a kubelet does.
 func (l *lab) targets(ctx context.Context) ([]target, error) {
 	cluster, clusterErr := l.balancerOf(ctx, "cluster")
 	local, localErr := l.balancerOf(ctx, "local")
@@ -41,42 +50,52 @@ func (l *lab) targets(ctx context.Context) ([]target, error) {
 	}
 	from := l.cloud.Ranges().Client(0)
 	dialer := net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))}
-	client := &http.Client{
-		Timeout: requestTimeout,
-		Transport: &http.Transport{
-			DialContext:       dialer.DialContext,
-			TLSClientConfig:   tlsConfig,
-			DisableKeepAlives: true,
-		},
+	fresh := &http.Transport{DialContext: dialer.DialContext, TLSClientConfig: tlsConfig, DisableKeepAlives: true}
+	kept := &http.Transport{
+		DialContext:       dialer.DialContext,
+		TLSClientConfig:   tlsConfig.Clone(),
+		ForceAttemptHTTP2: true,
 	}
 	service := func(name string, address netip.Addr, want string) target {
 		url := fmt.Sprintf("http://%s/", address)
-		return target{name: name, url: url, slowURL: url + slowQuery, want: want, client: client}
+		return target{name: name, url: url, slowURL: url + slowQuery, want: want, transport: fresh}
 	}
 	// This read needs etcd, so an API server that merely listens fails it.
 	read := l.config.Host + "/api/v1/namespaces/default"
 	return []target{
-		service("Cluster policy", cluster.Address(), "Hello, "),
-		service("Local policy", local.Address(), fmt.Sprintf("Hello, %s\n", from)),
-		{name: "kube-api", url: read, slowURL: read, want: `"Namespace"`, client: client},
+		service(clusterTarget, cluster.Address(), "Hello, "),
+		service(localTarget, local.Address(), fmt.Sprintf("Hello, %s\n", from)),
+		{name: kubeAPITarget, url: read, slowURL: read, want: `"Namespace"`, transport: fresh},
+		{name: keptTarget, url: read, slowURL: read, want: `"Namespace"`, transport: kept},
 	}, nil
 }
 
+// ask sends one request. If a connection that was kept breaks, it reconnects once, within the same time limit.
 func (t target) ask(ctx context.Context, url string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return err
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	status, body, err := t.get(ctx, url)
+	if err != nil && !t.transport.DisableKeepAlives {
+		status, body, err = t.get(ctx, url)
 	}
-	response, err := t.client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err == nil && (response.StatusCode != http.StatusOK || !strings.Contains(string(body), t.want)) {
-		return fmt.Errorf("%s: %.200q", response.Status, body)
+	if err == nil && (status != http.StatusOK || !strings.Contains(body, t.want)) {
+		return fmt.Errorf("status %d: %.200q", status, body)
 	}
 	return err
+}
+
+func (t target) get(ctx context.Context, url string) (status int, body string, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return 0, "", err
+	}
+	response, err := t.transport.RoundTrip(request)
+	if err != nil {
+		return 0, "", err
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	return response.StatusCode, string(data), err
 }
 
 // attempt is one request.
@@ -116,6 +135,7 @@ func (l *lab) stream(ctx context.Context, t target, stop <-chan struct{}) []atte
 
 // cost is what an operation did to the requests to one target.
 type cost struct {
+	target       string
 	sent, failed int
 	// gap is the longest time in which every request failed.
 	gap time.Duration
@@ -123,8 +143,8 @@ type cost struct {
 	spell time.Duration
 }
 
-func costOf(attempts []attempt) cost {
-	c := cost{sent: len(attempts)}
+func costOf(target string, attempts []attempt) cost {
+	c := cost{target: target, sent: len(attempts)}
 	var gapStart, spellStart, lastFailure time.Time
 	for i, a := range attempts {
 		if !a.failed {

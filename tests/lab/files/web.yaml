@@ -1,9 +1,11 @@
-# An application that is run with ordinary care: two replicas on two nodes, a disruption budget and a short preStop.
+# An application that is run as the manual advises: two replicas on two nodes, a disruption budget, and the preStop
+# and minReadySeconds of deploy/examples/ingress.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
 spec:
   replicas: 2
+  minReadySeconds: 10
   selector:
     matchLabels: {app: web}
   template:
@@ -26,7 +28,7 @@ spec:
             timeoutSeconds: 5
           lifecycle:
             preStop:
-              sleep: {seconds: 5}
+              sleep: {seconds: 13}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
