@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/netip"
@@ -54,6 +55,7 @@ type testAccount struct {
 
 	transport http.RoundTripper
 	send      sender
+	proxying
 	// beforeCall and afterCall are the test's hooks.
 	beforeCall, afterCall func(sim.Call)
 	guests                []guest
@@ -119,7 +121,7 @@ func (w *testAccount) hookBefore(call sim.Call) error {
 	return nil
 }
 
-var bootLines = regexp.MustCompile(`(?s)ip address replace (\S+)/32 .*selftest.py (\S+) 0.0.0.0`)
+var bootLines = regexp.MustCompile(`(?s)ip address replace (\S+)/32 .*selftest.py (\S+) 0.0.0.0 ([\d ]+)`)
 
 func (w *testAccount) hookAfter(call sim.Call) error {
 	if call.Action == "CreateVms" && call.Applied {
@@ -130,7 +132,12 @@ func (w *testAccount) hookAfter(call sim.Call) error {
 		match, vms := bootLines.FindStringSubmatch(string(script)), w.Snapshot().VMs
 		vm := vms[slices.Max(slices.Collect(maps.Keys(vms)))]
 		w.guests = append(w.guests, guest{vm.ID, vm.IP(), netip.MustParseAddr(match[1]), match[2]})
-		w.EditVM(vm.ID, func(vm *sim.VM) { vm.OtherPorts = sim.Accepts })
+		w.EditVM(vm.ID, func(vm *sim.VM) {
+			vm.OtherPorts = sim.Accepts
+			if !strings.Contains(match[3], fmt.Sprint(subnetPort)) {
+				vm.Answers = map[int]sim.Answer{int(subnetPort): sim.Silent}
+			}
+		})
 		w.RebootVM(vm.ID, bootTime)
 	}
 	if w.afterCall != nil {
@@ -147,6 +154,9 @@ func (w *testAccount) simulateGuests(_ context.Context, secret string, path []ho
 		i := slices.IndexFunc(w.guests, func(g guest) bool { return g.vm == vm && g.secret == secret })
 		if i < 0 {
 			time.Sleep(hopTimeout)
+			break
+		}
+		if !w.staysOpen(h.To.Addr(), vm, h.Wait) {
 			break
 		}
 		at, last = w.guests[i], arrival{Reached: last.Reached + 1, Peer: w.Ranges().Client(0), Proxied: proxied}
@@ -173,6 +183,9 @@ func (w *testAccount) cross(from guest, h hop) (vm string, proxied bool) {
 		}
 		if h.TLS != (listener.Protocol == "SSL") {
 			return "", false
+		}
+		if reach.OK() {
+			return w.choose(lbu, reach), proxied
 		}
 	}
 	if !reach.OK() {

@@ -125,6 +125,16 @@ var (
 		"Unlinking and linking a backend restarts its health check",
 		"A stuck backend stays down, and is reported",
 	)
+	drainingKeeps = reliedOn(
+		"draining-keeps",
+		"With connection draining, an open connection outlives the unlink of its backend",
+		"A drain cuts the requests that are under way",
+	)
+	drainingEnds = reliedOn(
+		"draining-ends",
+		"The LBU closes the connections of an unlinked backend when their time of draining is over",
+		"A client that keeps its connection stays on an API server that has lost etcd",
+	)
 	podForwarding = reliedOn(
 		"pod-forwarding",
 		"A VM takes pod traffic once its source check is off and its groups admit the range",
@@ -178,6 +188,20 @@ var (
 		busy,
 		conflict,
 		notFound,
+	)
+
+	unlinkNoDraining = unknown("unlink-no-draining", "An open connection, at an unlink with no draining", "cut", kept)
+	secondBackend    = unknown(
+		"second-backend",
+		"A connection that a healthy backend refuses",
+		"fails",
+		"goes to another",
+	)
+	reloadTime = unknown(
+		"reload-time",
+		"After a change, an LBU is active again; the report gives the time",
+		"within 10 s",
+		"later",
 	)
 
 	repeatLBU            = unknown("repeat-create-lbu", "Creating an LBU twice", accepted, conflict)

@@ -107,6 +107,8 @@ func TestEachAssumptionThatIsReliedOnCanBeContradicted(t *testing.T) {
 		{sourceRange, func(w *testAccount) { w.onPath(1, 80, func(a *arrival) { a.Reached = 1 }) }},
 		{natHairpin, func(w *testAccount) { w.block(3, 80) }},
 		{tlsCarries, func(w *testAccount) { w.block(1, 443) }},
+		{drainingKeeps, func(w *testAccount) { w.drainFor = func(sim.LoadBalancer) time.Duration { return 0 } }},
+		{drainingEnds, func(w *testAccount) { w.drainFor = func(sim.LoadBalancer) time.Duration { return time.Hour } }},
 		{podForwarding, func(w *testAccount) { w.swallow("IsSourceDestChecked") }},
 		{relinkRestart, func(w *testAccount) {
 			w.beforeCall = func(call sim.Call) {

@@ -16,15 +16,16 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/testcerts"
 )
 
-// The guest on each VM answers alike on all of these ports. They differ in which rule opens them.
+// The guest on each VM answers alike on these ports. They differ in which rule opens them.
 const (
 	// controlPort is open to anyone.
 	controlPort outscale.Port = 30000 + iota
 	// plainPort and proxyPort are opened by the pipeline.
 	plainPort
 	proxyPort
-	// subnetPort is open to the LBUs' subnet, and podPort to the pods' range.
+	// subnetPort is open to the LBUs' subnet. Only the front VM listens on it.
 	subnetPort
+	// podPort is open to the pods' range.
 	podPort
 	closedPort
 )
@@ -43,7 +44,7 @@ cat >/etc/osc-ccm-selftest.py <<'END'
 cat >/etc/systemd/system/osc-ccm-selftest.service <<'END'
 [Service]
 ExecStartPre=/usr/bin/env ip address replace %s/32 dev lo
-ExecStart=/usr/bin/env python3 /etc/osc-ccm-selftest.py %s 0.0.0.0 %d %d %d %d %d %d
+ExecStart=/usr/bin/env python3 /etc/osc-ccm-selftest.py %s 0.0.0.0 %s
 Restart=always
 [Install]
 WantedBy=multi-user.target
@@ -51,9 +52,12 @@ END
 systemctl enable --now --no-block osc-ccm-selftest
 `
 
-func userData(secret string, pod netip.Addr) string {
-	return base64.StdEncoding.EncodeToString(fmt.Appendf(nil, bootScript, guestProgram, pod, secret,
-		controlPort, plainPort, proxyPort, subnetPort, podPort, closedPort))
+func userData(secret string, pod netip.Addr, isFront bool) string {
+	ports := fmt.Sprint(controlPort, plainPort, proxyPort, podPort, closedPort)
+	if isFront {
+		ports += fmt.Sprint(" ", subnetPort)
+	}
+	return base64.StdEncoding.EncodeToString(fmt.Appendf(nil, bootScript, guestProgram, pod, secret, ports))
 }
 
 // podIn returns the address in a range of pods that a guest takes for itself.
@@ -64,8 +68,9 @@ type hop struct {
 	// From is the source address, if it is not the sender's usual one.
 	From netip.Addr     `json:"from"`
 	To   netip.AddrPort `json:"to"`
-	// TLS is for the first hop only.
-	TLS bool `json:"-"`
+	// TLS and Wait are for the first hop only. Wait is how long the guest holds its answer back.
+	TLS  bool          `json:"-"`
+	Wait time.Duration `json:"-"`
 }
 
 func to(addr netip.Addr, port outscale.Port) hop {
@@ -83,7 +88,7 @@ type arrival struct {
 type sender func(ctx context.Context, secret string, path []hop) arrival
 
 func sendOverTCP(ctx context.Context, secret string, path []hop) arrival {
-	ctx, cancel := context.WithTimeout(ctx, hopTimeout*time.Duration(len(path)))
+	ctx, cancel := context.WithTimeout(ctx, hopTimeout*time.Duration(len(path))+path[0].Wait)
 	defer cancel()
 	dial := new(net.Dialer).DialContext
 	if path[0].TLS {
@@ -96,9 +101,10 @@ func sendOverTCP(ctx context.Context, secret string, path []hop) arrival {
 	}
 	context.AfterFunc(ctx, func() { conn.Close() })
 	request := struct {
-		Secret string `json:"secret"`
-		Hops   []hop  `json:"hops"`
-	}{secret, path[1:]}
+		Secret string  `json:"secret"`
+		Hops   []hop   `json:"hops"`
+		Wait   float64 `json:"wait"`
+	}{secret, path[1:], path[0].Wait.Seconds()}
 	var reply arrival
 	if json.NewEncoder(conn).Encode(request) != nil ||
 		json.NewDecoder(io.LimitReader(conn, 4096)).Decode(&reply) != nil {

@@ -2,6 +2,7 @@
 
 A request is one line of JSON, after an optional PROXY header. It lists the hops that remain. The guest makes the next
 one itself, and answers with how many succeeded and with what the last guest saw. It does nothing without the secret.
+A request may ask it to wait for some seconds first.
 """
 import hmac
 import json
@@ -9,6 +10,7 @@ import socket
 import socketserver
 import sys
 import threading
+import time
 
 SECRET, ADDRESS, PORTS = sys.argv[1], sys.argv[2], sys.argv[3:]
 LONGEST_LINE = 4096
@@ -36,6 +38,7 @@ class Handler(socketserver.StreamRequestHandler):
                 return
         except (OSError, ValueError, KeyError, TypeError):
             return  # A health check connects and says nothing.
+        time.sleep(request.get("wait", 0))
         reply = {"reached": 0, "peer": self.client_address[0], "proxied": proxied}
         try:
             if request["hops"]:

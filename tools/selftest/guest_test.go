@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -73,10 +74,15 @@ func TestTheGuestRelaysAlongAPathForTheSecretAlone(t *testing.T) {
 	assert.Equal(t, 2, send("secret", first, second, stranger).Reached)
 	assert.Zero(t, send("wrong", first, second))
 	assert.Equal(t, arrival{Reached: 1, Peer: loopback, Proxied: true}, send("secret", startLBU(t, first)))
+
+	first.Wait = 300 * time.Millisecond
+	sent := time.Now()
+	assert.Equal(t, 1, send("secret", first).Reached)
+	assert.GreaterOrEqual(t, time.Since(sent), first.Wait)
 }
 
 func TestTheBootScriptIsValidAndHoldsTheGuest(t *testing.T) {
-	script, err := base64.StdEncoding.DecodeString(userData("secret", loopback))
+	script, err := base64.StdEncoding.DecodeString(userData("secret", loopback, true))
 	require.NoError(t, err)
 	syntax := exec.CommandContext(t.Context(), "sh", "-n")
 	syntax.Stdin = strings.NewReader(string(script))
@@ -84,5 +90,5 @@ func TestTheBootScriptIsValidAndHoldsTheGuest(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, string(complaints))
 	assert.Contains(t, string(script), "<<'END'\n"+guestProgram+"END\n")
-	assert.Contains(t, string(script), "secret 0.0.0.0 30000 30001 30002 30003 30004 30005\n")
+	assert.Contains(t, string(script), "secret 0.0.0.0 30000 30001 30002 30004 30005 30003\n")
 }

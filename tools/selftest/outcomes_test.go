@@ -76,6 +76,10 @@ func expected(b sim.Behavior) map[string]string {
 		"repeat-create-cookie":   repeat(sim.RepeatCreateCookiePolicy, "conflict"),
 		"repeat-delete-cookie":   repeat(sim.RepeatDeleteCookiePolicy, "not found"),
 
+		"unlink-no-draining": "cut",
+		"second-backend":     "fails",
+		"reload-time":        "within 10 s",
+
 		"certificate-delay":   "at once",
 		"certificate-refusal": either(b.UnknownCertificateIsInvalid, "not found", "invalid"),
 		"certificate-paths":   either(b.CertificatePathsByPrefix, "exactly", "by prefix"),

@@ -313,7 +313,7 @@ func (s *session) createVM(ctx context.Context, subnet cluster.SubnetID, pods ne
 			VmType:           &s.vmType,
 			SubnetId:         new(string(subnet)),
 			SecurityGroupIds: &[]string{string(s.nodeGroup)},
-			UserData:         new(userData(s.secret, podIn(pods))),
+			UserData:         new(userData(s.secret, podIn(pods), pods == s.frontPods())),
 		},
 	)
 	if err != nil {

@@ -68,6 +68,7 @@ var steps = []step{
 	{"Sending dry runs", (*session).checkDryRun, []need{aNet}, nothing, checks(dryRunOrder)},
 	{"Repeating calls", (*session).checkRepeats, []need{theProbe}, nothing,
 		checks(repeatLBU, changeReloading, repeatListener, repeatDeleteListener, manyTags, repeatDeleteTag)},
+	{"Timing a reload", (*session).checkReload, []need{theProbe}, nothing, checks(reloadTime)},
 	{
 		"Linking a backend twice",
 		(*session).checkBackendRepeats,
@@ -114,6 +115,9 @@ var steps = []step{
 		traffic,
 		checks(lbuCarries, proxyV1, subnetRule),
 	},
+	{"Trying a backend that refuses", (*session).checkSecondBackend, []need{traffic}, nothing, checks(secondBackend)},
+	{"Unlinking a backend that has connections", (*session).checkOpenConnections, []need{traffic}, nothing,
+		checks(drainingKeeps, drainingEnds, unlinkNoDraining)},
 	{
 		"Restricting the sources",
 		(*session).checkSources,
