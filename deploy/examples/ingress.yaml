@@ -1,4 +1,17 @@
 # For an ingress controller: only nodes with a pod get traffic, and the PROXY header carries the client's address.
+#
+# The LBU notices a pod that comes or goes only at its next checks. So that a rollout fails no request, give the
+# controller's Deployment these values:
+#
+#   spec:
+#     minReadySeconds: 10
+#     template:
+#       spec:
+#         containers:
+#           - name: controller
+#             lifecycle:
+#               preStop:
+#                 sleep: {seconds: 13}
 apiVersion: v1
 kind: Service
 metadata:

@@ -105,6 +105,9 @@ func (e *examination) examineService(ctx context.Context, service loadbalancer.S
 		}
 		e.walkLBU(ctx, &subject, lbu, want)
 	}
+	if len(service.LBUs) > 0 {
+		e.checkRollout(ctx, service.Service, service.LBUs[0].HealthCheck)
+	}
 	subject.replaceFixes(func(finding Finding) string { return e.serviceFix(service, finding) })
 	for _, warning := range service.Warnings {
 		e.warn("%s: %s", subject.Name, warning)
