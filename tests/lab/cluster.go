@@ -45,7 +45,7 @@ func (l *lab) bringUp(ctx context.Context) error {
 	return l.awaitSettled(ctx)
 }
 
-// installChart follows docs/install.md.
+// installChart follows docs/install.md, and sets the health check as the Cluster API templates do.
 func (l *lab) installChart(ctx context.Context) error {
 	l.say("Installing the chart")
 	if err := l.createSecret(ctx, "osc-secret", l.cloud.Credentials()); err != nil {
@@ -54,7 +54,7 @@ func (l *lab) installChart(ctx context.Context) error {
 	api := "http://" + l.apiAddress().String()
 	return l.helm(ctx, "install", "osc-ccm", l.path("chart"),
 		"--set", "image.repository="+ccmRepository, "--set", "image.tag="+firstTag,
-		"--set", "controlPlane.loadBalancer=auto", "--set", "clusterCIDR="+l.cloud.Ranges().Pods.String(),
+		"--set", "controlPlane.healthCheck=readyz", "--set", "clusterCIDR="+l.cloud.Ranges().Pods.String(),
 		"--set", "customEndpoint="+api+"/api/v1", "--set", "customEndpointLbu="+api,
 		"--set", "extraEnv[0].name=OSC_ENDPOINT_METADATA", "--set", "extraEnv[0].value="+api)
 }
