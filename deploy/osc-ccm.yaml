@@ -350,8 +350,8 @@ spec:
       schedulerName: osc-ccm-drain-hold
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # Cluster API looks at a drain every 20 s, which makes two minutes.
-      terminationGracePeriodSeconds: 100
+      # Cluster API looks at a drain every 20 s, and the sum must stay under two minutes.
+      terminationGracePeriodSeconds: 95
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -376,4 +376,4 @@ spec:
           args: [drain-hold]
           lifecycle:
             preStop:
-              sleep: {seconds: 95}
+              sleep: {seconds: 90}

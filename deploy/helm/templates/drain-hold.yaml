@@ -48,8 +48,8 @@ spec:
       schedulerName: osc-ccm-drain-hold
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # Cluster API looks at a drain every 20 s, which makes two minutes.
-      terminationGracePeriodSeconds: 100
+      # Cluster API looks at a drain every 20 s, and the sum must stay under two minutes.
+      terminationGracePeriodSeconds: 95
       {{- include "osc-ccm.unprivilegedPod" . | nindent 6 }}
       # Only a scheduler heeds the other taints.
       tolerations:
@@ -60,7 +60,7 @@ spec:
           args: [drain-hold]
           lifecycle:
             preStop:
-              sleep: {seconds: 95}
+              sleep: {seconds: 90}
           {{- with .Values.drainHold.resources }}
           resources:
             {{- toYaml . | nindent 12 }}
