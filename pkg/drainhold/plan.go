@@ -97,10 +97,7 @@ func mustGo(pod *v1.Pod, node *v1.Node, now time.Time) bool {
 
 // mustWait reports whether a node is about to be switched off while an LBU may still send it requests.
 func mustWait(node *v1.Node) bool {
-	isRemoved := func(c v1.NodeCondition) bool {
-		return c.Type == "RemovedFromLoadBalancers" && c.Status == v1.ConditionTrue
-	}
-	return kube.IsLeaving(node) && !slices.ContainsFunc(node.Status.Conditions, isRemoved)
+	return kube.IsLeaving(node) && kube.NodeCondition(node, kube.RemovedFromLoadBalancers).Status != v1.ConditionTrue
 }
 
 func hasEnded(pod *v1.Pod) bool {

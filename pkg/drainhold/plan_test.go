@@ -11,6 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
 var now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -20,7 +22,7 @@ func newNode(traits string) *v1.Node {
 	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}
 	node.Status.Conditions = []v1.NodeCondition{
 		{Type: v1.NodeReady, Status: v1.ConditionTrue},
-		{Type: "RemovedFromLoadBalancers", Status: v1.ConditionFalse},
+		{Type: kube.RemovedFromLoadBalancers, Status: v1.ConditionFalse},
 	}
 	for trait := range strings.FieldsSeq(traits) {
 		switch trait {
