@@ -336,6 +336,8 @@ data:
                 - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
                 - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
                 - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+                # A leader hands over when this Node is leaving.
+                - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
                 # Near this size, Go collects garbage more often. The process is not killed if it needs more.
                 - {name: GOMEMLIMIT, value: 200MiB}
               ports:

@@ -35,11 +35,11 @@ apiServer:
   host: auto
   port: 6443
 
-# The kube-api endpoint to keep reachable: one of loadBalancer and ip, or neither.
+# The kube-api endpoint to keep reachable. A canary leaves it alone.
 controlPlane:
-  # The name of the LBU, or auto for the one that Cluster API made.
-  loadBalancer: ""
-  # A floating public IP, by address or id.
+  # The name of the LBU, or auto for the one that Cluster API made, if there is one. Empty turns this off.
+  loadBalancer: auto
+  # A floating public IP, by address or id. It takes the place of auto.
   ip: ""
   # Also restores the default route of a node's subnet. It needs loadBalancer.
   repairRoutes: false

@@ -13,7 +13,7 @@ import (
 const podRange = "10.42.0.0/16"
 
 // clusterAPIValues name a Secret of our own, so that keys of another layout are never merged into it.
-const clusterAPIValues = "--set=controlPlane.loadBalancer=auto,controlPlane.healthCheck=readyz," +
+const clusterAPIValues = "--set=controlPlane.healthCheck=readyz," +
 	"oscSecretName=osc-ccm-credentials,imagePullSecrets[0].name=osc-ccm-registry"
 
 var (

@@ -171,6 +171,11 @@ func TestEachChangeDescribesItself(t *testing.T) {
 			"move public IP 127.0.0.1 from i-2 to i-1 (127.1.0.1)",
 		},
 		{
+			TagVM{VM: "i-1", Key: "a", Value: "b"},
+			Key{"tag-vm", "i-1", "a=b"}, adds,
+			"tag i-1 with a=b",
+		},
+		{
 			UntagVM{VM: "i-1", Key: "a", Value: "b"},
 			Key{"untag-vm", "i-1", "a"}, removes,
 			"remove tag a=b from i-1",

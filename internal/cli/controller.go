@@ -14,6 +14,7 @@ import (
 	"k8s.io/cloud-provider/options"
 	cliflag "k8s.io/component-base/cli/flag"
 	logsapi "k8s.io/component-base/logs/api/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/leader"
 	"github.com/osc-ccm/osc-ccm/pkg/cloud"
@@ -140,6 +141,10 @@ func (c *controllerCommand) runControllers(cmd *cobra.Command, args []string) er
 		c.provider.Shutdown(context.WithoutCancel(ctx))
 		close(c.stopControllers)
 		c.replica.Leave()
+	}
+	if errors.Is(cause, leader.ErrNodeLeaving) {
+		klog.FromContext(ctx).Info("Handed over the lead", "reason", cause)
+		return nil
 	}
 	if ctx.Err() != nil {
 		return nil

@@ -36,7 +36,7 @@ func newGuardCommand() *cobra.Command {
 		Long: "Repair the kube-api endpoint with cloud credentials alone, so also while Kubernetes is down.\n" +
 			"Its repairs only add, so several can run beside the controller.",
 		Example: `  # Repair the LBU that Cluster API made, once, from any machine
-  OSC_CLUSTER_ID=prod osc-ccm guard --control-plane-lb auto --once`,
+  OSC_CLUSTER_ID=prod osc-ccm guard --once`,
 		RunE: c.run,
 	}
 	fs := cmd.Flags()

@@ -227,6 +227,12 @@ func (b *planBuilder) planEndpoint(ctx context.Context) error {
 	if !b.Endpoint.Enabled() {
 		return nil
 	}
+	if err := b.inv.Read(ctx, inventory.LBUs, inventory.Swept); err != nil {
+		return err
+	}
+	if b.Endpoint.HasNothingToKeep(b.inv.Snapshot()) {
+		return nil
+	}
 	endpoint, err := controlplane.Survey(ctx, b.inv, b.Endpoint, b.Cluster.Nodes)
 	if err != nil {
 		return err

@@ -15,8 +15,8 @@ const maxTypos = 2
 const rootExamples = `
 
 Examples:
-  # Run the controllers, as the chart does
-  osc-ccm --control-plane-lb=auto
+  # Run the controllers, as the Cluster API templates do
+  osc-ccm --control-plane-health-check=readyz
 
   # See the load balancers of the current context, then ask why one gets no traffic
   osc-ccm status

@@ -43,8 +43,11 @@ const (
 	ContactPatience = 2 * time.Minute
 	// PreflightTimeout is how long --preflight waits for an answer.
 	PreflightTimeout = 45 * time.Second
-	// HandOverInterval is how often a replica looks at the Lease for a hand-over.
-	HandOverInterval = 5 * time.Second
+	// VacancyInterval is how often a replica that has never reached the cloud looks whether another leads.
+	VacancyInterval = 5 * time.Second
+	// LeavingGrace is how long a leader stays once its Node is leaving. It unlinks that Node meanwhile, which its
+	// successor could do only after reading the whole cloud.
+	LeavingGrace = 4 * time.Second
 	// ReminderInterval is how often a replica repeats the event that says why it is not ready.
 	ReminderInterval = 5 * time.Minute
 	// EventLifetime is how long the API server keeps an event by default.

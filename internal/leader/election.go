@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	coordination "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,8 +17,6 @@ import (
 	componentconfig "k8s.io/component-base/config"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
-
-	"github.com/osc-ccm/osc-ccm/internal/controller"
 )
 
 // ErrLeaseLost means that another replica may be leading already, so all work must stop at once.
@@ -27,10 +26,15 @@ var ErrLeaseLost = errors.New("the Lease could not be renewed, so another replic
 // after the cloud has answered it.
 type election struct {
 	contact  *Contact
+	node     ownNode
 	identity string
 	name     string
 	leases   coordinationclient.LeaseInterface
 	elector  *leaderelection.LeaderElector
+	// interval is how often the replica looks at the Lease for a hand-over.
+	interval time.Duration
+	// askedAt is when this replica last asked for a successor.
+	askedAt time.Time
 
 	// won is closed when this replica leads.
 	won chan struct{}
@@ -41,6 +45,7 @@ type election struct {
 // newElection takes and renews the Lease with lockClient. Its other writes to the Lease renew nothing, and use kube.
 func newElection(
 	contact *Contact,
+	node ownNode,
 	kube, lockClient kubernetes.Interface,
 	settings componentconfig.LeaderElectionConfiguration,
 	self resourcelock.ResourceLockConfig,
@@ -58,6 +63,8 @@ func newElection(
 	}
 	e := &election{
 		contact:  contact,
+		node:     node,
+		interval: settings.RetryPeriod.Duration,
 		identity: self.Identity,
 		name:     settings.ResourceName,
 		leases:   kube.CoordinationV1().Leases(settings.ResourceNamespace),
@@ -91,7 +98,7 @@ func (e *election) run(ctx context.Context, stepDown func(cause error)) {
 		if err := e.negotiate(ctx, stepDown); err != nil {
 			klog.FromContext(ctx).V(4).Info("Cannot use the Lease for a hand-over", "err", err)
 		}
-	}, controller.HandOverInterval)
+	}, e.interval)
 	e.elector.Run(ctx)
 	if ctx.Err() == nil {
 		stepDown(ErrLeaseLost)
@@ -104,11 +111,7 @@ func (e *election) release(ctx context.Context) error {
 	if !e.elector.IsLeader() {
 		return nil
 	}
-	return e.edit(ctx, e.identity, func(lease *coordination.Lease) {
-		endHandOver(lease)
-		lease.Spec.HolderIdentity = new("")
-		lease.Spec.LeaseDurationSeconds = new(int32(1))
-	})
+	return e.edit(ctx, e.identity, vacate)
 }
 
 // edit changes the Lease, unless it has passed to another holder.
@@ -133,7 +136,7 @@ func CheckElection(settings componentconfig.LeaderElectionConfiguration) error {
 	}
 	self := resourcelock.ResourceLockConfig{Identity: "nobody"}
 	unused := kubernetes.New(nil)
-	if _, err := newElection(nil, unused, unused, settings, self); err != nil {
+	if _, err := newElection(nil, ownNode{}, unused, unused, settings, self); err != nil {
 		return fmt.Errorf("check the --leader-elect-* flags: %w", err)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -12,9 +13,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 	coordination "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -108,7 +111,11 @@ func (w world) start(name string, keys simulator.Credentials) *process {
 		Credentials: func() outscale.Credentials { return outscale.Credentials(*p.keys.Load()) },
 	}), inventory.Timing{Period: inproc.Period})
 	var err error
-	p.election, err = newElection(contact, w.kube, w.kube, settings, resourcelock.ResourceLockConfig{Identity: name})
+	factory := informers.NewSharedInformerFactory(w.kube, 0)
+	node := ownNode{name: name, cache: factory.Core().V1().Nodes().Lister(), client: w.kube.CoreV1().Nodes()}
+	factory.Start(p.running.Done())
+	self := resourcelock.ResourceLockConfig{Identity: name}
+	p.election, err = newElection(contact, node, w.kube, w.kube, settings, self)
 	require.NoError(w, err)
 	go contact.Watch(p.running)
 	go contact.announce(p.running, w.Kube, subject(settings), name)
@@ -236,6 +243,47 @@ func TestALeaderWithoutTheCloudYieldsToAStandbyThatHasIt(t *testing.T) {
 			w.Logf("at %s a call, the hand-over took %s", latency, took)
 		})
 	}
+}
+
+// setLeaving registers a Node for each of three replicas, and cordons some.
+func (w world) setLeaving(names ...string) {
+	for _, name := range []string{"a", "b", "c"} {
+		w.Register(name, "", func(node *v1.Node) { node.Spec.Unschedulable = slices.Contains(names, name) })
+	}
+}
+
+func TestALeaderWhoseNodeIsLeavingHandsOverToAReplicaThatStays(t *testing.T) {
+	for range 5 {
+		inWorld(t, simulator.Options{}, func(w world) {
+			a, b, c := w.startThree()
+			w.setLeaving("a", "b")
+
+			took := w.awaitLeader(controller.LeavingGrace+nextTry, "c")
+			require.GreaterOrEqual(w, took, controller.LeavingGrace)
+			require.ErrorIs(w, context.Cause(a.running), ErrNodeLeaving)
+			w.Pass(nextTry)
+			require.True(w, c.elector.IsLeader())
+			w.Pass(time.Minute)
+			w.awaitLeader(0, "c")
+			require.NoError(w, errors.Join(b.running.Err(), c.running.Err()))
+			require.Empty(w, w.lease().Annotations)
+		})
+	}
+}
+
+func TestALeaderWhoseNodeIsLeavingStaysIfNoOtherReplicaIsReadyAndStays(t *testing.T) {
+	inWorld(t, simulator.Options{}, func(w world) {
+		a, _, c := w.startThree()
+		c.cut.Store(true)
+		w.setLeaving("a", "b")
+		w.Pass(10 * time.Minute)
+		require.NoError(w, a.running.Err())
+
+		w.EditNode("a", func(node *v1.Node) { node.Spec.Unschedulable = false })
+		w.Pass(nextTry)
+		w.awaitLeader(0, "a")
+		require.Empty(w, w.lease().Annotations)
+	})
 }
 
 func TestAnOutageForAllEndsNoProcessWhoeverSeesItsEndFirst(t *testing.T) {

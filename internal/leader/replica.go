@@ -29,6 +29,7 @@ import (
 	"k8s.io/controller-manager/pkg/leadermigration"
 	"k8s.io/klog/v2"
 
+	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 )
 
@@ -72,6 +73,8 @@ func (r *Replica) CheckWrite() error { return r.fence.check() }
 // Provider is what a replica needs of the cloud provider.
 type Provider interface {
 	Contact() *Contact
+	// VM returns the VM that the process runs on, or "" if that is not known.
+	VM() cluster.VMID
 	// Resign sets the conditions that the last leader wrote to Unknown. The cause says why no replica leads.
 	Resign(ctx context.Context, cause error) error
 }
@@ -104,7 +107,7 @@ func (r *Replica) Join(c *config.CompletedConfig, provider Provider) error {
 		return nil
 	}
 	self := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID()), EventRecorder: events}
-	e, err := r.startElection(c, contact, self)
+	e, err := r.startElection(c, provider, self)
 	if err != nil {
 		return fmt.Errorf("cannot stand for election; check the --leader-elect-* flags: %w", err)
 	}
@@ -139,7 +142,7 @@ func (r *Replica) serve(c *config.CompletedConfig, contact *Contact) error {
 
 func (r *Replica) startElection(
 	c *config.CompletedConfig,
-	contact *Contact,
+	provider Provider,
 	self resourcelock.ResourceLockConfig,
 ) (*election, error) {
 	settings := c.ComponentConfig.Generic.LeaderElection
@@ -154,7 +157,8 @@ func (r *Replica) startElection(
 	if err != nil {
 		return nil, err
 	}
-	e, err := newElection(contact, client, lockClient, settings, self)
+	node := newOwnNode(provider.VM(), c.SharedInformers.Core().V1().Nodes().Lister(), client.CoreV1().Nodes())
+	e, err := newElection(provider.Contact(), node, client, lockClient, settings, self)
 	if err != nil {
 		return nil, err
 	}

@@ -68,7 +68,7 @@ func (c *Contact) watchVacancy(
 		if err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot check that the conditions of Services are still kept up to date")
 		}
-	}, controller.HandOverInterval)
+	}, controller.VacancyInterval)
 }
 
 // lastRenewal returns the zero time if there is no Lease.

@@ -182,6 +182,9 @@ func (c *Cloud) wire() {
 // Contact tells whether the cloud answers this process.
 func (c *Cloud) Contact() *leader.Contact { return c.contact }
 
+// VM returns the VM that this process runs on. It is known only if the cluster id is not configured.
+func (c *Cloud) VM() cluster.VMID { return c.connection.Self }
+
 // Resign sets to Unknown the conditions that this process would keep if it led. It needs no answer from the cloud.
 func (c *Cloud) Resign(ctx context.Context, cause error) (err error) {
 	const reason = "CloudUnreachable"

@@ -69,7 +69,6 @@ func withLBU(t *testing.T, options simulator.Options, spec simulator.ClusterSpec
 		spec.KubeAPI = simulator.PublicKubeAPI
 	}
 	withCluster(t, options, spec, func(c *testCluster) {
-		c.flags = []string{"--control-plane-lb=auto"}
 		for range 3 {
 			c.planes = append(c.planes, c.join(c.Cluster.ControlPlane(0), true))
 		}

@@ -9,7 +9,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
+	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
 // ControllerName is the name of this controller in --controllers and /healthz.
@@ -68,7 +70,13 @@ func watchLeaving(nodes cache.SharedIndexInformer) <-chan struct{} {
 }
 
 func (c *endpointController) run(ctx context.Context) {
-	c.waitBrieflyForKubernetes(ctx)
+	synced := c.waitBrieflyForKubernetes(ctx)
+	if !c.waitForEndpoint(ctx) {
+		return
+	}
+	if synced {
+		c.service.ensureExists(ctx)
+	}
 	go c.service.run(ctx)
 
 	for ctx.Err() == nil {
@@ -83,12 +91,31 @@ func (c *endpointController) run(ctx context.Context) {
 }
 
 // waitBrieflyForKubernetes gives up soon, because a broken endpoint may be why the API server does not answer.
-func (c *endpointController) waitBrieflyForKubernetes(ctx context.Context) {
+func (c *endpointController) waitBrieflyForKubernetes(ctx context.Context) (synced bool) {
 	ctx, cancel := context.WithTimeout(ctx, controller.BriefReadWait)
 	defer cancel()
-	if cache.WaitForCacheSync(ctx.Done(), c.synced...) {
-		c.service.ensureExists(ctx)
+	return cache.WaitForCacheSync(ctx.Done(), c.synced...)
+}
+
+// waitForEndpoint keeps the default silent in a cluster that Cluster API did not make. It shares the sweep's read of
+// the LBUs, and does nothing else. It returns false if ctx ends first.
+//
+// The status Service shows that there has been an endpoint. Its absence is then a fault, which must be reported.
+func (c *endpointController) waitForEndpoint(ctx context.Context) bool {
+	inv := c.env.Inventory
+	mustWait := func() bool { return c.reconciler.options.HasNothingToKeep(inv.Snapshot()) && !c.service.exists() }
+	for mustWait() && ctx.Err() == nil {
+		// The other loops report a cloud that cannot be read.
+		_ = inv.Read(outscale.WithoutRetries(ctx), inventory.LBUs, inventory.Periodic)
+		pause := inv.Timing.Period
+		if inv.Snapshot().LBUs == nil {
+			pause = c.reconciler.interval()
+		}
+		if mustWait() {
+			sleepUntil(ctx, time.Now().Add(pause), nil)
+		}
 	}
+	return ctx.Err() == nil
 }
 
 // publish records the events of a reconcile, and hands its status to the goroutine that writes it.

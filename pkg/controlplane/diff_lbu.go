@@ -55,7 +55,7 @@ func (d *differ) adviseOnHealthCheck() {
 	}
 	d.Advice = append(d.Advice, fmt.Sprintf(
 		"LBU %s has a %s health check, so it sends clients to an API server that listens but is not ready; "+
-			"set --control-plane-health-check=readyz", lbu.Name, protocol))
+			"set --control-plane-health-check=readyz to check HTTPS /readyz instead", lbu.Name, protocol))
 }
 
 // diffPathToLBU checks the path from one node. A stopped VM gets its rule too, so that it can connect once it starts.

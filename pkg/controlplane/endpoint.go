@@ -25,6 +25,20 @@ func addrPort(address netip.Addr, port outscale.Port) netip.AddrPort {
 	return netip.AddrPortFrom(address, uint16(port))
 }
 
+// LBU returns the kube-api LBU, or nil if there is none or the flags turn it off.
+func (o Options) LBU(cloud inventory.Snapshot) *outscale.LBU {
+	if !o.usesLBU() {
+		return nil
+	}
+	lbu, _ := o.findLBU(cloud)
+	return lbu
+}
+
+// HasNothingToKeep reports whether the flags ask only for an LBU of Cluster API, and the cluster has none.
+func (o Options) HasNothingToKeep(cloud inventory.Snapshot) bool {
+	return o.usesLBU() && o.lbu == autoLBU && len(clusterAPILBUs(cloud)) == 0
+}
+
 // findLBU returns the LBU that --control-plane-lb names. If there is none to use, it returns a hop that says why.
 func (o Options) findLBU(cloud inventory.Snapshot) (*outscale.LBU, network.Hop) {
 	notFound := func(problem, fix string) (*outscale.LBU, network.Hop) {
@@ -79,7 +93,7 @@ func (o Options) findIP(cloud inventory.Snapshot) *outscale.PublicIP {
 
 // attachedVMs returns the backends of the LBU, or the holder of the floating IP.
 func (o Options) attachedVMs(cloud inventory.Snapshot) []cluster.VMID {
-	if lbu, _ := o.findLBU(cloud); lbu != nil {
+	if lbu := o.LBU(cloud); lbu != nil {
 		return lbu.Backends
 	}
 	if ip := o.findIP(cloud); ip != nil && ip.VM != "" {

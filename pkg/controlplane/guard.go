@@ -48,6 +48,10 @@ func (g *Guard) Once(ctx context.Context, out io.Writer) error {
 		fmt.Fprintf(out, "%s; repaired: %s\n", batch.Why(), batch)
 	}
 
+	if meta.IsStatusConditionFalse(latest.conditions, conditionPermitted) {
+		fmt.Fprintf(out, "warning: %s\n", meta.FindStatusCondition(latest.conditions, conditionPermitted).Message)
+	}
+
 	repaired := meta.FindStatusCondition(latest.conditions, conditionRepaired)
 	pathsOpen := meta.FindStatusCondition(latest.conditions, conditionPathsOpen)
 	switch {

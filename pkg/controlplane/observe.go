@@ -36,6 +36,8 @@ type actualState struct {
 
 	// readErr is why the snapshot is not current.
 	readErr error
+	// denied has the reads that the EIM policy refuses, and that a reconcile does without.
+	denied []outscale.Action
 	// endpointOutdatedSince and pathsOutdatedSince are zero, unless reads have failed for so long that the snapshot
 	// says nothing about the present. Then they are the time of the last good read.
 	endpointOutdatedSince time.Time
@@ -57,6 +59,8 @@ type observer struct {
 	// readErr is why the snapshot is not current, and readFailedAt is when a read last failed.
 	readErr      error
 	readFailedAt time.Time
+	// denied has those of the optionalReads that the EIM policy refuses.
+	denied []outscale.Action
 	// waitingSince is the first of the calls of read in a row that did not get their answers.
 	waitingSince time.Time
 
@@ -80,7 +84,7 @@ func (o *observer) observe() actualState {
 	actual := actualState{cloud: o.inv.Snapshot(), readErr: o.readErr, attributesErr: o.attributesErr}
 	actual.nodes, actual.nodesListed = o.listNodes()
 
-	actual.lbu, _ = o.options.findLBU(actual.cloud)
+	actual.lbu = o.options.LBU(actual.cloud)
 	if actual.lbu != nil {
 		details := actual.cloud.Details[actual.lbu.Name]
 		actual.healthErr = details.HealthErr
@@ -88,10 +92,16 @@ func (o *observer) observe() actualState {
 			actual.health = details.Health
 		}
 	}
+	actual.denied = slices.Clone(o.denied)
+	for _, err := range []error{actual.healthErr, actual.attributesErr} {
+		if action, isDenied := deniedAction(err); isDenied {
+			actual.denied = append(actual.denied, action)
+		}
+	}
 	if o.readErr != nil {
 		periodic, _ := o.pathKinds()
 		actual.endpointOutdatedSince = o.outdatedSince(o.endpointKinds())
-		actual.pathsOutdatedSince = o.outdatedSince(periodic)
+		actual.pathsOutdatedSince = o.outdatedSince(o.withoutDenied(periodic))
 	}
 	return actual
 }
@@ -123,7 +133,7 @@ func (o *observer) pathKinds() (periodic, slow inventory.Kinds) {
 		periodic |= inventory.RouteTables
 		return periodic, network.PathKinds &^ periodic
 	}
-	if lbu, _ := o.options.findLBU(o.inv.Snapshot()); lbu != nil && lbu.Internal {
+	if lbu := o.options.LBU(o.inv.Snapshot()); lbu != nil && lbu.Internal {
 		return periodic, inventory.Subnets
 	}
 	return periodic | inventory.RouteTables | inventory.NATs, inventory.Subnets | inventory.InternetServices
@@ -152,12 +162,12 @@ func (o *observer) read(ctx context.Context) {
 
 	o.trackAttachedVMs()
 	periodic, slow := o.pathKinds()
-	periodicErr := o.inv.Read(ctx, periodic, inventory.Periodic)
+	periodicErr := o.readAllowed(ctx, periodic, inventory.Periodic)
 	freshness := inventory.Slow
 	if hasVMInUnknownSubnet(o.inv.Snapshot()) {
 		freshness = inventory.Periodic
 	}
-	err := cmp.Or(periodicErr, o.inv.Read(ctx, slow, freshness))
+	err := cmp.Or(periodicErr, o.readAllowed(ctx, slow, freshness))
 
 	stoppedWaiting := ctx.Err() != nil && outscale.ClassOf(err) == ""
 	switch {
@@ -165,7 +175,7 @@ func (o *observer) read(ctx context.Context) {
 		o.readErr = nil
 		o.waitingSince = time.Time{}
 	case stoppedWaiting:
-		o.noteSlowRead(o.inv.ReadAt(periodic))
+		o.noteSlowRead(o.inv.ReadAt(o.withoutDenied(periodic)))
 	default:
 		o.readErr = err
 		o.readFailedAt = time.Now()
@@ -220,7 +230,7 @@ func (o *observer) rereadEndpoint(ctx context.Context) {
 // readHealth reads the health of the LBU's backends once a period, and after each reread.
 // It reads more often while a change is expected.
 func (o *observer) readHealth(ctx context.Context, expectsChange bool) {
-	lbu, _ := o.options.findLBU(o.inv.Snapshot())
+	lbu := o.options.LBU(o.inv.Snapshot())
 	if lbu == nil || o.healthPending.Load() {
 		return
 	}
@@ -352,11 +362,11 @@ func (o *observer) kindsBehind(plan change.Plan) inventory.Kinds {
 }
 
 // kindsBehindSources returns the kinds of resources that show from which addresses the nodes reach the LBU.
-// A kind that has never been read shows none.
+// NAT services that we have never been allowed to read show none.
 func (o *observer) kindsBehindSources() inventory.Kinds {
 	kinds, _ := o.pathKinds()
 	if o.inv.Snapshot().NATs == nil {
-		kinds &^= inventory.NATs
+		return o.withoutDenied(kinds)
 	}
 	return kinds
 }

@@ -28,12 +28,16 @@ type Options struct {
 	caFile       string
 	repairRoutes bool
 	healthCheck  string
+	// lbuFlag tells whether --control-plane-lb was on the command line.
+	lbuFlag *pflag.Flag
 }
 
 // AddFlags declares the flags.
 func (o *Options) AddFlags(fs *pflag.FlagSet) {
-	fs.StringVar(&o.lbu, "control-plane-lb", "",
-		"Name of the LBU in front of the API servers, or auto for the one that Cluster API made.")
+	fs.StringVar(&o.lbu, "control-plane-lb", autoLBU,
+		"Name of the LBU in front of the API servers, or auto for the one that Cluster API made. "+
+			"An empty value turns this off, and the default yields to --control-plane-ip.")
+	o.lbuFlag = fs.Lookup("control-plane-lb")
 	fs.StringVar(&o.ip, "control-plane-ip", "",
 		"Floating public IP of the API servers, by address or id, for a cluster without such an LBU.")
 	fs.Int32Var(&o.port, "control-plane-port", 6443,
@@ -49,10 +53,17 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 			"if it is absent or names a deleted NAT service.")
 }
 
-// Enabled reports whether an endpoint is named.
+// Enabled reports whether an endpoint is to be kept, if there is one.
 func (o Options) Enabled() bool { return o.lbu != "" || o.ip != "" }
 
-// OrAuto returns the options, with --control-plane-lb=auto if they name no endpoint.
+// IsNamed reports whether a flag on the command line names an endpoint.
+func (o Options) IsNamed() bool { return o.namesLBU() || o.usesFloatingIP() }
+
+func (o Options) namesLBU() bool { return o.lbu != "" && o.lbuFlag != nil && o.lbuFlag.Changed }
+
+func (o Options) usesLBU() bool { return o.lbu != "" && !o.usesFloatingIP() }
+
+// OrAuto returns the options, with --control-plane-lb=auto if they turn the endpoint off.
 func (o Options) OrAuto() Options {
 	if !o.Enabled() {
 		o.lbu = autoLBU
@@ -76,7 +87,7 @@ func (o Options) apiPort() outscale.Port { return outscale.Port(o.port) }
 func (o Options) Validate() error {
 	address, _ := netip.ParseAddr(o.ip)
 	switch {
-	case o.lbu != "" && o.ip != "":
+	case o.namesLBU() && o.usesFloatingIP():
 		return errors.New("--control-plane-lb and --control-plane-ip exclude each other; a cluster has one endpoint")
 	case o.lbu != "" && !lbuNameForm.MatchString(o.lbu):
 		return fmt.Errorf(
@@ -86,12 +97,12 @@ func (o Options) Validate() error {
 		return fmt.Errorf("--control-plane-ip: %q is neither an IPv4 address nor an id such as eipalloc-0a1b2c3d", o.ip)
 	case o.port < 1 || o.port > math.MaxUint16:
 		return fmt.Errorf("--control-plane-port: %d is out of range, use 1 to 65535", o.port)
-	case o.repairRoutes && o.lbu == "":
+	case o.repairRoutes && !o.usesLBU():
 		return errors.New("--control-plane-repair-routes needs --control-plane-lb")
 	case o.healthCheck != "" && !o.keepsReadyzCheck():
 		return fmt.Errorf("--control-plane-health-check: %q is not known; use readyz, or leave the flag out",
 			o.healthCheck)
-	case o.healthCheck != "" && o.lbu == "":
+	case o.healthCheck != "" && !o.usesLBU():
 		return errors.New("--control-plane-health-check needs --control-plane-lb")
 	}
 	if o.caFile != "" {

@@ -97,7 +97,7 @@ func TestBadFlagsGetAClearError(t *testing.T) {
 		"is not an LBU's name":     {"--control-plane-lb=api.example.com"},
 		"neither an IPv4 address":  {"--control-plane-ip=2001:db8::1"},
 		"out of range":             {"--control-plane-lb=auto", "--control-plane-port=70000"},
-		"needs --control-plane-lb": {repairRoutes},
+		"needs --control-plane-lb": {"--control-plane-lb=", repairRoutes},
 		"use readyz":               {"--control-plane-lb=auto", "--control-plane-health-check=tcp"},
 		"no such file":             {"--control-plane-ca-file=" + filepath.Join(t.TempDir(), "absent")},
 		"holds no PEM certificate": {"--control-plane-ca-file=" + writeFile(t, "text")},

@@ -27,6 +27,7 @@ const (
 	conditionReachable  = "Reachable"
 	conditionRepaired   = "Repaired"
 	conditionFailover   = "FailoverPossible"
+	conditionPermitted  = "Permitted"
 	conditionNoWarnings = "NoWarnings"
 )
 
@@ -67,6 +68,7 @@ func (s summary) conditions(host string) []metav1.Condition {
 		s.apiServersReady(),
 		reachable,
 		s.repaired(),
+		unlessOutdated(s.permitted(), s.actual.endpointOutdatedSince),
 		unlessOutdated(s.noWarnings(), s.actual.endpointOutdatedSince),
 	}
 	if s.target.floatingIP != nil {
@@ -237,9 +239,34 @@ func (s summary) repaired() metav1.Condition {
 	}
 }
 
+// permitted is apart from the warnings, so that its event is not repeated each time that one of those changes.
+func (s summary) permitted() metav1.Condition {
+	if len(s.actual.denied) > 0 {
+		return falseCondition(conditionPermitted, "ActionsDenied", describeDenied(s.actual.denied))
+	}
+	return trueCondition(conditionPermitted, "NothingDenied", "the EIM policy has refused no read")
+}
+
+// lostWithout says what each of the reads that a reconcile can do without is good for.
+var lostWithout = map[outscale.Action]string{
+	outscale.ReadNatServices:                "a new NAT address is not admitted",
+	outscale.ReadInternetServices:           "the internet service is not checked",
+	outscale.ReadVmsHealth:                  "a backend that is stuck DOWN goes unnoticed",
+	outscale.DescribeLoadBalancerAttributes: "connection draining is not turned on",
+}
+
+func describeDenied(actions []outscale.Action) string {
+	losses := lists.Map(slices.Sorted(slices.Values(actions)), func(action outscale.Action) string {
+		return fmt.Sprintf("%s, so %s", action, lostWithout[action])
+	})
+	return fmt.Sprintf("the credentials lack the action %s; all else is kept up, "+
+		"and the EIM policy of deploy/eim/controller.json allows these too", strings.Join(losses, "; and "))
+}
+
 func (s summary) noWarnings() metav1.Condition {
 	warnings := slices.Clone(s.found.Warnings)
-	if s.actual.health == nil && s.actual.healthErr != nil {
+	_, isDenied := deniedAction(s.actual.healthErr)
+	if s.actual.health == nil && s.actual.healthErr != nil && !isDenied {
 		warnings = append(warnings, "a backend that is stuck DOWN would go unnoticed: "+s.actual.healthErr.Error())
 	}
 	if len(warnings) > 0 {

@@ -81,6 +81,11 @@ func (s *statusService) run(ctx context.Context) {
 	}
 }
 
+func (s *statusService) exists() bool {
+	_, err := s.lister.Get(serviceName)
+	return err == nil
+}
+
 // ensureExists creates the Service if there is none, so that the first events have a subject.
 func (s *statusService) ensureExists(ctx context.Context) {
 	if existing, err := s.lister.Get(serviceName); err == nil {

@@ -76,5 +76,8 @@ func Survey(ctx context.Context, inv *inventory.Inventory, options Options, node
 			report.Warnings = append(report.Warnings, "some hops were not checked: "+err.Error())
 		}
 	}
+	if len(observer.denied) > 0 {
+		report.Warnings = append(report.Warnings, "some hops were not checked: "+describeDenied(observer.denied))
+	}
 	return report, nil
 }

@@ -225,6 +225,20 @@ func TestTheValuesForServicesReachTheirFlags(t *testing.T) {
 	))
 }
 
+func TestTheKubeAPILBUIsKeptUnlessAValueRulesThatOut(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]string{
+		"verbose=2":                                "auto",
+		"controlPlane.loadBalancer=api":            "api",
+		"controlPlane.loadBalancer=":               "",
+		"controlPlane.ip=192.0.2.1":                "",
+		"extraArgs={--control-plane-ip=192.0.2.1}": "",
+		"canary=true":                              "",
+	} {
+		assert.Contains(t, helmTemplate(t, "--set="+values), "- --control-plane-lb="+want+"\n", values)
+	}
+}
+
 func TestSecretsCanBeReadOnlyInTheListedNamespaces(t *testing.T) {
 	t.Parallel()
 	assert.NotContains(t, helmTemplate(t, "--set=labeler.enabled=true"), "[secrets]")
@@ -259,16 +273,16 @@ func TestTheChartRefusesValuesThatCannotWork(t *testing.T) {
 		"controlplane.ip=192.0.2.1": "controlplane",
 		"drift.repair=off":          "/drift/repair",
 		"clusterCIDR=10.42.0.0":     "/clusterCIDR",
-		"controlPlane.loadBalancer=auto,controlPlane.ip=192.0.2.1": "exclude each other",
-		"controlPlane.repairRoutes=true":                           "needs controlPlane.loadBalancer",
-		`extraLoadBalancerTags.team=web\,shop`:                     "a comma separates",
-		"classlessServices=false":                                  "needs loadBalancerClass",
-		"tlsSecretNamespaces={*}":                                  "/tlsSecretNamespaces/0",
-		"canary=true,clusterCIDR=10.42.0.0/16":                     "a canary changes no Node",
-		"canary=true,controlPlane.loadBalancer=auto":               "a canary changes no Node",
-		"canary=true,labeler.enabled=true":                         "a canary changes no Node",
-		"caBundle.name=roots":                                      "needs caBundle.key",
-		"image.repository=outscale/cloud-provider-osc":             "names Outscale's own CCM",
+		"controlPlane.loadBalancer=api,controlPlane.ip=192.0.2.1":   "exclude each other",
+		"controlPlane.loadBalancer=,controlPlane.repairRoutes=true": "needs controlPlane.loadBalancer",
+		`extraLoadBalancerTags.team=web\,shop`:                      "a comma separates",
+		"classlessServices=false":                                   "needs loadBalancerClass",
+		"tlsSecretNamespaces={*}":                                   "/tlsSecretNamespaces/0",
+		"canary=true,clusterCIDR=10.42.0.0/16":                      "a canary changes no Node",
+		"canary=true,controlPlane.loadBalancer=api":                 "a canary changes no Node",
+		"canary=true,labeler.enabled=true":                          "a canary changes no Node",
+		"caBundle.name=roots":                                       "needs caBundle.key",
+		"image.repository=outscale/cloud-provider-osc":              "names Outscale's own CCM",
 	} {
 		output, err := run(t, helm, "template", "deploy/helm", "--set="+values)
 		require.Error(t, err, values)

@@ -72,6 +72,7 @@ func TestEveryClusterAPITemplateShipsTheControllerWithItsKeys(t *testing.T) {
 			pod.Containers[0].Args,
 			[]string{routes, "--control-plane-lb=auto", "--control-plane-repair-routes=false"},
 		)
+		assert.Contains(t, pod.Containers[0].Args, "--control-plane-health-check=readyz")
 
 		keys := decode[corev1.Secret](t, decode[corev1.Secret](t, all["Secret/shop-osc-ccm"]).StringData["secret.yaml"])
 		assert.Equal(t, keys.Name, mountedAt(t, pod, "/etc/osc-ccm/credentials").Secret.SecretName)

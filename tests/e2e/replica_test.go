@@ -293,3 +293,23 @@ func TestALeaderMigrationStartsTheControllersOfBothLeases(t *testing.T) {
 	s.createService("web")
 	s.awaitReach(s.awaitLBU("web").Name, nodes...)
 }
+
+func TestALeaderOnACordonedControlPlaneUnlinksItAndHandsOver(t *testing.T) {
+	t.Parallel()
+	s := newEndpointScene(t, testbed.Options{Cluster: simulator.ClusterSpec{KubeAPI: simulator.PublicKubeAPI}})
+	s.joinPlanes(3)
+	flags := s.flags("--leader-elect=true", "--control-plane-health-check=readyz")
+	leader := s.start(testbed.Command{Args: flags, VM: s.planes[0].VM.ID})
+	s.awaitBackends(s.planes...)
+	s.until("the LBU checks /readyz", func() bool { return s.kubeAPI().Check.Path == "/readyz" })
+	s.start(testbed.Command{Args: flags, Env: map[string]string{"NODE_NAME": s.planes[1].Name}})
+
+	s.must(s.Cordon(s.ctx, s.planes[0]))
+	result, err := leader.Wait(s.ctx)
+	require.NoError(t, err)
+	require.Zero(t, result.ExitCode)
+	require.NotContains(t, s.kubeAPI().BackendIDs(), s.planes[0].VM.ID)
+
+	s.must(s.Uncordon(s.ctx, s.planes[0]))
+	s.awaitBackends(s.planes...)
+}

@@ -260,7 +260,7 @@ func (m *machine) start() {
 			routes.New(env, m.Cloud.Ranges().Pods).Start(ctx)
 			var options controlplane.Options
 			options.AddFlags(pflag.NewFlagSet("", pflag.PanicOnError))
-			controlplane.Start(ctx, env, options.OrAuto(), probeTarget{m})
+			controlplane.Start(ctx, env, options, probeTarget{m})
 		}
 		return func() { balancers.Run(ctx, workers) }
 	})

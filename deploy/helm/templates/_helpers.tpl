@@ -146,17 +146,17 @@ timeoutSeconds: 5
 {{- with .Values.clusterCIDR }}
 - --cluster-cidr={{ . }}
 {{- end }}
-{{- with .Values.controlPlane.loadBalancer }}
-- --control-plane-lb={{ . }}
-- --control-plane-repair-routes={{ $.Values.controlPlane.repairRoutes }}
-{{- with $.Values.controlPlane.healthCheck }}
+- --control-plane-lb={{ include "osc-ccm.endpointLBU" . }}
+{{- if include "osc-ccm.endpointLBU" . }}
+- --control-plane-repair-routes={{ .Values.controlPlane.repairRoutes }}
+{{- with .Values.controlPlane.healthCheck }}
 - --control-plane-health-check={{ . }}
 {{- end }}
 {{- end }}
 {{- with .Values.controlPlane.ip }}
 - --control-plane-ip={{ . }}
 {{- end }}
-{{- if or .Values.controlPlane.loadBalancer .Values.controlPlane.ip }}
+{{- if or (include "osc-ccm.endpointLBU" .) .Values.controlPlane.ip }}
 - --control-plane-port={{ .Values.apiServer.port }}
 {{- end }}
 {{- include "osc-ccm.pairs" (dict "flag" "default-annotations" "pairs" .Values.defaultAnnotations "takesCommas" true) }}
@@ -223,4 +223,10 @@ users:
   - name: pod
     user:
       tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+{{- end }}
+
+{{/* The kube-api LBU to keep, or nothing. The default yields to a floating IP, also to one in extraArgs, and to a canary. */}}
+{{- define "osc-ccm.endpointLBU" -}}
+{{- $yields := or .Values.canary .Values.controlPlane.ip (contains "--control-plane-ip" (toString .Values.extraArgs)) }}
+{{- if not (and $yields (eq (toString .Values.controlPlane.loadBalancer) "auto")) }}{{ .Values.controlPlane.loadBalancer }}{{ end }}
 {{- end }}

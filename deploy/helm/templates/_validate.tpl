@@ -6,13 +6,14 @@
 {{- if regexMatch "^([a-z0-9.-]*docker\\.io/)?outscale/cloud-provider-osc$" .Values.image.repository }}
 {{- fail "image.repository names Outscale's own CCM, which does not know this chart's flags; set it and image.tag to your osc-ccm image" }}
 {{- end }}
-{{- if and .Values.controlPlane.loadBalancer .Values.controlPlane.ip }}
+{{- $lbu := include "osc-ccm.endpointLBU" . }}
+{{- if and $lbu .Values.controlPlane.ip }}
 {{- fail "controlPlane.loadBalancer and controlPlane.ip exclude each other; a cluster has one endpoint" }}
 {{- end }}
-{{- if and .Values.controlPlane.repairRoutes (not .Values.controlPlane.loadBalancer) }}
+{{- if and .Values.controlPlane.repairRoutes (not $lbu) }}
 {{- fail "controlPlane.repairRoutes needs controlPlane.loadBalancer" }}
 {{- end }}
-{{- if and .Values.controlPlane.healthCheck (not .Values.controlPlane.loadBalancer) }}
+{{- if and .Values.controlPlane.healthCheck (not $lbu) }}
 {{- fail "controlPlane.healthCheck needs controlPlane.loadBalancer" }}
 {{- end }}
 {{- if and (eq .Values.classlessServices false) (not (include "osc-ccm.class" .)) }}
@@ -21,7 +22,7 @@
 {{- if and .Values.caBundle.name (not .Values.caBundle.key) }}
 {{- fail "caBundle.name needs caBundle.key" }}
 {{- end }}
-{{- if and .Values.canary (or .Values.controlPlane.loadBalancer .Values.controlPlane.ip .Values.clusterCIDR .Values.labeler.enabled .Values.extraNodeLabels) }}
+{{- if and .Values.canary (or $lbu .Values.controlPlane.ip .Values.clusterCIDR .Values.labeler.enabled .Values.extraNodeLabels) }}
 {{- fail "a canary changes no Node, route or kube-api endpoint; unset controlPlane, clusterCIDR, labeler.enabled and extraNodeLabels" }}
 {{- end }}
 {{- include "osc-ccm.validateClass" . }}

@@ -28,7 +28,7 @@ func (e *examination) examineEndpoint(ctx context.Context) error {
 		return p.Purpose == controlplane.EndpointToControlPlane
 	})
 	// If no flag names an endpoint, the cluster may well have one that is not in this cloud.
-	if !foundLBU && !e.Endpoint.Enabled() {
+	if !foundLBU && !e.Endpoint.IsNamed() {
 		e.warn("the kube-api endpoint was not checked: no LBU made by Cluster API was found; " +
 			"name it with --control-plane-lb or --control-plane-ip")
 		subject = newSubject("control plane", survey.Plan, nil)
