@@ -29,6 +29,7 @@ var podFields = map[string]string{
 	"metadata.name":      "ccm",
 	"metadata.namespace": metav1.NamespaceSystem,
 	"metadata.uid":       "ccm-uid",
+	"spec.nodeName":      "ccm-node",
 }
 
 // localAPIServer is the bed's API server as a pod finds it on its node: at 127.0.0.1, with a

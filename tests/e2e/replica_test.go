@@ -310,6 +310,6 @@ func TestALeaderOnACordonedControlPlaneUnlinksItAndHandsOver(t *testing.T) {
 	require.Zero(t, result.ExitCode)
 	require.NotContains(t, s.kubeAPI().BackendIDs(), s.planes[0].VM.ID)
 
-	s.must(s.Uncordon(s.ctx, s.planes[0]))
+	s.must(s.UpdateNode(s.ctx, s.planes[0], func(node *corev1.Node) { node.Spec.Unschedulable = false }))
 	s.awaitBackends(s.planes...)
 }
