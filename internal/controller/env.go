@@ -4,6 +4,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -57,6 +58,8 @@ type Env struct {
 	Informers informers.SharedInformerFactory
 	Events    record.EventRecorder
 	Watchdog  *Watchdog
+	// NodeTransport carries plain HTTP requests to the nodes. Without it, they are not asked.
+	NodeTransport http.RoundTripper
 }
 
 // NewRecorder returns the recorder of the controllers' events. It sends them until ctx ends.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"sync"
 	"time"
@@ -169,6 +170,8 @@ func (c *Cloud) wire() {
 	trimInformers(c.config.SharedInformers)
 	events := controller.NewRecorder(c.lifetime, c.config.Client)
 	c.env = controller.NewEnv(<-c.opened, c.options.repair, c.config.Client, c.config.SharedInformers, events)
+	// It uses no proxy, and a new connection each time, as an LBU does.
+	c.env.NodeTransport = &http.Transport{DisableKeepAlives: true}
 	c.onShutdown(c.env.Applier.Shutdown)
 	c.instances = instances.New(c.env.Inventory, c.labels, func(ctx context.Context) (netip.Addr, error) {
 		return c.options.endpoint.FloatingIP(ctx, c.env.Inventory)

@@ -19,6 +19,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/health"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // Options are the settings that apply to every Service.
@@ -114,6 +115,9 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 	// Beside another controller, the LBUs are not all ours to empty, and a canary may not write to Nodes.
 	if !c.options.ClassOnly {
 		loops.Go(func() { newRemovalReporter(c).run(ctx) })
+	}
+	if c.options.DefaultCheck == model.UndecidedCheck && c.env.NodeTransport != nil {
+		loops.Go(func() { c.env.Every(ctx, 2*c.env.Inventory.Timing.Spacing(), "the survey", c.surveyKubeProxy) })
 	}
 	// The monitor may read for every LBU at once, which must keep neither edits nor links waiting.
 	routine := outscale.WithPriority(ctx, outscale.Routine)
@@ -231,4 +235,13 @@ func (c *Controller) sweep(ctx context.Context) {
 	lastSweep.WithLabelValues().SetToCurrentTime()
 	c.enqueueAll()
 	c.collectSoon()
+}
+
+// surveyKubeProxy decides the default check. It is repeated often, so that the LBUs have another check before they
+// fail every node of a cluster whose kube-proxy was removed.
+func (c *Controller) surveyKubeProxy(ctx context.Context) {
+	nodes := c.nodes.current(c.env.Inventory.Snapshot())
+	if c.observer.kubeProxy.Ask(ctx, c.env.NodeTransport, nodes) {
+		c.enqueueAll()
+	}
 }

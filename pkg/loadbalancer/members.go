@@ -48,6 +48,14 @@ func (r round) opensHealthCheck(step change.Step) bool {
 	return isGrant && grant.Rule.Group != "" && network.CoversPort(grant.Rule, r.desired.HealthCheck.Port)
 }
 
+// healthCheck returns the check that the LBUs should have.
+func (r round) healthCheck() outscale.HealthCheck {
+	if len(r.target.LBUs) == 0 {
+		return r.desired.HealthCheck
+	}
+	return r.target.LBUs[0].HealthCheck
+}
+
 func isAboutPorts(step change.Step) bool {
 	if _, isUpload := step.Change.(change.UploadCertificate); isUpload {
 		return true

@@ -127,6 +127,7 @@ func (w *nodeWatch) differAsBackends(a, b *v1.Node) bool {
 	return kube.IsReady(a) != kube.IsReady(b) ||
 		build.IsEligible(a) != build.IsEligible(b) ||
 		w.options.TakesOut(a) != w.options.TakesOut(b) ||
+		kube.IsBeingRemoved(a) != kube.IsBeingRemoved(b) ||
 		a.Spec.ProviderID != b.Spec.ProviderID ||
 		!maps.Equal(a.Labels, b.Labels)
 }

@@ -27,6 +27,8 @@ type observer struct {
 	cluster clusterReader
 	monitor *health.Monitor
 	quota   lbuQuota
+	// kubeProxy stays undecided in a command, which may run far from the nodes.
+	kubeProxy health.KubeProxySurvey
 }
 
 // clusterReader is what is known of Kubernetes. The controller has it from watches, and a command from lists.
@@ -115,6 +117,7 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 		Endpoints: seen.Endpoints,
 		Local:     desired.Local,
 	}, seen.Cloud)
+	seen.DefaultCheck = cmp.Or(o.options.DefaultCheck, o.kubeProxy.Decision())
 	seen.Others = o.others(desired, seen.Cloud)
 	if resolve.LacksLBU(desired.Desired, seen.Cloud) {
 		seen.NoRoom = o.quota.reserve(desired.Owner, seen.Cloud, o.cluster.recordedLBUs(), o.inv.Timing)

@@ -222,7 +222,7 @@ func (r *reconciliation) judgeHealth(
 		LBUs:        round.publishedLBUs(member),
 		Details:     round.actual.Cloud.Details,
 		Backends:    round.target.Backends,
-		Check:       round.desired.HealthCheck,
+		Check:       round.healthCheck(),
 		Local:       member.IsLocal(),
 		Endpoints:   r.observer.cluster.endpoints(ctx, member.Service.Service),
 		WroteAt:     round.actual.Health.ChangedAt,

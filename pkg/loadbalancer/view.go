@@ -95,7 +95,7 @@ func (r round) memberReport(member *build.Member) ServiceReport {
 	report.Backends = r.target.Backends.IDs
 	if !member.IsExposureUnknown() && !r.desired.Frozen.Has(model.HealthCheck) {
 		report.Listeners = lists.Map(member.Ports, func(port model.Port) outscale.Listener { return port.Listener })
-		report.HealthCheck = r.desired.HealthCheck
+		report.HealthCheck = r.healthCheck()
 		if len(member.Ports) > 0 {
 			report.SourceRanges = member.Ports[0].Sources
 		}

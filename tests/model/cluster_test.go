@@ -2,6 +2,7 @@ package model
 
 import (
 	"context"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -61,6 +62,8 @@ type testCluster struct {
 	nodes []string
 	// options apply to the next start.
 	options loadbalancer.Options
+	// nodeTransport is nil unless the controller may ask the nodes for kube-proxy.
+	nodeTransport http.RoundTripper
 }
 
 // run runs a test in virtual time. The process has not started yet.
@@ -80,6 +83,7 @@ func newTestCluster(t inproc.Tester, s setup) *testCluster {
 // start starts a process that remembers nothing, in place of the last.
 func (tc *testCluster) start() {
 	tc.Launch(func(ctx context.Context, env controller.Env) func() {
+		env.NodeTransport = tc.nodeTransport
 		balancers := loadbalancer.New(env, tc.options)
 		return func() { balancers.Run(ctx, workers) }
 	})

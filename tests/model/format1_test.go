@@ -48,7 +48,7 @@ func inFormat1(t *testing.T, test func(tc *testCluster, names []string)) {
 	})
 }
 
-func TestAnUpgradeFromFormat1WritesNothingButTags(t *testing.T) {
+func TestAnUpgradeFromFormat1WritesNothingButTagsAndTheQuickerCheck(t *testing.T) {
 	for _, site := range []string{"paris", "lyon"} {
 		inFormat1(t, func(tc *testCluster, names []string) {
 			tc.options.Tags["site"] = site
@@ -67,7 +67,11 @@ func TestAnUpgradeFromFormat1WritesNothingButTags(t *testing.T) {
 				tc.start()
 				tc.Pass(10 * time.Minute)
 			}
-			writes := tc.Cloud.Calls().Writes()
+			quickensCheck := func(call simulator.Call) bool {
+				return strings.Contains(string(call.Body), `"CheckInterval":5,"HealthyThreshold":2,"Path":"/healthz"`)
+			}
+			require.Len(tc.T, tc.Cloud.Calls().Writes().Where(quickensCheck), 1, "one Service has the Local policy")
+			writes := tc.Cloud.Calls().Writes().Where(func(call simulator.Call) bool { return !quickensCheck(call) })
 			require.Equal(tc.T, writes.Of("CreateLoadBalancerTags").Actions(), writes.Actions())
 			recordsKeep := func(call simulator.Call) bool { return strings.Contains(call.Body, "OscK8sKept") }
 			require.Len(tc.T, writes.Where(recordsKeep), 1, "the inherited LBU has a setting that is kept")

@@ -195,6 +195,9 @@ func newMachine(t *rapid.T) *machine {
 		clients:            map[types.UID]*serviceClients{},
 		held:               map[string]heldBackend{},
 	}
+	if rapid.Bool().Draw(t, "kube-proxy can be asked") {
+		m.nodeTransport = &simulatedNodes{cloud: m.Cloud}
+	}
 	m.options.SecretNamespaces = []string{"default", "other"}
 	bare := m.Cloud.AddGroup(simulator.Group{
 		NetID:   m.Cluster.NetID,
@@ -255,6 +258,7 @@ func (m *machine) start() {
 	}
 	m.startedAt = time.Now()
 	m.Launch(func(ctx context.Context, env controller.Env) func() {
+		env.NodeTransport = m.nodeTransport
 		balancers := loadbalancer.New(env, m.options)
 		if m.allLoops {
 			routes.New(env, m.Cloud.Ranges().Pods).Start(ctx)

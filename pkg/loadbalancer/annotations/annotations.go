@@ -66,6 +66,9 @@ const (
 	keyCertificate   = "ssl-cert"
 	keyTLSPorts      = "ssl-ports"
 	keyTLSPolicy     = "ssl-negotiation-policy"
+	keyCheckInterval = "healthcheck-interval"
+	keyCheckTimeout  = "healthcheck-timeout"
+	keyCheckFailures = "healthcheck-unhealthy-threshold"
 	keyCheckPort     = "healthcheck-port"
 	keyCheckProtocol = "healthcheck-protocol"
 	keyCheckPath     = "healthcheck-path"
@@ -168,23 +171,22 @@ func annotations(s *settings) []annotation {
 		{suffix: keyTLSPorts, value: list(&s.tlsPorts, frontPorts), preset: "*",
 			freezes: model.Listeners,
 			help:    "Ports that use the certificate."},
-		{suffix: "healthcheck-interval", value: integer(&check.Interval, 5, 600, "seconds"), preset: "10",
+		{suffix: keyCheckInterval, value: integer(&check.Interval, 5, 600, "seconds"), preset: "10",
 			freezes: model.CheckTiming, defaultable: true,
-			help: "Time between two checks of a backend."},
-		{suffix: "healthcheck-timeout", value: integer(&check.Timeout, 2, 60, "seconds"), preset: "5",
+			help: "Time between two checks of a backend. A [check of kube-proxy](health-checks.md#timing) has 5."},
+		{suffix: keyCheckTimeout, value: integer(&check.Timeout, 2, 60, "seconds"), preset: "5",
 			freezes: model.CheckTiming, defaultable: true,
-			help: "Time that a backend has to answer."},
+			help: "Time that a backend has to answer. A check of kube-proxy has 2."},
 		{suffix: "healthcheck-healthy-threshold", value: integer(&check.HealthyThreshold, 2, 10, ""), preset: "2",
 			freezes: model.CheckTiming, defaultable: true,
 			help: "Successes in a row that bring a backend up."},
-		{suffix: "healthcheck-unhealthy-threshold", value: integer(&check.UnhealthyThreshold, 2, 10, ""), preset: "3",
+		{suffix: keyCheckFailures, value: integer(&check.UnhealthyThreshold, 2, 10, ""), preset: "3",
 			freezes: model.CheckTiming, defaultable: true,
-			help: "Failures in a row that take a backend down."},
+			help: "Failures in a row that take a backend down. A check of kube-proxy has 2."},
 		{suffix: keyCheckPort, value: single(&s.checkPort, checkPort),
 			freezes: model.HealthCheck,
 			help: "Port to check: a port of the Service by name or number, any other port of the node, or " +
-				"`traffic-port`. Without it, the health check node port under the Local policy, else the first " +
-				"node port."},
+				"`traffic-port`. Without it, the [default check](health-checks.md) applies."},
 		{suffix: keyCheckProtocol, value: single(&s.checkProtocol, oneOf(protocols...)),
 			freezes: model.HealthCheck,
 			help:    "Protocol of the check on `healthcheck-port`. Without it, HTTP if there is a path, else TCP."},

@@ -17,6 +17,7 @@ import (
 const trafficPort = "traffic-port"
 
 func (p *parser) buildHealthCheck() {
+	p.CheckTimingSet = p.has(keyCheckInterval) || p.has(keyCheckTimeout) || p.has(keyCheckFailures)
 	if port := p.readCheckPort(); port != 0 {
 		p.buildCustomCheck(port)
 		return
@@ -25,7 +26,7 @@ func (p *parser) buildHealthCheck() {
 	if p.isLocal() && p.service.Spec.HealthCheckNodePort != 0 {
 		check.Protocol = outscale.ProtocolHTTP
 		check.Port = outscale.Port(p.service.Spec.HealthCheckNodePort)
-		check.Path = "/healthz"
+		check.Path = model.KubeProxyPath
 	} else if len(p.Listeners) > 0 {
 		check.Protocol = outscale.ProtocolTCP
 		check.Port = p.Listeners[0].BackendPort

@@ -70,10 +70,11 @@ func Nodes(
 
 func nodeOf(object *v1.Node, history NodeHistory, options Options, now time.Time) model.Node {
 	node := model.Node{
-		Name:       object.Name,
-		Labels:     object.Labels,
-		ReturnedAt: history.ReturnedAt,
-		SawReturn:  !history.ReturnedAt.IsZero(),
+		Name:           object.Name,
+		Labels:         object.Labels,
+		ReturnedAt:     history.ReturnedAt,
+		IsBeingRemoved: kube.IsBeingRemoved(object),
+		SawReturn:      !history.ReturnedAt.IsZero(),
 	}
 	if options.TakesOut(object) {
 		node.LeavingSince = cmp.Or(history.LeavingSince, now)

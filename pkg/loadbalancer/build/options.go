@@ -14,6 +14,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/annotations"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
 // Options are the settings that apply to every Service.
@@ -35,6 +36,8 @@ type Options struct {
 	SecretNamespaces []string
 	// KeepCordoned leaves cordoned nodes linked.
 	KeepCordoned bool
+	// DefaultCheck overrides what the controller finds out about kube-proxy.
+	DefaultCheck model.DefaultCheck
 	// Class is a loadBalancerClass to serve. With ClassOnly, Services without one are left to another controller.
 	Class     string
 	ClassOnly bool
@@ -53,6 +56,9 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 		"The namespaces in which the annotation ssl-secret may read Secrets.")
 	addNegatedFlag(fs, &o.KeepCordoned, "unlink-cordoned",
 		"Unlink a cordoned node from the LBUs of Services, once other nodes are up.")
+	fs.Var(&o.DefaultCheck, "default-health-check",
+		"What LBUs check under the Cluster policy if the Service does not choose: kube-proxy's /healthz, or the "+
+			"first node port. With auto, it is kube-proxy if that answers on the nodes.")
 	fs.StringVar(&o.Class, "load-balancer-class", "", "Also serve Services of this loadBalancerClass.")
 	addNegatedFlag(fs, &o.ClassOnly, "classless-services",
 		"Serve Services without a loadBalancerClass. False leaves them to another controller.")

@@ -28,7 +28,7 @@ func (s *Service) sharedCheck() outscale.HealthCheck {
 	if !s.Unshared.CustomCheck {
 		check.Protocol = outscale.ProtocolHTTP
 		check.Port = network.KubeProxyPort
-		check.Path = "/healthz"
+		check.Path = model.KubeProxyPath
 	}
 	return check
 }

@@ -127,8 +127,19 @@ func (d *differ) nodeRulePurpose(rule *missingRule) Purpose {
 	// A span takes the place of our rules for single ports, or those take the place of a span.
 	isOtherShape := func(other outscale.Rule) bool { return isSpan(other) != isSpan(rule.Rule) }
 	isReshaped := slices.ContainsFunc(d.cloud.RulesFrom(rule.Rule.Group)[rule.Group], isOtherShape)
-	purpose.Expected = len(purpose.ForNodes) == 0 || isReshaped
+	purpose.Expected = len(purpose.ForNodes) == 0 || isReshaped || d.precedesKubeProxyCheck(rule.Rule)
 	return purpose
+}
+
+func isKubeProxyRule(rule outscale.Rule) bool {
+	return rule == network.FromGroup(network.KubeProxyPort, rule.Group)
+}
+
+// precedesKubeProxyCheck reports whether a rule opens the way for a default check that no LBU has yet.
+func (d *differ) precedesKubeProxyCheck(rule outscale.Rule) bool {
+	hasCheck := func(lbu *model.LBU) bool { return lbu.Actual.HealthCheck.Port == network.KubeProxyPort }
+	isAskedFor := d.target.NodeRules.CheckPort == network.KubeProxyPort
+	return isKubeProxyRule(rule) && !isAskedFor && !slices.ContainsFunc(d.target.LBUs, hasCheck)
 }
 
 func isSpan(rule outscale.Rule) bool { return rule.From != rule.To }
@@ -222,6 +233,8 @@ func (d *differ) diffNodeRevokes(grants nodeGrants, moved needs) {
 			purpose.Follows = []model.Item{portsItem(rule)}
 			// A rule that has outlived its nodes is no drift, and neither is one that a span replaces.
 			purpose.Expected = !inUse.Has(group) || !isSpan(rule) && isSpan(target.RuleFor(rule.From, rule.Group))
+			// Nor is that of a default check that was given up.
+			purpose.Expected = purpose.Expected || isKubeProxyRule(rule) && isUnused(rule)
 			why := "the LBU no longer needs this way into group " + string(group)
 			d.add(purpose, change.Revoke{Group: group, Rule: rule}, why, before...)
 		}

@@ -31,8 +31,10 @@ type Actual struct {
 	Endpoints Endpoints
 	// EndpointsAt is when the ready endpoints of one of the balancer's Services last changed.
 	EndpointsAt time.Time
-	Health      Health
-	Others      Others
+	// DefaultCheck is the decision for the whole cluster.
+	DefaultCheck DefaultCheck
+	Health       Health
+	Others       Others
 }
 
 // Health is what the health monitor hands in.

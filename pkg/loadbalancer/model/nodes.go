@@ -24,6 +24,8 @@ type Node struct {
 	ReadySince time.Time
 	// LeavingSince is when this process first saw that the Node is leaving. It is zero unless the Node is leaving.
 	LeavingSince time.Time
+	// IsBeingRemoved is true if it is leaving for good. kube-proxy may then fail its own health check.
+	IsBeingRemoved bool
 	// ReturnedAt is when the Node last came back from a reboot or from being NotReady. It is zero if it never has.
 	ReturnedAt time.Time
 	// SawReturn is true if this process saw that return, and did not infer it from the Node's status.

@@ -95,6 +95,9 @@ func (r *resolver) resolveNodeRules() {
 	if !r.Frozen.Has(model.HealthCheck) {
 		ports.Insert(rules.CheckPort)
 	}
+	if r.opensKubeProxy {
+		ports.Insert(network.KubeProxyPort)
+	}
 	rules.Ports = sets.List(ports.Delete(0))
 	rules.SpanFrom, rules.SpanTo = nodePortSpan(sets.List(rules.Own))
 

@@ -86,7 +86,12 @@ func TestATakeoverKeepsWhatClientsMayRelyOnUntilItsKeepEnds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := InSync().Run(Inherited, c.difference).Run()
 			AssertLines(t, c.before, settings(f))
-			assert.Equal(t, 1, bits.OnesCount(uint(f.Target.MayKeep)), "the other keeps end, since they match")
+			mayKeep := f.Target.MayKeep
+			if !f.Desired.CustomCheck {
+				assert.True(t, mayKeep.Has(model.HealthCheck), "the default check is always kept")
+				mayKeep &^= model.HealthCheck
+			}
+			assert.Equal(t, 1, bits.OnesCount(uint(mayKeep)), "the other keeps end, since they match")
 			AssertLines(t, c.after, settings(f.Run(MayKeep())))
 		})
 	}
@@ -110,7 +115,8 @@ func TestATakeoverHoldsBackNothingElse(t *testing.T) {
 
 func TestAKeepLastsUntilItsSettingHasBeenCompared(t *testing.T) {
 	unreadProxy := EditDetails(func(details *inventory.Details) { details.ProxyPorts = nil })
-	assert.Zero(t, InSync().Run(Inherited).Target.MayKeep)
-	assert.Equal(t, model.Proxy, InSync().Run(Inherited, unreadProxy).Target.MayKeep)
-	assert.Equal(t, model.Groups, InSync().Run(Inherited, Freeze(model.Groups)).Target.MayKeep)
+	const always = model.HealthCheck
+	assert.Equal(t, always, InSync().Run(Inherited).Target.MayKeep)
+	assert.Equal(t, always|model.Proxy, InSync().Run(Inherited, unreadProxy).Target.MayKeep)
+	assert.Equal(t, always|model.Groups, InSync().Run(Inherited, Freeze(model.Groups)).Target.MayKeep)
 }

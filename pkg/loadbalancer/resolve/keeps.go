@@ -47,6 +47,9 @@ func (r *resolver) endMatchedKeeps() {
 	if r.desired.Selector == nil {
 		unmatched |= model.BackendSet
 	}
+	if r.keepsDefaultCheck() {
+		unmatched |= model.HealthCheck
+	}
 	r.MayKeep &= unmatched
 }
 

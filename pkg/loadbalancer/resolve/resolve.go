@@ -25,6 +25,8 @@ type resolver struct {
 	ports []model.Port
 	// assigned has the LBU that fits each instance, and outgoing the one that it is to replace. Either may be nil.
 	assigned, outgoing []*outscale.LBU
+	// opensKubeProxy is true if the LBUs should reach kube-proxy, even though none may check it yet.
+	opensKubeProxy bool
 }
 
 // Resolve returns the target for a balancer.

@@ -70,7 +70,7 @@ func sourceOfKeptSettings(lbu *model.LBU) *outscale.LBU { return cmp.Or(lbu.Pred
 func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 	source := sourceOfKeptSettings(lbu)
 	have := source.HealthCheck
-	want := r.desired.HealthCheck
+	want := r.chooseCheck(lbu)
 	if lbu.IsNew && lbu.Predecessor == nil {
 		return want
 	}
@@ -88,9 +88,14 @@ func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 	}
 
 	if keepsProbe {
+		want = r.desired.HealthCheck
 		want.Protocol = have.Protocol
 		want.Port = have.Port
 		want.Path = have.Path
+		// The default timing goes with what is checked.
+		if have == r.withDefaultTiming(want) {
+			return have
+		}
 	}
 	if r.Frozen.Has(model.CheckTiming) {
 		want.Interval = have.Interval
