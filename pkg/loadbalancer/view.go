@@ -47,6 +47,8 @@ type ServiceReport struct {
 	HealthCheck  outscale.HealthCheck
 	SourceRanges []netip.Prefix
 	Backends     []cluster.VMID
+	// HasNoEndpoints is true if the Service is known to have no ready endpoint, which a check of kube-proxy hides.
+	HasNoEndpoints bool
 	// SharedPlan is the plan for the Service's whole balancer. It leaves out the repairs that are held back, which are
 	// among the Problems. Plan is the same, but only the first Service of a shared LBU has it.
 	Plan, SharedPlan change.Plan
@@ -93,6 +95,7 @@ func (r round) memberReport(member *build.Member) ServiceReport {
 
 	report := r.serviceReport(member, notes)
 	report.Backends = r.target.Backends.IDs
+	report.HasNoEndpoints = r.actual.Endpoints.AreNone()
 	if !member.IsExposureUnknown() && !r.desired.Frozen.Has(model.HealthCheck) {
 		report.Listeners = lists.Map(member.Ports, func(port model.Port) outscale.Listener { return port.Listener })
 		report.HealthCheck = r.healthCheck()

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
+	discovery "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cli"
@@ -145,6 +146,18 @@ func TestDoctorsFixIsWhatStopsTheController(t *testing.T) {
 			c.create("shop/web", http, "internal=maybe")
 			assert.Contains(c, c.fix("shop/web"), `"maybe" is not a boolean`)
 			assert.Equal(c, 1, strings.Count(c.doctor().String(), "maybe"))
+		})
+	})
+	t.Run("no pod behind a check of kube-proxy", func(t *testing.T) {
+		run(t, simulator.Quotas{}, func(c *runningCluster) {
+			c.create("shop/web", http, "healthcheck-port=10256", "healthcheck-path=/healthz")
+			slice := &discovery.EndpointSlice{ObjectMeta: metav1.ObjectMeta{
+				Name:   "web",
+				Labels: map[string]string{discovery.LabelServiceName: "web"},
+			}}
+			_, err := c.Client().DiscoveryV1().EndpointSlices("shop").Create(c.Life, slice, metav1.CreateOptions{})
+			require.NoError(c, err)
+			assert.Equal(c, "check its pods and its selector", c.fix("shop/web"))
 		})
 	})
 	t.Run("a dead first port", func(t *testing.T) {

@@ -21,8 +21,8 @@ func TestAnnotationsSetTheLBUsSettingsWhenSetChangedAndRemoved(t *testing.T) {
 	s.start(testbed.Command{Args: []string{"--extra-loadbalancer-tags=team=platform"}})
 
 	s.tell(map[string]story{
-		"check": {func(service *corev1.Service, lbu simulator.LoadBalancer) string {
-			return strings.Replace(fmt.Sprint(lbu.Check), fmt.Sprint(service.Spec.Ports[0].NodePort), "nodePort", 1)
+		"check": {func(_ *corev1.Service, lbu simulator.LoadBalancer) string {
+			return fmt.Sprint(lbu.Check)
 		}, []step{
 			{want: "{HTTP 9000 /up 20 10 4 5}", keys: keys{
 				"healthcheck-port":                "9000",
@@ -42,7 +42,7 @@ func TestAnnotationsSetTheLBUsSettingsWhenSetChangedAndRemoved(t *testing.T) {
 				"healthcheck-unhealthy-threshold":        "6",
 			}},
 			{want: "{SSL 9000  10 5 2 3}", keys: keys{"healthcheck-port": "9000", "healthcheck-protocol": "ssl"}},
-			{want: "{TCP nodePort  10 5 2 3}"},
+			{want: "{HTTP 10256 /healthz 5 2 2 2}"},
 		}},
 		"log": {
 			func(_ *corev1.Service, lbu simulator.LoadBalancer) string {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"testing"
 	"time"
 
@@ -20,6 +21,13 @@ import (
 )
 
 var previousBinary = flag.String("previous", "", "the binary of the release to upgrade from")
+
+// defaultCheck matches a check of kube-proxy, and the rule that it needs.
+var defaultCheck = regexp.MustCompile(`\b10256\b|/healthz`)
+
+func isNotForDefaultCheck(call simulator.Call) bool {
+	return !defaultCheck.MatchString(string(call.Body))
+}
 
 // newUpgradeScene has a cloud that takes the hyphen in the previous release's certificate paths.
 func newUpgradeScene(t *testing.T) *scene {
@@ -84,12 +92,12 @@ func TestUpgradeChangesNoAddressAndFailsNoRequest(t *testing.T) {
 		statuses = append(statuses, service.service(service.name).Status.LoadBalancer)
 	}
 
-	t.Log("The new release takes over, and only records the namespaces that own the shared LBU.")
+	t.Log("The new release takes over, moves to its default checks, and records who owns the shared LBU.")
 	previous.Kill()
 	s.Cloud.ResetCalls()
 	s.start(testbed.Command{Args: args})
 	s.awaitSweeps(10)
-	writes := s.Cloud.Calls().Writes()
+	writes := s.Cloud.Calls().Writes().Where(isNotForDefaultCheck)
 	require.Len(t, writes, 1)
 	require.Equal(t, "CreateLoadBalancerTags", writes[0].Action)
 	const ownersTag = `{"LoadBalancerNames": [%q], "Tags": [{"Key": "OscK8sShareOwners", "Value": "default mail"}]}`
@@ -233,15 +241,19 @@ func TestUpgradeShutsOutOnlyExcludedClientsAndDoesWhatThePlanShowed(t *testing.T
 		_, err := s.Fetch(s.ctx, request)
 		assert.Error(t, err, "port %d of %s has opened again", request.Port, request.Host)
 	}
-	planned := captures(`(?m)^  - (.+)$`, plan.Stdout)
-	assert.ElementsMatch(t, planned, captures(`"Changed the cloud" .* change="(.+?)"`, current.Logs()))
-	assert.Len(t, s.Cloud.Calls().Writes(), len(planned))
+	// A command asks no node for kube-proxy, so it does not foresee the default checks.
+	planned := slices.DeleteFunc(captures(`(?m)^  - (.+)$`, plan.Stdout), defaultCheck.MatchString)
+	changed := captures(`"Changed the cloud" .* change="(.+?)"`, current.Logs())
+	assert.ElementsMatch(t, planned, slices.DeleteFunc(changed, defaultCheck.MatchString))
+	assert.Len(t, s.Cloud.Calls().Writes().Where(isNotForDefaultCheck), len(planned))
 	for name, lbu := range before.LoadBalancers {
 		now, _ := s.Cloud.LoadBalancer(name)
 		assert.Equal(t, lbu.Address(), now.Address(), name)
 		assert.Equal(t, lbu.Listeners, now.Listeners, name)
 		assert.Equal(t, lbu.BackendPolicies, now.BackendPolicies, name)
-		assert.Equal(t, lbu.Check, now.Check, name)
+		if !defaultCheck.MatchString(fmt.Sprint(now.Check)) {
+			assert.Equal(t, lbu.Check, now.Check, name)
+		}
 	}
 	for _, id := range []string{narrow, wide} {
 		group, _ := s.Cloud.Group(id)

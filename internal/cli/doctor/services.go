@@ -105,6 +105,15 @@ func (e *examination) examineService(ctx context.Context, service loadbalancer.S
 		}
 		e.walkLBU(ctx, &subject, lbu, want)
 	}
+	checksKubeProxy := func(lbu *outscale.LBU) bool { return lbu.HealthCheck.Port == network.KubeProxyPort }
+	if service.HasNoEndpoints && slices.ContainsFunc(service.LBUs, checksKubeProxy) {
+		subject.addDeadEnd(clientToLBU, "clients", service.Service.Name, network.Hop{
+			Kind:     network.HopBackendHealth,
+			Resource: key,
+			Problem:  "the Service has no ready endpoint, although its nodes pass the check of kube-proxy",
+			Fix:      "check its pods and its selector",
+		})
+	}
 	if len(service.LBUs) > 0 {
 		e.checkRollout(ctx, service.Service, service.LBUs[0].HealthCheck)
 	}
