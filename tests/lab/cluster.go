@@ -113,3 +113,8 @@ func (l *lab) uncordon(ctx context.Context, n *node) error {
 	_, err := l.kubectl(ctx, "", "uncordon", n.name())
 	return err
 }
+
+func (l *lab) deleteNode(ctx context.Context, n *node) error {
+	_, err := l.kubectl(ctx, "", "delete", "node", n.name(), "--ignore-not-found")
+	return err
+}

@@ -198,7 +198,7 @@ func (l *lab) kill(ctx context.Context, n *node) error {
 	}
 }
 
-// terminate deletes a VM. Its Node is left to osc-ccm.
+// terminate deletes a VM, and leaves its Node.
 func (l *lab) terminate(ctx context.Context, n *node) error {
 	l.say("Terminating %s", n.label)
 	if err := l.shutDown(ctx, n); err != nil {

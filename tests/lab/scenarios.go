@@ -121,14 +121,20 @@ func (l *lab) rebootControlPlanes(ctx context.Context) error {
 
 func (l *lab) addSuccessor(ctx context.Context, old *node) error { return l.addNode(ctx, old.role) }
 
+// replaceWorkers leaves the old Nodes to osc-ccm, which deletes one once it is NotReady. It deletes the last itself, as
+// Cluster API would, which saves that wait.
 func (l *lab) replaceWorkers(ctx context.Context) error {
-	return l.oneByOne(ctx, worker, l.addSuccessor, l.drain, l.terminate)
+	old := l.nodesOf(worker)
+	if err := l.oneByOne(ctx, worker, l.addSuccessor, l.drain, l.terminate); err != nil {
+		return err
+	}
+	return l.deleteNode(ctx, old[len(old)-1])
 }
 
 // replaceControlPlanes goes in Cluster API's order.
 func (l *lab) replaceControlPlanes(ctx context.Context) error {
 	return l.oneByOne(ctx, controlPlane,
-		l.addSuccessor, l.awaitControlPlanes, l.drain, l.handOverEtcd, l.leaveEtcd, l.terminate)
+		l.addSuccessor, l.awaitControlPlanes, l.drain, l.handOverEtcd, l.leaveEtcd, l.terminate, l.deleteNode)
 }
 
 func (l *lab) killWorker(ctx context.Context) error {
