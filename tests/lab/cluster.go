@@ -48,7 +48,7 @@ func (l *lab) bringUp(ctx context.Context) error {
 // installChart follows docs/install.md, and sets the health check as the Cluster API templates do.
 func (l *lab) installChart(ctx context.Context) error {
 	l.say("Installing the chart")
-	if err := l.createSecret(ctx, "osc-secret", l.cloud.Credentials()); err != nil {
+	if err := l.createSecret(ctx, "osc-secret", l.controllerKey); err != nil {
 		return err
 	}
 	api := "http://" + l.apiAddress().String()

@@ -53,8 +53,8 @@ type lab struct {
 	infra   simulator.Cluster
 	kubeAPI simulator.LoadBalancer
 	router  *dataplane.Router
-	// guardKey tells guard's calls from the controller's.
-	guardKey simulator.Credentials
+	// With a key of its own, guard's calls can be told from the controller's.
+	controllerKey, guardKey simulator.Credentials
 
 	join   joinSecrets
 	config *rest.Config
@@ -134,6 +134,7 @@ func (l *lab) startCloud(ctx context.Context, fail context.CancelCauseFunc) (err
 		simulator.ClusterSpec{Name: "lab", KubeAPI: simulator.PublicKubeAPI, NodePortsClosed: true},
 	)
 	l.kubeAPI, _ = l.cloud.LoadBalancer(l.infra.KubeAPI)
+	l.controllerKey = l.cloud.Credentials()
 	l.guardKey = l.cloud.AddKey()
 	l.cloud.SetHooks(simulator.Hooks{After: l.logCall})
 

@@ -64,7 +64,7 @@ func (l *lab) longestHandover(ctx context.Context) (longest time.Duration) {
 // upgradeWithWrongKey wants the chart's preflight to refuse the upgrade. Without the preflight, the rollout must stop
 // at its first pod while the others go on working.
 func (l *lab) upgradeWithWrongKey(ctx context.Context) error {
-	wrong := simulator.Credentials{AccessKey: "NOSUCHACCESSKEY00000", SecretKey: l.cloud.Credentials().SecretKey}
+	wrong := simulator.Credentials{AccessKey: "NOSUCHACCESSKEY00000", SecretKey: l.controllerKey.SecretKey}
 	if err := l.createSecret(ctx, "wrong-key", wrong); err != nil {
 		return err
 	}
