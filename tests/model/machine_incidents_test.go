@@ -182,7 +182,9 @@ func (m *machine) recordStateOf(s *v1.Service) {
 	if annotation(s, "sticky-cookie-seconds") != "" {
 		m.record(sticky, o)
 	}
-	if mayMove(s) {
+	// A Service that sets no type is told so if it takes back the internal LBU of its predecessor.
+	isOwnAndInternal := func(lbu *simulator.LoadBalancer) bool { return lbu.Internal && m.ownerOfLBU(lbu) == o }
+	if mayMove(s) || slices.ContainsFunc(m.ourLBUs(), isOwnAndInternal) {
 		m.record(moved, o)
 	}
 	if annotation(s, "security-group") != "" {
