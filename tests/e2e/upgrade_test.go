@@ -5,6 +5,7 @@ package e2e
 import (
 	"flag"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -25,8 +26,9 @@ var previousBinary = flag.String("previous", "", "the binary of the release to u
 // defaultCheck matches a check of kube-proxy, and the rule that it needs.
 var defaultCheck = regexp.MustCompile(`\b10256\b|/healthz`)
 
+// isNotForDefaultCheck also leaves out a call that the LBU refused because it was reloading after such a change.
 func isNotForDefaultCheck(call simulator.Call) bool {
-	return !defaultCheck.MatchString(string(call.Body))
+	return !defaultCheck.MatchString(string(call.Body)) && call.Status != http.StatusConflict
 }
 
 // newUpgradeScene has a cloud that takes the hyphen in the previous release's certificate paths.
