@@ -15,7 +15,7 @@ import (
 // benchmark's business.
 func TestCallsStayWithinTheirBudgets(t *testing.T) {
 	t.Parallel()
-	run(t, measured(50), func(tc *testCluster) {
+	surveyed(t, measured(50), func(tc *testCluster) {
 		var names []string
 		create := func(count int) {
 			for range count {
