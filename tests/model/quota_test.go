@@ -89,3 +89,13 @@ func TestOneServicesRefusalStaysItsOwn(t *testing.T) {
 		})
 	}
 }
+
+func TestAQuotaThatIsLoweredBelowTheRulesThatExistClosesNoPort(t *testing.T) {
+	run(t, realistic(1), func(tc *testCluster) {
+		lbu, _ := tc.serveWeb()
+		tc.Cloud.Configure(func(o *simulator.Options) { o.Quotas.RulesPerGroup = 1 })
+		tc.start()
+		tc.Pass(10 * period)
+		require.True(tc.T, tc.serves(lbu, 80) && tc.serves(lbu, 443), tc.says("web"))
+	})
+}

@@ -235,6 +235,10 @@ func (d *differ) makeRoom(refused int, revokes []change.Step, waiting needs) {
 	if limit, isKnown := d.cloud.Quotas.RuleLimit(d.target.Group.ID); isKnown {
 		room += limit - len(d.target.Group.Rules)
 	}
+	// The quota may have been lowered below the rules that exist. A rule that goes could then not be replaced.
+	if room < 0 && room+len(waiting) < refused {
+		return
+	}
 	lacking := min(max(refused-room, 0), len(waiting))
 	for _, id := range waiting[:lacking] {
 		d.Plan.Steps[id].Needs = nil
