@@ -62,7 +62,7 @@ trustedNamespaces: []
 tlsSecretNamespaces: []
 # Takes a cordoned node out of the LBUs, so that a drain and a reboot cost no request.
 unlinkCordoned: true
-# Keeps a small pod on each node, which makes a drain wait until the node is out of every LBU, for 100 s at most.
+# Keeps a small pod on each node, which makes a drain wait until the node is out of every LBU, for 90 s at most.
 # Every node must be able to pull the image. It is off in a canary, and without unlinkCordoned.
 drainHold:
   enabled: true

@@ -101,9 +101,12 @@ func matters(before, after *v1.Node) bool {
 
 func (h holder) work(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string]) {
 	waiting, err := h.reconcile(ctx)
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return
+	}
 	if err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot keep the pods that hold a drain, so a drain may end too early or "+
-			"take 100 s. Upgrade the whole chart or manifest, or remove --drain-hold", "deployment", name)
+			"take 90 s; if this lasts, upgrade the whole chart or manifest, or remove --drain-hold", "deployment", name)
 		queue.AddRateLimited(name)
 		return
 	}
