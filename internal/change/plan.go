@@ -26,8 +26,9 @@ type Step struct {
 	// Closes marks a step that withdraws access. It goes ahead of other work. It also needs no fresh read, because
 	// the desired state alone justifies it.
 	Closes bool
-	// HarmfulIfStale marks an addition that needs a fresh read, as every creation and removal does.
-	HarmfulIfStale bool
+	// NeedsFreshRead marks an addition that could do harm if it rested on an old read. Creations and removals always
+	// need a fresh read, and are not marked.
+	NeedsFreshRead bool
 	// Postponed marks a step that is not sent. It is in the plan so that its failure is reported and remembered.
 	Postponed bool
 	// WasGone is set, once a group's deletion has succeeded, if the cloud no longer had that group.
@@ -45,7 +46,7 @@ func (s Step) String() string { return Batch{s}.String() }
 
 func (s Step) effect() effect { return s.describe().effect }
 
-func (s Step) needsFreshRead() bool { return s.HarmfulIfStale || s.effect() != adds && !s.Closes }
+func (s Step) mustReadFresh() bool { return s.NeedsFreshRead || s.effect() != adds && !s.Closes }
 
 // Creates reports whether the step makes a resource.
 func (s Step) Creates() bool { return s.effect() == creates }

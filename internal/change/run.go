@@ -88,7 +88,7 @@ func (a *Applier) Start(owner cluster.OwnerID, retries *Retries) *Run {
 // NeedsFreshRead reports whether a creation or a removal of the plan could have its turn now.
 // Apply makes those only after a fresh read, because a cache can be wrong.
 func (r *Run) NeedsFreshRead(plan Plan) bool {
-	return slices.ContainsFunc(r.Due(plan, true), Step.needsFreshRead)
+	return slices.ContainsFunc(r.Due(plan, true), Step.mustReadFresh)
 }
 
 // Due returns the steps that Apply would send if all of them succeeded.
@@ -217,7 +217,7 @@ func (r *Run) isDue(id StepID) bool {
 	if step.Postponed || r.isSettled(id) || r.busy.Has(step.Resource()) || r.waitsForReload(step) {
 		return false
 	}
-	if step.needsFreshRead() && !r.fresh {
+	if step.mustReadFresh() && !r.fresh {
 		return false
 	}
 	return !r.running.isStopping() || r.writing && step.mayFinishAtShutdown()

@@ -77,6 +77,7 @@ func New(ctx context.Context, options Options, cloudConfigPath string, fence out
 	if err != nil {
 		return nil, err
 	}
+	options.endpoint = options.endpointToKeep()
 	if err := errors.Join(options.endpoint.Validate(), options.balancing.Validate()); err != nil {
 		return nil, err
 	}

@@ -1,9 +1,11 @@
 package cloud
 
 import (
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -33,4 +35,21 @@ func TestALeaderMigrationMayInitializeOnceForEachLease(t *testing.T) {
 		second, _ := c.LoadBalancer()
 		require.Same(t, first, second)
 	})
+}
+
+func TestACanaryKeepsTheKubeAPIEndpointOnlyIfAFlagNamesIt(t *testing.T) {
+	const canary = "--load-balancer-class=canary --classless-services=false"
+	for flags, keeps := range map[string]bool{
+		"--load-balancer-class=canary":             true,
+		canary:                                     false,
+		canary + " --control-plane-lb=auto":        true,
+		canary + " --control-plane-lb=api":         true,
+		canary + " --control-plane-ip=203.0.113.7": true,
+	} {
+		var options Options
+		fs := pflag.NewFlagSet("", pflag.ContinueOnError)
+		options.AddFlags(fs)
+		require.NoError(t, fs.Parse(strings.Fields(flags)))
+		require.Equal(t, keeps, options.endpointToKeep().Enabled(), flags)
+	}
 }

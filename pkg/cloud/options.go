@@ -38,3 +38,12 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.Var(cliflag.NewMapStringString(&o.nodeLabels), "extra-node-labels",
 		"Labels for every Node, as key=template pairs, such as team={{ .Tags.team }}.")
 }
+
+// endpointToKeep leaves the kube-api endpoint to the cluster's main controller if this one serves only one class of
+// Services, unless a flag names the endpoint.
+func (o *Options) endpointToKeep() controlplane.Options {
+	if o.balancing.ClassOnly {
+		return o.endpoint.OnlyIfNamed()
+	}
+	return o.endpoint
+}

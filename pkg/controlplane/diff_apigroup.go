@@ -53,7 +53,7 @@ func (d *differ) diffAPIGroup(needs apiGroupNeeds) {
 	granted := d.Plan.AddGrants(group, needs.rules, needs.why, created...)
 	for _, id := range granted {
 		// An old read may show an address that has been released since, and that now belongs to another customer.
-		d.Plan.Steps[id].HarmfulIfStale = !lbu.Internal
+		d.Plan.Steps[id].NeedsFreshRead = !lbu.Internal
 	}
 	if !slices.Contains(lbu.Groups, group.ID) {
 		attach := change.SetLBUGroup{LBU: lbu.Name, Group: group.ID, Attached: true}

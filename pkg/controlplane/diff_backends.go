@@ -51,7 +51,7 @@ func (d *differ) link(vm member) []change.StepID {
 	anotherAnswers := slices.ContainsFunc(d.target.controlPlanes, func(other member) bool {
 		return other.attached && other.answers()
 	})
-	d.Plan.Steps[added[0]].HarmfulIfStale = d.target.addOnly && anotherAnswers
+	d.Plan.Steps[added[0]].NeedsFreshRead = d.target.addOnly && anotherAnswers
 	return added
 }
 

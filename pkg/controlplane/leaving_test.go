@@ -12,6 +12,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/tests/outscaleccm"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
@@ -171,5 +172,42 @@ func TestTheReadyzCheckIsKeptUnlessAnonymousProbesAreRefused(t *testing.T) {
 
 		c.say(ready, c.planes...)
 		awaitCheck(5*time.Second, "HTTPS/readyz")
+	})
+}
+
+func TestWithoutReadsOfHealthAControlPlaneStaysUntilTheNextHasPassedItsChecks(t *testing.T) {
+	withLBU(t, simulator.Options{Behavior: simulator.HarshBehavior()}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Cloud.AllowOnly(outscaleccm.V1Policy...)
+		c.say(unreachable, c.planes[1:]...)
+		c.start()
+		c.cordon(c.planes[0])
+		time.Sleep(2 * sweep)
+
+		c.say(ready, c.planes[1])
+		for end := time.Now().Add(sweep); time.Now().Before(end); time.Sleep(time.Second) {
+			require.NotEmpty(c, c.served(), "the backends are %v", c.lbu().Backends)
+		}
+		c.awaitBackends(sweep, c.planes[1:]...)
+	})
+}
+
+func TestALeavingControlPlaneIsUnlinkedAlthoughReadsOfHealthFail(t *testing.T) {
+	withServingLBU(t, func(c *testCluster) {
+		c.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadVmsHealth"})
+		c.cordon(c.planes[0])
+		c.awaitBackends(2*time.Minute, c.planes[1:]...)
+	})
+}
+
+func TestWithoutReadsOfHealthANewLeaderLeavesALeavingControlPlaneOut(t *testing.T) {
+	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+		c.Cloud.AllowOnly(outscaleccm.V1Policy...)
+		c.start()
+		c.cordon(c.planes[0])
+		c.awaitBackends(2*sweep, c.planes[1:]...)
+
+		c.start()
+		time.Sleep(2 * sweep)
+		require.Empty(c, c.Cloud.Calls().Of(link))
 	})
 }

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -34,6 +35,8 @@ type facts struct {
 	// relinkDue has the stuck backends that may be linked again now. relinkExhausted has those with no tries left.
 	relinkDue       []cluster.VMID
 	relinkExhausted []cluster.VMID
+	// longAnswering has the backends that have answered on an open path for long enough to pass the LBU's check.
+	longAnswering sets.Set[cluster.VMID]
 	// unlinkOverdue is true if a leaving backend has waited too long for its unlink.
 	unlinkOverdue bool
 	// failures has the steps that have failed, and have not succeeded since.
@@ -58,6 +61,8 @@ type monitor struct {
 	hadNode   sets.Set[cluster.VMID]
 	refusedIP sets.Set[cluster.VMID]
 	stuck     controller.StuckBackends
+	// answeringSince has the backends that answer on an open path, and since when they have done so without a break.
+	answeringSince map[cluster.VMID]time.Time
 	// unlinkDueSince is when a leaving backend could first have been unlinked. It is zero while there is none.
 	unlinkDueSince time.Time
 }
@@ -79,7 +84,8 @@ func (m *monitor) facts(actual actualState, failures change.Failures) facts {
 		refusedIP:     m.refusedIP,
 		nodeDeleted:   m.noteNodes(actual),
 		failures:      failures,
-		unlinkOverdue: !m.unlinkDueSince.IsZero() && time.Since(m.unlinkDueSince) > controller.UnlinkPatience,
+		longAnswering: m.longAnswering(actual.lbu),
+		unlinkOverdue: m.unlinkOverdue(),
 	}
 	for id, count := range m.failures {
 		if count >= failuresToAct {
@@ -109,7 +115,7 @@ func (m *monitor) noteNodes(actual actualState) sets.Set[cluster.VMID] {
 }
 
 func (m *monitor) stuckBackends(actual actualState) (due, exhausted []cluster.VMID) {
-	if actual.health == nil {
+	if !actual.hasCurrentHealth() {
 		return nil, nil
 	}
 	// If the endpoint has just answered, a read that shows no backend up is out of date.
@@ -143,6 +149,29 @@ func (m *monitor) noteBackends(actual actualState, found findings) {
 	}
 }
 
+// noteAnswering times the backends that answer on an open path, whatever the LBU says of them.
+func (m *monitor) noteAnswering(found findings) {
+	since := map[cluster.VMID]time.Time{}
+	for _, id := range slices.Concat(found.serving, found.wronglyDown) {
+		since[id] = cmp.Or(m.answeringSince[id], time.Now())
+	}
+	m.answeringSince = since
+}
+
+func (m *monitor) longAnswering(lbu *outscale.LBU) sets.Set[cluster.VMID] {
+	backends := sets.New[cluster.VMID]()
+	for id, since := range m.answeringSince {
+		if lbu != nil && time.Since(since) >= lbu.HealthCheck.TimeToBeUp() {
+			backends.Insert(id)
+		}
+	}
+	return backends
+}
+
+func (m *monitor) unlinkOverdue() bool {
+	return !m.unlinkDueSince.IsZero() && time.Since(m.unlinkDueSince) > controller.UnlinkPatience
+}
+
 // noteLeaving times the wait of the backends that are due to be unlinked.
 func (m *monitor) noteLeaving(target targetState) {
 	if target.lbu == nil || len(target.lbu.leavingBackends()) == 0 {
@@ -158,6 +187,7 @@ func (m *monitor) noteRound(round change.Round) {
 		switch step := batch[0].Change.(type) {
 		case change.Relink:
 			m.stuck.Relinking(step.VM)
+			delete(m.answeringSince, step.VM)
 		case change.LinkPublicIP:
 			m.refusedIP.Clear()
 		}

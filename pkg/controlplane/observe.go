@@ -44,6 +44,9 @@ type actualState struct {
 	pathsOutdatedSince    time.Time
 }
 
+// hasCurrentHealth reports whether the health of the backends is known, and no read of it has failed since.
+func (a actualState) hasCurrentHealth() bool { return a.health != nil && a.healthErr == nil }
+
 // nodeLister returns the Nodes, and whether the API server has listed them.
 type nodeLister func() (nodes []*v1.Node, listed bool)
 
@@ -296,13 +299,13 @@ func (f freshRead) covers(kinds inventory.Kinds) bool {
 
 // readFor reads what the steps of a plan rest on. It reads no more than that, because a failure of any of its reads
 // holds back every creation and removal.
-func (o *observer) readFor(ctx context.Context, plan change.Plan) freshRead {
+func (o *observer) readFor(ctx context.Context, plan change.Plan, unlinkOverdue bool) freshRead {
 	ctx, cancel := context.WithTimeout(ctx, controller.LongReadWait)
 	defer cancel()
 	// No periodic read is asked for meanwhile, so this wait must not count as a cloud that does not answer.
 	o.waitingSince = time.Time{}
 
-	if err := o.readHealthFor(ctx, plan); err != nil {
+	if err := o.readHealthFor(ctx, plan, unlinkOverdue); err != nil {
 		return freshRead{err: err}
 	}
 	kinds := o.kindsBehind(plan)
@@ -311,7 +314,7 @@ func (o *observer) readFor(ctx context.Context, plan change.Plan) freshRead {
 
 // readHealthFor reads the health of the backends, if a plan rests on it. It fails only if the plan then must not take
 // a backend out.
-func (o *observer) readHealthFor(ctx context.Context, plan change.Plan) error {
+func (o *observer) readHealthFor(ctx context.Context, plan change.Plan, unlinkOverdue bool) error {
 	for _, step := range plan.Steps {
 		switch c := step.Change.(type) {
 		case change.Relink:
@@ -320,17 +323,29 @@ func (o *observer) readHealthFor(ctx context.Context, plan change.Plan) error {
 			if step.Repair {
 				continue
 			}
-			// If the EIM policy hides the LBU's view, the probes alone show that another backend is up.
-			if err := o.inv.ReadHealth(ctx, c.LBU); outscale.ClassOf(err) != outscale.Denied {
-				return err
-			}
+			return o.readHealthForUnlink(ctx, c.LBU, unlinkOverdue)
 		case change.Link:
-			if step.HarmfulIfStale {
+			if step.NeedsFreshRead {
 				o.healthReadAt = time.Time{}
 				o.readHealth(ctx, true)
 				return nil
 			}
 		}
+	}
+	return nil
+}
+
+// readHealthForUnlink does not fail if the EIM policy refuses the read, or if the unlink is overdue. The probes then
+// have to show that another backend is up.
+func (o *observer) readHealthForUnlink(ctx context.Context, lbu cluster.LBUName, overdue bool) error {
+	if overdue {
+		ctx, cancel := context.WithTimeout(ctx, o.maxWait)
+		defer cancel()
+		_ = o.inv.ReadHealth(ctx, lbu) // The inventory keeps the error, and observe returns it.
+		return nil
+	}
+	if err := o.inv.ReadHealth(ctx, lbu); outscale.ClassOf(err) != outscale.Denied {
+		return err
 	}
 	return nil
 }
@@ -353,7 +368,7 @@ func (o *observer) kindsBehind(plan change.Plan) inventory.Kinds {
 		case change.Revoke:
 			kinds |= o.kindsBehindSources()
 		case change.Grant:
-			if step.HarmfulIfStale {
+			if step.NeedsFreshRead {
 				kinds |= o.kindsBehindSources()
 			}
 		}

@@ -36,7 +36,8 @@ type Options struct {
 func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.lbu, "control-plane-lb", autoLBU,
 		"Name of the LBU in front of the API servers, or auto for the one that Cluster API made. "+
-			"An empty value turns this off, and the default yields to --control-plane-ip.")
+			"An empty value turns this off, and the default yields to --control-plane-ip "+
+			"and to --classless-services=false.")
 	o.lbuFlag = fs.Lookup("control-plane-lb")
 	fs.StringVar(&o.ip, "control-plane-ip", "",
 		"Floating public IP of the API servers, by address or id, for a cluster without such an LBU.")
@@ -67,6 +68,14 @@ func (o Options) usesLBU() bool { return o.lbu != "" && !o.usesFloatingIP() }
 func (o Options) OrAuto() Options {
 	if !o.Enabled() {
 		o.lbu = autoLBU
+	}
+	return o
+}
+
+// OnlyIfNamed returns the options without the default of --control-plane-lb.
+func (o Options) OnlyIfNamed() Options {
+	if !o.namesLBU() {
+		o.lbu = ""
 	}
 	return o
 }

@@ -67,6 +67,7 @@ func (r *reconciler) reconcile(ctx context.Context) (result, time.Time) {
 		actual = r.observer.observe()
 		target = resolve(r.options, actual, r.monitor.facts(actual, r.retries.Failures()))
 		found = diff(target, actual)
+		r.monitor.noteAnswering(found)
 		plan := filter(found, r.repair, probed)
 
 		isFresh := fresh.covers(r.observer.kindsBehind(plan))
@@ -116,7 +117,7 @@ func (r *reconciler) interval() time.Duration {
 func (r *reconciler) readFresh(ctx context.Context, plan change.Plan, target targetState) freshRead {
 	wasDown := !r.observer.waitingSince.IsZero() && outscale.ClassOf(r.observer.readErr) != outscale.Denied
 	startedAt := time.Now()
-	fresh := r.observer.readFor(ctx, plan)
+	fresh := r.observer.readFor(ctx, plan, r.monitor.unlinkOverdue())
 	wasSlow := time.Since(startedAt) > r.interval()+controller.ProbeTimeout
 	if fresh.err == nil && (wasSlow || wasDown) {
 		r.monitor.probeAll(ctx, target)

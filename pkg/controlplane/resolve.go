@@ -51,6 +51,9 @@ type member struct {
 	attached bool
 	// up is true for an attached VM, unless a read of health shows that the LBU sends it no requests.
 	up bool
+	// surelyUp is true if the latest read of health shows the VM as up. If that read failed, the VM must have been
+	// linked and answering for long enough to pass the LBU's check.
+	surelyUp bool
 }
 
 // resolve finds the endpoint and the cluster's VMs, and decides where the endpoint should lead. It is pure.
@@ -93,6 +96,7 @@ func resolveMembers(options Options, actual actualState, known facts) []member {
 		m.leaving = m.isLeaving(nodeDeleted)
 		m.attached = slices.Contains(attached, vm.ID)
 		m.up = m.attached && (actual.health == nil || actual.health[vm.ID] == outscale.HealthUp)
+		m.surelyUp = m.up && (actual.hasCurrentHealth() || known.assumeReady || known.longAnswering.Has(vm.ID))
 		if known.assumeReady {
 			m.probe = m.assumedProbe()
 		}

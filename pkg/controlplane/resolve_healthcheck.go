@@ -7,8 +7,9 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
-// tcpCheck is the quickest check that an LBU can make, but for its timeout. /readyz gives etcd 2 s, so a timeout of
-// 2 s could mark every backend down while etcd is slow.
+// tcpCheck has the shortest interval and the lowest thresholds that an LBU allows. Its timeout is 4 s, because
+// readyzCheck uses it too: /readyz waits up to 2 s for etcd, so a timeout of 2 s could mark every backend down while
+// etcd is slow.
 func tcpCheck(port outscale.Port) outscale.HealthCheck {
 	return outscale.HealthCheck{
 		Protocol:           outscale.ProtocolTCP,

@@ -17,13 +17,13 @@ const (
 
 // canDoWithout reports whether a leaving control plane should be out of the LBU.
 //
-// One that is linked goes only for a backend that stays, so that two leaving ones never go for each other.
-// One that is out comes back only if no backend serves at all.
+// Unlink it only if a control plane that is not leaving serves. Otherwise two leaving ones could both be unlinked.
+// Link it again only if no backend serves at all.
 func (t targetState) canDoWithout(vm member) bool {
 	if !vm.attached {
 		return slices.ContainsFunc(t.controlPlanes, member.serves)
 	}
-	staysAndServes := func(other member) bool { return !other.leaving && other.serves() }
+	staysAndServes := func(other member) bool { return !other.leaving && other.surelyUp && other.answers() }
 	return !t.addOnly && slices.ContainsFunc(t.controlPlanes, staysAndServes)
 }
 
