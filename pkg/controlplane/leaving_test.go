@@ -192,11 +192,15 @@ func TestWithoutReadsOfHealthAControlPlaneStaysUntilTheNextHasPassedItsChecks(t 
 }
 
 func TestALeavingControlPlaneIsUnlinkedAlthoughReadsOfHealthFail(t *testing.T) {
-	withServingLBU(t, func(c *testCluster) {
-		c.Cloud.Inject(simulator.Fault{Kind: simulator.ServerError, Action: "ReadVmsHealth"})
-		c.cordon(c.planes[0])
-		c.awaitBackends(2*time.Minute, c.planes[1:]...)
-	})
+	for _, kind := range []simulator.FaultKind{simulator.ServerError, simulator.Hang} {
+		t.Run(kind.String(), func(t *testing.T) {
+			withServingLBU(t, func(c *testCluster) {
+				c.Cloud.Inject(simulator.Fault{Kind: kind, Action: "ReadVmsHealth"})
+				c.cordon(c.planes[0])
+				c.Logf("unlinked %s after the cordon", c.awaitBackends(2*time.Minute, c.planes[1:]...))
+			})
+		})
+	}
 }
 
 func TestWithoutReadsOfHealthANewLeaderLeavesALeavingControlPlaneOut(t *testing.T) {

@@ -338,16 +338,17 @@ func (o *observer) readHealthFor(ctx context.Context, plan change.Plan, unlinkOv
 // readHealthForUnlink does not fail if the EIM policy refuses the read, or if the unlink is overdue. The probes then
 // have to show that another backend is up.
 func (o *observer) readHealthForUnlink(ctx context.Context, lbu cluster.LBUName, overdue bool) error {
+	maxWait := controller.UnlinkPatience
 	if overdue {
-		ctx, cancel := context.WithTimeout(ctx, o.maxWait)
-		defer cancel()
-		_ = o.inv.ReadHealth(ctx, lbu) // The inventory keeps the error, and observe returns it.
+		maxWait = o.maxWait
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	err := o.inv.ReadHealth(ctx, lbu)
+	if overdue || outscale.ClassOf(err) == outscale.Denied {
 		return nil
 	}
-	if err := o.inv.ReadHealth(ctx, lbu); outscale.ClassOf(err) != outscale.Denied {
-		return err
-	}
-	return nil
+	return err
 }
 
 // kindsBehind returns the kinds of resources that justify the creations and removals of a plan.

@@ -70,6 +70,7 @@ func TestConditions(t *testing.T) {
 				"Ready=Unknown (CloudUnreadable)",
 				"PathsOpen=Unknown (CloudUnreadable)",
 				"Repaired=False (CloudUnreadable)",
+				"Permitted=Unknown (CloudUnreadable)",
 				"NoWarnings=Unknown (CloudUnreadable)",
 			},
 		},
