@@ -23,10 +23,12 @@ type Quotas struct {
 // RuleLimit returns how many rules fit a security group. It is false if that is not known. A refusal counts only for
 // the group that refused, since the cloud does not say which quota was met.
 func (q Quotas) RuleLimit(group cluster.GroupID) (int, bool) {
-	if count, full := q.fullGroups[group]; full {
+	limit, isKnown := q.ReadLimit(outscale.QuotaRulesPerGroup)
+	// A group has more rules than the limit if that was lowered.
+	if count, full := q.fullGroups[group]; full && (!isKnown || count < limit) {
 		return count, true
 	}
-	return q.ReadLimit(outscale.QuotaRulesPerGroup)
+	return limit, isKnown
 }
 
 // GroupIsFull records that a group with some number of rules has refused one more.

@@ -62,7 +62,7 @@ func Start(ctx context.Context, env controller.Env) error {
 		AddFunc:    enqueue,
 		DeleteFunc: enqueue,
 		UpdateFunc: func(before, after any) {
-			if matters(before.(*v1.Node), after.(*v1.Node)) {
+			if changesPlan(before.(*v1.Node), after.(*v1.Node)) {
 				enqueue(after)
 			}
 		},
@@ -92,8 +92,8 @@ func Start(ctx context.Context, env controller.Env) error {
 	return nil
 }
 
-// matters reports whether a change of a Node can change the plan.
-func matters(before, after *v1.Node) bool {
+// changesPlan reports whether a change of a Node can change the plan.
+func changesPlan(before, after *v1.Node) bool {
 	return kube.IsReady(before) != kube.IsReady(after) ||
 		needsPod(before) != needsPod(after) ||
 		mustWait(before) != mustWait(after)

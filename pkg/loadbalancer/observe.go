@@ -117,7 +117,9 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 		Endpoints: seen.Endpoints,
 		Local:     desired.Local,
 	}, seen.Cloud)
-	seen.DefaultCheck = cmp.Or(o.options.DefaultCheck, o.kubeProxy.Decision())
+	decision, withoutKubeProxy := o.kubeProxy.Result()
+	seen.DefaultCheck = cmp.Or(o.options.DefaultCheck, decision)
+	seen.WithoutKubeProxy = withoutKubeProxy
 	seen.Others = o.others(desired, seen.Cloud)
 	if resolve.LacksLBU(desired.Desired, seen.Cloud) {
 		seen.NoRoom = o.quota.reserve(desired.Owner, seen.Cloud, o.cluster.recordedLBUs(), o.inv.Timing)

@@ -101,7 +101,7 @@ func needsRemovalCondition(node *v1.Node) bool {
 
 // report brings the condition of some Nodes up to date, and forgets all others.
 func (r *removalReporter) report(ctx context.Context, nodes []*v1.Node) {
-	r.confirm(ctx)
+	r.rereadLBUsIfDue(ctx)
 	present := sets.New[types.UID]()
 	for _, node := range nodes {
 		present.Insert(node.UID)
@@ -130,7 +130,7 @@ func (r *removalReporter) conditionOf(node *v1.Node) (condition v1.NodeCondition
 	if err != nil && kube.MatchesByName(node) {
 		return notRemoved(reasonUnknownVM, "Cannot tell which LBUs have "+err.Error()), true
 	}
-	lbus := cloud.LBUs.Where(func(lbu *outscale.LBU) bool { return lbu.HasBackend(vm) && !r.isClosed(lbu) })
+	lbus := cloud.LBUs.Where(func(lbu *outscale.LBU) bool { return lbu.HasBackend(vm) && !r.isClosed(lbu, cloud) })
 	if len(lbus) > 0 {
 		return notRemoved(reasonStillLinked, r.describeLinks(node, vm, lbus)), true
 	}
@@ -156,9 +156,9 @@ func notRemoved(reason, message string) v1.NodeCondition {
 	return v1.NodeCondition{Status: v1.ConditionFalse, Reason: reason, Message: kube.Shorten(message)}
 }
 
-// confirm reads the LBUs for the Nodes whose delay has just ended, since another process may have linked them again.
+// rereadLBUsIfDue reads the LBUs once the delay of a Node has ended, since another process may have linked it again.
 // If that read fails, the sweep's will do.
-func (r *removalReporter) confirm(ctx context.Context) {
+func (r *removalReporter) rereadLBUsIfDue(ctx context.Context) {
 	inv := r.env.Inventory
 	for _, outSince := range r.outSince {
 		dueAt := outSince.Add(removalDelay)
@@ -176,8 +176,12 @@ func (r *removalReporter) confirm(ctx context.Context) {
 }
 
 // isClosed reports whether an LBU has outlived its Service. It then keeps its backends, and sends them nothing.
-func (r *removalReporter) isClosed(lbu *outscale.LBU) bool {
-	if len(lbu.Listeners) > 0 && !lbu.Tags.Retains() {
+func (r *removalReporter) isClosed(lbu *outscale.LBU, cloud inventory.Snapshot) bool {
+	isInbound := func(rule outscale.Rule) bool { return rule.Flow == outscale.Inbound }
+	mayAdmitClients := func(id cluster.GroupID) bool {
+		return cloud.Groups[id] == nil || slices.ContainsFunc(cloud.Groups[id].Rules, isInbound)
+	}
+	if len(lbu.Listeners) > 0 && (!lbu.Tags.Retains() || slices.ContainsFunc(lbu.Groups, mayAdmitClients)) {
 		return false
 	}
 	return !slices.Contains(r.services.owners(), model.OwnerTag(lbu))

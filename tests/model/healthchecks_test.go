@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
 
 	lbmodel "github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+	"github.com/osc-ccm/osc-ccm/tests/inproc"
 	"github.com/osc-ccm/osc-ccm/tests/outscaleccm"
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
@@ -271,5 +273,115 @@ func TestATakenOverLBUKeepsItsCheckUntilItsServiceSaysOtherwise(t *testing.T) {
 		tc.edit("web", annotated("apply-kept-settings", "true"))
 		tc.serveFor(3*period, "web")
 		require.Equal(t, ofKubeProxy, tc.describeCheck("web"))
+	})
+}
+
+// unreachableNodes stands for a security group that keeps the controller away from the nodes.
+type unreachableNodes struct{}
+
+func (unreachableNodes) RoundTrip(*http.Request) (*http.Response, error) {
+	return nil, os.ErrDeadlineExceeded
+}
+
+func TestASharedLBUKeepsItsCheckWhileTheSurveyIsUndecided(t *testing.T) {
+	surveyed(t, realistic(2), func(tc *testCluster) {
+		tc.setKubeProxy(simulator.Silent, tc.nodes...)
+		tc.serveWeb(annotated("share", "edge"))
+		tc.Pass(2 * period)
+		require.Equal(t, ofNodePort, tc.describeCheck("web"))
+
+		tc.nodeTransport = unreachableNodes{}
+		tc.start()
+		tc.serveFor(3*period, "web")
+	})
+}
+
+func TestANewSharedLBUServesWithoutKubeProxyAlthoughNoNodeCanBeAsked(t *testing.T) {
+	run(t, realistic(2), func(tc *testCluster) {
+		tc.nodeTransport = unreachableNodes{}
+		tc.setKubeProxy(simulator.Silent, tc.nodes...)
+		tc.start()
+		tc.create("web", annotated("share", "edge"))
+		tc.Pass(4 * period)
+		tc.serveFor(period, "web")
+	})
+}
+
+func TestAServiceOnAPoolWithoutKubeProxyStaysUpInALargeCluster(t *testing.T) {
+	run(t, realistic(8), func(tc *testCluster) {
+		edge := tc.join(tc.Cluster.Worker(0), inproc.Labelled("pool", "edge"))
+		tc.setKubeProxy(simulator.Silent, edge)
+		tc.start()
+		tc.create("web", annotated("target-node-labels", "pool=edge"))
+		tc.Pass(3 * period)
+		tc.serveFor(period, "web")
+
+		tc.nodeTransport = &simulatedNodes{cloud: tc.Cloud}
+		tc.start()
+		tc.serveFor(3*period, "web")
+	})
+}
+
+func TestAServiceOnANewPoolWithoutKubeProxyServes(t *testing.T) {
+	surveyed(t, realistic(2), func(tc *testCluster) {
+		tc.start()
+		tc.Pass(period)
+		edge := tc.join(tc.Cluster.Worker(0), inproc.Labelled("pool", "edge"))
+		tc.setKubeProxy(simulator.Silent, edge)
+		tc.Pass(period)
+		tc.create("web", annotated("target-node-labels", "pool=edge"))
+		tc.Pass(4 * period)
+		tc.serveFor(period, "web")
+	})
+}
+
+func TestTheLastNodeOfASharedLBUServesWhileItIsBeingRemoved(t *testing.T) {
+	surveyed(t, realistic(1), func(tc *testCluster) {
+		tc.serveWeb(annotated("share", "edge"))
+		tc.Pass(period)
+		tc.EditNode(tc.nodes[0], waysToLeave["cluster-autoscaler"])
+		tc.setKubeProxy(simulator.Accepts, tc.nodes[0])
+		tc.serveFor(2*period, "web")
+	})
+}
+
+func TestANodeThatIsBeingRemovedServesAgainWhileEveryOtherBackendIsDown(t *testing.T) {
+	surveyed(t, realistic(2), func(tc *testCluster) {
+		leaving, other := tc.nodes[0], tc.nodes[1]
+		tc.options.DefaultCheck = lbmodel.KubeProxyCheck
+		tc.serveWeb()
+		tc.EditNode(leaving, waysToLeave["cluster-autoscaler"])
+		tc.setKubeProxy(simulator.Accepts, leaving)
+		tc.Within(period, tc.hasRemoval(leaving, v1.ConditionTrue, "Removed"))
+
+		tc.setKubeProxy(simulator.Silent, other)
+		for _, listener := range tc.lbu("web").Listeners {
+			tc.Cloud.SetAnswer(other, listener.BackendPort, simulator.Silent)
+		}
+		tc.Within(2*period, tc.hasBackends("web", tc.nodes...))
+		tc.Pass(4 * period)
+		tc.serveFor(period, "web")
+	})
+}
+
+// slowNodes answers as late as a survey ends that has to wait for one dead node.
+type slowNodes struct{ http.RoundTripper }
+
+func (n slowNodes) RoundTrip(request *http.Request) (*http.Response, error) {
+	time.Sleep(2 * time.Second)
+	return n.RoundTripper.RoundTrip(request)
+}
+
+func TestARestartLeavesTheCheckOfASharedLBUAloneWithoutKubeProxy(t *testing.T) {
+	surveyed(t, realistic(2), func(tc *testCluster) {
+		tc.setKubeProxy(simulator.Silent, tc.nodes...)
+		tc.serveWeb(annotated("share", "edge"))
+		tc.Pass(2 * period)
+
+		tc.Cloud.ResetCalls()
+		tc.nodeTransport = slowNodes{tc.nodeTransport}
+		tc.start()
+		tc.serveFor(2*period, "web")
+		require.Empty(t, tc.Cloud.Calls().Writes().Actions())
 	})
 }

@@ -108,10 +108,19 @@ var effects = map[string]struct {
 	}},
 	"ssl-ports": {value: "443", with: keys{"ssl-cert": orn},
 		change: func(r *Result) { r.Listeners[0].Protocol, r.Listeners[0].Certificate = "TCP", "" }},
-	"healthcheck-interval":            {value: "600", change: func(r *Result) { r.HealthCheck.Interval = 600 }},
-	"healthcheck-timeout":             {value: "2", change: func(r *Result) { r.HealthCheck.Timeout = 2 }},
-	"healthcheck-healthy-threshold":   {value: "10", change: func(r *Result) { r.HealthCheck.HealthyThreshold = 10 }},
-	"healthcheck-unhealthy-threshold": {value: "6", change: func(r *Result) { r.HealthCheck.UnhealthyThreshold = 6 }},
+	"healthcheck-interval": {value: "600", change: func(r *Result) {
+		r.HealthCheck.Interval = 600
+		r.CheckTimingSet = true
+	}},
+	"healthcheck-timeout": {value: "2", change: func(r *Result) {
+		r.HealthCheck.Timeout = 2
+		r.CheckTimingSet = true
+	}},
+	"healthcheck-healthy-threshold": {value: "10", change: func(r *Result) { r.HealthCheck.HealthyThreshold = 10 }},
+	"healthcheck-unhealthy-threshold": {value: "6", change: func(r *Result) {
+		r.HealthCheck.UnhealthyThreshold = 6
+		r.CheckTimingSet = true
+	}},
 	"healthcheck-port": {
 		value:  "10254",
 		change: func(r *Result) { r.HealthCheck.Port, r.CustomCheck = 10254, true },

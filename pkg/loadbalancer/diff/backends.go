@@ -22,10 +22,10 @@ func (d *differ) diffBackends(lbu *model.LBU, grants nodeGrants, proxied, draine
 	var unlinked needs
 	for _, id := range unwanted {
 		why := fmt.Sprintf("LBU %s sends traffic to %s, which is not one of the Service's nodes", lbu.Name(), id)
-		if d.target.Backends.IsTakenOut(id) {
+		if d.target.Backends.ShouldBeUnlinked(id) {
 			why = fmt.Sprintf("node %s is leaving", d.target.Backends.Name(id))
 		}
-		mustDrain := d.target.Backends.IsTakenOut(id) && d.actual.IsRunning(id)
+		mustDrain := d.target.Backends.ShouldBeUnlinked(id) && d.actual.IsRunning(id)
 		before := linked
 		if mustDrain {
 			before = slices.Concat(linked, d.unlessRefused(drained))
@@ -73,7 +73,7 @@ func (d *differ) toUnlink(lbu *model.LBU) []cluster.VMID {
 
 func (d *differ) unlinkPurpose(id cluster.VMID) Purpose {
 	purpose := serving(model.BackendItem(id))
-	purpose.Expected = d.target.Backends.IsTakenOut(id)
+	purpose.Expected = d.target.Backends.ShouldBeUnlinked(id)
 	// Nobody tampered with the link of a VM that is gone.
 	purpose.Quiet = d.cloud.VMs[id] == nil
 	return purpose

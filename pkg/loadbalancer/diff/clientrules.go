@@ -236,7 +236,7 @@ func (d *differ) makeRoom(refused int, revokes []change.Step, waiting needs) {
 		room += limit - len(d.target.Group.Rules)
 	}
 	// The quota may have been lowered below the rules that exist. A rule that goes could then not be replaced.
-	if room < 0 && room+len(waiting) < refused {
+	if refused == 0 || room < 0 && room+len(waiting) < refused {
 		return
 	}
 	lacking := min(max(refused-room, 0), len(waiting))

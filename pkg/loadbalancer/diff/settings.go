@@ -31,7 +31,7 @@ func (d *differ) diffHealthCheck(lbu *model.LBU, grants nodeGrants) needs {
 	}
 	set := change.SetHealthCheck{LBU: lbu.Name(), Check: lbu.HealthCheck}
 	purpose := serving(model.Item{Setting: model.HealthCheck}, model.Item{Setting: model.CheckTiming})
-	purpose.Expected = lbu.HasOtherDefaults
+	purpose.Expected = lbu.HasOutdatedDefaultCheck
 	return d.add(purpose, set, why, before...)
 }
 

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -9,16 +10,23 @@ import (
 	"sync"
 	"syscall"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// sampleSize is how many nodes one survey asks.
-const sampleSize = 8
+const (
+	// sampleSize is how many nodes decide for the cluster.
+	sampleSize = 8
+	// mostAtOnce is how many nodes are asked at a time.
+	mostAtOnce = 64
+)
 
 // answer is what a node says when it is asked for kube-proxy's health.
 type answer int
@@ -34,41 +42,59 @@ const (
 // KubeProxySurvey decides the cluster's default check, by asking nodes for kube-proxy's health as an LBU would.
 // The zero value is undecided.
 type KubeProxySurvey struct {
+	// asked has the nodes that were asked before. Only Ask uses it.
+	asked sets.Set[cluster.VMID]
+
 	mu       sync.Mutex
 	decision model.DefaultCheck
+	// refusing is replaced, and never changed.
+	refusing sets.Set[cluster.VMID]
 }
 
-// Decision returns the result of the last survey that had one.
-func (s *KubeProxySurvey) Decision() model.DefaultCheck {
+// Result returns the last decision, and the nodes that have refused.
+func (s *KubeProxySurvey) Result() (model.DefaultCheck, sets.Set[cluster.VMID]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.decision
+	return s.decision, s.refusing
 }
 
-// Ask makes one survey, and reports whether it has changed the decision.
+// Ask makes one survey, and reports whether it has changed the result.
 func (s *KubeProxySurvey) Ask(ctx context.Context, transport http.RoundTripper, nodes *model.Nodes) (changed bool) {
-	addresses := sample(nodes)
-	answers := make([]answer, len(addresses))
-	var all sync.WaitGroup
-	for i, address := range addresses {
-		all.Go(func() { answers[i] = ask(ctx, transport, address) })
-	}
-	all.Wait()
+	lastDecision, lastRefusing := s.Result()
+	all := nodesToAsk(nodes)
+	// The sample is the same each time, so that nodes that differ do not make the decision swing.
+	asked := all[:min(len(all), sampleSize)]
+	answers := askAll(ctx, transport, nodes, asked)
+	decision := cmp.Or(decide(answers), lastDecision)
 
-	decision := decide(answers)
+	// A pool may differ from the sample. So every other node is asked once, and again for as long as it refuses.
+	if decision == model.KubeProxyCheck {
+		others := lists.Select(all[len(asked):], func(id cluster.VMID) bool {
+			return !s.asked.Has(id) || lastRefusing.Has(id)
+		})
+		answers = append(answers, askAll(ctx, transport, nodes, others)...)
+		asked = slices.Concat(asked, others)
+		s.asked = sets.New(all...)
+	}
+	refusing := sets.New[cluster.VMID]()
+	for i, id := range asked {
+		if answers[i] == refused {
+			refusing.Insert(id)
+		}
+	}
+
+	if decision != lastDecision {
+		klog.FromContext(ctx).Info("Chose the default health check", "check", decision, "nodesAsked", len(asked))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if decision == model.UndecidedCheck || decision == s.decision {
-		return false
-	}
 	s.decision = decision
-	klog.FromContext(ctx).Info("Chose the default health check", "check", decision, "nodesAsked", len(answers))
-	return true
+	s.refusing = refusing
+	return decision != lastDecision || !refusing.Equal(lastRefusing)
 }
 
-// sample returns the addresses of some nodes whose kube-proxy should be healthy. They are the same each time, so that
-// nodes that differ do not make the decision swing. The addresses are the cloud's, since a Node can claim any.
-func sample(nodes *model.Nodes) []netip.Addr {
+// nodesToAsk returns the nodes whose kube-proxy should be healthy, sorted.
+func nodesToAsk(nodes *model.Nodes) []cluster.VMID {
 	var ids []cluster.VMID
 	for id, node := range nodes.ByVM {
 		if vm := nodes.VMs[id]; vm != nil && vm.PrivateIP.IsValid() && node.IsReady() && !node.IsBeingRemoved {
@@ -76,11 +102,16 @@ func sample(nodes *model.Nodes) []netip.Addr {
 		}
 	}
 	slices.Sort(ids)
-	var addresses []netip.Addr
-	for _, id := range ids[:min(len(ids), sampleSize)] {
-		addresses = append(addresses, nodes.VMs[id].PrivateIP)
-	}
-	return addresses
+	return ids
+}
+
+// askAll uses the addresses that the cloud gives, since a Node can claim any.
+func askAll(ctx context.Context, transport http.RoundTripper, nodes *model.Nodes, ids []cluster.VMID) []answer {
+	answers := make([]answer, len(ids))
+	workqueue.ParallelizeUntil(ctx, mostAtOnce, len(ids), func(i int) {
+		answers[i] = ask(ctx, transport, nodes.VMs[ids[i]].PrivateIP)
+	})
+	return answers
 }
 
 // ask uses the transport itself, which follows no redirect.

@@ -33,8 +33,10 @@ type Actual struct {
 	EndpointsAt time.Time
 	// DefaultCheck is the decision for the whole cluster.
 	DefaultCheck DefaultCheck
-	Health       Health
-	Others       Others
+	// WithoutKubeProxy are the nodes that have failed the survey of kube-proxy.
+	WithoutKubeProxy sets.Set[cluster.VMID]
+	Health           Health
+	Others           Others
 }
 
 // Health is what the health monitor hands in.

@@ -153,8 +153,10 @@ func (b *Backends) PoolOf(vm *outscale.VM) *Pool {
 // Name returns the name of a VM's Node, or else the VM's id.
 func (b *Backends) Name(vm cluster.VMID) string { return cmp.Or(b.Nodes[vm].Name, string(vm)) }
 
-// IsTakenOut reports whether a VM is not to be linked only because its Node is leaving.
-func (b *Backends) IsTakenOut(vm cluster.VMID) bool { return b.Nodes[vm].IsLeaving() && !b.Has(vm) }
+// ShouldBeUnlinked reports whether a VM is not to be linked only because its Node is leaving.
+func (b *Backends) ShouldBeUnlinked(vm cluster.VMID) bool {
+	return b.Nodes[vm].IsLeaving() && !b.Has(vm)
+}
 
 // Has reports whether a VM is to be linked.
 func (b *Backends) Has(vm cluster.VMID) bool {

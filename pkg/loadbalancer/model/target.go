@@ -99,8 +99,8 @@ type LBU struct {
 	HealthCheck outscale.HealthCheck
 	AccessLog   outscale.AccessLog
 	Attributes  outscale.Attributes
-	// HasOtherDefaults is true if its check differs only in what osc-ccm chooses, which is no drift.
-	HasOtherDefaults bool
+	// HasOutdatedDefaultCheck is true if its check differs only in what osc-ccm chooses, which is no drift.
+	HasOutdatedDefaultCheck bool
 	// MayDrain allows draining to be turned on before a running node is unlinked.
 	MayDrain bool
 	// PinnedIP is the public IP that the owner chooses, if it does.

@@ -50,7 +50,8 @@ func TestACordonedNodeLeavesOnlyWhenThatCostsNoTraffic(t *testing.T) {
 	const leaves = "i-b"
 	up := HealthRead(outscale.HealthUp, Now)
 	down := HealthRead(outscale.HealthDown, Now)
-	unreadable := EditDetails(func(d *inventory.Details) { d.HealthErr = errors.New("no answer") })
+	unreadable := EditDetails(func(d *inventory.Details) { d.HealthErr = &outscale.Error{Class: outscale.Denied} })
+	failing := EditDetails(func(d *inventory.Details) { d.HealthErr = errors.New("no answer") })
 	returned := func(ago time.Duration) Edit {
 		return EditNode("i-b", func(node *model.Node) {
 			node.ReadySince = Now.Add(-ago)
@@ -82,6 +83,8 @@ func TestACordonedNodeLeavesOnlyWhenThatCostsNoTraffic(t *testing.T) {
 		},
 		"the selector is unreadable":            {When: All(up, badSelector), Want: stays},
 		"health is unreadable":                  {When: unreadable, Want: leaves},
+		"reads of health fail":                  {When: failing, Want: stays},
+		"they fail, the other was last up":      {When: All(up, failing), Want: leaves},
 		"unreadable, the other just returned":   {When: All(unreadable, returned(5*time.Second)), Want: stays},
 		"unreadable, the other was just linked": {When: All(unreadable, justWritten), Want: stays},
 		"unreadable, the other was last down":   {When: All(down, unreadable), Want: stays},
@@ -105,7 +108,7 @@ func TestACordonedNodeComesBackDespiteAPause(t *testing.T) {
 		"not if its VM is stopped":                 {When: All(down, StopVM("i-a"))},
 		"not if the Service has no pod":            {When: All(down, noPods)},
 		"not while the other waits for its checks": {When: All(down, justLinked)},
-		"not while new pods wait for their checks": {When: All(down, podsJustStarted)},
+		"however often the pods change":            {When: All(down, podsJustStarted), Want: link},
 		"once no other is Ready":                   {When: NotReady("i-b"), Want: link},
 		"once the other has left":                  {When: All(Leave("i-b"), Linked()), Want: link},
 	})

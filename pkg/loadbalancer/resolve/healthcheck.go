@@ -20,24 +20,24 @@ const assumedRuleLimit = 50
 // chooseCheck returns the desired check with its defaults filled in, and notes if the LBU has other defaults.
 func (r *resolver) chooseCheck(lbu *model.LBU) outscale.HealthCheck {
 	have := sourceOfKeptSettings(lbu).HealthCheck
-	plain := r.desired.HealthCheck
+	fromService := r.desired.HealthCheck
 	if r.keepsInheritedCheck(lbu) {
-		return plain
+		return fromService
 	}
 	hasDefaults := r.isDefaultCheck(have)
 	isPaused := r.desired.PausedBy != "" && hasDefaults && !r.desired.CheckTimingSet && r.mayHaveClients(lbu)
 
-	want := plain
+	want := fromService
 	switch {
-	case !r.leavesProbeOpen():
-	case r.Owner.IsShared() && plain.Port == network.KubeProxyPort:
-		// No member's node port speaks for the others, so this is the last resort.
-		if r.actual.DefaultCheck == model.NodePortCheck && len(r.ports) > 0 {
-			want = withNodePort(plain, r.ports[0].BackendPort)
+	case !r.usesDefaultTarget():
+	case r.Owner.IsShared() && fromService.Port == network.KubeProxyPort:
+		// A shared LBU checks a node port only without kube-proxy, since a member with no pods would take all down.
+		if !r.prefersKubeProxy(lbu) && len(r.ports) > 0 {
+			want = withNodePort(fromService, r.ports[0].BackendPort)
 		}
 	case isPaused && have.Port != network.KubeProxyPort:
-	case r.prefersKubeProxy(have) && r.reachKubeProxy(lbu):
-		want = withKubeProxy(plain)
+	case r.prefersKubeProxy(lbu) && r.openPathToKubeProxy(lbu):
+		want = withKubeProxy(fromService)
 	}
 	want = r.withDefaultTiming(want)
 
@@ -45,7 +45,7 @@ func (r *resolver) chooseCheck(lbu *model.LBU) outscale.HealthCheck {
 	if isPaused && have.Port == want.Port {
 		return have
 	}
-	lbu.HasOtherDefaults = hasDefaults && have != want
+	lbu.HasOutdatedDefaultCheck = hasDefaults && have != want
 	return want
 }
 
@@ -57,14 +57,14 @@ func (r *resolver) keepsInheritedCheck(lbu *model.LBU) bool {
 	return r.keepsDefaultCheck() || model.IsInherited(sourceOfKeptSettings(lbu))
 }
 
-// keepsDefaultCheck reports whether the keep of a check goes on although it matches, so that it outlasts edits of other
-// annotations. It has no note, since the LBU does what its Service says.
+// keepsDefaultCheck reports whether a taken-over LBU still keeps its check. Edits of other annotations do not end
+// that. It has no note, since the LBU does what its Service says.
 func (r *resolver) keepsDefaultCheck() bool {
 	return r.MayKeep.Has(model.HealthCheck) && !r.desired.CustomCheck
 }
 
-// leavesProbeOpen reports whether the Service is under the Cluster policy, and does not say what to check.
-func (r *resolver) leavesProbeOpen() bool {
+// usesDefaultTarget reports whether the Service is under the Cluster policy, and does not say what to check.
+func (r *resolver) usesDefaultTarget() bool {
 	check := r.desired.HealthCheck
 	isLocal := check.Protocol == outscale.ProtocolHTTP && check.Port != network.KubeProxyPort
 	return !r.desired.CustomCheck && !isLocal && check.Port != 0 && !r.Frozen.Has(model.HealthCheck)
@@ -72,14 +72,14 @@ func (r *resolver) leavesProbeOpen() bool {
 
 // isDefaultCheck reports whether osc-ccm may have chosen a check for the Service as it is now.
 func (r *resolver) isDefaultCheck(check outscale.HealthCheck) bool {
-	plain := r.desired.HealthCheck
-	candidates := []outscale.HealthCheck{plain}
-	if r.leavesProbeOpen() {
-		candidates = append(candidates, withKubeProxy(plain))
+	fromService := r.desired.HealthCheck
+	candidates := []outscale.HealthCheck{fromService}
+	if r.usesDefaultTarget() {
+		candidates = append(candidates, withKubeProxy(fromService))
 	}
-	if r.leavesProbeOpen() && r.Owner.IsShared() {
+	if r.usesDefaultTarget() && r.Owner.IsShared() {
 		// The member whose node port it is may have left.
-		candidates = append(candidates, withNodePort(plain, check.Port))
+		candidates = append(candidates, withNodePort(fromService, check.Port))
 	}
 	return slices.ContainsFunc(candidates, func(candidate outscale.HealthCheck) bool {
 		return check == candidate || check == r.withQuickTiming(candidate)
@@ -121,25 +121,42 @@ func (r *resolver) withQuickTiming(check outscale.HealthCheck) outscale.HealthCh
 }
 
 // prefersKubeProxy reports whether a check of kube-proxy would pass on the backends.
-func (r *resolver) prefersKubeProxy(have outscale.HealthCheck) bool {
-	// kube-proxy fails its check on a Node that is being removed, even while that is the only one left.
-	wouldPass := func(id cluster.VMID) bool {
-		node := r.Backends.Nodes[id]
-		return node.IsReady() && !node.IsBeingRemoved
-	}
-	isBeingRemoved := func(id cluster.VMID) bool { return r.Backends.Nodes[id].IsBeingRemoved }
-	if slices.ContainsFunc(r.Backends.IDs, isBeingRemoved) && !slices.ContainsFunc(r.Backends.IDs, wouldPass) {
+func (r *resolver) prefersKubeProxy(lbu *model.LBU) bool {
+	source := sourceOfKeptSettings(lbu)
+	// The Service may be on a pool of nodes that differs from the rest of the cluster.
+	without := lists.Select(r.Backends.IDs, r.actual.WithoutKubeProxy.Has)
+	if 2*len(without) > len(r.Backends.IDs) || r.dependsOnRemovedNode(source) {
 		return false
 	}
-	if r.actual.DefaultCheck == model.UndecidedCheck {
-		return have.Port == network.KubeProxyPort
+	if r.actual.DefaultCheck != model.UndecidedCheck {
+		return r.actual.DefaultCheck == model.KubeProxyCheck
 	}
-	return r.actual.DefaultCheck == model.KubeProxyCheck
+
+	// With no decision, an LBU keeps the check that it was given. A shared one tries kube-proxy first.
+	if source.HealthCheck.Port != network.KubeProxyPort {
+		return r.Owner.IsShared() && (lbu.IsNew || !r.isDefaultCheck(source.HealthCheck))
+	}
+	working := lists.Select(r.Backends.IDs, func(id cluster.VMID) bool { return r.works(r.Backends, id) })
+	return len(working) == 0 || !r.areAllDown(r.Backends, working, source)
 }
 
-// reachKubeProxy asks for the rules that let an LBU reach kube-proxy, if all of them can be had. It reports whether
-// the LBU may check kube-proxy now.
-func (r *resolver) reachKubeProxy(lbu *model.LBU) bool {
+// dependsOnRemovedNode reports whether the only backends that work are being removed. kube-proxy fails its check on
+// such a node, although it still forwards.
+func (r *resolver) dependsOnRemovedNode(lbu *outscale.LBU) bool {
+	health := r.cloud.Details[lbu.Name].Health
+	isBeingRemoved := func(id cluster.VMID) bool {
+		return r.Backends.Nodes[id].IsBeingRemoved && (lbu.HasBackend(id) || len(lbu.Backends) == 0)
+	}
+	wouldPass := func(id cluster.VMID) bool {
+		node := r.Backends.Nodes[id]
+		return node.IsReady() && !node.IsBeingRemoved && health[id] != outscale.HealthDown
+	}
+	return slices.ContainsFunc(r.Backends.Leaving, isBeingRemoved) && !slices.ContainsFunc(r.Backends.IDs, wouldPass)
+}
+
+// openPathToKubeProxy asks for the rules that let an LBU reach kube-proxy, if all of them can be had. It reports
+// whether the LBU may check kube-proxy now.
+func (r *resolver) openPathToKubeProxy(lbu *model.LBU) bool {
 	isOpen, isRefused := true, false
 	for _, pool := range r.Backends.Pools {
 		if pool.Net != lbu.Actual.Net || r.admitsToKubeProxy(pool, lbu, r.withoutOwnGroup(lbu.Groups)) {
@@ -167,9 +184,9 @@ func (r *resolver) reachKubeProxy(lbu *model.LBU) bool {
 		return true
 	}
 	// An LBU that serves under another check keeps that until the rules exist. Links wait for the rules anyway.
-	losesNothing := len(lbu.Actual.Backends) == 0 || lbu.Actual.HealthCheck.Port == network.KubeProxyPort
-	mayBeHeld := r.desired.PausedBy != "" && len(lbu.Actual.Backends) > 0
-	return losesNothing && !isRefused && !mayBeHeld
+	maySwitchBeforeRules := len(lbu.Actual.Backends) == 0 || lbu.Actual.HealthCheck.Port == network.KubeProxyPort
+	pauseMayHoldRules := r.desired.PausedBy != "" && len(lbu.Actual.Backends) > 0
+	return maySwitchBeforeRules && !isRefused && !pauseMayHoldRules
 }
 
 func (r *resolver) withoutOwnGroup(groups []cluster.GroupID) []cluster.GroupID {

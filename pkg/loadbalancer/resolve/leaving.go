@@ -24,10 +24,12 @@ import (
 
 // The reasons why a leaving node stays linked. The Node's condition shows them.
 const (
-	noOtherIsUp     = "no node that stays has been seen up"
-	hasTheEndpoints = "the Local policy needs the node's endpoints"
-	halfAreOut      = "more than half of the Service's nodes would be out"
-	couldNotReturn  = "the annotation osc-load-balancer-target-node-labels is unreadable"
+	noOtherIsUp          = "no other backend is known to be healthy"
+	hasTheEndpoints      = "the Local policy needs the node's endpoints"
+	tooManyWouldBeOut    = "more than half of the Service's nodes would be out"
+	selectorIsKept       = "a takeover keeps the LBU's backends"
+	attributesAreUnread  = "the Service is paused, and its LBU's draining has not been read"
+	selectorIsUnreadable = "the annotation osc-load-balancer-target-node-labels is unreadable"
 )
 
 // withoutLeaving takes out of the backends the leaving nodes that can be spared. Those that are linked must still pass
@@ -72,7 +74,7 @@ func (r *resolver) withoutLeaving(all *model.Backends) *model.Backends {
 		case !anotherIsReady || wouldEndOutage(id):
 			r.StillNeeded[id] = noOtherIsUp
 		case 2*(len(out)+1) > len(all.IDs):
-			r.StillNeeded[id] = halfAreOut
+			r.StillNeeded[id] = tooManyWouldBeOut
 		default:
 			out = append(out, id)
 		}
@@ -108,8 +110,8 @@ func (r *resolver) works(all *model.Backends, id cluster.VMID) bool {
 // areAllDown reports whether the check of an LBU has failed all of some nodes.
 func (r *resolver) areAllDown(all *model.Backends, nodes []cluster.VMID, lbu *outscale.LBU) bool {
 	details := r.cloud.Details[lbu.Name]
-	// A backend that was just linked, or whose pods have just started, is down until it has had its checks.
-	verdictAt := inventory.Later(r.actual.Health.ChangedAt, r.actual.EndpointsAt).Add(lbu.HealthCheck.TimeToBeUp())
+	// A backend that was just linked is down until it has had its checks.
+	verdictAt := r.actual.Health.ChangedAt.Add(lbu.HealthCheck.TimeToBeUp())
 	if details.HealthAt.Before(verdictAt) {
 		return false
 	}
@@ -128,22 +130,27 @@ func (r *resolver) areAllDown(all *model.Backends, nodes []cluster.VMID, lbu *ou
 func (r *resolver) leavingButNeeded(lbu *outscale.LBU) []cluster.VMID {
 	var needed []cluster.VMID
 	for _, id := range r.Backends.Leaving {
-		if !r.Backends.IsTakenOut(id) || !lbu.HasBackend(id) {
+		if !r.Backends.ShouldBeUnlinked(id) || !lbu.HasBackend(id) {
 			continue
 		}
 		since := r.Backends.Nodes[id].LeavingSince
 		isUp := func(other cluster.VMID) bool { return r.isSeenUp(lbu, other, since) }
-		if !slices.ContainsFunc(r.Backends.IDs, isUp) || r.awaitsAttributes(lbu) {
-			needed = append(needed, id)
+		switch {
+		case !slices.ContainsFunc(r.Backends.IDs, isUp):
 			r.StillNeeded[id] = noOtherIsUp
-			r.WaitsForHealthSince = inventory.Later(r.WaitsForHealthSince, since)
+		case r.awaitsAttributes(lbu):
+			r.StillNeeded[id] = attributesAreUnread
+		default:
+			continue
 		}
+		needed = append(needed, id)
+		r.WaitsForHealthSince = inventory.Later(r.WaitsForHealthSince, since)
 	}
 	return needed
 }
 
-// awaitsAttributes reports whether draining cannot be turned on yet, because a pause protects attributes that have
-// not been read.
+// awaitsAttributes reports whether draining cannot be turned on yet, because the Service is paused, and that call
+// would overwrite attributes that have not been read.
 func (r *resolver) awaitsAttributes(lbu *outscale.LBU) bool {
 	details := r.cloud.Details[lbu.Name]
 	isUnread := details.Attributes == nil && details.SettingsErr == nil
@@ -154,15 +161,18 @@ func (r *resolver) awaitsAttributes(lbu *outscale.LBU) bool {
 func (r *resolver) isSeenUp(lbu *outscale.LBU, id cluster.VMID, since time.Time) bool {
 	node := r.Backends.Nodes[id]
 	lacksEndpoint := r.desired.Local && r.actual.Endpoints[node.Name] == 0
-	if node.IsLeaving() || !node.IsReady() || !lbu.HasBackend(id) || lacksEndpoint {
+	if node.IsLeaving() || !node.IsReady() || !r.actual.IsRunning(id) || !lbu.HasBackend(id) || lacksEndpoint {
 		return false
 	}
 	details := r.cloud.Details[lbu.Name]
 	timeToHealthy := lbu.HealthCheck.TimeToHealthy()
 
 	if details.HealthErr != nil {
-		// Health cannot be read. The node must have had twice the time of its checks, and the last read that did
-		// work must not speak against it.
+		// A failure that may pass is waited for, unless the last read that worked showed the node up.
+		if outscale.ClassOf(details.HealthErr) != outscale.Denied && details.Health[id] != outscale.HealthUp {
+			return false
+		}
+		// The node must have had twice the time of its checks, and the last read must not speak against it.
 		wasDown := details.Health[id] == outscale.HealthDown && !details.HealthAt.Before(node.ReadySince)
 		trustedAt := inventory.Later(node.ReadySince, r.actual.Health.ChangedAt).Add(2 * timeToHealthy)
 		if r.actual.Now.Before(trustedAt) {
