@@ -227,6 +227,6 @@ users:
 
 {{/* The kube-api LBU to keep, or nothing. The default yields to a floating IP, also to one in extraArgs, and to a canary. */}}
 {{- define "osc-ccm.endpointLBU" -}}
-{{- $yields := or .Values.canary .Values.controlPlane.ip (contains "--control-plane-ip" (toString .Values.extraArgs)) }}
+{{- $yields := or .Values.canary (eq (toString .Values.classlessServices) "false") .Values.controlPlane.ip (contains "--control-plane-ip" (toString .Values.extraArgs)) }}
 {{- if not (and $yields (eq (toString .Values.controlPlane.loadBalancer) "auto")) }}{{ .Values.controlPlane.loadBalancer }}{{ end }}
 {{- end }}
