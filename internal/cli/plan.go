@@ -67,7 +67,7 @@ func (c *planCommand) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("unexpected argument %q; name a file with -f", args[0])
 	}
 	c.files.Paths = append(c.files.Paths, args...)
-	if c.services.Options.ClassOnly {
+	if c.services.ClassOnly {
 		c.endpoint = c.endpoint.OnlyIfNamed()
 	}
 	clusterCIDR, cidrErr := routes.ParseClusterCIDR(c.clusterCIDR)

@@ -28,7 +28,7 @@ var defaultCheck = regexp.MustCompile(`\b10256\b|/healthz`)
 
 // isNotForDefaultCheck also leaves out a call that the LBU refused because it was reloading after such a change.
 func isNotForDefaultCheck(call simulator.Call) bool {
-	return !defaultCheck.MatchString(string(call.Body)) && call.Status != http.StatusConflict
+	return !defaultCheck.MatchString(call.Body) && call.Status != http.StatusConflict
 }
 
 // newUpgradeScene has a cloud that takes the hyphen in the previous release's certificate paths.

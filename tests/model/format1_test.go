@@ -68,7 +68,7 @@ func TestAnUpgradeFromFormat1WritesNothingButTagsAndTheQuickerCheck(t *testing.T
 				tc.Pass(10 * time.Minute)
 			}
 			quickensCheck := func(call simulator.Call) bool {
-				return strings.Contains(string(call.Body), `"CheckInterval":5,"HealthyThreshold":2,"Path":"/healthz"`)
+				return strings.Contains(call.Body, `"CheckInterval":5,"HealthyThreshold":2,"Path":"/healthz"`)
 			}
 			require.Len(tc.T, tc.Cloud.Calls().Writes().Where(quickensCheck), 1, "one Service has the Local policy")
 			writes := tc.Cloud.Calls().Writes().Where(func(call simulator.Call) bool { return !quickensCheck(call) })
