@@ -40,8 +40,11 @@ lab:
 	go build -o bin/ ./tests/lab
 	bin/lab $(if $(filter 1,$(KEEP)),-keep) $(SCENARIOS)
 
+# It runs a copy of a release's binary, as an image does. The kernel maps more of a file that the linker has just written.
 bench:
-	go run ./tests/bench $(ARGS)
+	hack/build.sh bin/bench/linked $(VERSION)
+	cp bin/bench/linked bin/bench/osc-ccm
+	OSC_CCM_BINARY=$(CURDIR)/bin/bench/osc-ccm go run ./tests/bench $(ARGS)
 
 # These two call the real cloud, with your keys. ARGS=--help lists the flags.
 # The shell gives way to the program, so that Ctrl-C lets it clean up.
