@@ -91,6 +91,7 @@ podAnnotations: {}
 priorityClassName: system-cluster-critical
 # There is no memory limit because the caches grow with the cluster. The chart sets GOMEMLIMIT=200MiB, a soft
 # limit on the heap. To change it, as you should if you add a memory limit, set GOMEMLIMIT in extraEnv.
+# The chart also sets GOGC=50, which extraEnv can change too.
 resources:
   requests:
     cpu: 50m

@@ -13,12 +13,11 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/testbed"
 )
 
-const (
-	// period is the default of --drift-period.
-	period = 30 * time.Second
-	// softMemoryLimit is the GOMEMLIMIT that the chart sets.
-	softMemoryLimit = "200MiB"
-)
+// period is the default of --drift-period.
+const period = 30 * time.Second
+
+// chartEnv is how the chart sets up Go's garbage collector.
+var chartEnv = map[string]string{"GOMEMLIMIT": "200MiB", "GOGC": "50"}
 
 // start starts the controller with its own defaults, and waits until it has swept once, which only the leader does.
 func (r *rig) start(args ...string) step {
@@ -27,7 +26,7 @@ func (r *rig) start(args ...string) step {
 		ccm, err := r.StartCCM(testbed.Command{
 			Args: args,
 			Omit: []string{"leader-elect", "drift-period", "oapi-rate-limit", "oapi-retry-wait-min"},
-			Env:  map[string]string{"GOMEMLIMIT": softMemoryLimit},
+			Env:  chartEnv,
 		})
 		if err != nil {
 			return err

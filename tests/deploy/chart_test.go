@@ -51,6 +51,7 @@ func TestTheValuesOfOutscalesChartKeepTheirEffect(t *testing.T) {
 	assert.Equal(t, "registry", pod.Spec.ImagePullSecrets[0].Name)
 	assert.Equal(t, []corev1.EnvVar{
 		{Name: "GOMEMLIMIT", Value: "200MiB"},
+		{Name: "GOGC", Value: "50"},
 		{Name: "HTTPS_PROXY", Value: "http://proxy.example.com:3128"},
 		{Name: "NO_PROXY", Value: ".example.com,localhost"},
 		{Name: "OSC_CLUSTER_ID", Value: "0123"},

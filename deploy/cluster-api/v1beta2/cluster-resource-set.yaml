@@ -340,6 +340,8 @@ data:
                 - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
                 # Near this size, Go collects garbage more often. The process is not killed if it needs more.
                 - {name: GOMEMLIMIT, value: 200MiB}
+                # Go collects garbage when the heap has grown by half. By default it waits until the heap has doubled.
+                - {name: GOGC, value: "50"}
               ports:
                 - name: https
                   containerPort: 10258

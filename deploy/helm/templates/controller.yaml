@@ -54,6 +54,10 @@ spec:
             # Near this size, Go collects garbage more often. The process is not killed if it needs more.
             - {name: GOMEMLIMIT, value: 200MiB}
             {{- end }}
+            {{- if not (has "GOGC" $extraNames) }}
+            # Go collects garbage when the heap has grown by half. By default it waits until the heap has doubled.
+            - {name: GOGC, value: "50"}
+            {{- end }}
             {{- with include "osc-ccm.env" . }}
             {{- . | nindent 12 }}
             {{- end }}
