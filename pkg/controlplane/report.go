@@ -14,6 +14,7 @@ import (
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
@@ -66,7 +67,7 @@ func (r *reporter) report(ctx context.Context, s summary) result {
 // reportUnreadable is report for a process that has never read the endpoint.
 func (r *reporter) reportUnreadable(ctx context.Context, readErr error) result {
 	message := cmp.Or(readErr, errNoAnswer).Error()
-	conditions := []metav1.Condition{unknownCondition(conditionReady, reasonUnreadable, message)}
+	conditions := []metav1.Condition{kube.UnknownCondition(conditionReady, reasonUnreadable, message)}
 	return result{status: status{conditions: conditions}, changed: r.logChanges(ctx, conditions)}
 }
 

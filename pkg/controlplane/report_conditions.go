@@ -14,6 +14,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -37,27 +38,8 @@ const (
 	reasonUnreadable  = "CloudUnreadable"
 )
 
-// These limits keep the message of a condition short enough to read.
-const (
-	maxMessages     = 5
-	maxEvidenceHops = 20
-)
-
-func trueCondition(conditionType, reason, message string) metav1.Condition {
-	return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: reason, Message: message}
-}
-
-func falseCondition(conditionType, reason string, messages ...string) metav1.Condition {
-	message := strings.Join(messages[:min(len(messages), maxMessages)], ". ")
-	if more := len(messages) - maxMessages; more > 0 {
-		message += fmt.Sprintf(". And %d more; run osc-ccm doctor", more)
-	}
-	return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: reason, Message: message}
-}
-
-func unknownCondition(conditionType, reason, message string) metav1.Condition {
-	return metav1.Condition{Type: conditionType, Status: metav1.ConditionUnknown, Reason: reason, Message: message}
-}
+// maxEvidenceHops keeps the message of a condition short enough to read.
+const maxEvidenceHops = 20
 
 // conditions returns the conditions of the endpoint. host is the machine that the probes came from. It is pure.
 func (s summary) conditions(host string) []metav1.Condition {
@@ -83,7 +65,7 @@ func unlessOutdated(c metav1.Condition, outdatedSince time.Time) metav1.Conditio
 		return c
 	}
 	message := fmt.Sprintf("it was true at %s, and the cloud could not be read since", formatTime(outdatedSince))
-	return unknownCondition(c.Type, reasonUnreadable, message)
+	return kube.UnknownCondition(c.Type, reasonUnreadable, message)
 }
 
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
@@ -92,45 +74,39 @@ func (s summary) ready(reachable metav1.Condition) metav1.Condition {
 	name := s.target.endpoint.Name
 	switch {
 	case s.target.lbu == nil && s.target.floatingIP == nil:
-		return falseCondition(conditionReady, "EndpointNotFound", s.found.Problems[0])
+		return kube.FalseCondition(conditionReady, "EndpointNotFound", s.found.Problems[0])
 	case len(s.found.serving) == 0:
-		return falseCondition(conditionReady, "NoHealthyBackend", name+" leads to no API server that is up")
+		return kube.FalseCondition(conditionReady, "NoHealthyBackend", name+" leads to no API server that is up")
 	case reachable.Status == metav1.ConditionFalse:
-		return falseCondition(conditionReady, "Unreachable", "connections to "+name+" fail")
+		return kube.FalseCondition(conditionReady, "Unreachable", "connections to "+name+" fail")
 	default:
-		return trueCondition(conditionReady, "Serving", name+" leads to "+cluster.Join(s.found.serving))
+		return kube.TrueCondition(conditionReady, "Serving", name+" leads to "+cluster.Join(s.found.serving))
 	}
 }
 
 // pathsOpen has one message for each broken hop, however many paths it stops.
 func (s summary) pathsOpen() metav1.Condition {
-	var hops []network.Hop
-	stopped := map[network.Hop][]Path{}
-	for _, path := range s.found.Broken() {
-		hop, _ := path.FirstBroken()
-		hops = lists.AppendNew(hops, hop)
-		stopped[hop] = append(stopped[hop], path)
-	}
-	if len(hops) == 0 {
-		return trueCondition(conditionPathsOpen, "NoHopBroken", "no hop that the API shows is broken")
+	blockages := network.Blockages(s.found.Broken(), Path.FirstBroken)
+	if len(blockages) == 0 {
+		return kube.TrueCondition(conditionPathsOpen, "NoHopBroken", "no hop that the API shows is broken")
 	}
 
 	var messages []string
-	for _, hop := range hops {
-		first := stopped[hop][0]
+	for _, blockage := range blockages {
+		first := blockage.Paths[0]
 		message := fmt.Sprintf("%s cannot reach %s on port %d", first.From, first.To, first.Port)
-		if more := len(stopped[hop]) - 1; more > 0 {
+		if more := len(blockage.Paths) - 1; more > 0 {
 			message += fmt.Sprintf(" (and %d more)", more)
 		}
-		messages = append(messages, message+": "+hop.String())
+		messages = append(messages, message+": "+blockage.Hop.String())
 	}
-	return falseCondition(conditionPathsOpen, "HopBroken", messages...)
+	return kube.FalseCondition(conditionPathsOpen, "HopBroken", messages...)
 }
 
 func (s summary) apiServersReady() metav1.Condition {
 	controlPlanes := s.target.controlPlanes
 	if len(controlPlanes) == 0 {
-		return falseCondition(conditionAPIServers, "NoControlPlane", "no control plane was found")
+		return kube.FalseCondition(conditionAPIServers, "NoControlPlane", "no control plane was found")
 	}
 	var failing []string
 	for _, vm := range controlPlanes {
@@ -141,10 +117,10 @@ func (s summary) apiServersReady() metav1.Condition {
 		}
 	}
 	if len(failing) > 0 {
-		return falseCondition(conditionAPIServers, "ProbeFailed", failing...)
+		return kube.FalseCondition(conditionAPIServers, "ProbeFailed", failing...)
 	}
 	message := fmt.Sprintf("the API servers of all %d control planes answer", len(controlPlanes))
-	return trueCondition(conditionAPIServers, "ProbesPassed", message)
+	return kube.TrueCondition(conditionAPIServers, "ProbesPassed", message)
 }
 
 func (s summary) reachable(host string) metav1.Condition {
@@ -152,13 +128,13 @@ func (s summary) reachable(host string) metav1.Condition {
 	switch {
 	case dial.outcome == notProbed:
 		message := cmp.Or(dial.detail, "the endpoint has no address, or this process runs outside the cluster")
-		return unknownCondition(conditionReachable, "NotDialled", message)
+		return kube.UnknownCondition(conditionReachable, "NotDialled", message)
 	case s.dials.failures < failuresToAct:
-		return trueCondition(conditionReachable, "Connected", s.target.endpoint.Name+" accepts connections")
+		return kube.TrueCondition(conditionReachable, "Connected", s.target.endpoint.Name+" accepts connections")
 	case s.actual.readErr != nil, !s.shouldBeReachable():
-		return falseCondition(conditionReachable, "DialFailed", dial.String())
+		return kube.FalseCondition(conditionReachable, "DialFailed", dial.String())
 	default:
-		return falseCondition(conditionReachable, reasonUnexplained, fmt.Sprintf(
+		return kube.FalseCondition(conditionReachable, reasonUnexplained, fmt.Sprintf(
 			"since %s, connections from host %s to the endpoint fail (%s), although the API shows every hop open. "+
 				"Look for a firewall on that host; if there is none, give this to Outscale's support: %s",
 			formatTime(s.dials.failingSince), host, dial, s.evidenceForSupport()))
@@ -222,29 +198,30 @@ func (s summary) repaired() metav1.Condition {
 
 	switch {
 	case len(failures) > 0:
-		return falseCondition(conditionRepaired, "RepairFailed", failures...)
+		return kube.FalseCondition(conditionRepaired, "RepairFailed", failures...)
 	case errors.Is(readErr, context.DeadlineExceeded):
-		return falseCondition(conditionRepaired, reasonUnreadable, errNoAnswer.Error())
+		return kube.FalseCondition(conditionRepaired, reasonUnreadable, errNoAnswer.Error())
 	case readErr != nil:
-		return falseCondition(conditionRepaired, reasonUnreadable, readErr.Error())
+		return kube.FalseCondition(conditionRepaired, reasonUnreadable, readErr.Error())
 	case len(pending) > 0 && s.repair == controller.Report:
 		heading := []string{"--drift-repair=report holds back these repairs"}
-		return falseCondition(conditionRepaired, "RepairHeld", slices.Concat(heading, pending, s.found.Problems)...)
+		messages := slices.Concat(heading, pending, s.found.Problems)
+		return kube.FalseCondition(conditionRepaired, "RepairHeld", messages...)
 	case len(s.found.Problems) > 0:
-		return falseCondition(conditionRepaired, "CannotRepair", s.found.Problems...)
+		return kube.FalseCondition(conditionRepaired, "CannotRepair", s.found.Problems...)
 	case len(pending) > 0:
-		return falseCondition(conditionRepaired, "RepairPending", pending...)
+		return kube.FalseCondition(conditionRepaired, "RepairPending", pending...)
 	default:
-		return trueCondition(conditionRepaired, "NothingToRepair", "there is nothing to repair")
+		return kube.TrueCondition(conditionRepaired, "NothingToRepair", "there is nothing to repair")
 	}
 }
 
 // permitted is apart from the warnings, so that its event is not repeated each time that one of those changes.
 func (s summary) permitted() metav1.Condition {
 	if len(s.actual.denied) > 0 {
-		return falseCondition(conditionPermitted, "ActionsDenied", describeDenied(s.actual.denied))
+		return kube.FalseCondition(conditionPermitted, "ActionsDenied", describeDenied(s.actual.denied))
 	}
-	return trueCondition(conditionPermitted, "NothingDenied", "the EIM policy has refused no read")
+	return kube.TrueCondition(conditionPermitted, "NothingDenied", "the EIM policy has refused no read")
 }
 
 // lostWithout says what each of the reads that a reconcile can do without is good for.
@@ -270,19 +247,19 @@ func (s summary) noWarnings() metav1.Condition {
 		warnings = append(warnings, "a backend that is stuck DOWN would go unnoticed: "+s.actual.healthErr.Error())
 	}
 	if len(warnings) > 0 {
-		return falseCondition(conditionNoWarnings, "Warning", warnings...)
+		return kube.FalseCondition(conditionNoWarnings, "Warning", warnings...)
 	}
-	return trueCondition(conditionNoWarnings, "NoWarning", "there is no warning")
+	return kube.TrueCondition(conditionNoWarnings, "NoWarning", "there is no warning")
 }
 
 func (s summary) failoverPossible() metav1.Condition {
 	ip := s.target.floatingIP
 	if len(ip.candidates) == 0 {
 		messages := append([]string{"no other control plane can take the IP"}, ip.skipped...)
-		return falseCondition(conditionFailover, "NoCandidate", messages...)
+		return kube.FalseCondition(conditionFailover, "NoCandidate", messages...)
 	}
 	ids := lists.Map(ip.candidates, func(c candidate) cluster.VMID { return c.ID })
 	slices.Sort(ids) // The message then stays the same when only the order of preference changes.
 	messages := append([]string{cluster.Join(ids) + " can take the IP"}, ip.skipped...)
-	return trueCondition(conditionFailover, "CandidateReady", strings.Join(messages, ". "))
+	return kube.TrueCondition(conditionFailover, "CandidateReady", strings.Join(messages, ". "))
 }

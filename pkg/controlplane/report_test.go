@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/controller"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 )
 
@@ -100,10 +101,10 @@ func TestConditions(t *testing.T) {
 }
 
 func TestEachChangeOfAConditionIsReportedOnce(t *testing.T) {
-	serving := trueCondition(conditionReady, "Serving", "")
-	open := trueCondition(conditionPathsOpen, "NoHopBroken", "")
-	broken := falseCondition(conditionPathsOpen, "HopBroken", "one hop")
-	brokenElsewhere := falseCondition(conditionPathsOpen, "HopBroken", "another hop")
+	serving := kube.TrueCondition(conditionReady, "Serving", "")
+	open := kube.TrueCondition(conditionPathsOpen, "NoHopBroken", "")
+	broken := kube.FalseCondition(conditionPathsOpen, "HopBroken", "one hop")
+	brokenElsewhere := kube.FalseCondition(conditionPathsOpen, "HopBroken", "another hop")
 
 	var r reporter
 	for i, step := range []struct{ now, want []metav1.Condition }{
