@@ -153,7 +153,7 @@ func TestUpgradeShutsOutOnlyExcludedClientsAndDoesWhatThePlanShowed(t *testing.T
 	args := []string{"--tls-secret-namespaces=default"}
 	previous := s.start(testbed.Command{Binary: *previousBinary, Args: args})
 
-	t.Log("The previous release serves a Service for each row of the changelog's table.")
+	t.Log("The previous release serves a Service for each case that the changelog warns of.")
 	mail := s.inNewNamespace("mail")
 	s.createService("proxy", keys{"proxy-protocol": "80"}.set)
 	// The previous release checks port 80 of the nodes, so the Service works only if something answers there.
