@@ -92,7 +92,7 @@ func (j *Journal) Record(subject runtime.Object, kind Kind, wrong, done string) 
 
 func (j *Journal) report(subject runtime.Object, kind Kind, wrong, done string, count int) {
 	repairs.WithLabelValues(string(kind)).Inc()
-	j.events.Eventf(subject, v1.EventTypeNormal, ReasonRepaired, "%s; repaired: %s", wrong, done)
+	j.events.Eventf(subject, v1.EventTypeNormal, ReasonRepaired, "Found that %s. Made this repair: %s", wrong, done)
 	if count < fightRepairs {
 		return
 	}
@@ -101,7 +101,8 @@ func (j *Journal) report(subject runtime.Object, kind Kind, wrong, done string, 
 	repeatedRepairsByService.WithLabelValues(service.Namespace, service.Name, string(kind)).Inc()
 	if count == fightRepairs {
 		j.events.Eventf(subject, v1.EventTypeWarning, ReasonFight,
-			"The same repair was needed %d times (%s). Another tool may be fighting osc-ccm over it; %s",
+			"The same repair was needed %d times (%s), and traffic may fail each time. "+
+				"Another tool may be fighting osc-ccm over it; %s",
 			count, done, howToFindRival(service))
 	}
 }

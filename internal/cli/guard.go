@@ -89,7 +89,7 @@ func (c *guardCommand) runUntilSignal(ctx context.Context, connection *outscale.
 	if connection.Self == "" {
 		self, err := outscale.NewMetadata().VM(ctx)
 		if err != nil {
-			klog.FromContext(ctx).Info("Guarding from outside the cluster, so no backend will be linked afresh",
+			klog.FromContext(ctx).Info("Guarding from outside the cluster, so no stuck backend will be linked again",
 				"reason", err)
 		}
 		connection.Self = self

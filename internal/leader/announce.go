@@ -57,7 +57,7 @@ func (c *Contact) announce(ctx context.Context, events record.EventRecorder, sub
 		if err == nil {
 			if !warnedAt.IsZero() {
 				events.Eventf(subject, v1.EventTypeNormal, reasonReachable,
-					"The Outscale API answers the replica on %s", host)
+					"The Outscale API answers the replica on %s again", host)
 				warnedAt = time.Time{}
 			}
 			return

@@ -194,7 +194,7 @@ func TestAWrongKeyIsNamedNeverLeadsAndIsTriedEverMoreSlowly(t *testing.T) {
 		w.Pass(time.Second)
 		require.Equal(
 			w,
-			[]string{"Normal CloudReachable The Outscale API answers the replica on a"},
+			[]string{"Normal CloudReachable The Outscale API answers the replica on a again"},
 			w.Kube.TakeEvents(),
 		)
 	})

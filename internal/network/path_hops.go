@@ -66,12 +66,14 @@ func (w *walk) checkGroups(kind HopKind, carried []cluster.GroupID, flow outscal
 		w.pass(kind, resource)
 		return
 	case slices.ContainsFunc(carried, func(id cluster.GroupID) bool { return w.cloud.Groups[id] == nil }):
-		w.unknown(kind, resource, "not all of the groups could be read")
+		w.unknown(kind, resource, "not all of these security groups could be read")
 		return
 	case flow == outscale.Outbound:
-		w.stop(kind, resource, fmt.Sprintf("no rule lets tcp %d out to %s", w.Port, who), "add an outbound rule for it")
+		problem := fmt.Sprintf("no rule lets tcp %d out to %s", w.Port, who)
+		w.stop(kind, resource, problem, "add an outbound rule for it to one of these security groups")
 	default:
-		w.stop(kind, resource, fmt.Sprintf("no rule admits tcp %d from %s", w.Port, who), "add an inbound rule for it")
+		problem := fmt.Sprintf("no rule admits tcp %d from %s", w.Port, who)
+		w.stop(kind, resource, problem, "add an inbound rule for it to one of these security groups")
 	}
 
 	// The cloud may match a public address with a rule that names a group of the VM or LBU that has the address.
@@ -79,9 +81,9 @@ func (w *walk) checkGroups(kind HopKind, carried []cluster.GroupID, flow outscal
 		return !Allows(w.cloud.Groups, carried, flow, w.Port, Peer{Groups: p.ownerGroups})
 	}
 	if w.oneSubnet {
-		w.mayPass("groups may not filter traffic inside one subnet")
+		w.mayPass("the traffic may pass all the same, because it stays inside one subnet")
 	} else if !slices.ContainsFunc(refused, refusedAsMember) {
-		w.mayPass("a rule names the group of that address's owner, which may cover it")
+		w.mayPass("the traffic may pass all the same, because a rule names a group of the VM or LBU with that address")
 	}
 }
 
@@ -148,7 +150,7 @@ func (w *walk) checkUnusualRoute(table string, route outscale.Route, to netip.Pr
 	w.unknown(
 		HopRouteTable,
 		table,
-		fmt.Sprintf("it sends %s to %s, beyond which the API shows nothing", to, route.Target()),
+		fmt.Sprintf("it sends %s to %s, and osc-ccm cannot see where the traffic goes from there", to, route.Target()),
 	)
 }
 
@@ -189,8 +191,8 @@ func (w *walk) checkPublicSubnet(subnet cluster.SubnetID, outside netip.Prefix) 
 		w.pass(HopRouteTable, table)
 		w.checkInternetService(subnet, route.Gateway)
 	default:
-		problem := fmt.Sprintf("it sends %s from %s to %s, so no public IP works there",
-			route.Destination, subnet, targetOf(route))
+		problem := fmt.Sprintf("it sends traffic for %s to %s, so no public IP works in %s",
+			route.Destination, targetOf(route), subnet)
 		w.stop(HopRouteTable, table, problem, "point that route at the internet service")
 	}
 }
@@ -275,7 +277,7 @@ func (w *walk) forwardToVM(lbu *outscale.LBU, vm *outscale.VM) {
 		w.unknown(
 			HopGroupsIn,
 			cluster.Join(vm.Groups),
-			"outside a Net, the API does not show where an LBU's connections come from",
+			"the LBU is outside a Net, so osc-ccm cannot tell whether a rule admits its connections",
 		)
 	default:
 		if lbu.Net != "" {
@@ -304,7 +306,7 @@ func (w *walk) checkHealth(lbu *outscale.LBU, health outscale.Health) {
 				w.Hops[i].State = Broken
 			}
 		}
-		problem := fmt.Sprintf("the backend is DOWN for the check %s", lbu.HealthCheck)
+		problem := fmt.Sprintf("the LBU reports the backend as DOWN, and its health check is %s", lbu.HealthCheck)
 		fix := fmt.Sprintf("see that the VM answers on port %d; if it does, unlink it and link it again",
 			lbu.HealthCheck.Port)
 		w.stop(HopBackendHealth, name, problem, fix)

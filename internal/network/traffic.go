@@ -94,7 +94,7 @@ func NoRunningBackend(lbu cluster.LBUName) Hop {
 		Resource: string(lbu),
 		State:    Broken,
 		Problem:  "no running node is a backend",
-		Fix:      "see that some running Node is eligible for the Service",
+		Fix:      "start a node, or check which Nodes the Service selects and which are excluded from load balancers",
 	}
 }
 

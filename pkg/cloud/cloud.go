@@ -193,7 +193,8 @@ func (c *Cloud) VM() cluster.VMID { return c.connection.Self }
 // Resign sets to Unknown the conditions that this process would keep if it led. It needs no answer from the cloud.
 func (c *Cloud) Resign(ctx context.Context, cause error) (err error) {
 	const reason = "CloudUnreachable"
-	message := "No replica of osc-ccm leads, so nothing is checked or repaired: " + cause.Error()
+	message := "No replica of osc-ccm leads, so nothing is checked or repaired. That alone stops no traffic. " +
+		"The cause is: " + cause.Error()
 	if runs(c.config.ComponentConfig, names.ServiceLBController) {
 		err = loadbalancer.Resign(ctx, c.config.Client, c.balancing, reason, message)
 	}

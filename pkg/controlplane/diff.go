@@ -125,7 +125,7 @@ func (d *differ) warnOfControlPlanes() {
 	}
 	for _, vm := range d.target.controlPlanes {
 		if !vm.running() {
-			d.addWarning("control plane %s is %s", vm, vm.State)
+			d.addWarning("control plane %s is %s, so it serves no requests", vm, vm.State)
 		}
 	}
 }

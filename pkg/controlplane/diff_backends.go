@@ -63,12 +63,14 @@ func (d *differ) relinkStuckBackend() {
 		return isWanted && slices.Contains(d.wronglyDown, id)
 	}
 	if due := lists.Select(lbu.relinkDue, isWronglyDown); len(due) > 0 {
-		why := fmt.Sprintf("%s answers and its path is open, but LBU %s keeps it DOWN", due[0], lbu.Name)
+		why := fmt.Sprintf("LBU %s reports control plane %s unhealthy, although it answers and its path is open",
+			lbu.Name, due[0])
 		d.Plan.Add(change.Relink{LBU: lbu.Name, VM: due[0]}, why)
 	}
 	for _, id := range lists.Select(lbu.relinkExhausted, isWronglyDown) {
-		d.addProblem("%s answers and was linked afresh several times, but LBU %s keeps it DOWN; "+
-			"check the LBU's health check, then ask Outscale's support", id, lbu.Name)
+		d.addProblem("LBU %s reports control plane %s unhealthy, so it gets no requests. Its API server answers, "+
+			"and linking it again did not help; check the LBU's health check, then ask Outscale's support",
+			lbu.Name, id)
 	}
 }
 

@@ -395,6 +395,6 @@ func TestTheCoolDownHoldsWhenTheLBUIsBusyBetweenUnlinkAndLink(t *testing.T) {
 		require.Len(c, unlinks, 3)
 		require.GreaterOrEqual(c, unlinks[1].Time.Sub(unlinks[0].Time), controller.RelinkCoolDown)
 		require.Contains(c, c.lbu().BackendIDs(), c.planes[0].ID)
-		require.Contains(c, c.condition(conditionRepaired).Message, "linked afresh several times")
+		require.Contains(c, c.condition(conditionRepaired).Message, "linking it again did not help")
 	})
 }

@@ -64,7 +64,9 @@ func unlessOutdated(c metav1.Condition, outdatedSince time.Time) metav1.Conditio
 	if c.Status != metav1.ConditionTrue || outdatedSince.IsZero() {
 		return c
 	}
-	message := fmt.Sprintf("it was true at %s, and the cloud could not be read since", formatTime(outdatedSince))
+	message := fmt.Sprintf("osc-ccm has not been able to read the cloud since %s, so it may not notice damage to the "+
+		"kube-api endpoint. That alone stops no traffic; the condition Repaired has the error",
+		formatTime(outdatedSince))
 	return kube.UnknownCondition(c.Type, reasonUnreadable, message)
 }
 
@@ -76,9 +78,14 @@ func (s summary) ready(reachable metav1.Condition) metav1.Condition {
 	case s.target.lbu == nil && s.target.floatingIP == nil:
 		return kube.FalseCondition(conditionReady, "EndpointNotFound", s.found.Problems[0])
 	case len(s.found.serving) == 0:
-		return kube.FalseCondition(conditionReady, "NoHealthyBackend", name+" leads to no API server that is up")
+		message := fmt.Sprintf("the kube-api endpoint %s leads to no API server that is up, so kubelets and users "+
+			"probably cannot reach Kubernetes; read the conditions APIServersReady and PathsOpen, "+
+			"or run osc-ccm doctor", name)
+		return kube.FalseCondition(conditionReady, "NoHealthyBackend", message)
 	case reachable.Status == metav1.ConditionFalse:
-		return kube.FalseCondition(conditionReady, "Unreachable", "connections to "+name+" fail")
+		message := fmt.Sprintf("connections to the kube-api endpoint %s fail, so kubelets and users may not reach "+
+			"Kubernetes; read the conditions Reachable and PathsOpen", name)
+		return kube.FalseCondition(conditionReady, "Unreachable", message)
 	default:
 		return kube.TrueCondition(conditionReady, "Serving", name+" leads to "+cluster.Join(s.found.serving))
 	}
@@ -88,7 +95,8 @@ func (s summary) ready(reachable metav1.Condition) metav1.Condition {
 func (s summary) pathsOpen() metav1.Condition {
 	blockages := network.Blockages(s.found.Broken(), Path.FirstBroken)
 	if len(blockages) == 0 {
-		return kube.TrueCondition(conditionPathsOpen, "NoHopBroken", "no hop that the API shows is broken")
+		message := "osc-ccm sees no route, security group or other setting in the cloud that stops the traffic"
+		return kube.TrueCondition(conditionPathsOpen, "NoHopBroken", message)
 	}
 
 	var messages []string
@@ -106,7 +114,8 @@ func (s summary) pathsOpen() metav1.Condition {
 func (s summary) apiServersReady() metav1.Condition {
 	controlPlanes := s.target.controlPlanes
 	if len(controlPlanes) == 0 {
-		return kube.FalseCondition(conditionAPIServers, "NoControlPlane", "no control plane was found")
+		message := "no control plane was found; the condition NoWarnings says how to tag their VMs"
+		return kube.FalseCondition(conditionAPIServers, "NoControlPlane", message)
 	}
 	var failing []string
 	for _, vm := range controlPlanes {
@@ -132,10 +141,14 @@ func (s summary) reachable(host string) metav1.Condition {
 	case s.dials.failures < failuresToAct:
 		return kube.TrueCondition(conditionReachable, "Connected", s.target.endpoint.Name+" accepts connections")
 	case s.actual.readErr != nil, !s.shouldBeReachable():
-		return kube.FalseCondition(conditionReachable, "DialFailed", dial.String())
+		// The message has no running count, because each change of it raises an event.
+		message := fmt.Sprintf("at least %d connections in a row to the kube-api endpoint %s have failed: %s; "+
+			"the conditions PathsOpen and APIServersReady should say why", failuresToAct, s.target.endpoint.Name, dial)
+		return kube.FalseCondition(conditionReachable, "DialFailed", message)
 	default:
 		return kube.FalseCondition(conditionReachable, reasonUnexplained, fmt.Sprintf(
-			"since %s, connections from host %s to the endpoint fail (%s), although the API shows every hop open. "+
+			"since %s, connections from host %s to the endpoint fail (%s), although a backend is up "+
+				"and the routes and security groups let them through. "+
 				"Look for a firewall on that host; if there is none, give this to Outscale's support: %s",
 			formatTime(s.dials.failingSince), host, dial, s.evidenceForSupport()))
 	}
@@ -228,7 +241,7 @@ func (s summary) permitted() metav1.Condition {
 var lostWithout = map[outscale.Action]string{
 	outscale.ReadNatServices:                "a new NAT address is not admitted",
 	outscale.ReadInternetServices:           "the internet service is not checked",
-	outscale.ReadVmsHealth:                  "a backend that is stuck DOWN goes unnoticed",
+	outscale.ReadVmsHealth:                  "a backend that wrongly stays unhealthy goes unnoticed",
 	outscale.DescribeLoadBalancerAttributes: "connection draining is not turned on",
 }
 
@@ -236,15 +249,16 @@ func describeDenied(actions []outscale.Action) string {
 	losses := lists.Map(slices.Sorted(slices.Values(actions)), func(action outscale.Action) string {
 		return fmt.Sprintf("%s, so %s", action, lostWithout[action])
 	})
-	return fmt.Sprintf("the credentials lack the action %s; all else is kept up, "+
-		"and the EIM policy of deploy/eim/controller.json allows these too", strings.Join(losses, "; and "))
+	return fmt.Sprintf("the credentials lack the action %s. Everything else still works; "+
+		"to allow these actions, use the EIM policy deploy/eim/controller.json", strings.Join(losses, "; and "))
 }
 
 func (s summary) noWarnings() metav1.Condition {
 	warnings := slices.Clone(s.found.Warnings)
 	_, isDenied := deniedAction(s.actual.healthErr)
 	if s.actual.health == nil && s.actual.healthErr != nil && !isDenied {
-		warnings = append(warnings, "a backend that is stuck DOWN would go unnoticed: "+s.actual.healthErr.Error())
+		warnings = append(warnings, "cannot read the health of the LBU's backends, so osc-ccm would not notice "+
+			"a working control plane that the LBU reports as unhealthy: "+s.actual.healthErr.Error())
 	}
 	if len(warnings) > 0 {
 		return kube.FalseCondition(conditionNoWarnings, "Warning", warnings...)
@@ -255,7 +269,8 @@ func (s summary) noWarnings() metav1.Condition {
 func (s summary) failoverPossible() metav1.Condition {
 	ip := s.target.floatingIP
 	if len(ip.candidates) == 0 {
-		messages := append([]string{"no other control plane can take the IP"}, ip.skipped...)
+		const risk = "no other control plane can take the floating IP, so the kube-api goes down if its holder fails"
+		messages := append([]string{risk}, ip.skipped...)
 		return kube.FalseCondition(conditionFailover, "NoCandidate", messages...)
 	}
 	ids := lists.Map(ip.candidates, func(c candidate) cluster.VMID { return c.ID })

@@ -187,7 +187,7 @@ func TestDamageIsRepairedOrInReportModeOnlyNamed(t *testing.T) {
 				damage(c)
 				time.Sleep(3 * period)
 				require.NotEmpty(c, c.blocked())
-				require.Contains(c, fmt.Sprint(c.Kube.TakeEvents()), "--drift-repair is report")
+				require.Contains(c, fmt.Sprint(c.Kube.TakeEvents()), "--drift-repair=report holds that back")
 				require.NoError(
 					c,
 					c.available(c.nodes[1].name, c.nodes[1].pods.String()),
@@ -235,7 +235,7 @@ func TestAFullTableIsNamedOnTheNodeAndUsedOnceItHasRoom(t *testing.T) {
 		require.LessOrEqual(c, len(c.Cloud.Calls().Writes()), 10, "one try a period, however many Nodes wait")
 		events := c.Kube.TakeEvents()
 		require.Len(c, events, 2)
-		require.Contains(c, events[0], "Warning RouteTableFull route table "+c.tableOf(third))
+		require.Contains(c, events[0], "Warning RouteTableFull Pods on other nodes may not reach this Node's pods: route table "+c.tableOf(third))
 
 		c.deleteNode(first)
 		c.deleteNode(fourth)

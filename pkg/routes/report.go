@@ -43,7 +43,8 @@ type result struct {
 func (r result) problems() map[string]error {
 	causes := map[change.Key]error{}
 	for _, step := range r.filtered.held {
-		causes[step.Key()] = fmt.Errorf("%s; would %s, but --drift-repair is report", step.Why, step)
+		causes[step.Key()] = fmt.Errorf("%s; osc-ccm would %s, but --drift-repair=report holds that back",
+			step.Why, step)
 	}
 	for _, failure := range r.outcome.Failed {
 		causes[failure.Key()] = explain(failure)
@@ -156,7 +157,8 @@ func (r *Routes) reportProblems(d desired, problems map[string]error) {
 		if errors.Is(err, errTableFull) {
 			reason = reasonTableFull
 		}
-		r.env.Events.Event(kube.Reference(node.Node), v1.EventTypeWarning, reason, problem.message)
+		r.env.Events.Eventf(kube.Reference(node.Node), v1.EventTypeWarning, reason,
+			"Pods on other nodes may not reach this Node's pods: %s", problem.message)
 	}
 	r.reportedProblems.Update(current...)
 }

@@ -260,7 +260,7 @@ func TestTheProblemOfANodeIsWhyItsStepIsUndone(t *testing.T) {
 	for want, given := range map[string]result{
 		why:                {},
 		why + "\nno reply": {readErr: errors.New("no reply")},
-		why + "; would route 10.244.1.0/24 to i-0000000a in rtb-1, but --drift-repair is report": {
+		why + "; osc-ccm would route 10.244.1.0/24 to i-0000000a in rtb-1, but --drift-repair=report holds that back": {
 			filtered: filtered{held: []change.Step{createA}},
 		},
 		"cannot route 10.244.1.0/24 to i-0000000a in rtb-1: timeout": {

@@ -200,7 +200,7 @@ func TestTheStatusServiceTellsTheStoryOfTheEndpointAndCapturesNoTraffic(t *testi
 	require.Contains(
 		t,
 		described.Stdout,
-		"repaired: point the route of 0.0.0.0/0 in "+zone.ControlPlane.RouteTableID+" at "+nat.ID,
+		"Made this repair: point the route of 0.0.0.0/0 in "+zone.ControlPlane.RouteTableID+" at "+nat.ID,
 	)
 
 	require.NoError(t, b.Client.CoreV1().Services(service.Namespace).Delete(ctx, service.Name, metav1.DeleteOptions{}))

@@ -263,7 +263,7 @@ func TestTheFixForAGroupOfClusterAPIIsOneThatItDoesNotUndo(t *testing.T) {
 		"a node may not go out":           "spec.network.allowToIPRanges",
 		"the kube-api LBU admits nobody":  "spec.network.allowFromIPRanges",
 		"the kube-api LBU may not go out": "spec.network.additionalSecurityRules",
-		"a Service admits no client":      "fix     add an inbound rule for it\n",
+		"a Service admits no client":      "fix     add an inbound rule for it to one of these security groups\n",
 	} {
 		withHealthyCluster(t, public, func(c *healthyCluster) {
 			damages[name].do(c)
