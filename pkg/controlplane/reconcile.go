@@ -67,6 +67,8 @@ func (r *reconciler) reconcile(ctx context.Context) (result, time.Time) {
 		actual = r.observer.observe()
 		target = resolve(r.options, actual, r.monitor.facts(actual, r.retries.Failures()))
 		found = diff(target, actual)
+		// Only diff knows which paths are open. The monitor must hear of each round, because a later one may have
+		// repaired a closed path, and the backend behind it must then be timed from the start.
 		r.monitor.noteAnswering(found)
 		plan := filter(found, r.repair, probed)
 

@@ -8,6 +8,14 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 )
 
+// This file has the rule for a control plane that is leaving. Services have a rule of their own, which shares only
+// kube.IsLeaving with this one, because the two differ in what they know and in what a delay costs:
+//
+//   - An API server can be probed, so that shows which backends work. A Service must go by its Nodes and endpoints.
+//   - A control plane loses its etcd member within seconds of the cordon, and then fails every request. So its unlink
+//     waits only for a short time, and any number may be out. A Service's node goes on serving, so it can wait.
+//   - A guard runs this rule too, and knows no Node.
+
 // The bounds of connection draining, in seconds. Longer draining would keep kubelets on an API server that has lost
 // its etcd member.
 const (
