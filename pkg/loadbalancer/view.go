@@ -39,7 +39,8 @@ type ServiceReport struct {
 	Service *v1.Service
 	LBUs    []*outscale.LBU
 	// Share is the key of a shared LBU.
-	Share  string
+	Share string
+	// Paused is true if the Service has the annotation paused, and no other Service on its LBU keeps repairs going.
 	Paused bool
 	// PausedBy names what pauses the repairs of the Service's LBUs. It is empty if nothing does.
 	PausedBy string
@@ -119,7 +120,7 @@ func (r round) serviceReport(member *build.Member, notes model.Notes) ServiceRep
 		Service:  member.Service.Service,
 		LBUs:     r.lbusOf(member),
 		Share:    r.desired.Owner.Share,
-		Paused:   member.Parsed.Paused,
+		Paused:   member.Parsed.Paused && r.desired.PausedBy != "",
 		PausedBy: r.desired.PausedBy,
 		Traffic:  map[cluster.LBUName]network.Traffic{},
 	}

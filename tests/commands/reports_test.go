@@ -119,6 +119,23 @@ func TestDoctorWalksOnlyWhatItIsAskedAbout(t *testing.T) {
 	})
 }
 
+func TestASharedLBUIsPausedOnlyIfEveryServiceOnItIs(t *testing.T) {
+	for otherIsPaused, want := range map[string]string{"true": "Paused", "false": "OutOfSync"} {
+		t.Run(want, func(t *testing.T) {
+			run(t, simulator.Quotas{}, func(c *runningCluster) {
+				c.create("shop/web", http, "share=edge", "paused=true")
+				c.create("shop/mail", []int32{25}, "share=edge", "paused="+otherIsPaused)
+				shared := string(c.status().Services[0].LBUs[0].Name)
+				c.Kill()
+				c.Cloud.EditLoadBalancer(shared, func(lb *simulator.LoadBalancer) { lb.Unlink(c.workers[0].ID) })
+
+				assert.Contains(c, c.table(), "shop/web "+want)
+				assert.Contains(c, c.table(), "shop/mail "+want)
+			})
+		})
+	}
+}
+
 func TestDoctorsFixIsWhatStopsTheController(t *testing.T) {
 	t.Run("a pause", func(t *testing.T) {
 		run(t, simulator.Quotas{}, func(c *runningCluster) {
