@@ -211,6 +211,48 @@ func TestStuckBackendsAreLinkedAfreshOneAtATimeAfterTwiceTheTimeToHealthy(t *tes
 	})
 }
 
+func TestANewLeaderEndsAnOutageOfStuckBackendsWithoutTimingThemFirst(t *testing.T) {
+	kindAndHarsh(t, func(t *testing.T, options simulator.Options) {
+		withLBU(t, options, simulator.ClusterSpec{}, func(c *testCluster) {
+			c.stick(c.planes[0], c.planes[1])
+			c.Cloud.StopVM(c.planes[2].ID)
+			began := time.Now()
+			c.start()
+
+			c.within(8*period, "a backend serves", func() bool { return len(c.served()) > 0 })
+			c.Logf("serves after %s", time.Since(began))
+			require.Less(c, time.Since(began), 2*timeToHealthy)
+			require.Len(c, c.Cloud.Calls().Of(unlink), 1)
+			c.awaitServed(8*period, c.planes[0], c.planes[1])
+		})
+	})
+}
+
+func TestANewLeaderTimesStuckBackendsIfThatCostsNothingOrTheyMayBeComingUp(t *testing.T) {
+	for name, arrange := range map[string]func(*testCluster){
+		"another backend serves": func(c *testCluster) { c.stick(c.planes[0], c.planes[1]) },
+		"only one answers": func(c *testCluster) {
+			c.stick(c.planes...)
+			c.say(unreachable, c.planes[1], c.planes[2])
+		},
+		"their path was closed": func(c *testCluster) {
+			c.stick(c.planes...)
+			closeOnPlanes(apiPort)(c)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
+				arrange(c)
+				began := time.Now()
+				c.start()
+
+				c.within(8*period, "an unlink", func() bool { return len(c.Cloud.Calls().Of(unlink)) > 0 })
+				require.GreaterOrEqual(c, c.Cloud.Calls().Of(unlink)[0].Time.Sub(began), 2*timeToHealthy)
+			})
+		})
+	}
+}
+
 func TestTheOnlyBackendIsLinkedAfreshEvenIfTheLinkFailsAtFirst(t *testing.T) {
 	withLBU(t, simulator.Options{}, simulator.ClusterSpec{}, func(c *testCluster) {
 		c.Cloud.TerminateVM(c.planes[1].ID)

@@ -61,6 +61,9 @@ type monitor struct {
 	hadNode   sets.Set[cluster.VMID]
 	refusedIP sets.Set[cluster.VMID]
 	stuck     controller.StuckBackends
+	// downSinceStart has the backends that were wrongly down when this process first read their health, and still are.
+	// It is nil before that read. Any write empties it, because that write may be all that they needed.
+	downSinceStart sets.Set[cluster.VMID]
 	// answeringSince has the backends that answer on an open path, and since when they have done so without a break.
 	answeringSince map[cluster.VMID]time.Time
 	// unlinkDueSince is when a leaving backend could first have been unlinked. It is zero while there is none.
@@ -126,11 +129,26 @@ func (m *monitor) stuckBackends(actual actualState) (due, exhausted []cluster.VM
 	}
 
 	due, exhausted = m.stuck.Stuck(actual.lbu, actual.cloud.Details[actual.lbu.Name], time.Now())
+	if len(due) == 0 {
+		due = m.dueInOutage(actual)
+	}
 	if m.isGuard {
 		// Guards do not know of each other. Each keeps to its own VM, so that no two unlink the same backend.
 		due = lists.Select(due, func(id cluster.VMID) bool { return id == m.self })
 	}
 	return due, exhausted
+}
+
+// dueInOutage returns a backend to link again at once, if none serves and several were down before this process began.
+// They may have been stuck for long, since a reboot of a control plane often ends the leader that was timing them.
+// If they were only about to come up, the others still do.
+func (m *monitor) dueInOutage(actual actualState) []cluster.VMID {
+	serves := func(id cluster.VMID) bool { return actual.health[id] == outscale.HealthUp && m.answers(id) }
+	if m.downSinceStart.Len() < 2 || slices.ContainsFunc(actual.lbu.Backends, serves) {
+		return nil
+	}
+	// Take the last, because the previous leader may just have linked the first again.
+	return []cluster.VMID{slices.Max(m.downSinceStart.UnsortedList())}
 }
 
 // noteBackends times the backends that are DOWN for no reason. One that is only unlinked keeps its count of tries.
@@ -146,6 +164,13 @@ func (m *monitor) noteBackends(actual actualState, found findings) {
 	}
 	for _, id := range found.wronglyDown {
 		m.stuck.Suspect(id, time.Now())
+	}
+
+	wronglyDown := sets.New(found.wronglyDown...)
+	if m.downSinceStart != nil {
+		m.downSinceStart = m.downSinceStart.Intersection(wronglyDown)
+	} else if actual.hasCurrentHealth() {
+		m.downSinceStart = wronglyDown
 	}
 }
 
@@ -183,6 +208,9 @@ func (m *monitor) noteLeaving(target targetState) {
 
 // noteRound takes note of the steps that change what the monitor should expect.
 func (m *monitor) noteRound(round change.Round) {
+	if round.Tried() {
+		m.downSinceStart = sets.New[cluster.VMID]()
+	}
 	for _, batch := range round.Done {
 		switch step := batch[0].Change.(type) {
 		case change.Relink:

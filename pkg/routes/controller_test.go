@@ -235,7 +235,8 @@ func TestAFullTableIsNamedOnTheNodeAndUsedOnceItHasRoom(t *testing.T) {
 		require.LessOrEqual(c, len(c.Cloud.Calls().Writes()), 10, "one try a period, however many Nodes wait")
 		events := c.Kube.TakeEvents()
 		require.Len(c, events, 2)
-		require.Contains(c, events[0], "Warning RouteTableFull Pods on other nodes may not reach this Node's pods: route table "+c.tableOf(third))
+		require.Contains(c, events[0], "Warning RouteTableFull Pods on other nodes may not reach this Node's pods: "+
+			"route table "+c.tableOf(third))
 
 		c.deleteNode(first)
 		c.deleteNode(fourth)
