@@ -38,15 +38,18 @@ demo:
 	@hack/tools.sh kube >/dev/null
 	@exec .tools/testbed/demo $(if $(filter 1,$(KEEP)),-keep)
 
-# A real cluster in namespaces, which needs root. SCENARIOS="reboot-workers kill-worker" picks some. KEEP=1 leaves it up.
+# For all three labs, KEEP=1 leaves the cluster up, and RELEASE=dist runs the release in that folder, not the checkout.
+LAB = bin/lab $(if $(filter 1,$(KEEP)),-keep) $(if $(RELEASE),-release $(RELEASE))
+
+# A real cluster in namespaces, which needs root. SCENARIOS="reboot-workers kill-worker" picks some.
 lab:
 	go build -o bin/ ./tests/lab
-	bin/lab $(if $(filter 1,$(KEEP)),-keep) $(SCENARIOS)
+	$(LAB) $(SCENARIOS)
 
 # The same, with a cluster that Cluster API builds from deploy/cluster-api. The first run compiles Cluster API.
 lab-cluster-api:
 	go build -o bin/ ./tests/lab
-	bin/lab -cluster-api $(if $(filter 1,$(KEEP)),-keep) $(SCENARIOS)
+	$(LAB) -cluster-api $(SCENARIOS)
 
 # It runs a copy of a release's binary, as an image does. The kernel maps more of a file that the linker has just written.
 bench:
@@ -61,7 +64,7 @@ conformance:
 	go -C tests/conformance test -c -vet=off -ldflags=-s -o $(CURDIR)/bin/conformance/
 	go -C tests/conformance build -ldflags=-s -o $(CURDIR)/bin/conformance/ tool
 	go build -o bin/ ./tests/lab
-	bin/lab -conformance $(if $(filter 1,$(LONG)),-long) $(if $(filter 1,$(KEEP)),-keep)
+	$(LAB) -conformance $(if $(filter 1,$(LONG)),-long)
 
 # These two call the real cloud, with your keys. ARGS=--help lists the flags.
 # The shell gives way to the program, so that Ctrl-C lets it clean up.

@@ -7,15 +7,14 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
-	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"github.com/osc-ccm/osc-ccm/hack/image/scratch"
 )
 
 // buildIndex makes one image of each binary for Linux. A release may have others, for the command line.
@@ -63,32 +62,15 @@ func buildImage(binary string, platform v1.Platform, version string) (v1.Image, 
 	if err != nil {
 		return nil, err
 	}
-	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files)), nil }
-	layer, err := tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
-	if err != nil {
-		return nil, err
-	}
-
-	image := mutate.MediaType(empty.Image, types.OCIManifestSchema1)
-	image = mutate.ConfigMediaType(image, types.OCIConfigJSON)
-	image, err = mutate.ConfigFile(image, &v1.ConfigFile{
-		OS:           platform.OS,
-		Architecture: platform.Architecture,
-		RootFS:       v1.RootFS{Type: "layers"},
-		Config: v1.Config{
-			Entrypoint: []string{"/bin/osc-ccm"},
-			Env:        []string{"PATH=/bin"},
-			User:       "65532:65532",
-			Labels: map[string]string{
-				"org.opencontainers.image.title":   "osc-ccm",
-				"org.opencontainers.image.version": version,
-			},
+	return scratch.Image(files, platform, v1.Config{
+		Entrypoint: []string{"/bin/osc-ccm"},
+		Env:        []string{"PATH=/bin"},
+		User:       "65532:65532",
+		Labels: map[string]string{
+			"org.opencontainers.image.title":   "osc-ccm",
+			"org.opencontainers.image.version": version,
 		},
 	})
-	if err != nil {
-		return nil, err
-	}
-	return mutate.AppendLayers(image, layer)
 }
 
 // packFiles returns all the files of the image, as a tar file.

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
 // agnhostImage has the tag that test/utils/image/manifest.go of k8s.io/kubernetes gives, and the registry of
@@ -26,13 +28,13 @@ func buildAgnhost(ctx context.Context, s settings) error {
 	if err != nil {
 		return fmt.Errorf("run `make conformance`, which builds the suite: %w", err)
 	}
-	root := filepath.Join(s.Dir, "images", "agnhost")
+	root := filepath.Join(s.imagesDir(), "agnhost")
 	err = errors.Join(
 		os.CopyFS(root, os.DirFS(strings.TrimSpace(string(base)))),
 		os.WriteFile(filepath.Join(root, "agnhost"), program, 0o755))
 	if err != nil {
 		return err
 	}
-	config := imageConfig{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}, Env: []string{"PATH=" + systemPath}}
+	config := v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}, Env: []string{"PATH=" + systemPath}}
 	return writeImage(root+".tar", root, config, agnhostImage)
 }

@@ -58,7 +58,7 @@ func (l *lab) installChart(ctx context.Context) error {
 		return err
 	}
 	api := "http://" + l.apiAddress().String()
-	return l.helm(ctx, "install", "osc-ccm", l.chart(),
+	return l.helm(ctx, "install", "osc-ccm", l.Release.Chart,
 		"--set", "controlPlane.healthCheck=readyz", "--set", "clusterCIDR="+l.cloud.Ranges().Pods.String(),
 		"--set", "customEndpoint="+api+"/api/v1", "--set", "customEndpointLbu="+api,
 		"--set", "extraEnv[0].name=OSC_ENDPOINT_METADATA", "--set", "extraEnv[0].value="+api)

@@ -107,8 +107,7 @@ func (l *lab) startManagement(ctx context.Context) (err error) {
 	hosts := fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", l.kubeAPI.Address(), l.kubeAPI.DNSName)
 	err = errors.Join(
 		os.WriteFile(l.path("hosts"), []byte(hosts), 0o644),
-		syscall.Mount(l.path("hosts"), "/etc/hosts", "", syscall.MS_BIND, ""),
-		os.CopyFS(l.path("templates"), os.DirFS("deploy/cluster-api")))
+		syscall.Mount(l.path("hosts"), "/etc/hosts", "", syscall.MS_BIND, ""))
 	if err != nil {
 		return err
 	}
@@ -136,12 +135,17 @@ func (l *lab) startManagement(ctx context.Context) (err error) {
 
 func (l *lab) managementKubeconfig() string { return l.path("management.kubeconfig") }
 
+func (l *lab) template(file string) string {
+	return filepath.Join(l.Release.Deploy, "cluster-api", file)
+}
+
 // manage runs kubectl against the management cluster.
 func (l *lab) manage(ctx context.Context, input string, args ...string) (string, error) {
 	return l.kubectl(ctx, input, append(args, "--kubeconfig="+l.managementKubeconfig())...)
 }
 
-// clusterctl runs with the variables that docs/cluster-api.md has the user export.
+// clusterctl runs with the variables that docs/cluster-api.md has the user export. The templates of a
+// release name its image.
 func (l *lab) clusterctl(ctx context.Context, args ...string) (string, error) {
 	command := []string{
 		"KUBECONFIG=" + l.managementKubeconfig(),
@@ -150,7 +154,6 @@ func (l *lab) clusterctl(ctx context.Context, args ...string) (string, error) {
 		"OSC_SUBREGION_NAME=" + l.infra.Zones[0].Subregion,
 		"OSC_KEYPAIR_NAME=admin",
 		"OSC_IMAGE_NAME=" + firstRelease,
-		"OSC_CCM_IMAGE=" + ccmRepository + ":" + firstTag,
 		"OSC_CCM_ACCESS_KEY=" + l.controllerKey.AccessKey,
 		"OSC_CCM_SECRET_KEY=" + l.controllerKey.SecretKey,
 		"OSC_CCM_GUARD_ACCESS_KEY=" + l.guardKey.AccessKey,
@@ -164,7 +167,7 @@ func (l *lab) clusterctl(ctx context.Context, args ...string) (string, error) {
 func (l *lab) applyTemplate(ctx context.Context) error {
 	count := strconv.Itoa(nodesPerRole)
 	generated, err := l.clusterctl(ctx, "generate", "cluster", clusterName, "--target-namespace=default",
-		"--from", l.path("templates", "cluster-template.yaml"), "--kubernetes-version", firstRelease,
+		"--from", l.template("cluster-template.yaml"), "--kubernetes-version", firstRelease,
 		"--control-plane-machine-count", count, "--worker-machine-count", count)
 	if err != nil {
 		return err

@@ -214,8 +214,8 @@ func (l *lab) replaceControlPlane(ctx context.Context, old *node) error {
 
 // addGuard follows docs/cluster-api.md.
 func (l *lab) addGuard(ctx context.Context) error {
-	secret, secretErr := l.clusterctl(ctx, "generate", "yaml", "--from", l.path("templates", "guard-secret.yaml"))
-	patch, patchErr := l.clusterctl(ctx, "generate", "yaml", "--from", l.path("templates", "guard-patch.yaml"))
+	secret, secretErr := l.clusterctl(ctx, "generate", "yaml", "--from", l.template("guard-secret.yaml"))
+	patch, patchErr := l.clusterctl(ctx, "generate", "yaml", "--from", l.template("guard-patch.yaml"))
 	if err := errors.Join(secretErr, patchErr); err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ const suiteDir = "bin/conformance"
 
 // conform runs Kubernetes' own load balancer specs on one control plane and three workers.
 func (l *lab) conform(ctx context.Context) error {
-	l.say("osc-ccm %s, Kubernetes %s; logs in %s", l.Versions.Commit, l.Versions.Kubernetes, l.Dir)
+	l.say("osc-ccm %s, Kubernetes %s; logs in %s", l.Versions.CCM, l.Versions.Kubernetes, l.Dir)
 	if err := l.bringUpForSpecs(ctx); err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func (l *lab) setDefaultAnnotations(ctx context.Context, annotations map[string]
 	if err := errors.Join(err, os.WriteFile(l.path("values.json"), encoded, 0o600)); err != nil {
 		return err
 	}
-	if err := l.helm(ctx, "upgrade", "osc-ccm", l.chart(), "--values", l.path("values.json")); err != nil {
+	if err := l.helm(ctx, "upgrade", "osc-ccm", l.Release.Chart, "--values", l.path("values.json")); err != nil {
 		return err
 	}
 	return await(ctx, "osc-ccm to roll out", l.checkRollout)

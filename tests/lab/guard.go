@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"os"
+	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
@@ -10,7 +11,7 @@ import (
 
 // installGuard follows docs/guides/guard.md on the disk of a control plane that is off.
 func (l *lab) installGuard(n *node) error {
-	shipped, err := os.ReadFile(l.path("guard", "static-pod.yaml"))
+	shipped, err := os.ReadFile(filepath.Join(l.Release.Deploy, "guard", "static-pod.yaml"))
 	if err != nil {
 		return err
 	}
@@ -18,7 +19,6 @@ func (l *lab) installGuard(n *node) error {
 	if err := yaml.UnmarshalStrict(shipped, &pod); err != nil {
 		return err
 	}
-	pod.Spec.Containers[0].Image = ccmRepository + ":" + firstTag
 	pod.Spec.Containers[0].Env = append(pod.Spec.Containers[0].Env, l.endpointVariables()...)
 	manifest, err := yaml.Marshal(pod)
 	if err != nil {

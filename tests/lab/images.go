@@ -4,8 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -13,14 +11,12 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"testing/fstest"
-)
 
-// The chart is installed with one tag and upgraded to the other. Both name the same build.
-const (
-	ccmRepository = "localhost/osc-ccm"
-	firstTag      = "v0.0.1-lab"
-	secondTag     = "v0.0.2-lab"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"github.com/osc-ccm/osc-ccm/hack/image/scratch"
 )
 
 // tools are the folders that hack/tools.sh has filled.
@@ -30,7 +26,11 @@ type tools struct {
 	Etcd string
 }
 
-type versions struct{ Kubernetes, Etcd, Commit string }
+type versions struct {
+	Kubernetes, Etcd string
+	// CCM is the checkout's commit, or the version of a release that exists already.
+	CCM string
+}
 
 func fetchTools(ctx context.Context) (tools, versions, error) {
 	var err error
@@ -64,81 +64,58 @@ func fetchTools(ctx context.Context) (tools, versions, error) {
 	)
 	// An archive of the source has no commit.
 	commit, _ := exec.CommandContext(ctx, "git", "describe", "--always", "--dirty").Output()
-	v.Commit = strings.TrimSpace(string(commit))
+	v.CCM = strings.TrimSpace(string(commit))
 	return t, v, err
 }
 
-// chart is the packaged chart of the lab's release. It names the image with the first tag.
-func (s settings) chart() string {
-	return filepath.Join(s.Dir, "images", "osc-ccm-"+strings.TrimPrefix(firstTag, "v")+".tgz")
+// prepare runs a step on the machine, and shows its output only if it fails.
+func prepare(cmd *exec.Cmd) error {
+	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	return nil
 }
 
-// buildImages fills the folder from which each node imports every tar file. osc-ccm's is that of a real release.
+// buildImages makes every image but that of osc-ccm.
 func buildImages(ctx context.Context, s settings) error {
-	dir := filepath.Join(s.Dir, "images")
-	web := filepath.Join(dir, "web")
-	for _, command := range [][]string{
-		{
-			"make", "dist", "VERSION=" + firstTag, "IMAGE=" + ccmRepository, "PUSH=",
-			"PLATFORMS=linux/" + runtime.GOARCH, "DIST=" + dir,
-		},
-		{
-			"go", "run", "./hack/image", "-name", ccmRepository + ":" + secondTag,
-			"-output", filepath.Join(dir, "second.tar"), "bin/linux-" + runtime.GOARCH + "/osc-ccm",
-		},
-		{"go", "build", "-o", web + "/", "./tests/lab/web"},
-	} {
-		cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w\n%s", cmd, err, output)
-		}
+	web := filepath.Join(s.imagesDir(), "web")
+	if err := prepare(exec.CommandContext(ctx, "go", "build", "-o", web+"/", "./tests/lab/web")); err != nil {
+		return err
 	}
 
 	// Kubernetes's own pods share one small image, and mount their programs from the node.
 	system := []string{"localhost/pause:lab", "localhost/etcd:" + s.Versions.Etcd}
-	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
-		system = append(system, "localhost/"+name+":"+s.Versions.Kubernetes)
+	for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
+		system = append(system, "localhost/"+program+":"+s.Versions.Kubernetes)
 		if s.ClusterAPI != nil {
-			system = append(system, "localhost/"+name+":"+secondRelease)
+			system = append(system, "localhost/"+program+":"+secondRelease)
 		}
 	}
-	pause := imageConfig{Entrypoint: []string{"sleep", "inf"}, Env: []string{"PATH=" + systemPath}}
+	pause := v1.Config{Entrypoint: []string{"sleep", "inf"}, Env: []string{"PATH=" + systemPath}}
 	return errors.Join(
-		writeImage(filepath.Join(dir, "system.tar"), s.Tools.PodRoot, pause, system...),
-		writeImage(web+".tar", web, imageConfig{Entrypoint: []string{"/web"}}, "localhost/web:lab"))
+		writeImage(filepath.Join(s.imagesDir(), "system.tar"), s.Tools.PodRoot, pause, system...),
+		writeImage(web+".tar", web, v1.Config{Entrypoint: []string{"/web"}}, "localhost/web:lab"))
 }
 
-// imageConfig is the part of an image's configuration that the lab's own images have.
-type imageConfig struct{ Entrypoint, Cmd, Env []string }
-
-// writeImage writes an image of one layer, in the format of `docker save`.
-func writeImage(file, root string, config imageConfig, tags ...string) error {
-	var layer, image bytes.Buffer
-	layerWriter := tar.NewWriter(&layer)
-	if err := errors.Join(layerWriter.AddFS(os.DirFS(root)), layerWriter.Close()); err != nil {
+// writeImage packs a folder as an image, in the format of `docker save`.
+func writeImage(file, root string, config v1.Config, tags ...string) error {
+	var files bytes.Buffer
+	writer := tar.NewWriter(&files)
+	if err := errors.Join(writer.AddFS(os.DirFS(root)), writer.Close()); err != nil {
 		return fmt.Errorf("pack %s: %w", root, err)
 	}
-	description, descriptionErr := json.Marshal(map[string]any{
-		"architecture": runtime.GOARCH,
-		"os":           "linux",
-		"config":       config,
-		"rootfs": map[string]any{
-			"type":     "layers",
-			"diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer.Bytes()))},
-		},
-	})
-	manifest, manifestErr := json.Marshal(
-		[]map[string]any{{"Config": "config.json", "RepoTags": tags, "Layers": []string{"layer.tar"}}},
-	)
-	parts := fstest.MapFS{
-		"manifest.json": {Data: manifest},
-		"config.json":   {Data: description},
-		"layer.tar":     {Data: layer.Bytes()},
+	image, err := scratch.Image(files.Bytes(), v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, config)
+	if err != nil {
+		return fmt.Errorf("pack %s: %w", root, err)
 	}
-	imageWriter := tar.NewWriter(&image)
-	if err := errors.Join(descriptionErr, manifestErr, imageWriter.AddFS(parts), imageWriter.Close()); err != nil {
-		return err
+	images := map[name.Tag]v1.Image{}
+	for _, text := range tags {
+		tag, err := name.NewTag(text)
+		if err != nil {
+			return err
+		}
+		images[tag] = image
 	}
-	return os.WriteFile(file, image.Bytes(), 0o644)
+	return tarball.MultiWriteToFile(file, images)
 }

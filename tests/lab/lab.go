@@ -119,7 +119,7 @@ func runInside(ctx context.Context) error {
 	return err
 }
 
-// mount also copies the chart and the lab's files, so that work on the repository does not disturb a run.
+// mount also copies the lab's files, so that work on the repository does not disturb a run.
 func (l *lab) mount() error {
 	l.state = filepath.Join(l.Dir, "state")
 	if err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""); err != nil {
@@ -129,8 +129,7 @@ func (l *lab) mount() error {
 		syscall.Mount("proc", "/proc", "proc", 0, ""),
 		os.Mkdir(l.state, 0o700),
 		syscall.Mount("tmpfs", l.state, "tmpfs", 0, "mode=700"),
-		os.CopyFS(l.path("files"), os.DirFS(filesDir)),
-		os.CopyFS(l.path("guard"), os.DirFS("deploy/guard")))
+		os.CopyFS(l.path("files"), os.DirFS(filesDir)))
 }
 
 func (l *lab) path(parts ...string) string { return filepath.Join(l.state, filepath.Join(parts...)) }

@@ -41,12 +41,16 @@ type settings struct {
 	Dir      string
 	Tools    tools
 	Versions versions
+	Release  release
 	Cgroup   cgroup.Group
 	// ClusterAPI is set if Cluster API builds the cluster.
 	ClusterAPI *clusterAPITools
 }
 
 func (s settings) tempDir() string { return filepath.Join(s.Dir, "tmp") }
+
+// imagesDir is the folder from which each node imports every tar file.
+func (s settings) imagesDir() string { return filepath.Join(s.Dir, "images") }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -68,6 +72,7 @@ func runOnMachine(ctx context.Context) (err error) {
 	flag.BoolVar(&s.Long, "long", false, "with -conformance, also run the two rolling updates")
 	flag.BoolVar(&s.Keep, "keep", false, "leave the cluster up until Ctrl-C")
 	clusterAPI := flag.Bool("cluster-api", false, "let Cluster API build the cluster, from deploy/cluster-api")
+	dist := flag.String("release", "", "run the release that make dist has left in this `folder`, not the checkout")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "usage: lab [-keep] [%s]...\n       lab [-keep] -cluster-api [%s]...\n",
 			strings.Join(namesOf(scenarios), "|"), strings.Join(namesOf(clusterAPIScenarios), "|"))
@@ -94,7 +99,7 @@ func runOnMachine(ctx context.Context) (err error) {
 	if s.Cgroup, removeCgroup, err = createCgroup(); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, removeCgroup(), os.RemoveAll(filepath.Join(s.Dir, "images"))) }()
+	defer func() { err = errors.Join(err, removeCgroup(), os.RemoveAll(s.imagesDir())) }()
 	defer os.RemoveAll(s.tempDir())
 
 	fmt.Println("Fetching the programs and building the images")
@@ -104,6 +109,9 @@ func runOnMachine(ctx context.Context) (err error) {
 		}
 	}
 	if s.Tools, s.Versions, err = fetchTools(ctx); err != nil {
+		return err
+	}
+	if err := s.stageRelease(ctx, *dist); err != nil {
 		return err
 	}
 	if err := buildImages(ctx, s); err != nil {

@@ -133,7 +133,9 @@ func (l *lab) boot(ctx context.Context, n *node) error {
 		"PROGRAMS=" + n.programs,
 		"ETCD=" + l.Tools.Etcd,
 		"LOGS=" + logs,
-		"IMAGES=" + filepath.Join(l.Dir, "images"),
+		"IMAGES=" + l.imagesDir(),
+		"CCM_IMAGE=" + l.Release.image(),
+		"CCM_UPGRADE=" + l.Release.Repository + ":" + secondTag,
 		"CGROUPS=" + strings.Join(l.Cgroup.V1Hierarchies(), " "),
 	}
 	cmd.Stdout, cmd.Stderr = console, console

@@ -31,7 +31,7 @@ func (l *lab) test(ctx context.Context) error {
 	}
 	l.say(
 		"osc-ccm %s, Kubernetes %s, cgroup v%d; logs in %s",
-		l.Versions.Commit,
+		l.Versions.CCM,
 		l.Versions.Kubernetes,
 		l.Cgroup.Version(),
 		l.Dir,

@@ -19,7 +19,7 @@ const stalledFor = 40 * time.Second
 
 func (l *lab) upgrade(ctx context.Context, values string) error {
 	l.say("Upgrading the chart with %s", values)
-	return l.helm(ctx, "upgrade", "osc-ccm", l.chart(), "--reset-then-reuse-values", "--set", values)
+	return l.helm(ctx, "upgrade", "osc-ccm", l.Release.Chart, "--reset-then-reuse-values", "--set", values)
 }
 
 func (l *lab) upgradeChart(ctx context.Context) error {
