@@ -13,15 +13,29 @@ import (
 const podRange = "10.42.0.0/16"
 
 // clusterAPIValues name a Secret of our own, so that keys of another layout are never merged into it.
-const clusterAPIValues = "--set=controlPlane.healthCheck=readyz," +
+const clusterAPIValues = "--set=controlPlane.healthCheck=readyz,clusterCIDR=" + podRange + "," +
 	"oscSecretName=osc-ccm-credentials,imagePullSecrets[0].name=osc-ccm-registry"
+
+const (
+	controllerArgs = `
+          args:
+            - --cloud-provider=osc`
+	// routedRangeSources keep the routed range apart from the controller's manifest, which an upgrade replaces.
+	routedRangeSources = `
+          # CLUSTER_CIDR is empty, and no pod is routed, unless the second ConfigMap exists.
+          envFrom:
+            - configMapRef: {name: osc-ccm-defaults}
+            - configMapRef: {name: osc-ccm-pod-routes, optional: true}`
+)
 
 var (
 	helmNoise = regexp.MustCompile(`(?m)^(# Source: .*)?\n`)
-	// variables puts clusterctl's variables into the rendered chart. The chart's schema would refuse them as values.
+	// variables puts variables into the rendered chart. The chart's schema would refuse them as values.
 	variables = strings.NewReplacer(
 		"localhost/osc-ccm:v0.0.0-dev", "${OSC_CCM_IMAGE}",
 		"--control-plane-repair-routes=false", "--control-plane-repair-routes=${OSC_CCM_REPAIR_ROUTES:=false}",
+		"--cluster-cidr="+podRange, "--cluster-cidr=$(CLUSTER_CIDR)",
+		controllerArgs, routedRangeSources+controllerArgs,
 	)
 )
 
@@ -68,17 +82,16 @@ func (f flavour) ControlPlaneKubeletArgs() string {
 
 func writeManifests() error {
 	plain, plainErr := renderChart()
-	overlay, overlayErr := renderChart(clusterAPIValues)
-	routed, routedErr := renderChart(clusterAPIValues, "--set=clusterCIDR="+podRange)
+	controller, controllerErr := renderChart(clusterAPIValues)
 	guard, guardErr := os.ReadFile("deploy/guard/static-pod.yaml")
-	if err := errors.Join(plainErr, overlayErr, routedErr, guardErr); err != nil {
+	if err := errors.Join(plainErr, controllerErr, guardErr); err != nil {
 		return err
 	}
 	errs := []error{write("deploy/osc-ccm.yaml", "manifest.yaml.tmpl", plain)}
 	dirs := map[string]string{"v1beta1": "deploy/cluster-api/", "v1beta2": "deploy/cluster-api/v1beta2/"}
 	for api, dir := range dirs {
-		standard := flavour{API: api, PodRange: podRange, Manifest: variables.Replace(overlay)}
-		multiZone := flavour{API: api, MultiZone: true, PodRange: podRange, Manifest: variables.Replace(routed)}
+		standard := flavour{API: api, PodRange: podRange, Manifest: variables.Replace(controller)}
+		multiZone := flavour{API: api, MultiZone: true, PodRange: podRange, Manifest: standard.Manifest}
 		guardPatch := flavour{API: api, Manifest: variables.Replace(string(guard))}
 		errs = append(errs,
 			write(dir+"cluster-template.yaml", "cluster.yaml.tmpl", standard),

@@ -1,8 +1,10 @@
 package deploy
 
 import (
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/utils/ptr"
 )
 
 var (
@@ -50,28 +53,65 @@ func generate(t *testing.T, file string) objects {
 	}))
 }
 
+// shipped returns what a template's ClusterResourceSet applies to the new cluster, apart from the Secrets.
+func shipped(t *testing.T, template objects) objects {
+	t.Helper()
+	return parseObjects(t, decode[corev1.ConfigMap](t, template["ConfigMap/shop-osc-ccm"]).Data["osc-ccm.yaml"])
+}
+
+// routedRange returns the range that the controller in a cluster routes, or "". It fills in the variables of the
+// arguments as a kubelet does: a later source wins, and a variable with no source stays as it is.
+func routedRange(t *testing.T, cluster objects) string {
+	t.Helper()
+	container := cluster.controller(t).Spec.Containers[0]
+	env := map[string]string{}
+	for _, source := range container.EnvFrom {
+		document, exists := cluster["ConfigMap/"+source.ConfigMapRef.Name]
+		if exists || !ptr.Deref(source.ConfigMapRef.Optional, false) {
+			maps.Copy(env, decode[corev1.ConfigMap](t, document).Data)
+		}
+	}
+	if slices.Contains(container.Args, "--configure-cloud-routes=false") {
+		return ""
+	}
+	var routed string
+	for _, arg := range container.Args {
+		if value, found := strings.CutPrefix(arg, "--cluster-cidr="); found {
+			routed = value
+		}
+	}
+	for name, value := range env {
+		routed = strings.ReplaceAll(routed, "$("+name+")", value)
+	}
+	return routed
+}
+
+func TestApplyingTheResourceSetLeavesPodRoutesAsTheyWere(t *testing.T) {
+	t.Parallel()
+	for _, dir := range []string{"", "v1beta2/"} {
+		for file, want := range map[string]string{
+			"cluster-template.yaml":            "",
+			"cluster-resource-set.yaml":        "",
+			"cluster-template-multi-zone.yaml": "10.42.0.0/16",
+		} {
+			cluster := shipped(t, generate(t, dir+file))
+			assert.Equal(t, want, routedRange(t, cluster), "in a cluster from %s", dir+file)
+
+			// A ClusterResourceSet replaces the objects that it holds, and deletes none.
+			maps.Copy(cluster, shipped(t, generate(t, dir+"cluster-resource-set.yaml")))
+			assert.Equal(t, want, routedRange(t, cluster), "after an upgrade of a cluster from %s", dir+file)
+		}
+	}
+}
+
 func TestEveryClusterAPITemplateShipsTheControllerWithItsKeys(t *testing.T) {
 	t.Parallel()
-	for file, routes := range map[string]string{
-		"cluster-template.yaml":                    "--configure-cloud-routes=false",
-		"cluster-resource-set.yaml":                "--configure-cloud-routes=false",
-		"cluster-template-multi-zone.yaml":         "--cluster-cidr=10.42.0.0/16",
-		"v1beta2/cluster-template.yaml":            "--configure-cloud-routes=false",
-		"v1beta2/cluster-resource-set.yaml":        "--configure-cloud-routes=false",
-		"v1beta2/cluster-template-multi-zone.yaml": "--cluster-cidr=10.42.0.0/16",
-	} {
+	resourceSets := []string{"cluster-resource-set.yaml", "v1beta2/cluster-resource-set.yaml"}
+	for _, file := range slices.Concat(clusterTemplates, resourceSets) {
 		all := generate(t, file)
-		pod := parseObjects(
-			t,
-			decode[corev1.ConfigMap](t, all["ConfigMap/shop-osc-ccm"]).Data["osc-ccm.yaml"],
-		).controller(t).
-			Spec
+		pod := shipped(t, all).controller(t).Spec
 		assert.Equal(t, variables["OSC_CCM_IMAGE"], pod.Containers[0].Image)
-		assert.Subset(
-			t,
-			pod.Containers[0].Args,
-			[]string{routes, "--control-plane-lb=auto", "--control-plane-repair-routes=false"},
-		)
+		assert.Subset(t, pod.Containers[0].Args, []string{"--control-plane-lb=auto", "--control-plane-repair-routes=false"})
 		assert.Contains(t, pod.Containers[0].Args, "--control-plane-health-check=readyz")
 
 		keys := decode[corev1.Secret](t, decode[corev1.Secret](t, all["Secret/shop-osc-ccm"]).StringData["secret.yaml"])

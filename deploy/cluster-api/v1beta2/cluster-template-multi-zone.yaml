@@ -266,6 +266,23 @@ metadata:
 data:
   osc-ccm.yaml: |
     apiVersion: v1
+    kind: ConfigMap
+    metadata:
+      name: osc-ccm-defaults
+      namespace: kube-system
+    data:
+      CLUSTER_CIDR: ""
+    ---
+    # This outlasts an upgrade: cluster-resource-set.yaml lacks it, and a ClusterResourceSet deletes nothing.
+    apiVersion: v1
+    kind: ConfigMap
+    metadata:
+      name: osc-ccm-pod-routes
+      namespace: kube-system
+    data:
+      CLUSTER_CIDR: 10.42.0.0/16
+    ---
+    apiVersion: v1
     kind: ServiceAccount
     metadata:
       name: cloud-controller-manager
@@ -518,6 +535,10 @@ data:
                 readOnlyRootFilesystem: true
                 capabilities:
                   drop: [ALL]
+              # CLUSTER_CIDR is empty, and no pod is routed, unless the second ConfigMap exists.
+              envFrom:
+                - configMapRef: {name: osc-ccm-defaults}
+                - configMapRef: {name: osc-ccm-pod-routes, optional: true}
               args:
                 - --cloud-provider=osc
                 - --credentials-dir=/etc/osc-ccm/credentials
@@ -529,7 +550,7 @@ data:
                 - --drift-period=30s
                 - --drift-repair=fix
                 - --configure-cloud-routes=true
-                - --cluster-cidr=10.42.0.0/16
+                - --cluster-cidr=$(CLUSTER_CIDR)
                 - --control-plane-lb=auto
                 - --control-plane-repair-routes=${OSC_CCM_REPAIR_ROUTES:=false}
                 - --control-plane-health-check=readyz

@@ -259,6 +259,14 @@ metadata:
 data:
   osc-ccm.yaml: |
     apiVersion: v1
+    kind: ConfigMap
+    metadata:
+      name: osc-ccm-defaults
+      namespace: kube-system
+    data:
+      CLUSTER_CIDR: ""
+    ---
+    apiVersion: v1
     kind: ServiceAccount
     metadata:
       name: cloud-controller-manager
@@ -511,6 +519,10 @@ data:
                 readOnlyRootFilesystem: true
                 capabilities:
                   drop: [ALL]
+              # CLUSTER_CIDR is empty, and no pod is routed, unless the second ConfigMap exists.
+              envFrom:
+                - configMapRef: {name: osc-ccm-defaults}
+                - configMapRef: {name: osc-ccm-pod-routes, optional: true}
               args:
                 - --cloud-provider=osc
                 - --credentials-dir=/etc/osc-ccm/credentials
@@ -521,7 +533,8 @@ data:
                 - --profiling=false
                 - --drift-period=30s
                 - --drift-repair=fix
-                - --configure-cloud-routes=false
+                - --configure-cloud-routes=true
+                - --cluster-cidr=$(CLUSTER_CIDR)
                 - --control-plane-lb=auto
                 - --control-plane-repair-routes=${OSC_CCM_REPAIR_ROUTES:=false}
                 - --control-plane-health-check=readyz
