@@ -111,7 +111,8 @@ func TestEveryClusterAPITemplateShipsTheControllerWithItsKeys(t *testing.T) {
 		all := generate(t, file)
 		pod := shipped(t, all).controller(t).Spec
 		assert.Equal(t, variables["OSC_CCM_IMAGE"], pod.Containers[0].Image)
-		assert.Subset(t, pod.Containers[0].Args, []string{"--control-plane-lb=auto", "--control-plane-repair-routes=false"})
+		assert.Subset(t, pod.Containers[0].Args,
+			[]string{"--control-plane-lb=auto", "--control-plane-repair-routes=false"})
 		assert.Contains(t, pod.Containers[0].Args, "--control-plane-health-check=readyz")
 
 		keys := decode[corev1.Secret](t, decode[corev1.Secret](t, all["Secret/shop-osc-ccm"]).StringData["secret.yaml"])

@@ -63,7 +63,8 @@ func copyRelease(ctx context.Context, dist, dir string) (release, error) {
 	}
 	// The names come from the checksums, so that the lab runs no file that they do not cover.
 	var image, chart, manifests string
-	for suffix, file := range map[string]*string{"-image.tar": &image, ".tgz": &chart, "-manifests.tar.gz": &manifests} {
+	files := map[string]*string{"-image.tar": &image, ".tgz": &chart, "-manifests.tar.gz": &manifests}
+	for suffix, file := range files {
 		found, err := findIn(filepath.Join(dist, "SHA256SUMS"), `osc-ccm-\S+`+regexp.QuoteMeta(suffix))
 		if err != nil {
 			return release{}, err
