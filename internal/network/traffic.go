@@ -17,6 +17,8 @@ import (
 // Traffic is what should get through an LBU.
 type Traffic struct {
 	Listeners []outscale.Listener
+	// KeptClosed are those of the Listeners' ports that osc-ccm does not open, so nobody should be told to.
+	KeptClosed []outscale.Port
 	// Clients has the ranges for each port. For a port that has none, the LBU's own rules tell who the clients are.
 	Clients map[outscale.Port][]netip.Prefix
 	// OnlyClient, if it is valid, replaces the Clients of every port.
@@ -53,8 +55,12 @@ func ThroughLBU(
 		health = allUp(health, want.Backends)
 	}
 
-	var all []PortPaths
+	var all, closed []PortPaths
 	for _, listener := range want.Listeners {
+		if _, exists := lbu.Listener(listener.Port); !exists && slices.Contains(want.KeptClosed, listener.Port) {
+			closed = append(closed, closedPort(lbu.Name, listener.Port))
+			continue
+		}
 		paths := PortPaths{Port: listener.Port}
 		paths.FromClients = clientPaths(s, lbu, listener.Port, want)
 		checkForwarding(paths.FromClients, lbu, listener)
@@ -75,10 +81,10 @@ func ThroughLBU(
 		}
 		all = append(all, paths)
 	}
-	if len(all[0].ToNodes) == 0 {
+	if len(all) > 0 && len(all[0].ToNodes) == 0 {
 		all[0].ToNodes = []Path{DeadEnd(name, "nodes", NoRunningBackend(lbu.Name))}
 	}
-	return all
+	return append(all, closed...)
 }
 
 // DeadEnd returns a path that cannot be walked at all, because the resource of its first hop is missing.
@@ -143,6 +149,19 @@ func checkForwarding(paths []Path, lbu *outscale.LBU, want outscale.Listener) {
 			}
 		}
 	}
+}
+
+// closedPort has the one finding on a port that is closed on purpose. Such a port lacks its rules too, which is no
+// further fault.
+func closedPort(lbu cluster.LBUName, port outscale.Port) PortPaths {
+	path := DeadEnd("clients", string(lbu), Hop{
+		Kind:     HopListener,
+		Resource: string(lbu),
+		Problem:  fmt.Sprintf("osc-ccm keeps port %d closed on purpose", port),
+		Fix:      "read why in the Service's condition LoadBalancerInSync",
+	})
+	path.Port = port
+	return PortPaths{Port: port, FromClients: []Path{path}}
 }
 
 // admittedRanges returns the ranges that an LBU's groups admit on a port. If they admit nobody, it returns the whole

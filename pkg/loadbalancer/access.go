@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
@@ -27,25 +29,32 @@ type opening struct {
 
 // announceAccess raises an event on each Service whose clients this reconcile's edit has changed.
 func (r *reconciliation) announceAccess(last round) {
-	if r.beforeEdit == nil {
+	if r.openBeforeEdit == nil {
 		return
 	}
+	// The last round has not seen the calls of a withdrawal that went ahead of a failing read, but the snapshot has.
+	openAfterEdit := last.openings(r.env.Inventory.Snapshot())
 	for _, member := range last.desired.Members {
 		if len(member.Status.LoadBalancer.Ingress) == 0 {
 			// A Service that has no address is being created, not edited.
 			continue
 		}
-		before := r.beforeEdit.openings(member, r.beforeEdit.actual.Cloud)
-		// The last round has not seen the calls of a withdrawal that went ahead of a failing read.
-		after := last.openings(member, r.env.Inventory.Snapshot())
-		if message := describeAccess(before, after); message != "" {
+		if message := describeAccess(r.openBeforeEdit[member.UID], openAfterEdit[member.UID]); message != "" {
 			r.event(member.Service, reasonAccess, message)
 		}
 	}
 }
 
-// openings returns the ways into a Service's ports, and into those that it has just given up.
-func (r round) openings(member *build.Member, cloud inventory.Snapshot) []opening {
+func (r round) openings(cloud inventory.Snapshot) map[types.UID][]opening {
+	openings := map[types.UID][]opening{}
+	for _, member := range r.desired.Members {
+		openings[member.UID] = r.openingsOf(member, cloud)
+	}
+	return openings
+}
+
+// openingsOf returns the ways into a Service's ports, and into those that it has just given up.
+func (r round) openingsOf(member *build.Member, cloud inventory.Snapshot) []opening {
 	var openings []opening
 	for _, serving := range r.target.Serving {
 		lbu := cloud.LBUs[serving.Name]

@@ -21,7 +21,7 @@ func (c *Controller) followAccount(ctx context.Context) {
 	readAt := time.Now()
 	ctx = outscale.WithPriority(ctx, outscale.Background)
 	c.env.Every(ctx, timing.Period, "the read of the account", func(ctx context.Context) {
-		if age := time.Since(readAt); age >= timing.Slow() || age >= timing.Period/2 && c.observer.quota.hasWaiting() {
+		if age := time.Since(readAt); age >= timing.Slow() || age >= timing.Period/2 && c.quota.hasWaiting() {
 			readAt = time.Now()
 			c.readAccount(ctx)
 		}

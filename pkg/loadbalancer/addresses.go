@@ -4,10 +4,10 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
@@ -48,9 +48,8 @@ func (r round) isAddressDue(member *build.Member, movedAddress bool) bool {
 		record.IsApplying(model.AddressPart) || record.Spec != record.Now.Spec
 }
 
-// publish returns the addresses for a Service's status. A new one appears only once its LBU has the settings that its
-// backends depend on, and nothing is about to be tried again. The last address is withdrawn only if it is another's,
-// or its LBU is closed.
+// publish returns the addresses for a Service's status. The last address is withdrawn only if it is another's, or its
+// LBU is closed.
 func (r round) publish(member *build.Member, isDue, isRetrying bool) publication {
 	if !r.isServed(member) {
 		return publication{isDue: isDue}
@@ -60,55 +59,78 @@ func (r round) publish(member *build.Member, isDue, isRetrying bool) publication
 		return publication{addresses: published, isDue: isDue}
 	}
 
-	var next publication
 	isSettled := !isRetrying && r.target.WaitsFor == ""
-	isFinal := isSettled && !movesAddress(r.filtered.Plan)
-	// An LBU comes before the one that it replaces.
-	listed := sets.New[cluster.LBUName]()
-	for _, lbu := range r.target.Serving {
-		address, isComplete := member.Form.Of(lbu)
-		position := published.IndexOf(lbu)
-		if r.isLeaving(lbu) {
-			transition := r.target.Transitions.Of(lbu.Name)
-			if position >= 0 && transition.Phase == model.Outgoing && !listed.Has(transition.Successor) {
-				next.addresses = append(next.addresses, published[position])
-				isFinal = false
-			}
-			continue
-		}
-		switch {
-		case isComplete && (position >= 0 || isSettled && r.isReady(lbu, member)):
-			next.addresses = append(next.addresses, address)
-			listed.Insert(lbu.Name)
-		case position >= 0:
-			next.addresses = append(next.addresses, published[position])
-			listed.Insert(lbu.Name)
-			isFinal = false
-		default:
-			isFinal = false
-		}
-		if !isComplete && isSettled {
-			next.notes.Add(model.Waiting, "waiting for the cloud to give LBU %s its address", lbu.Name)
+	addresses := r.addressesToShow(member, published, isSettled)
+	final, lackingAddress := r.finalAddresses(member)
+	isFinal := isSettled && !movesAddress(r.filtered.Plan) && len(lackingAddress) == 0 && slices.Equal(addresses, final)
+
+	next := publication{addresses: addresses, isDue: isDue && !isFinal}
+	if isSettled {
+		for _, name := range lackingAddress {
+			next.notes.Add(model.Waiting, "waiting for the cloud to give LBU %s its address", name)
 		}
 	}
-	next.isDue = isDue && !isFinal
-
+	isDrift := !isDue && !slices.Equal(addresses, published)
 	switch {
-	case len(next.addresses) == 0:
+	case len(addresses) == 0:
 		next.addresses = published
-	case isDue || slices.Equal(next.addresses, published):
-	case r.desired.PausedBy != "":
+	case isDrift && r.desired.PausedBy != "":
 		next.addresses = published
 		next.notes.AddHeld(wrongStatus, r.desired.PausedBy, "write the address")
-	default:
+	case isDrift:
 		next.isRepair = true
 	}
 	return next
 }
 
-// isLeaving reports whether an LBU is outgoing or retiring. One that an undone edit brings back is neither.
-func (r round) isLeaving(lbu *outscale.LBU) bool {
-	return slices.ContainsFunc(r.target.LBUs, func(l *model.LBU) bool { return l.Actual == lbu && l.Leaving })
+// addressesToShow makes the swap of a move: an outgoing LBU keeps its place until its successor can be shown, and
+// loses it in the same write.
+func (r round) addressesToShow(member *build.Member, published model.Addresses, isSettled bool) model.Addresses {
+	shown := map[cluster.LBUName]model.Address{}
+	for _, lbu := range r.assignedLBUs() {
+		address, isComplete := member.Form.Of(lbu)
+		position := published.IndexOf(lbu)
+		switch {
+		case position >= 0 && isComplete:
+			shown[lbu.Name] = address
+		case position >= 0:
+			shown[lbu.Name] = published[position]
+		// A new address needs the settings that its backends depend on, and nothing must be about to be tried again.
+		case isComplete && isSettled && r.isReady(lbu, member):
+			shown[lbu.Name] = address
+		}
+	}
+
+	var addresses model.Addresses
+	for _, lbu := range r.target.Serving {
+		transition := r.target.Transitions.Of(lbu.Name)
+		_, isReplaced := shown[transition.Successor]
+		if address, isShown := shown[lbu.Name]; isShown {
+			addresses = append(addresses, address)
+		} else if transition.Phase == model.Outgoing && !isReplaced && published.Has(lbu) {
+			addresses = append(addresses, published[published.IndexOf(lbu)])
+		}
+	}
+	return addresses
+}
+
+// finalAddresses returns what the status shows once every move has ended, and the LBUs that have no address yet.
+func (r round) finalAddresses(member *build.Member) (addresses model.Addresses, lacking []cluster.LBUName) {
+	for _, lbu := range r.assignedLBUs() {
+		if address, isComplete := member.Form.Of(lbu); isComplete {
+			addresses = append(addresses, address)
+		} else {
+			lacking = append(lacking, lbu.Name)
+		}
+	}
+	return addresses, lacking
+}
+
+// assignedLBUs returns the LBUs that an instance has. It leaves out those that are outgoing or retiring.
+func (r round) assignedLBUs() []*outscale.LBU {
+	return lists.Select(r.target.Serving, func(lbu *outscale.LBU) bool {
+		return !slices.ContainsFunc(r.target.LBUs, func(l *model.LBU) bool { return l.Actual == lbu && l.Leaving })
+	})
 }
 
 func (r round) withoutClosedAddresses(published model.Addresses) model.Addresses {
@@ -134,6 +156,7 @@ func (r round) withoutOthersAddresses(published model.Addresses) model.Addresses
 	return published
 }
 
+// isReady reports whether neither the LBU as a whole, which is port zero, nor a port of the Service is unready.
 func (r round) isReady(lbu *outscale.LBU, member *build.Member) bool {
 	for _, port := range append(member.FrontPorts(), 0) {
 		if r.steps.Unready.Has(model.LBUPort{LBU: lbu.Name, Port: port}) {

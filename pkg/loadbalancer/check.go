@@ -20,7 +20,7 @@ func Check(options Options, services []*v1.Service) []ServiceReport {
 	firstToAsk := map[string]*build.Member{}
 	var reports []ServiceReport
 	for _, group := range build.ParseAll(services, options).Groups(options, noCloud) {
-		desired := build.Build(*group, noCloud, time.Now())
+		desired := build.Build(*group, model.Desired{}, noCloud, time.Now())
 		if desired.Deleting {
 			continue
 		}

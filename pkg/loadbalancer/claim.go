@@ -101,9 +101,6 @@ func wasBegun(service *build.Service) bool {
 
 // releaseServices gives up what the reconcile has claimed.
 func (r *reconciliation) releaseServices() {
-	for _, waiting := range r.observer.quota.release(r.group.Owner.ID) {
-		r.queue().Add(waiting)
-	}
 	r.memory.mu.Lock()
 	defer r.memory.mu.Unlock()
 	anyIsLeft := false

@@ -114,7 +114,7 @@ func (c *collector) reportOrphans(ctx context.Context, found model.Leftovers) {
 		klog.FromContext(ctx).Error(nil, "An LBU has outlived its Service; osc-ccm cleanup deletes it",
 			"lbu", lbu.Name, "service", lbu.Tags.Service())
 		c.env.Events.Eventf(orphanSubject(lbu), v1.EventTypeWarning, reasonOrphan, "LBU %s has outlived its Service. "+
-			"It keeps its address, and its node ports are closed; osc-ccm cleanup deletes it", lbu.Name)
+			"It keeps its address, and is cut off from the nodes; delete it with osc-ccm cleanup", lbu.Name)
 	}
 }
 

@@ -46,6 +46,7 @@ type Controller struct {
 	// collections wakes the collector.
 	collections chan struct{}
 
+	quota  lbuQuota
 	memory memory
 }
 
@@ -206,6 +207,14 @@ func (c *Controller) enqueueAll() {
 	for _, owner := range c.services.owners() {
 		c.queue().Add(owner)
 	}
+}
+
+// wakeWaiters queues the Services that may be waiting for a name, an LBU, an address or room in a quota.
+func (c *Controller) wakeWaiters(releasedPublicIP bool) {
+	if releasedPublicIP {
+		c.env.Inventory.Invalidate(inventory.PublicIPs)
+	}
+	c.enqueueAll()
 }
 
 // sweep reads the cloud once, and has every balancer reconciled against that. One that matches costs no call.

@@ -65,8 +65,9 @@ func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, know
 
 	o := &observer{inv: inv, options: options, cluster: listed, monitor: health.NewMonitor(inv, time.Time{})}
 	listed.nodes(inv.Snapshot())
+	var quota lbuQuota
 	for _, group := range build.ParseAll(known.Services, options).Groups(options, inv.Snapshot()) {
-		report.Services = append(report.Services, dryRun(ctx, o, *group)...)
+		report.Services = append(report.Services, dryRun(ctx, o, &quota, *group)...)
 	}
 	report.Warnings = append(report.Warnings, listed.unreadSecrets...)
 	inOrderOf(known.Services, report.Services)
@@ -75,20 +76,22 @@ func DryRun(ctx context.Context, inv *inventory.Inventory, options Options, know
 }
 
 // dryRun is reconcile for a command.
-func dryRun(ctx context.Context, o *observer, group build.Group) []ServiceReport {
+func dryRun(ctx context.Context, o *observer, quota *lbuQuota, group build.Group) []ServiceReport {
 	for _, service := range group.Staying {
 		o.readSecret(ctx, service)
 	}
-	desired := build.Build(group, o.inv.Snapshot(), time.Now())
+	desired := build.Build(group, model.Desired{}, o.inv.Snapshot(), time.Now())
 	settingsErr := readDetails(ctx, o, desired.Desired)
 	// A command has read the cloud a moment ago, so all that is known counts as fresh.
 	actual := o.observe(ctx, desired, question{freshness: inventory.Slow, since: time.Unix(1, 0)})
+	actual.NoRoom = quota.reserveIfNeeded(desired.Desired, actual.Actual, o.cluster)
 	target := resolve.Resolve(desired.Desired, actual.Actual)
 	steps := diff.Diff(target, actual.Actual)
 	filtered := drift.Filter(steps, desired.Desired, target, actual.Actual, drift.History{})
 
+	// An LBU that would be made keeps its room, so that the later Services see the quota as the controller would.
 	if !slices.ContainsFunc(filtered.Plan.Batches(), createsLBU) {
-		o.quota.release(group.Owner.ID)
+		quota.release(group.Owner.ID)
 	}
 	last := round{desired: desired, actual: actual, target: target, steps: steps, filtered: filtered}
 	return last.serviceReports(settingsErr)

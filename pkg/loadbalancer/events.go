@@ -2,22 +2,21 @@ package loadbalancer
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
-	"github.com/osc-ccm/osc-ccm/internal/cluster"
-	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
+
+// This file raises the events of a Service. All that it remembers is which warnings it has raised already.
 
 // Upstream's reasons, which operators and their tools already know.
 const (
@@ -46,69 +45,27 @@ func (c *Controller) warning(service *build.Service, reason, message string) {
 	c.env.Events.Event(service.Service, v1.EventTypeWarning, reason, kube.Shorten(message))
 }
 
-// announceLeaving begins the clean-up of each Service that has just stopped wanting the balancer.
-func (r *reconciliation) announceLeaving() {
-	for _, service := range r.group.Staying {
-		if known := r.members[service.UID]; known.phase == deleting {
-			known.phase = idle
-		}
-	}
-	for _, service := range r.group.Leaving {
-		if known := r.members[service.UID]; known.phase != deleting {
-			known.phase = deleting
-			r.event(service, reasonDeleting, "Deleting load balancer")
-			r.retries.Reset()
-			r.env.Inventory.Invalidate(inventory.LBUs | inventory.Groups | inventory.Certificates)
-		}
-	}
-}
-
-func isEdit(step change.Step) bool { return !step.Repair && !step.Optional }
-
-// announceEdit begins the edit of each Service for which steps are about to be sent.
-func (r *reconciliation) announceEdit(ctx context.Context, round round, due []change.Step) {
-	edits := lists.Select(due, isEdit)
-	if len(edits) == 0 {
+// announceEdits raises the event for edits that begin. A change of the backends alone gets none.
+func (r *reconciliation) announceEdits(edited []*build.Member) {
+	if !r.history.Editing().Has(model.AllSettings &^ model.BackendSet) {
 		return
 	}
-	forEach(round.desired.Members, func(member *build.Member) {
-		known := r.members[member.UID]
-		if known.phase == editing || !slices.ContainsFunc(edits, round.concerns(member)) {
-			return
-		}
-		known.phase = editing
-		if r.history.Editing().Has(model.AllSettings &^ model.BackendSet) {
-			r.event(member.Service, reasonEnsuring, "Ensuring load balancer")
-		}
-		// Under a pause the record must say first that an edit has begun. If the process died now and the edit were
-		// undone, the next one would take our write for drift, and would hold back its repair.
-		if round.desired.PausedBy != "" {
-			record := round.record(member, round.isAddressDue(member, r.movedAddress))
-			r.writeStatus(ctx, member.Service, status{ingress: member.Status.LoadBalancer.Ingress, record: &record})
-		}
-	})
+	for _, member := range edited {
+		r.event(member.Service, reasonEnsuring, "Ensuring load balancer")
+	}
 }
 
-// noteCalls raises the events for the calls of a round, and tells those who wait for their effects.
-func (r *reconciliation) noteCalls(round round, tried change.Round) {
-	owner := r.group.Owner.ID
+// announceCalls raises the events for the calls of a round.
+func (r *reconciliation) announceCalls(round round, tried change.Round) {
 	for _, batch := range tried.Done {
 		switch c := batch[0].Change.(type) {
-		case change.CreateGroup:
-			r.deletedGroup = false
-		case change.DeleteGroup:
-			// Reads that lag may have shown a group that has had a successor since.
-			r.deletedGroup = !batch[0].WasGone
 		case change.CreateLBU:
-			r.observer.quota.noteCreation(owner)
 			r.announceRecreation(round, batch[0])
 		case change.AdoptLBU:
 			for _, member := range round.concerned(batch) {
 				r.event(member.Service, reasonAdopted, "Took over LBU "+string(c.LBU)+
 					" with its address; from now on, this Service's deletion policy applies to it")
 			}
-		case change.SetPublicIP:
-			r.wakeWaiters(true)
 		case change.Relink:
 			// It counts as a repair only once the monitor sees the backend up.
 			continue
@@ -120,16 +77,9 @@ func (r *reconciliation) noteCalls(round round, tried change.Round) {
 	}
 
 	for _, failure := range tried.Failed {
-		switch failure.Change.(type) {
-		case change.CreateLBU:
-			if outscale.ClassOf(failure.Err) == outscale.Quota {
-				// From here on, the room in the quota decides when to try again.
-				r.observer.quota.noteRefusal(owner, failure.Err, len(r.env.Inventory.LBUs.Current()))
-				r.retries.Forget(failure.Key())
-			}
-		case change.AdoptLBU:
-			// A retained LBU is worth waiting for, which the Service's condition says. Any other is given up.
-			if !round.actual.Cloud.LBUs[cluster.LBUName(failure.Resource())].Tags.Retains() {
+		// A retained LBU is worth waiting for, which the Service's condition says. Any other is given up.
+		if adoption, adopts := failure.Change.(change.AdoptLBU); adopts {
+			if !round.actual.Cloud.LBUs[adoption.LBU].Tags.Retains() {
 				r.reportRefusal(failure)
 			}
 		}
@@ -146,12 +96,25 @@ func (r *reconciliation) announceRecreation(round round, step change.Step) {
 	}
 }
 
-// wakeWaiters queues the Services that may be waiting for a name, an LBU, an address or room in a quota.
-func (c *Controller) wakeWaiters(releasedPublicIP bool) {
-	if releasedPublicIP {
-		c.env.Inventory.Invalidate(inventory.PublicIPs)
+// announceOutage tells when a Service goes down, and when its backends recover.
+func (r *reconciliation) announceOutage(member *build.Member, notes model.Notes, before, now availability) {
+	if now.health.IsDown {
+		if !before.health.IsDown {
+			r.warning(member.Service, string(model.NoHealthyBackend),
+				"The Service gets no traffic: "+now.health.Condition.Message)
+		}
+		return
 	}
-	c.enqueueAll()
+	if hadNoBackendUp(member, before.health) && now.health.Counts.Up > 0 {
+		r.event(member.Service, reasonRecovered, "The Service gets traffic again: "+now.health.Counts.String())
+	}
+
+	// A Service that is out of sync has an event for that already, which names the cause.
+	isInSync := inSyncCondition(notes).Status == metav1.ConditionTrue
+	isUnreachable := now.reachable.Reason == string(model.Unreachable)
+	if isUnreachable && isInSync && !showsReason(member, build.ConditionReachable, model.Unreachable) {
+		r.warning(member.Service, now.reachable.Reason, now.reachable.Message)
+	}
 }
 
 // withoutEarlyNotes drops a new note on a skipped node just after the Nodes have changed, because the API may simply

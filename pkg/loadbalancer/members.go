@@ -3,7 +3,6 @@ package loadbalancer
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -191,18 +190,24 @@ func (r round) keptType(member *build.Member) model.LBUType {
 	hasPublicLBU := slices.ContainsFunc(r.target.Serving, func(lbu *outscale.LBU) bool { return !lbu.Internal })
 	switch {
 	case wishes.TypeSet && !wishes.Internal:
+		// If this annotation is lost, an internal default must not move the Service.
 		return model.ChosenPublicType
 	case len(r.target.Serving) == 0:
+		// The LBU is lost or yet to come, which is when the record is needed.
 		return member.Record.KeptType
 	case wishes.TypeByDefault && r.target.Internal:
+		// In this case and the next, a change of the default must not change the type.
 		return model.InternalType
 	case wishes.TypeByDefault:
 		return model.PublicType
 	case hasPublicLBU && r.target.Internal && member.Record.KeptType == model.ChosenPublicType:
+		// The Service is moving from public to internal. If it loses the annotation now, that must not undo the move.
 		return model.ChosenPublicType
 	case hasPublicLBU:
+		// A Service that chooses nothing is public, which needs no record.
 		return ""
 	default:
+		// If this annotation is lost, the Service must not become public.
 		return model.ChosenInternalType
 	}
 }
@@ -233,17 +238,15 @@ func ListenersTo(service *v1.Service, lbu *outscale.LBU) []outscale.Listener {
 	})
 }
 
-// certificateExpiry returns when the first certificate that a Service's ports serve expires, or the zero time.
-func (r round) certificateExpiry(member *build.Member) time.Time {
-	var first time.Time
+// firstCertificateToExpire looks at the certificates that a Service's ports serve, which may be none.
+func (r round) firstCertificateToExpire(member *build.Member) servedCertificate {
+	var first servedCertificate
 	for _, lbu := range r.lbusOf(member) {
 		for _, listener := range r.listenersOf(member, lbu) {
-			if listener.Certificate == "" {
-				continue
-			}
 			for _, certificate := range r.actual.Cloud.Certificates {
-				if certificate.ORN == listener.Certificate {
-					first = change.Earlier(first, certificate.Expires)
+				isServed := listener.Certificate != "" && certificate.ORN == listener.Certificate
+				if isServed && !change.Earlier(first.expires, certificate.Expires).Equal(first.expires) {
+					first = servedCertificate{port: listener.Port, expires: certificate.Expires}
 				}
 			}
 		}

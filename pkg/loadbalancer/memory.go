@@ -43,15 +43,14 @@ type member struct {
 	phase phase
 	// lastSpec is the digest of the Service that the last reconcile saw.
 	lastSpec string
-	// record and published are those last seen or written. The Service may lose both, as it does with a change of type.
+	// record and published are those last seen or written. The cache of Services cannot stand in for them: the API
+	// server wipes a Service's status when its type changes, and the clean-up that follows needs both.
 	record    model.Record
 	published model.Addresses
 	// warned has the warnings that were raised and still hold.
 	warned kube.Reported[model.Note]
-	// isDown is the last verdict on its health.
-	isDown bool
-	// failingSince is set while no backend is up, or no endpoint is ready.
-	failingSince time.Time
+	// availability is what the last report has found.
+	availability availability
 
 	// claimed and endpointsAt are guarded by memory.mu.
 	claimed bool
@@ -81,7 +80,7 @@ type memory struct {
 func (c *Controller) forgetBalancerLocked(owner cluster.OwnerID) {
 	delete(c.memory.balancers, owner)
 	c.observer.monitor.Forget(owner)
-	c.observer.quota.forget(owner)
+	c.quota.forget(owner)
 }
 
 // forgetServiceLocked drops a Service that needs no more work.
@@ -97,10 +96,15 @@ func (r *reconciliation) servesNobodyYet() bool {
 	return len(r.group.Leaving) == 0 && !slices.ContainsFunc(r.group.Staying, isPublished)
 }
 
-func (r *reconciliation) endpointsAt(uid types.UID) time.Time {
+// endpointsAt returns when the ready endpoints of each Service last changed.
+func (r *reconciliation) endpointsAt() map[types.UID]time.Time {
 	r.memory.mu.Lock()
 	defer r.memory.mu.Unlock()
-	return r.members[uid].endpointsAt
+	times := map[types.UID]time.Time{}
+	for uid, known := range r.members {
+		times[uid] = known.endpointsAt
+	}
+	return times
 }
 
 func (r *reconciliation) noteStillNeeded(reasons map[cluster.VMID]string) {

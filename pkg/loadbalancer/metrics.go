@@ -46,7 +46,7 @@ var (
 	}, []string{"service_namespace", "service_name", "health"})
 	serviceInSync = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_service_in_sync",
-		Help: "1 if a Service's LoadBalancerInSync condition is true, and otherwise 0.",
+		Help: "1 if a Service is in sync, but for a retiring LBU, and otherwise 0.",
 	}, []string{"service_namespace", "service_name"})
 	serviceDown = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_service_down",

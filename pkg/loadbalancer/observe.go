@@ -8,6 +8,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/osc-ccm/osc-ccm/internal/certs"
 	"github.com/osc-ccm/osc-ccm/internal/change"
@@ -26,7 +27,6 @@ type observer struct {
 	options Options
 	cluster clusterReader
 	monitor *health.Monitor
-	quota   lbuQuota
 	// kubeProxy stays undecided in a command, which may run far from the nodes.
 	kubeProxy health.KubeProxySurvey
 }
@@ -56,8 +56,8 @@ type question struct {
 	// resumed is true if an earlier process may have worked on the balancer.
 	resumed  bool
 	failures change.Failures
-	// endpointsAt is when the ready endpoints last changed.
-	endpointsAt time.Time
+	// endpointsAt is when the ready endpoints of each Service last changed.
+	endpointsAt map[types.UID]time.Time
 }
 
 // seldom returns the freshness for a kind that hardly changes, which is the usual one unless a Service was edited.
@@ -71,7 +71,9 @@ func (q question) seldom(usual inventory.Freshness) inventory.Freshness {
 // observation is what was read. If a read failed, it has what the cache had.
 type observation struct {
 	model.Actual
-	err error
+	// endpointsOf has the endpoints of each Service that stays.
+	endpointsOf map[types.UID]observedEndpoints
+	err         error
 	// certificatesErr is apart from err, since only the ports that use a Secret need that read.
 	certificatesErr error
 	// readAgainAt is set if a read may have come too early to show a new Node's VM.
@@ -80,6 +82,11 @@ type observation struct {
 	hasCurrentRoutes bool
 	// hasNewRead is true if the observation succeeded, and has read the LBUs again.
 	hasNewRead bool
+}
+
+type observedEndpoints struct {
+	ready     model.Endpoints
+	changedAt time.Time
 }
 
 // isBlind reports whether the cloud has never been read.
@@ -99,7 +106,6 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 	seen.hasCurrentRoutes = hasCurrentRoutes(o.inv)
 	seen.Timing = o.inv.Timing
 	seen.Failures = q.failures
-	seen.EndpointsAt = q.endpointsAt
 	seen.MayLackWrites = q.resumed && o.inv.ReadAt(inventory.Groups).Before(o.inv.TakeoverEndsAt())
 	if desired.Deleting {
 		o.monitor.Forget(desired.Owner.ID)
@@ -110,9 +116,7 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 	}
 
 	seen.Nodes = o.cluster.nodes(seen.Cloud)
-	if !desired.Owner.IsShared() {
-		seen.Endpoints = o.cluster.endpoints(ctx, desired.Members[0].Service.Service)
-	}
+	o.readEndpoints(ctx, desired, q, &seen)
 	seen.Health = o.monitor.Review(health.Subject{
 		Owner:     desired.Owner.ID,
 		LBUs:      resolve.OwnedLBUs(desired.Desired, seen.Cloud),
@@ -124,12 +128,20 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 	seen.DefaultCheck = cmp.Or(o.options.DefaultCheck, decision)
 	seen.WithoutKubeProxy = withoutKubeProxy
 	seen.Others = o.others(desired, seen.Cloud)
-	if resolve.LacksLBU(desired.Desired, seen.Cloud) {
-		seen.NoRoom = o.quota.reserve(desired.Owner, seen.Cloud, o.cluster.recordedLBUs(), o.inv.Timing)
-	} else {
-		o.quota.forget(desired.Owner.ID)
-	}
 	return seen
+}
+
+func (o *observer) readEndpoints(ctx context.Context, desired build.Balancer, q question, seen *observation) {
+	seen.endpointsOf = map[types.UID]observedEndpoints{}
+	for _, member := range desired.Members {
+		ready := o.cluster.endpoints(ctx, member.Service.Service)
+		seen.endpointsOf[member.UID] = observedEndpoints{ready: ready, changedAt: q.endpointsAt[member.UID]}
+		seen.EndpointsAt = inventory.Later(seen.EndpointsAt, q.endpointsAt[member.UID])
+		// A shared LBU has the same backends for all its Services, so no Service's endpoints decide on them.
+		if !desired.Owner.IsShared() {
+			seen.Endpoints = ready
+		}
+	}
 }
 
 // readCloud makes the snapshot as fresh as was asked for.

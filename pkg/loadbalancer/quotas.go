@@ -13,6 +13,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/resolve"
 )
 
 // lbuQuota shares out the account's room for LBUs, so that a Service that cannot have one costs no call.
@@ -26,6 +27,15 @@ type lbuQuota struct {
 	// refusedAt is the last refusal, and lbusThen the number of LBUs that the account had at that time.
 	refusedAt time.Time
 	lbusThen  int
+}
+
+// reserveIfNeeded reserves room for an owner that lacks an LBU, and returns a note if there is none.
+func (q *lbuQuota) reserveIfNeeded(desired model.Desired, actual model.Actual, known clusterReader) *model.Note {
+	if !resolve.LacksLBU(desired, actual.Cloud) {
+		q.forget(desired.Owner.ID)
+		return nil
+	}
+	return q.reserve(desired.Owner, actual.Cloud, known.recordedLBUs(), actual.Timing)
 }
 
 // reserve lets an owner create an LBU until it calls release, or returns why not. recorded are the LBUs of all

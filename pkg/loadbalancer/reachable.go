@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/network"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
@@ -18,9 +18,6 @@ import (
 )
 
 // This file says whether clients reach a Service. It is pure, and package network does the walking.
-
-// mostHops keeps the message of the condition short enough to read.
-const mostHops = 5
 
 // traffic returns what should get through one of a Service's LBUs.
 func (r round) traffic(member *build.Member, lbu *outscale.LBU) network.Traffic {
@@ -43,11 +40,23 @@ func (r round) traffic(member *build.Member, lbu *outscale.LBU) network.Traffic 
 			listener = port.Listener
 		}
 		want.Listeners = append(want.Listeners, listener)
+		if r.keepsClosed(lbu, port.Port) {
+			want.KeptClosed = append(want.KeptClosed, port.Port)
+		}
 	}
 	for _, port := range r.target.Clients.Ports {
 		want.Clients[port.Port] = port.Sources
 	}
 	return want
+}
+
+// keepsClosed reports whether an LBU is meant to lack a port that its Service asks for. A public LBU does while the
+// Service asks for an internal one, and so does a port whose certificate cannot be had.
+func (r round) keepsClosed(lbu *outscale.LBU, port outscale.Port) bool {
+	hasPort := func(listener model.Listener) bool { return listener.Port == port }
+	return slices.ContainsFunc(r.target.LBUs, func(target *model.LBU) bool {
+		return target.Actual == lbu && !slices.ContainsFunc(target.Listeners, hasPort)
+	})
 }
 
 // reach is what the walk of a Service's paths has found. It leaves out the health of the backends: one that is down
@@ -109,69 +118,59 @@ func isCutOff(port network.PortPaths) bool {
 
 // describeBrokenHops has one line for each broken hop, however many paths it stops.
 func (r round) describeBrokenHops(ports []network.PortPaths, alike [][]cluster.VMID) []string {
-	var hops []network.Hop
-	nodesBehind := map[network.Hop][]string{}
+	var paths []network.Path
 	for _, port := range ports {
-		for _, path := range slices.Concat(port.FromClients, port.ToNodes) {
-			hop, isBroken := brokenHop(path)
-			if !isBroken {
-				continue
-			}
-			hops = lists.AppendNew(hops, hop)
-			isAtEnd := func(vms []cluster.VMID) bool { return string(vms[0]) == path.To }
-			if i := slices.IndexFunc(alike, isAtEnd); i >= 0 {
-				nodesBehind[hop] = append(nodesBehind[hop], lists.Map(alike[i], r.target.Backends.Name)...)
-			}
-		}
+		paths = slices.Concat(paths, port.FromClients, port.ToNodes)
 	}
-	return lists.Map(hops, func(hop network.Hop) string {
-		nodes := slices.Compact(slices.Sorted(slices.Values(nodesBehind[hop])))
-		if len(nodes) == 0 {
-			return hop.String()
+	return lists.Map(network.Blockages(paths, brokenHop), func(blockage network.Blockage[network.Path]) string {
+		var nodes []string
+		for _, vms := range alike {
+			leadsThere := func(path network.Path) bool { return path.To == string(vms[0]) }
+			if slices.ContainsFunc(blockage.Paths, leadsThere) {
+				nodes = append(nodes, lists.Map(vms, r.target.Backends.Name)...)
+			}
 		}
-		return fmt.Sprintf("on the way to node %s, %s", cluster.Join(nodes), hop)
+		if len(nodes) == 0 {
+			return blockage.Hop.String()
+		}
+		slices.Sort(nodes)
+		return fmt.Sprintf("on the way to node %s, %s", cluster.Join(nodes), blockage.Hop)
 	})
 }
 
-// reachableCondition sums up a walk and the verdict on health. It also reports whether the Service is down.
-func (s summary) reachableCondition(member *build.Member, verdict health.Verdict) (metav1.Condition, bool) {
-	condition := func(status metav1.ConditionStatus, reason model.Reason, message string) metav1.Condition {
-		return newCondition(build.ConditionReachable, status, string(reason), message)
-	}
-	isPublished := len(member.Status.LoadBalancer.Ingress) > 0
+// reachableCondition sums up a walk and the verdict on health. It also reports whether a port gets no traffic for want
+// of an LBU or of a path.
+func (s summary) reachableCondition(member *build.Member, verdict health.Verdict) (_ metav1.Condition, isCutOff bool) {
+	const kind = build.ConditionReachable
 	if len(s.lbusOf(member)) == 0 {
 		message := "The Service has no LBU; the condition " + build.ConditionInSync + " says why"
-		return condition(metav1.ConditionFalse, "NoLoadBalancer", message), isPublished
+		return kube.FalseCondition(kind, "NoLoadBalancer", message), true
 	}
 
 	found := s.walk(member)
 	switch {
 	case found.isCutOff:
-		return condition(metav1.ConditionFalse, model.Unreachable, found.String()), isPublished || verdict.IsDown
+		message := "A port gets no traffic: " + kube.JoinMessages(found.brokenHops)
+		return kube.FalseCondition(kind, model.Unreachable, message), true
 	case verdict.IsDown:
-		message := strings.Join(append([]string{verdict.Condition.Message}, found.brokenHops...), ". ")
-		return condition(metav1.ConditionFalse, model.NoHealthyBackend, message), true
+		messages := append([]string{verdict.Condition.Message}, found.brokenHops...)
+		return kube.FalseCondition(kind, model.NoHealthyBackend, messages...), false
 	case len(found.brokenHops) > 0:
-		return condition(metav1.ConditionFalse, model.PartlyUnreachable, found.String()), false
+		message := "Some clients or nodes are cut off: " + kube.JoinMessages(found.brokenHops)
+		return kube.FalseCondition(kind, model.PartlyUnreachable, message), false
 	}
 	if why := s.whyPathsAreUnknown(member); why != "" {
-		return condition(metav1.ConditionUnknown, "CloudUnreadable", why), false
+		return kube.UnknownCondition(kind, "CloudUnreadable", why), false
 	}
-	return condition(metav1.ConditionTrue, "Reachable", "No hop that the API shows is broken"), false
-}
-
-func (r reach) String() string {
-	text := strings.Join(r.brokenHops[:min(len(r.brokenHops), mostHops)], ". ")
-	if more := len(r.brokenHops) - mostHops; more > 0 {
-		text += fmt.Sprintf(". And %d more; run osc-ccm doctor", more)
-	}
-	return text
+	const allOpen = "The routes, security groups, listeners and backends in the cloud all let the traffic through"
+	return kube.TrueCondition(kind, "Reachable", allOpen), false
 }
 
 // whyPathsAreUnknown returns "" if the reads that the walk rests on describe the present.
 func (s summary) whyPathsAreUnknown(member *build.Member) string {
 	if s.actual.err != nil && s.readsKeepFailing {
-		return "The cloud cannot be read, so a broken hop would go unseen"
+		return "osc-ccm cannot read the cloud, so it cannot tell whether traffic gets through; the condition " +
+			build.ConditionInSync + " has the error"
 	}
 	needsRoutes := func(lbu *outscale.LBU) bool { return !lbu.Internal && lbu.Subnet != "" }
 	if !s.actual.hasCurrentRoutes && slices.ContainsFunc(s.publishedLBUs(member), needsRoutes) {

@@ -3,7 +3,6 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -29,8 +28,8 @@ type reconciliation struct {
 
 	// movedAddress is true if a plan of this reconcile has added, removed or changed an address.
 	movedAddress bool
-	// beforeEdit is the first round that has applied a step of an edit, or nil.
-	beforeEdit *round
+	// openBeforeEdit has the ways into each Service before the first call of an edit. It is nil if there was none.
+	openBeforeEdit map[types.UID][]opening
 	// kubeFailed is true if a write to Kubernetes has failed, which is tried again soon.
 	kubeFailed atomic.Bool
 }
@@ -50,19 +49,19 @@ type round struct {
 // the zero time if the next sweep is soon enough.
 //
 // It goes down the pipeline again whenever a step needs a fresher read, and after each round of calls, since those
-// give new ids and new facts. A balancer that matches takes one round and no call.
+// give new ids and new facts. A balancer that matches takes one round and no call. If the rounds run out, the
+// report is on the last whole one, and the next sweep goes on from there.
 func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 	if !r.prepare(ctx) {
 		return r.comeBackAt(time.Time{})
 	}
 	run := r.env.Applier.Start(r.group.Owner.ID, &r.retries)
 	freshness := r.firstFreshness()
+	defer r.releaseQuota()
 
 	var last round
 	for range change.MaxRounds {
-		r.group.LastSelector = r.history.LastSelector()
-		r.group.LastReleases = r.history.LastReleases()
-		desired := build.Build(r.group, r.env.Inventory.Snapshot(), r.startedAt)
+		desired := build.Build(r.group, r.history.LastDesired(), r.env.Inventory.Snapshot(), r.startedAt)
 		actual := r.observer.observe(ctx, desired, r.question(freshness))
 		if actual.isBlind() {
 			last = round{desired: desired, actual: actual}
@@ -72,6 +71,7 @@ func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 			// The build stage looks at the cloud too, to see who has which port of a shared LBU.
 			continue
 		}
+		actual.NoRoom = r.quota.reserveIfNeeded(desired.Desired, actual.Actual, r.observer.cluster)
 		target := resolve.Resolve(desired.Desired, actual.Actual)
 		steps := diff.Diff(target, actual.Actual)
 		filtered := drift.Filter(steps, desired.Desired, target, actual.Actual, r.history)
@@ -98,35 +98,17 @@ func (r *reconciliation) reconcile(ctx context.Context) time.Time {
 	return r.report(ctx, last, run.Finish())
 }
 
-// withdrawAccess applies a round at once if it shuts clients out. What is desired justifies that, so it waits for no
-// read, which may be slow or failing.
-func (r *reconciliation) withdrawAccess(ctx context.Context, run *change.Run, round round) {
-	if round.filtered.Plan.Closes() {
-		r.apply(ctx, run, round)
+// releaseQuota ends the reservation of room for a new LBU, and queues the owners that it has kept waiting.
+func (r *reconciliation) releaseQuota() {
+	for _, waiting := range r.quota.release(r.group.Owner.ID) {
+		r.queue().Add(waiting)
 	}
-}
-
-// apply makes the calls of a round, and reports whether it tried any. Unless the round is fresh, it leaves out the
-// creations and removals.
-func (r *reconciliation) apply(ctx context.Context, run *change.Run, round round) bool {
-	r.history = round.filtered.History
-	r.movedAddress = r.movedAddress || movesAddress(round.filtered.Plan)
-
-	r.announceEdit(ctx, round, run.Due(round.filtered.Plan, round.isFresh))
-	tried := run.Apply(ctx, round.filtered.Plan, round.isFresh)
-	r.observer.monitor.Wrote(r.group.Owner.ID, tried)
-	r.noteCalls(round, tried)
-	hasEdit := func(batch change.Batch) bool { return slices.ContainsFunc(batch, isEdit) }
-	if r.beforeEdit == nil && slices.ContainsFunc(tried.Done, hasEdit) {
-		r.beforeEdit = &round
-	}
-	return tried.Tried()
 }
 
 // prepare does what must come before any call to the cloud. It reports whether any Service is left to reconcile.
 func (r *reconciliation) prepare(ctx context.Context) bool {
 	r.addFinalizers(ctx)
-	r.announceLeaving()
+	r.beginDeletions()
 	for _, service := range r.group.Staying {
 		r.observer.readSecret(ctx, service)
 	}
@@ -151,12 +133,8 @@ func (r *reconciliation) noticeEdits() bool {
 }
 
 func (r *reconciliation) question(freshness inventory.Freshness) question {
-	var endpointsAt time.Time
-	for _, service := range r.group.Staying {
-		endpointsAt = inventory.Later(endpointsAt, r.endpointsAt(service.UID))
-	}
 	return question{
-		endpointsAt: endpointsAt,
+		endpointsAt: r.endpointsAt(),
 		freshness:   freshness,
 		since:       r.startedAt,
 		waitsOnLBU:  !r.waitingSince.IsZero(),

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -101,7 +100,8 @@ func (r *reconciliation) summarize(last round, outcome change.Outcome) summary {
 			continue
 		}
 		if failure.State == change.GroupInUse {
-			s.notes.Add(model.Waiting, "waiting for the cloud to release the security group")
+			s.notes.Add(model.Waiting,
+				"waiting for the cloud to release security group %s, which can take some minutes", failure.Resource())
 		}
 		if failure.RetryAt.After(r.startedAt) {
 			s.comeBackBy(failure.RetryAt)
@@ -135,7 +135,8 @@ func (r *reconciliation) waitFor(lbu cluster.LBUName, s *summary) {
 		s.notes.Add(model.Waiting, "waiting for the cloud to finish with LBU %s", lbu)
 	} else {
 		s.notes.Add(model.Failed,
-			"LBU %s has been busy for over %s; if that lasts, ask Outscale's support", lbu, change.CloudTimeout)
+			"the cloud has been busy with LBU %s for over %.0f minutes, so changes to it wait; "+
+				"if that lasts, ask Outscale's support", lbu, change.CloudTimeout.Minutes())
 	}
 }
 
@@ -200,39 +201,23 @@ func (r *reconciliation) reportMember(ctx context.Context, member *build.Member,
 	}
 	values := r.gauges.get(member.UID)
 	values.isPaused = s.desired.PausedBy != ""
+	// While the cloud cannot be seen, the conditions and the gauges that describe it stay as they are.
 	if !s.actual.isBlind() {
-		verdict := r.judgeHealth(ctx, member, s.round, notes)
-		reachable, isDown := r.judgeReach(member, s, notes, verdict)
-		next.conditions = append(next.conditions, verdict.Condition, reachable)
-		comeBackAt = change.Earlier(comeBackAt, verdict.RecheckAt)
-		values.isDown = isDown
-		values.backends = verdict.Counts
-		values.expiry = s.certificateExpiry(member)
-		next.setOrRemove(certificateCondition(values.expiry, s.actual.Now))
+		now := s.availabilityOf(member, notes, known.availability)
+		r.announceOutage(member, notes, known.availability, now)
+		known.availability = now
+		certificate := s.firstCertificateToExpire(member)
+
+		next.conditions = append(next.conditions, now.health.Condition, now.reachable)
+		next.setOrRemove(certificate.condition(s.actual.Now))
+		comeBackAt = change.Earlier(comeBackAt, now.health.RecheckAt)
+		values.isDown = now.isDown
+		values.backends = now.health.Counts
+		values.expiry = certificate.expires
 	}
 	r.setGauges(member.Service, values, inSync)
 	r.writeStatus(ctx, member.Service, next)
 	return comeBackAt
-}
-
-// judgeReach returns the condition LoadBalancerReachable, and whether the Service is down. It raises an event for an
-// outage that no other event explains.
-func (r *reconciliation) judgeReach(
-	member *build.Member, s summary, notes model.Notes, verdict health.Verdict,
-) (reachable metav1.Condition, isDown bool) {
-	reachable, isDown = s.reachableCondition(member, verdict)
-	if notes.Include(model.Waiting) && !notes.Include(model.Failed, model.Held) {
-		// A port that the cloud is about to open is no outage.
-		isDown = verdict.IsDown || isDown && r.gauges.get(member.UID).isDown
-	}
-
-	before := meta.FindStatusCondition(member.Status.Conditions, build.ConditionReachable)
-	isNew := before == nil || before.Reason != reachable.Reason
-	isExplained := verdict.IsDown || inSyncCondition(notes).Status != metav1.ConditionTrue
-	if reachable.Reason == string(model.Unreachable) && isNew && !isExplained {
-		r.warning(member.Service, reachable.Reason, "The Service gets no traffic: "+reachable.Message)
-	}
-	return reachable, isDown
 }
 
 func (r *reconciliation) setGauges(service *build.Service, values gauges, inSync metav1.Condition) {
@@ -240,47 +225,6 @@ func (r *reconciliation) setGauges(service *build.Service, values gauges, inSync
 	// A retirement lasts as long as the Service asks, and needs no attention.
 	values.outOfSync = inSync.Status != metav1.ConditionTrue && inSync.Reason != string(model.RetiringLBU)
 	r.gauges.set(service.UID, values, r.services.isGone(service.Service))
-}
-
-// judgeHealth returns the verdict on a Service, and tells when it goes down or recovers.
-func (r *reconciliation) judgeHealth(
-	ctx context.Context, member *build.Member, round round, notes model.Notes,
-) health.Verdict {
-	known := r.members[member.UID]
-	before := meta.FindStatusCondition(member.Status.Conditions, build.ConditionHealthy)
-	service := health.Service{
-		Now:          round.actual.Now,
-		LBUs:         round.publishedLBUs(member),
-		Details:      round.actual.Cloud.Details,
-		Backends:     round.target.Backends,
-		Check:        round.healthCheck(),
-		Local:        member.IsLocal(),
-		Endpoints:    r.observer.cluster.endpoints(ctx, member.Service.Service),
-		WroteAt:      round.actual.Health.ChangedAt,
-		EndpointsAt:  r.endpointsAt(member.UID),
-		FailingSince: known.failingSince,
-		IsStalled:    notes.Include(model.Failed, model.Held) && !notes.Include(model.Waiting),
-		WasDown:      known.isDown || before != nil && before.Reason == string(model.NoHealthyBackend),
-	}
-	if len(member.Ports) > 1 && !round.desired.CustomCheck && service.Check.Port == member.Ports[0].BackendPort {
-		service.CheckedPort = member.Ports[0].Port
-	}
-
-	verdict := health.Judge(service)
-	verdict.Condition.Type = build.ConditionHealthy
-	if verdict.IsDown && !known.isDown {
-		r.warning(
-			member.Service,
-			string(model.NoHealthyBackend),
-			"The Service gets no traffic: "+verdict.Condition.Message,
-		)
-	}
-	if service.WasDown && !verdict.IsDown && verdict.Counts.Up > 0 {
-		r.event(member.Service, reasonRecovered, "The Service gets traffic again: "+verdict.Counts.String())
-	}
-	known.isDown = verdict.IsDown
-	known.failingSince = verdict.FailingSince
-	return verdict
 }
 
 // failureNotes returns the notes on the waits and on those failures that concern a Service. It also reports whether
@@ -298,18 +242,20 @@ func (s summary) failureNotes(concerns func(change.Step) bool) (notes model.Note
 	}
 	lasting := errorsIn(change.Lasting)
 	retrying := errorsIn(change.Retrying)
-	if s.readsKeepFailing {
-		lasting = append(lasting, s.readErr)
-	} else if s.readErr != nil {
+	if s.readErr != nil && !s.readsKeepFailing {
 		retrying = append(retrying, s.readErr)
 	}
 
 	notes = slices.Clone(s.notes)
 	if len(lasting) > 0 {
-		notes.Add(model.Failed, "%s", joinErrors(lasting))
+		notes.Add(model.Failed, "%s. That change waits, and osc-ccm keeps trying", joinErrors(lasting))
+	}
+	if s.readsKeepFailing {
+		notes.Add(model.Failed, "a read of the cloud keeps failing: %v. What exists goes on serving, and "+
+			"changes wait; check osc-ccm's keys and its way to the Outscale API", s.readErr)
 	}
 	if len(retrying) > 0 {
-		notes.Add(model.Waiting, "trying again: %s", joinErrors(retrying))
+		notes.Add(model.Waiting, "a call has failed, and osc-ccm is trying again: %s", joinErrors(retrying))
 	}
 	return notes, s.isWaiting || len(retrying) > 0
 }

@@ -105,7 +105,9 @@ func (r *reconciliation) addFinalizers(ctx context.Context) {
 		// After a conflict or a deletion, the watch queues the Service again.
 		if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			r.kubeFailed.Store(true)
-			note := model.Note{Reason: model.Failed, Message: "cannot add the finalizer: " + err.Error()}
+			message := fmt.Sprintf("cannot add the finalizer, without which a new Service gets no LBU: %v; "+
+				"check that osc-ccm may patch services/status", err)
+			note := model.Note{Reason: model.Failed, Message: message}
 			for range r.members[service.UID].warned.Add(note) {
 				r.warning(service, string(note.Reason), note.Message)
 			}

@@ -104,7 +104,7 @@ func (r round) memberReport(member *build.Member) ServiceReport {
 	report := r.serviceReport(member, notes)
 	report.Backends = r.target.Backends.IDs
 	report.BrokenHops = r.walk(member).brokenHops
-	report.HasNoEndpoints = r.actual.Endpoints.AreNone()
+	report.HasNoEndpoints = r.actual.endpointsOf[member.UID].ready.AreNone()
 	if !member.IsExposureUnknown() && !r.desired.Frozen.Has(model.HealthCheck) {
 		report.Listeners = lists.Map(member.Ports, func(port model.Port) outscale.Listener { return port.Listener })
 		report.HealthCheck = r.healthCheck()

@@ -79,7 +79,7 @@ func TestTheConditionTurnsTrueTenSecondsAfterTheLastUnlink(t *testing.T) {
 		tc.EditNode(leaving, cordoned(true))
 		tc.Pass(2 * period)
 		require.NoError(t, tc.hasBackends("web", tc.nodes[1:]...)())
-		require.Equal(t, "LBU "+tc.Cluster.KubeAPI+" has the node", tc.removal(leaving).Message)
+		require.Equal(t, "LBU "+tc.Cluster.KubeAPI+" still has the node as a backend", tc.removal(leaving).Message)
 
 		tc.Cloud.EditLoadBalancer(tc.Cluster.KubeAPI, func(lbu *simulator.LoadBalancer) { lbu.Unlink(leaving) })
 		tc.Within(2*period, tc.hasRemoval(leaving, v1.ConditionFalse, "Draining"))

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -131,6 +132,27 @@ func TestDamageThatAPauseHoldsIsDownOnlyIfAPortGetsNoTraffic(t *testing.T) {
 			tc.Within(detection, tc.isReachable("web"))
 		})
 	}
+}
+
+func TestNobodyIsToldToOpenAPortThatIsClosedOnPurpose(t *testing.T) {
+	isExplained := func(tc *testCluster) {
+		message := tc.condition("web", reachable).Message
+		assert.Contains(tc.T, message, "closed on purpose")
+		assert.NotContains(tc.T, message, "create the listener")
+		assert.NotContains(tc.T, message, "rule")
+	}
+	runMoves(t, 0, map[string]func(*testCluster){
+		"the public LBU has closed": func(tc *testCluster) {
+			tc.closedAtQuota()
+			isExplained(tc)
+		},
+		"a port waits for its certificate": func(tc *testCluster) {
+			tc.serveWeb()
+			tc.edit("web", ports(80, 443), annotated("ssl-ports", "443"), annotated("ssl-secret", "missing"))
+			tc.Pass(period)
+			isExplained(tc)
+		},
+	})
 }
 
 func TestAPortThatLacksOneOfItsClientsIsNotDown(t *testing.T) {

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
@@ -26,10 +24,6 @@ type Group struct {
 	Owner model.Owner
 	// Staying want the balancer, and Leaving no longer do.
 	Staying, Leaving []*Service
-	// LastSelector is the last selector of nodes that was readable. It stands in for one that is not.
-	LastSelector labels.Selector
-	// LastReleases are those of the last round, which the tag of a shared LBU may not have yet.
-	LastReleases model.Releases
 }
 
 // Balancer is the desired state of a balancer, and each Service's part in it.
@@ -50,7 +44,10 @@ type Member struct {
 }
 
 // Build returns what a group of Services asks for. The cloud says who has which port of a shared LBU already.
-func Build(group Group, cloud inventory.Snapshot, now time.Time) Balancer {
+//
+// Two things come from the last result, which may be empty. Its selector of nodes stands in for one that cannot be
+// read, and it has the released ports of a shared LBU that the LBU's tag may not have yet.
+func Build(group Group, last model.Desired, cloud inventory.Snapshot, now time.Time) Balancer {
 	b := Balancer{Members: membersOf(group.Staying), Leaving: membersOf(group.Leaving)}
 	for _, member := range b.Members {
 		if member.Parsed.Share != group.Owner.Share && !member.Parsed.Frozen.Has(model.Instances) {
@@ -61,7 +58,7 @@ func Build(group Group, cloud inventory.Snapshot, now time.Time) Balancer {
 	}
 	switch {
 	case group.Owner.IsShared():
-		b.Desired = share(group, b.Members, b.Leaving, cloud, now)
+		b.Desired = share(group, b.Members, b.Leaving, last.Owner.Releases, cloud, now)
 	case len(b.Members) > 0:
 		b.Desired = b.Members[0].Unshared
 		b.Members[0].Ports = b.Ports
@@ -76,7 +73,7 @@ func Build(group Group, cloud inventory.Snapshot, now time.Time) Balancer {
 	}
 
 	if b.Selector == nil {
-		b.Selector = group.LastSelector
+		b.Selector = last.Selector
 	}
 	lbus := resolve.OwnedLBUs(b.Desired, cloud)
 	b.addKeeps(lbus)

@@ -55,7 +55,7 @@ func balancerOf(t *testing.T, options build.Options, cloud inventory.Snapshot, a
 	t.Helper()
 	groups := build.ParseAll(all, options).Groups(options, cloud)
 	require.Len(t, groups, 1)
-	return build.Build(*groups[0], cloud, Now)
+	return build.Build(*groups[0], model.Desired{}, cloud, Now)
 }
 
 func describe(b build.Balancer) []string {

@@ -31,7 +31,9 @@ type sharing struct {
 }
 
 // share grants the members their ports, and returns the balancer that serves them.
-func share(group Group, members, leaving []*Member, cloud inventory.Snapshot, now time.Time) model.Desired {
+func share(
+	group Group, members, leaving []*Member, lastReleases model.Releases, cloud inventory.Snapshot, now time.Time,
+) model.Desired {
 	s := sharing{owner: group.Owner, members: members, leaving: leaving}
 	s.settleOwner(cloud)
 	// Both lists are judged before either changes.
@@ -45,7 +47,7 @@ func share(group Group, members, leaving []*Member, cloud inventory.Snapshot, no
 		return model.Desired{Owner: nobody, Frozen: commonSettings, Deleting: len(members) == 0}
 	}
 	s.holders = lists.Select(s.members, func(m *Member) bool { return m.hasPortsOn(s.lbus) })
-	s.settleReleases(group.LastReleases, now)
+	s.settleReleases(lastReleases, now)
 	if s.isOver() {
 		// Since no policy is marked as set, an LBU whose tag says retain is retained too.
 		retains := func(m *Member) bool { return m.Parsed.Retain && m.hasPortsOn(s.lbus) }

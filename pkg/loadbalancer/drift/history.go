@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/osc-ccm/osc-ccm/internal/lists"
@@ -27,20 +26,12 @@ type History struct {
 	held sets.Set[string]
 }
 
-// LastSelector returns the last selector of nodes that was readable, or nil.
-func (h History) LastSelector() labels.Selector {
+// LastDesired returns what the Services asked for at the last call. It is empty before the first.
+func (h History) LastDesired() model.Desired {
 	if h.desired == nil {
-		return nil
+		return model.Desired{}
 	}
-	return h.desired.Selector
-}
-
-// LastReleases returns the ports of a shared LBU that were reserved at the last call.
-func (h History) LastReleases() model.Releases {
-	if h.desired == nil {
-		return nil
-	}
-	return h.desired.Owner.Releases
+	return *h.desired
 }
 
 // Editing returns the settings that have an edit under way.

@@ -12,7 +12,9 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/controller"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
+	"github.com/osc-ccm/osc-ccm/internal/kube"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
@@ -40,7 +42,7 @@ type Service struct {
 
 // Verdict says whether a Service gets traffic.
 type Verdict struct {
-	// Condition lacks its type.
+	// Condition is LoadBalancerBackendsHealthy.
 	Condition metav1.Condition
 	Counts    Counts
 	IsDown    bool
@@ -103,10 +105,13 @@ func Judge(s Service) Verdict {
 
 	switch {
 	case noneLinked:
-		verdict.Condition = condition(metav1.ConditionFalse, "NoBackends", "No node is linked")
+		verdict.Condition = kube.FalseCondition(build.ConditionHealthy, "NoBackends",
+			"No node is a backend of the LBU; the conditions LoadBalancerInSync and LoadBalancerNoWarnings say why")
 	case verdict.IsDown:
-		verdict.Condition = condition(metav1.ConditionFalse, string(model.NoHealthyBackend),
-			read.String()+"; "+s.causeOfOutage())
+		verdict.Condition = kube.FalseCondition(build.ConditionHealthy, model.NoHealthyBackend,
+			s.describeOutage(read.Counts))
+	case !hasLBU:
+		verdict.Condition = kube.UnknownCondition(build.ConditionHealthy, "NotChecked", "The Service has no LBU")
 	default:
 		verdict.Condition = read.condition(s.Local)
 	}
@@ -153,42 +158,38 @@ func (s Service) reading() reading {
 	return read
 }
 
-func (s Service) causeOfOutage() string {
+func (s Service) describeOutage(counts Counts) string {
 	switch {
 	case s.Endpoints.AreNone():
-		return "this is because the Service has no ready endpoint; check its pods and its selector"
+		// The counts would mislead, since nodes pass a check of kube-proxy without any endpoint.
+		return "There is no ready endpoint; check the Service's pods and its selector"
 	case s.CheckedPort != 0:
-		return fmt.Sprintf("the check tests only the pods of the first port, %d, so if nothing answers there the "+
+		return fmt.Sprintf("%s; the check tests only the pods of the first port, %d, so if nothing answers there the "+
 			"other ports go down with it; put a port that always answers first, or name it in the annotation "+
-			"osc-load-balancer-healthcheck-port", s.CheckedPort)
+			"osc-load-balancer-healthcheck-port", counts, s.CheckedPort)
 	default:
-		return "check that the Service has ready endpoints, then run osc-ccm doctor"
+		return counts.String() + "; check that the Service has ready endpoints, then run osc-ccm doctor"
 	}
-}
-
-func condition(status metav1.ConditionStatus, reason, message string) metav1.Condition {
-	return metav1.Condition{Status: status, Reason: reason, Message: message}
 }
 
 // condition is that of a Service that is not down.
 func (r reading) condition(local bool) metav1.Condition {
 	switch {
 	case r.Up+r.Down == 0:
-		return condition(metav1.ConditionUnknown, "NotChecked", "The health of the backends has not been read yet")
+		return kube.UnknownCondition(build.ConditionHealthy, "NotChecked",
+			"The health of the backends has not been read yet")
 	case r.Up == 0:
-		return condition(
-			metav1.ConditionUnknown,
-			"NotChecked",
-			"The backends have not had the time that their checks need",
-		)
+		return kube.UnknownCondition(build.ConditionHealthy, "NotChecked",
+			"The backends have not had the time that their checks need")
 	case r.Down == 0:
-		return condition(metav1.ConditionTrue, "Healthy", r.String())
+		return kube.TrueCondition(build.ConditionHealthy, "Healthy", r.String())
 	case local:
-		return condition(metav1.ConditionTrue, "Healthy",
+		return kube.TrueCondition(build.ConditionHealthy, "Healthy",
 			r.String()+"; under the Local policy, nodes without endpoints are down by design")
 	default:
-		return condition(metav1.ConditionFalse, "SomeBackendsDown",
-			r.String()+"; down: "+cluster.Join(sets.List(r.downNodes)))
+		return kube.FalseCondition(build.ConditionHealthy, "SomeBackendsDown",
+			r.String()+", and take the traffic. The health check fails on "+cluster.Join(sets.List(r.downNodes))+
+				"; unless that is a reboot, run osc-ccm doctor")
 	}
 }
 

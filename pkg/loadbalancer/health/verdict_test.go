@@ -47,7 +47,7 @@ func TestJudge(t *testing.T) {
 	}{
 		"never read":              {nil, "Unknown NotChecked", "not been read"},
 		"all up":                  {[]edit{read(up, up, 0)}, "True Healthy", "2 of 2"},
-		"one down":                {[]edit{read(up, down, 0)}, "False SomeBackendsDown", "down: node-i-b"},
+		"one down":                {[]edit{read(up, down, 0)}, "False SomeBackendsDown", "fails on node-i-b"},
 		"one down, Local":         {[]edit{read(up, down, 0), isLocal}, "True Healthy", "by design"},
 		"all down":                {[]edit{read(down, down, 0)}, outage, "osc-ccm doctor"},
 		"all down, several ports": {[]edit{read(down, down, 0), severalPorts}, outage, "first port, 80"},

@@ -17,6 +17,24 @@ import (
 
 // This file decides when a Service that no longer wants a load balancer may go. Its finalizer comes off last.
 
+// beginDeletions notices each Service that has just stopped wanting the balancer, or wants it again.
+func (r *reconciliation) beginDeletions() {
+	for _, service := range r.group.Staying {
+		if known := r.members[service.UID]; known.phase == deleting {
+			known.phase = idle
+		}
+	}
+	for _, service := range r.group.Leaving {
+		if known := r.members[service.UID]; known.phase != deleting {
+			known.phase = deleting
+			r.event(service, reasonDeleting, "Deleting load balancer")
+			// What has failed gets a new try, and a deletion must not go by a read from before it began.
+			r.retries.Reset()
+			r.env.Inventory.Invalidate(inventory.LBUs | inventory.Groups | inventory.Certificates)
+		}
+	}
+}
+
 // isDeleted reports whether a deletion has nothing left to do, but for steps that the EIM policy has refused.
 func isDeleted(last round, refused []change.Failure) bool {
 	isLeft := func(step change.Step) bool {

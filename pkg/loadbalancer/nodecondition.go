@@ -25,6 +25,9 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
+// This file keeps the condition that tells when a leaving node can be switched off. Whether such a node stays a backend
+// is decided in resolve/leaving.go.
+
 const (
 	// removalDelay is the time from a node's last unlink until its condition turns true. It lets the LBUs reload, and
 	// the requests under way finish.
@@ -128,7 +131,8 @@ func (r *removalReporter) conditionOf(node *v1.Node) (condition v1.NodeCondition
 	vm, err := kube.VMID(cloud, node)
 	// The Node of another provider has no VM that an LBU could have.
 	if err != nil && kube.MatchesByName(node) {
-		return notRemoved(reasonUnknownVM, "Cannot tell which LBUs have "+err.Error()), true
+		return notRemoved(reasonUnknownVM,
+			"Cannot tell which VM this Node is, so an LBU may still send it requests: "+err.Error()), true
 	}
 	lbus := cloud.LBUs.Where(func(lbu *outscale.LBU) bool { return lbu.HasBackend(vm) && !r.isClosed(lbu, cloud) })
 	if len(lbus) > 0 {
@@ -191,7 +195,7 @@ func (r *removalReporter) isClosed(lbu *outscale.LBU, cloud inventory.Snapshot) 
 func (r *removalReporter) describeLinks(node *v1.Node, vm cluster.VMID, lbus []*outscale.LBU) string {
 	var parts []string
 	for _, lbu := range lbus[:min(len(lbus), mostNamedLBUs)] {
-		part := fmt.Sprintf("LBU %s%s has the node", lbu.Name, describeOwner(lbu))
+		part := fmt.Sprintf("LBU %s%s still has the node as a backend", lbu.Name, describeOwner(lbu))
 		if reason := r.memory.whyStillNeeded(model.OwnerTag(lbu), vm); reason != "" {
 			part += ", because " + reason
 		} else if model.OwnerTag(lbu) != "" && !r.options.TakesOut(node) {
