@@ -41,6 +41,11 @@ func TestTheChartPassesHelmsLinter(t *testing.T) {
 	)
 }
 
+func TestTheChartRendersForTheKubernetesThatHelm3AssumesWithoutACluster(t *testing.T) {
+	t.Parallel()
+	assert.Contains(t, render(t, "--kube-version=1.29.0"), "DaemonSet/osc-cloud-controller-manager")
+}
+
 func TestTheValuesOfOutscalesChartKeepTheirEffect(t *testing.T) {
 	t.Parallel()
 	pod := render(t, originalValues).controller(t)
