@@ -275,7 +275,8 @@ func (b *planBuilder) addWithPlan(subject PlanSubject, plan change.Plan) {
 	subject.Changes = []change.Entry{}
 	for _, batch := range plan.Batches() {
 		if b.LoadBalancers.ReportOnly && batch[0].Repair {
-			held := fmt.Sprintf("%s; --drift-repair=report holds back the repair: %s", batch.Why(), batch)
+			held := fmt.Sprintf("%s. osc-ccm would %s, but repairs are paused by --drift-repair=report; "+
+				"remove that to allow the repair", batch.Why(), batch)
 			subject.Problems = append(subject.Problems, held)
 		} else {
 			subject.Changes = append(subject.Changes, batch.Entry())

@@ -80,7 +80,8 @@ func TestTheRecordKeepsWhatALostLBUNeedsToComeBack(t *testing.T) {
 		record := r.record(r.desired.Members[0], false)
 		record.Applying = nil
 		record.Kept = nil
-		return strings.Split(record.String(), "; ")[1:]
+		sections := strings.Split(record.String(), "; ")
+		return sections[1 : len(sections)-1]
 	}
 	pins := func(f *stagetest.Fixture) { f.Desired.Instances[0].IP.Address = address }
 	replaced := func(f *stagetest.Fixture) {

@@ -151,7 +151,9 @@ func repeated(text string, counts ...int) (texts []string) {
 }
 
 // needsMore matches the parser's errors that the policy leaves to validate, as they are about more than one value.
-var needsMore = regexp.MustCompile(`needs a bucket|there is no certificate|lists where port|did you mean \d|two values`)
+var needsMore = regexp.MustCompile(
+	`needs a bucket|there is no certificate|lists the targetPort|did you mean \d|two values`,
+)
 
 // notDecimal matches the numbers whose size the policy cannot tell.
 var notDecimal = regexp.MustCompile(`(?i)0[xbo]|[0-9]_[0-9]`)

@@ -75,7 +75,7 @@ func TestValidateTellsCleanFromFaultyFromUnchecked(t *testing.T) {
 		{"kind: ConfigMap", "--strict -f -", 0, "LoadBalancer Services: 0"},
 		{typo, "-f -", 0, "did you mean"},
 		{typo, "-f - --strict", 1, "did you mean"},
-		{manifestOf("web", "intrenal", "true"), "-f -", 1, "that setting is in doubt"},
+		{manifestOf("web", "intrenal", "true"), "-f -", 1, "has a misspelt key"},
 		{named + named, "-f -", 0, "defines this Service again"},
 		{manifestOf("web", "internal", "maybe"), "-f - -o json", 1, `"problems": [`},
 		{named + manifestOf("rival", "name", "shop"), "-f -", 1, "default/web"},

@@ -218,12 +218,12 @@ func TestUpgradeShutsOutOnlyExcludedClientsAndDoesWhatThePlanShowed(t *testing.T
 	require.Empty(t, s.Cloud.Calls().Writes())
 	for _, line := range []string{
 		`problem: LBU \w+ sends no PROXY header`,
-		`problem: LBU \w+ checks TCP 80, not`,
+		`problem: LBU \w+ checks TCP 80, although`,
 		`- withdraw tcp 80 from 0.0.0.0/0`,
-		`problem: security group ` + narrow + ` admits nobody to port 443`,
+		`problem: port 443 is still open to its earlier clients, because security group ` + narrow,
 		`- detach ` + wide,
-		`problem: annotation aws-load-balancer-type: .* in doubt`,
-		`problem: LBU \w+ forwards TCP 80 to TCP \d+, not SSL 80`,
+		`problem: annotation aws-load-balancer-type: .* unclear whether`,
+		`problem: LBU \w+ forwards TCP 80 to TCP \d+, although the Service asks for SSL 80`,
 		`- tag LBU \S+ with OscK8sShareOwners=default mail`,
 	} {
 		assert.Regexp(t, line, plan.Stdout, plan.Stderr)

@@ -104,7 +104,7 @@ func TestAnLBUIsNeverTakenBackIfItIsMorePublicThanTheServiceAsks(t *testing.T) {
 		tc.options.Defaults = nil
 		tc.start()
 		tc.create("other", annotated("adopt", private))
-		tc.awaitRefusal("other", "EditNotApplied", "which is internal")
+		tc.awaitRefusal("other", "EditNotApplied", "stays internal")
 	})
 }
 

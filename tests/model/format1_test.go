@@ -102,7 +102,7 @@ func TestTheRecordInTheConditionKeepsItsFormat(t *testing.T) {
 			"Last applied spec 60ecb6a39096-d7a39bccf706 on nodes 839a4f3f with tags 76615da5c58b; holding 4d73f127 "+
 				"8e6604bc e2993885; lbus "+tc.lbu(
 				"paused",
-			).Name+"; kept none",
+			).Name+"; kept none; this is osc-ccm's own record, and needs no action",
 			tc.condition("paused", "LoadBalancerApplied").Message,
 		)
 	})

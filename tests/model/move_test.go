@@ -241,7 +241,7 @@ func TestOnlyAnEditMovesAnLBU(t *testing.T) {
 		private := tc.lbu("private").Name
 
 		tc.edit("private", annotated("internal", ""))
-		tc.awaitRefusal("private", "EditNotApplied", "which is internal")
+		tc.awaitRefusal("private", "EditNotApplied", "stays internal")
 		tc.Cloud.AddSubnet(simulator.Subnet{
 			NetID: tc.Cluster.NetID, Subregion: "eu-west-2c", Tags: tc.Cluster.Tags("kubernetes.io/role/elb", ""),
 		})

@@ -48,7 +48,7 @@ func (tc *testCluster) publicSubnet(zone int) string { return tc.Cluster.Zones[z
 
 func (tc *testCluster) awaitRetirement() {
 	tc.Within(3*ample, func() error {
-		if c := tc.condition("web", inSync); !strings.Contains(c.Message, "has left the status") {
+		if c := tc.condition("web", inSync); !strings.Contains(c.Message, "the old LBU") {
 			return fmt.Errorf("%s", c.Message)
 		}
 		return nil
@@ -158,7 +158,7 @@ func TestAPublicLBUThatMustCloseStaysClosed(t *testing.T) {
 			tc.awaitRetirement()
 			tc.edit("mail", annotated("internal", ""))
 			tc.Pass(3 * retirement)
-			assert.NotContains(tc.T, tc.condition("web", inSync).Message, "sets no type")
+			assert.NotContains(tc.T, tc.condition("web", inSync).Message, "stays internal")
 			assert.False(tc.T, tc.serves(old, 80))
 		},
 		"its members differ in the time to retire": func(tc *testCluster) {

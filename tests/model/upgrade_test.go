@@ -15,7 +15,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/tests/simulator"
 )
 
-var sectionsOfFormat3 = regexp.MustCompile(`; (kept|host) [^;]*`)
+var sectionsOfFormat3 = regexp.MustCompile(`; (kept|host|this) [^;]*`)
 
 // asFormat2 stops the process, and takes out of the Services and their LBUs what stored format 3 has added.
 func (tc *testCluster) asFormat2(names ...string) {
@@ -88,7 +88,7 @@ func TestAnUpgradeClosesWhatTheUsersGroupExcludesAndStopsNoPort(t *testing.T) {
 		everyone := tc.admitted("web", 443)
 
 		tc.start()
-		tc.awaitRefusal("web", "KeptAtTakeover", "admits nobody to port 443")
+		tc.awaitRefusal("web", "KeptAtTakeover", "port 443 is still open to its earlier clients")
 		require.Equal(tc.T, tc.rangesOf(0, 0), tc.admitted("web", 80))
 		require.Equal(tc.T, everyone, tc.admitted("web", 443))
 	})

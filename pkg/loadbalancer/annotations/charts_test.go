@@ -42,7 +42,7 @@ func TestServicesAsChartsWriteThemAreServedOrToldWhy(t *testing.T) {
 	}{
 		"AWS's scheme": {service(keys{aws + "scheme": "internal"}), func(r *Result) { r.Internal, r.TypeSet = true, true }, nil},
 		"a misspelt prefix": {service(keys{"service.beta.kubernetes.io/osc-loadbalancer-internal": "true"}),
-			typeInDoubt, []string{"in doubt; use " + osc + "internal$"}},
+			typeInDoubt, []string{"cannot be applied; use " + osc + "internal$"}},
 		"HTTP/3 beside HTTPS": {service(nil, withPorts(v1.ServicePort{Name: "quic", Port: 443, NodePort: 30443, Protocol: v1.ProtocolUDP})),
 			func(r *Result) {
 				r.Unserved = []v1.PortStatus{{Port: 443, Protocol: v1.ProtocolUDP, Error: new("UnsupportedProtocol")}}

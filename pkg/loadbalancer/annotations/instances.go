@@ -21,7 +21,8 @@ func (p *parser) buildInstances() {
 	if p.Share != "" && len(p.Adopt) > 0 {
 		p.fail(
 			keyAdopt,
-			"cannot be combined with "+oscPrefix+keyShare+"; a retained shared LBU comes back to the same value",
+			"cannot be combined with "+oscPrefix+keyShare+"; remove it, since the same share key takes a retained "+
+				"LBU back by itself",
 		)
 	}
 	p.readLoadBalancerIP()

@@ -116,7 +116,7 @@ func (p *parser) selectPorts(suffix string, items []string, numbered func(int32)
 		}
 	}
 	if port, isMeant := p.portBehind(unknownNumbers, selected); isMeant {
-		p.refuse(suffix, fmt.Errorf("lists where port %d forwards to, and not that port itself; use %[1]d", port))
+		p.refuse(suffix, fmt.Errorf("lists the targetPort or the node port of port %d; use %[1]d instead", port))
 		return selected
 	}
 	mayLeavePortPlain := suffix == keyTLSPorts && len(selected) > 0

@@ -14,7 +14,7 @@ import (
 )
 
 var errUntrusted = errors.New(
-	"is refused, as it reaches beyond the Service and the namespace is not in --trusted-namespaces; remove it",
+	"is allowed only in the namespaces of --trusted-namespaces; remove it, or have this namespace added there",
 )
 
 // Policy is what the operator has decided for all Services. The zero value decides nothing.

@@ -132,7 +132,7 @@ var (
 			"ssl-ports",
 			"80,30443",
 			keys{"ssl-cert": orn},
-			"lists where port 443 forwards to, and not that port itself; use 443",
+			"lists the targetPort or the node port of port 443; use 443 instead",
 		},
 		{"subregions", "b", nil, "is not a subregion, use one such as eu-west-2a"},
 		{"subnet-id", "public", nil, "is not a subnet id, use one such as subnet-0a1b2c3d"},
@@ -236,7 +236,7 @@ func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
 		assert.Equal(t, want.frozen, got.Frozen, key)
 		assert.Equal(t, strings.Contains(key, "ssl"), got.Listeners[0].Certificate == model.UnusableCertificate, key)
 		if assert.Len(t, got.Errors, 1, key) {
-			assert.Contains(t, got.Errors[0], "in doubt; use "+want.meant)
+			assert.Regexp(t, "(cannot be applied|unclear who may connect); use "+want.meant+"$", got.Errors[0])
 		}
 	}
 }

@@ -41,14 +41,14 @@ func (p *parser) checkAWSType() {
 	for _, awsType := range indexEntries(p.service.Annotations)[awsTypeKey] {
 		if isPrivateOnAWS(awsType) {
 			p.TypeInDoubt = true
-			p.failField(model.Instances, "%s", awsType.message("gives a private load balancer on AWS, so the type "+
-				"of the LBU is in doubt; set "+oscPrefix+keyInternal+" to true or false"))
+			p.failField(model.Instances, "%s", awsType.message("gives a private load balancer on AWS, so it is "+
+				"unclear whether the LBU should be internal; set "+oscPrefix+keyInternal+" to true or false"))
 		}
 	}
 }
 
 func contradiction(other entry) error {
-	return fmt.Errorf("contradicts %s: %q, so the type of the LBU is in doubt; remove one of them",
+	return fmt.Errorf("contradicts %s: %q, so it is unclear whether the LBU should be internal; remove one of them",
 		other.short(), clip(other.text))
 }
 

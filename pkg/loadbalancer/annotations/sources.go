@@ -67,9 +67,10 @@ func (p *parser) readSourceRanges() {
 	p.SourceRanges = slices.Compact(lists.Select(p.SourceRanges, func(r netip.Prefix) bool { return r.Addr().Is4() }))
 	names := cluster.Join(lists.Map(skipped, netip.Prefix.String))
 	if len(skipped) > 0 && len(p.SourceRanges) == 0 {
-		p.warnField("the source range %s is IPv6, which an LBU lacks, so nobody gets in; add an IPv4 range", names)
+		p.warnField("the source range %s is IPv6, and an LBU serves only IPv4, so nobody gets in; add an IPv4 range",
+			names)
 	} else if len(skipped) > 0 {
-		p.warnField("the source range %s is IPv6, which an LBU lacks, so it is skipped", names)
+		p.warnField("the source range %s is IPv6, and an LBU serves only IPv4, so it is skipped", names)
 	}
 }
 

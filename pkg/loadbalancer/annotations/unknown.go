@@ -51,11 +51,11 @@ func (p *parser) checkUnknownKeys(remaining entries) {
 			p.failField(
 				model.Sources,
 				"%s",
-				e.message("has no effect, so who may connect is in doubt; use spec.loadBalancerSourceRanges"),
+				e.message("has no effect, so it is unclear who may connect; use spec.loadBalancerSourceRanges"),
 			)
 		case isNear && near.guards && !p.hasOwn(near.suffix):
 			p.unreadable[near.suffix] = true
-			problem := "has a misspelt key, so that setting is in doubt; use " + domain + oscPrefix + near.suffix
+			problem := "has a misspelt key, so it cannot be applied; use " + domain + oscPrefix + near.suffix
 			p.failField(near.freezes, "%s", e.message(problem))
 		case !wellFormed && isNear:
 			p.Warnings = append(

@@ -170,7 +170,33 @@ func (m *Member) Problems(lbus []*outscale.LBU) model.Notes {
 		notes.Add(model.Ignored, "%s; LBU %s keeps its name", nameErrors[0], lbus[0].Name)
 	}
 	if len(problems) > 0 {
-		notes.Add(model.Invalid, "%s", strings.Join(problems, "; "))
+		// The last problem may end in a question mark.
+		text := strings.Join(problems, "; ")
+		if !strings.HasSuffix(text, "?") {
+			text += "."
+		}
+		notes.Add(model.Invalid, "%s %s", text, m.effectOfProblems(lbus))
 	}
 	return append(notes, m.Refusals...)
+}
+
+// creationSettings must be usable before a Service gets an LBU.
+const creationSettings = model.Instances | model.Groups | model.PublicIPs | model.Listeners | model.Sources
+
+// effectOfProblems says what a Service's bad values mean for its traffic. The command validate knows of no LBU, so
+// the sentences for a Service without one also hold for a Service that has one.
+func (m *Member) effectOfProblems(lbus []*outscale.LBU) string {
+	isServed := len(lbus) > 0 && len(m.Ports) > 0
+	hasBadName := len(m.Parsed.NameErrors) >= len(m.Parsed.Instances)
+	cannotJoin := m.Parsed.Share != "" && !m.hasReadableCommonSettings()
+	if !isServed && (m.Parsed.Frozen.Has(creationSettings) || hasBadName || cannotJoin) {
+		return "A Service that has no LBU yet gets none until that is corrected"
+	}
+	lacksCertificate := func(port model.Port) bool {
+		return port.Certificate == model.UnusableCertificate || port.Certificate == model.FromSecret && port.Pair == nil
+	}
+	if slices.ContainsFunc(m.Ports, lacksCertificate) {
+		return "Until that is corrected, a TLS port keeps its certificate, and no other TLS port is opened"
+	}
+	return "Until that is corrected, osc-ccm leaves those settings as they are, and applies the others"
 }

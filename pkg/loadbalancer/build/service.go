@@ -191,8 +191,7 @@ func (s *Service) selector() labels.Selector {
 // UseSecret gives the TLS ports the certificate of the Service's Secret, or the reason why it cannot be used.
 func (s *Service) UseSecret(pair *certs.Pair, err error) {
 	if err != nil {
-		s.fail("Secret %s cannot be used: %v. Until it can, a TLS port keeps its certificate, and no other is "+
-			"opened", s.Parsed.Secret, err)
+		s.fail("Secret %s cannot be used: %v", s.Parsed.Secret, err)
 		return
 	}
 	for i, port := range s.Unshared.Ports {

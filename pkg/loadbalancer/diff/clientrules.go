@@ -160,7 +160,8 @@ func (d *differ) noteLeftOut(refused []outscale.Rule) {
 	}
 	for _, port := range slices.Sorted(maps.Keys(leftOut)) {
 		d.Notes.AddFor(port, model.Failed,
-			"the quota of %s lets the Service's group admit only part of its source ranges; these are left out: %s",
+			"the quota of %s lets the Service's group admit only part of its source ranges; these are left out: %s. "+
+				"Those clients cannot connect; merge ranges, or ask Outscale's support to raise the quota",
 			outscale.QuotaRulesPerGroup, strings.Join(leftOut[port], ", "))
 	}
 }

@@ -141,7 +141,7 @@ func TestAListThatCannotFitAdmitsPartOfItselfAndSaysWhich(t *testing.T) {
 	notes := f.Settle(t, Serve(Ports(hosts(0, 11), 80, 443))).Notes()
 	assert.Equal(t, hosts(0, 9), f.Admitted(443, hosts(0, 20)))
 	require.Len(t, notes, 1)
-	assert.Regexp(t, "quota .* left out: 203.0.113.9/32, 203.0.113.10/32$", notes[0].Message)
+	assert.Regexp(t, "quota .* left out: 203.0.113.9/32, 203.0.113.10/32. Those clients cannot", notes[0].Message)
 }
 
 func TestClientsThatStayAllowedSeeNoGapWhileThereIsRoom(t *testing.T) {

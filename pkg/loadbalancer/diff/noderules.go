@@ -87,8 +87,7 @@ func (d *differ) missingNodeRules(grants nodeGrants) []*missingRule {
 		closed := d.closedPorts(grants, pool)
 		mayWrite := !d.target.NodeRules.Forbidden && d.target.Group != nil && grants.ruleGroups[pool] != ""
 		if len(closed) > 0 && !mayWrite {
-			d.Notes.Add(model.Blocked, "no group among %s admits the LBU on port %d, and osc-ccm may not write "+
-				"that rule; add it", cluster.Join(pool.Groups), closed[0])
+			d.noteForbiddenRule(pool, closed)
 			d.Pending.AddAll(model.NodeRules)
 			continue
 		}
@@ -106,6 +105,24 @@ func (d *differ) missingNodeRules(grants nodeGrants) []*missingRule {
 		}
 	}
 	return missing
+}
+
+// noteForbiddenRule asks the operator for the rules that osc-ccm may not write.
+func (d *differ) noteForbiddenRule(pool *model.Pool, closed []outscale.Port) {
+	why := "those groups are another cluster's, or serve another purpose"
+	if d.target.NodeRules.Forbidden {
+		why = "the cloud-config sets DisableSecurityGroupIngress"
+	} else if d.target.Group == nil {
+		why = "the LBU has no security group of its own"
+	}
+	source := "the LBU's security group"
+	if group := d.target.Group; group != nil && group.ID != change.NewGroup {
+		source += " " + string(group.ID)
+	}
+	ports := lists.Map(closed, func(port outscale.Port) string { return fmt.Sprint(port) })
+	d.Notes.Add(model.Blocked, "the LBU cannot reach port %s of the nodes with security group %s, because no rule "+
+		"admits it. osc-ccm may not write that rule, as %s; add one that allows TCP on that port from %s",
+		cluster.Join(ports), cluster.Join(pool.Groups), why, source)
 }
 
 func nodeRuleItem(group cluster.GroupID, rule outscale.Rule) model.Item {

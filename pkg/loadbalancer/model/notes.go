@@ -80,7 +80,8 @@ func (n *Notes) AddFor(port outscale.Port, reason Reason, format string, args ..
 
 // AddHeld appends the note for a repair that a pause holds back.
 func (n *Notes) AddHeld(wrong, pausedBy, repair string) {
-	n.Add(Held, "%s; %s holds back the repair: %s", wrong, pausedBy, repair)
+	n.Add(Held, "%s. osc-ccm would %s, but repairs are paused by %s; remove that to allow the repair",
+		wrong, repair, pausedBy)
 }
 
 // Include reports whether any note has one of the reasons.

@@ -158,6 +158,9 @@ func (r *Record) read(name, value string) {
 	}
 }
 
+// recordRemark is for a person who comes across the record. Every reader skips it, as a section that it does not know.
+const recordRemark = "; this is osc-ccm's own record, and needs no action"
+
 // String returns the text that ParseRecord reads.
 func (r Record) String() string {
 	return fmt.Sprintf("Last applied spec %s on nodes %s with tags %s", r.Spec, r.Nodes, r.Tags) +
@@ -171,7 +174,8 @@ func (r Record) String() string {
 		section("ports", r.Ports...) +
 		section("host", r.Host) +
 		section("kept", r.Kept...) +
-		section("moving", r.Transitions...)
+		section("moving", r.Transitions...) +
+		recordRemark
 }
 
 func section[T comparable](name string, values ...T) string {

@@ -36,8 +36,10 @@ func TestTheRecordKeepsItsStoredText(t *testing.T) {
 			Ports:          []outscale.Port{80, 443},
 		},
 	} {
-		assert.Equal(t, text, record.String())
-		assert.Equal(t, record, model.ParseRecord(text))
+		const remark = "; this is osc-ccm's own record, and needs no action"
+		assert.Equal(t, text+remark, record.String())
+		assert.Equal(t, record, model.ParseRecord(text+remark))
+		assert.Equal(t, record, model.ParseRecord(text), "format 2 has no remark")
 	}
 }
 

@@ -86,9 +86,9 @@ func (r *resolver) resolveGroupSources(port *model.Port) {
 	}
 	if r.anyAdmits([]cluster.GroupID{r.Group.ID}, port.Port) {
 		port.Frozen |= model.Sources
-		r.keep(model.Sources, port.Port, "security group %s admits nobody to port %d, so the Service's own group "+
-			"still admits its clients; add a rule for that port to close it to all others",
-			cluster.Join(port.AccessGroups), port.Port)
+		r.keep(model.Sources, port.Port, "port %d is still open to its earlier clients, because security group %s "+
+			"has no rule for it; add one, and that group then decides who gets in",
+			port.Port, cluster.Join(port.AccessGroups))
 	}
 }
 
@@ -235,8 +235,9 @@ func (r *resolver) shouldHaveGroup(lbu *model.LBU, id cluster.GroupID, isAttache
 		return true
 	case isTooOpen:
 		if isNamed {
-			r.Notes.Add(model.TooOpen, "security group %s admits %s, which is more than the source ranges do, so it "+
-				"is not attached; to let its clients in too, name it in osc-load-balancer-extra-security-groups",
+			r.Notes.Add(model.TooOpen, "security group %s does not let its clients in. It admits %s, which is more "+
+				"than the source ranges do, so it is not attached; to let its clients in too, name it in "+
+				"osc-load-balancer-extra-security-groups",
 				id, rule)
 		}
 		return false

@@ -50,7 +50,8 @@ func (r *resolver) adoptNamed() {
 			continue
 		}
 		if obstacle := r.obstacleToAdoption(lbu); obstacle != "" {
-			r.Notes.Add(model.Blocked, "LBU %s cannot be adopted: %s", name, obstacle)
+			r.Notes.Add(model.Blocked, "LBU %s cannot be adopted: %s. No other LBU is made in its place; to get a "+
+				"new one, remove the annotation osc-load-balancer-adopt", name, obstacle)
 			r.Frozen |= model.Instances
 			room--
 			continue
@@ -92,8 +93,9 @@ func (r *resolver) takeBack() {
 func (r *resolver) noteMismatches() {
 	for _, lbu := range r.cloud.LBUs.Where(r.belongedToSameNamedService) {
 		if mismatch := Mismatch(r.desired, lbu); mismatch != "" {
-			r.Notes.Add(model.LeftBehind, "an earlier Service of this name has left LBU %s, which is not taken back "+
-				"because %s; osc-ccm cleanup deletes it", lbu.Name, mismatch)
+			r.Notes.Add(model.LeftBehind, "an earlier Service of this name has left LBU %s. This Service does not "+
+				"get that LBU or its address, because %s; if nothing needs it, delete it with osc-ccm cleanup",
+				lbu.Name, mismatch)
 		}
 	}
 }
@@ -127,11 +129,11 @@ func Mismatch(desired model.Desired, lbu *outscale.LBU) string {
 	allowsSubnet := func(i model.Instance) bool { return i.Subnet == "" || i.Subnet == lbu.Subnet }
 	switch {
 	case lbu.Internal != desired.Internal && (desired.TypeSet || desired.Internal):
-		return "it is " + model.TypeName(lbu.Internal)
+		return "it is " + model.TypeName(lbu.Internal) + ", and the Service asks for the other type"
 	case desired.Named && !desired.AsksForName(lbu.Name):
 		return "the Service asks for another name"
 	case !slices.ContainsFunc(desired.Instances, allowsSubnet):
-		return "it is in subnet " + string(lbu.Subnet)
+		return "it is in subnet " + string(lbu.Subnet) + ", and the Service asks for another"
 	default:
 		return ""
 	}
@@ -141,7 +143,7 @@ func Mismatch(desired model.Desired, lbu *outscale.LBU) string {
 func (r *resolver) obstacleToAdoption(lbu *outscale.LBU) string {
 	switch {
 	case lbu.IsLost():
-		return "it does not exist; osc-ccm status lists the retained ones"
+		return "it does not exist; run osc-ccm status to see the retained LBUs"
 	case lbu.Net != r.cloud.Net:
 		return "it is in another Net"
 	case lbu.Tags[cluster.TagNamespace] != r.Owner.Namespace:

@@ -157,8 +157,9 @@ func (r *resolver) checkSurplus() {
 		}
 		for _, named := range rest {
 			if slices.Contains(instance.Names, named.Name) && r.Owner.Published.Has(named) {
-				r.Notes.Add(model.NotApplied, "the Service asks for fewer LBUs, with the name of %s and the subnet "+
-					"of %s, so both stay; make the two annotations agree", named.Name, inSubnet.Name)
+				r.Notes.Add(model.NotApplied, "the Service asks for fewer LBUs, but osc-load-balancer-name names "+
+					"LBU %s, and osc-load-balancer-subnet-id names the subnet of LBU %s. Both go on serving; make "+
+					"the two annotations name the same LBU", named.Name, inSubnet.Name)
 				r.Frozen |= model.Instances
 			}
 		}

@@ -142,7 +142,7 @@ func (r *resolver) reachablePools() []*model.Pool {
 		r.Notes.Add(model.Unavailable, "the cluster has no Node left while their VMs still run, "+
 			"so the LBU keeps its backends; restart the kubelets to register them again")
 	} else if len(backends.IDs) == 0 {
-		r.Notes.Add(model.Unavailable, "no Node is left for the LBU; "+
+		r.Notes.Add(model.Unavailable, "no Node can be a backend, so the Service gets no traffic; "+
 			"check the Nodes' labels and the annotation osc-load-balancer-target-node-labels")
 	}
 	if len(backends.Unlisted) > 0 {

@@ -33,8 +33,10 @@ func (r *resolver) chooseGroup() *outscale.Group {
 		return create.Group()
 	}
 	if r.cloud.MarkOf(sameName[0]).Owner == "" && !first.Tags.Has(model.TagTakenFrom) {
-		r.Notes.Add(model.Blocked, "security group %s (%s) exists and is not this Service's; delete it, "+
-			"or choose another name with the annotation osc-load-balancer-name", create.Name, sameName[0].ID)
+		r.Notes.Add(model.Blocked, "security group %s (%s) exists and is not this Service's, so osc-ccm cannot make "+
+			"the LBU's own group, which needs that name. Until it can, it makes no LBU and opens no source range; "+
+			"delete that group, or choose another name with the annotation osc-load-balancer-name",
+			create.Name, sameName[0].ID)
 		return nil
 	}
 	// It is the group of an earlier owner of this LBU name, which the cloud can hold for minutes.
@@ -49,7 +51,7 @@ func (r *resolver) checkNamedGroups() {
 	}
 	for _, id := range r.desired.Groups {
 		if obstacle := r.obstacleToGroup(id); obstacle != "" {
-			r.Notes.Add(model.Blocked, "%s", obstacle)
+			r.Notes.Add(model.Blocked, "%s. Until then, no LBU is made, and an existing one gains no group", obstacle)
 			r.Frozen |= model.Groups
 			return
 		}

@@ -16,8 +16,9 @@ import (
 // keep reports a setting that stays as the cloud has it. port is zero if the setting belongs to the whole LBU.
 func (r *resolver) keep(setting model.Settings, port outscale.Port, format string, args ...any) {
 	r.Kept |= setting
-	r.Notes.AddFor(port, model.Kept, "%s. It was so before osc-ccm took over or was upgraded, and stays so until the "+
-		"annotation %s changes, or osc-load-balancer-apply-kept-settings is true",
+	r.Notes.AddFor(port, model.Kept, "%s. osc-ccm leaves that, because it was so before the takeover or the "+
+		"upgrade, and clients may rely on it. To apply what the Service asks for, edit the annotation %s, or set "+
+		"osc-load-balancer-apply-kept-settings to true",
 		fmt.Sprintf(format, args...), r.desired.Keeps.Of(setting)[0].Annotations)
 }
 

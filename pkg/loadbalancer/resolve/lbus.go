@@ -102,7 +102,7 @@ func (r *resolver) chooseType() {
 		r.Internal = !r.desired.PublicByDefault
 	}
 	if r.Internal && r.desired.PublicByDefault && (!r.desired.TypeByDefault || first.Tags.Has(model.TagTakenFrom)) {
-		r.Notes.Add(model.NotApplied, "the Service sets no type, and keeps LBU %s, which is internal; set the "+
+		r.Notes.Add(model.NotApplied, "LBU %s stays internal, although the Service does not ask for that; set the "+
 			"annotation osc-load-balancer-internal to true, or to false to move to a public LBU", first.Name)
 	}
 }
@@ -118,15 +118,15 @@ func (r *resolver) keepType() {
 	if lbu.Internal {
 		r.keep(model.Type, 0, "the Service asks for an internet-facing LBU, but %s is internal", lbu.Name)
 	} else {
-		r.keep(model.Type, 0, "the Service asks for an internal LBU, but %s is still public. It gains no port and "+
-			"no client, and no other LBU is made", lbu.Name)
+		r.keep(model.Type, 0, "the Service asks for an internal LBU, but %s is still public. No other LBU is made, "+
+			"and no new port or source range is opened on this one", lbu.Name)
 	}
 }
 
 func (r *resolver) addExistingLBU(index int, actual *outscale.LBU) {
 	pinned, err := r.choosePublicIP(index, actual)
 	if err != nil {
-		r.Notes.Add(model.Blocked, "%v", err)
+		r.Notes.Add(model.Blocked, "%v. Until then, LBU %s keeps the address that it has", err, actual.Name)
 		r.Pending.Add(model.InstanceItem(model.PublicIPs, index))
 		pinned = model.PinnedIP(actual)
 	}
@@ -142,7 +142,7 @@ func (r *resolver) addNewLBU(index int) {
 	}
 	pinned, err := r.choosePublicIP(index, described)
 	if err != nil {
-		r.Notes.Add(model.Blocked, "%v", err)
+		r.Notes.Add(model.Blocked, "%v. Until then, LBU %s is not made", err, described.Name)
 		return
 	}
 	if old := r.outgoing[index]; old != nil && old.PublicIP == pinned {
@@ -342,7 +342,7 @@ func (r *resolver) resolveExtra(lbus []*outscale.LBU) {
 		if r.Owner.Published.Has(actual) {
 			r.Serving = append(r.Serving, actual)
 		}
-		r.keep(model.Instances, 0, "LBU %s is one more than the Service asks for", actual.Name)
+		r.keep(model.Instances, 0, "the Service has more LBUs than it asks for, and LBU %s still serves", actual.Name)
 		extra := &model.LBU{Actual: actual, Details: r.cloud.Details[actual.Name]}
 		r.resolveAttributes(extra)
 		r.resolveKeepLinked(extra)

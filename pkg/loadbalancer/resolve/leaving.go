@@ -24,11 +24,12 @@ import (
 
 // The reasons why a leaving node stays linked. The Node's condition shows them.
 const (
-	noOtherIsUp          = "no other backend is known to be healthy"
-	hasTheEndpoints      = "the Local policy needs the node's endpoints"
-	tooManyWouldBeOut    = "more than half of the Service's nodes would be out"
-	selectorIsKept       = "a takeover keeps the LBU's backends"
-	attributesAreUnread  = "the Service is paused, and its LBU's draining has not been read"
+	noOtherIsUp       = "no other backend is known to be healthy"
+	hasTheEndpoints   = "the Local policy needs the node's endpoints"
+	tooManyWouldBeOut = "more than half of the Service's nodes would be out"
+	selectorIsKept    = "no Node matches osc-load-balancer-target-node-labels, so osc-ccm keeps the backends that it " +
+		"took over"
+	attributesAreUnread  = "osc-ccm must first read the LBU's settings, which takes a moment"
 	selectorIsUnreadable = "the annotation osc-load-balancer-target-node-labels is unreadable"
 )
 

@@ -157,8 +157,8 @@ func (r *resolver) noteMoves() {
 		if old.Closed {
 			fate = "The old address is closed, since the Service asks for an internal one"
 		} else if r.mustClose(old.Actual) {
-			fate += ". It gains no port and no client, and closes at " + timeText(r.endOf(transition)) +
-				" if no new address is published by then"
+			fate += ". osc-ccm opens no new port and no new source range on it, and closes it at " +
+				timeText(r.endOf(transition)) + " if no new address is published by then"
 		}
 		r.Notes.Add(model.Moving, "LBU %s is being replaced: %s. %s", old.Name(), r.stepOf(transition.Successor), fate)
 	}

@@ -158,6 +158,7 @@ func TestAdoptionTakesOnlyARetainedLBUOfTheNamespaceThatIsFree(t *testing.T) {
 		lines := lbus(f)
 		for _, note := range f.Target.Notes {
 			_, obstacle, _ := strings.Cut(note.Message, "cannot be adopted: ")
+			obstacle, _, _ = strings.Cut(obstacle, ". No other LBU is made")
 			lines = append(lines, obstacle[:strings.IndexAny(obstacle+";", ",;")])
 		}
 		return lines

@@ -142,7 +142,7 @@ func (r *resolver) checkRoute(lbu *outscale.LBU) {
 	}
 	if !r.isPublic(subnet) {
 		r.Notes.Add(model.PoorPlacement, "subnet %s has no route to an internet service, "+
-			"so an internet-facing LBU there cannot be reached; add one", subnet.ID)
+			"so an internet-facing LBU there cannot be reached; add a default route to the internet service", subnet.ID)
 	}
 }
 

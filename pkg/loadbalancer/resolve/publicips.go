@@ -50,17 +50,12 @@ func (r *resolver) namedPublicIP(named model.PublicIP, lbu *outscale.LBU) (netip
 	}
 	found := r.cloud.PublicIPs.Where(named.Is)
 	if len(found) == 0 {
-		return netip.Addr{}, fmt.Errorf(
-			"public IP %s is not allocated in this account; allocate one and name that",
-			named,
-		)
+		return netip.Addr{}, fmt.Errorf("public IP %s is not allocated in this account; allocate one, and name "+
+			"it in the annotation osc-load-balancer-ip-id or in spec.loadBalancerIP", named)
 	}
 	if holder := r.holderOf(found[0], true); holder != "" {
-		return netip.Addr{}, fmt.Errorf(
-			"public IP %s is in use elsewhere, by %s; free it or name another",
-			named,
-			holder,
-		)
+		return netip.Addr{}, fmt.Errorf("public IP %s is in use elsewhere, by %s; free it or name another",
+			named, holder)
 	}
 	return found[0].Address, nil
 }
@@ -78,7 +73,7 @@ func (r *resolver) pooledPublicIP(lbu *outscale.LBU) (netip.Addr, error) {
 	}
 	if len(free) == 0 {
 		return netip.Addr{}, fmt.Errorf(
-			"IP pool %q has no free address; tag one more public IP %s=%[1]s", pool, cluster.TagIPPool)
+			"IP pool %q has no free address; give one more public IP the tag %s=%[1]s", pool, cluster.TagIPPool)
 	}
 	for _, address := range free {
 		if slices.Contains(r.Owner.Pins, address) {

@@ -39,8 +39,8 @@ func Resolve(desired model.Desired, actual model.Actual) model.Target {
 
 	r.resolveBackends()
 	if r.isOutsideNet() {
-		r.Notes.Add(model.Blocked, "the cluster is not in a Net, and osc-ccm manages load balancers only in one; "+
-			"an existing LBU is left as it is")
+		r.Notes.Add(model.Blocked, "the cluster is not in a Net, and osc-ccm manages load balancers only in one. "+
+			"An existing LBU is left as it is, and no new one is made; use another controller for this cluster's LBUs")
 		r.Pending.AddAll(model.AllSettings)
 		return r.Target
 	}

@@ -43,8 +43,8 @@ func (r *resolver) retire(lbu *outscale.LBU) {
 		return
 	}
 	if !retains || len(lbu.Listeners) > 0 {
-		r.Notes.Add(model.RetiringLBU, "the address of LBU %s has left the status. It serves until %s, and is then %s",
-			lbu.Name, timeText(end), fate)
+		r.Notes.Add(model.RetiringLBU, "the old LBU %s (%s) serves until %s, and is then %s; point your DNS records "+
+			"at the Service's present address before then", lbu.Name, lbu.DNSName, timeText(end), fate)
 	}
 	why := "LBU " + string(lbu.Name) + " has retired"
 	switch {

@@ -82,7 +82,7 @@ func (r *resolver) healthCheckOf(lbu *model.LBU) outscale.HealthCheck {
 	// An annotated check that never took effect may be one that every backend fails.
 	probeDiffers := have.Protocol != want.Protocol || have.Port != want.Port || have.Path != want.Path
 	if r.MayKeep.Has(model.HealthCheck) && r.mayHaveClients(lbu) && r.desired.CustomCheck && probeDiffers {
-		r.keep(model.HealthCheck, 0, "LBU %s checks %s %d%s, not %s %d%s",
+		r.keep(model.HealthCheck, 0, "LBU %s checks %s %d%s, although the Service asks for %s %d%s",
 			source.Name, have.Protocol, have.Port, have.Path, want.Protocol, want.Port, want.Path)
 		keepsProbe = true
 	}
@@ -119,7 +119,8 @@ func (r *resolver) listenerOf(lbu *model.LBU, port model.Port) (outscale.Listene
 	isFrozen := port.Frozen.Has(model.Listeners)
 
 	if port.MayKeep.Has(model.Listeners) && hasNodePort && (lacksTLS || protocolsDiffer && !isFrozen) {
-		r.keep(model.Listeners, port.Port, "LBU %s forwards %s, not %s", source.Name, have, port.Listener)
+		r.keep(model.Listeners, port.Port, "LBU %s forwards %s, although the Service asks for %s",
+			source.Name, have, port.Listener)
 		return have, true
 	}
 	if !isFrozen {
@@ -161,9 +162,11 @@ func (r *resolver) proxyOf(lbu *model.LBU, port model.Port) bool {
 		return port.Proxy
 	}
 	if have {
-		r.keep(model.Proxy, port.Port, "LBU %s sends the PROXY header to node port %d", source.Name, port.BackendPort)
+		r.keep(model.Proxy, port.Port, "LBU %s sends the PROXY header to node port %d, although the Service does "+
+			"not ask for it", source.Name, port.BackendPort)
 	} else {
-		r.keep(model.Proxy, port.Port, "LBU %s sends no PROXY header to node port %d", source.Name, port.BackendPort)
+		r.keep(model.Proxy, port.Port, "LBU %s sends no PROXY header to node port %d, although the Service asks "+
+			"for it", source.Name, port.BackendPort)
 	}
 	return have
 }
@@ -209,7 +212,8 @@ func (r *resolver) pinnedIPOf(lbu *model.LBU) netip.Addr {
 	have := lbu.Actual.PublicIP
 	hasAddress := !lbu.IsNew && !lbu.Actual.Starting() && lbu.Predecessor == nil
 	if r.MayKeep.Has(model.PublicIPs) && hasAddress && lbu.PinnedIP.IsValid() && lbu.PinnedIP != have {
-		r.keep(model.PublicIPs, 0, "LBU %s has the public IP %s, not %s", lbu.Name(), have, lbu.PinnedIP)
+		r.keep(model.PublicIPs, 0, "LBU %s has the public IP %s, although the Service asks for %s",
+			lbu.Name(), have, lbu.PinnedIP)
 		return model.PinnedIP(lbu.Actual)
 	}
 	return lbu.PinnedIP

@@ -115,10 +115,10 @@ func (r *resolver) mayCloseNow(port model.Port) bool {
 }
 
 func (r *resolver) refusePort(port outscale.Port) {
-	r.Notes.AddFor(port, model.Failed, "the quota of %s leaves no room for port %d between ports of the shared LBU "+
-		"that have other source ranges, so it is closed; use their ranges, a port above or below theirs, or another "+
-		"key",
-		outscale.QuotaRulesPerGroup, port)
+	r.Notes.AddFor(port, model.Failed, "port %d is closed, because the shared LBU's security group has reached the "+
+		"quota of %s. To save rules, one rule covers the ports on both sides of it, and they have other source "+
+		"ranges; use their ranges, a port above or below theirs, or another share key",
+		port, outscale.QuotaRulesPerGroup)
 	r.Pending.Add(model.PortItem(model.Listeners, port))
 	for _, lbu := range r.Serving {
 		r.Unready = append(r.Unready, model.LBUPort{LBU: lbu.Name, Port: port})
