@@ -124,7 +124,7 @@ func TestTheDefaultCheckFollowsWhatTheNodesAnswer(t *testing.T) {
 		"a port of its own":     {edits: []serviceEdit{annotated("healthcheck-port", "80")}, want: ofNodePort},
 		"a timing of its own": {
 			edits: []serviceEdit{annotated("healthcheck-interval", "20")},
-			want:  "HTTP kube-proxy every 20 s, down after 3",
+			want:  "HTTP kube-proxy every 20 s, down after 2",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -27,7 +27,8 @@ type annotation struct {
 	freezes model.Settings
 	// trusted marks what reaches beyond the Service, and defaultable what --default-annotations may set.
 	trusted, defaultable bool
-	// guards marks what narrows access or holds an address. A misspelt key then counts as a bad value.
+	// guards marks what narrows access, decides what a port speaks, or holds an address. A misspelt key then counts as
+	// a bad value.
 	guards bool
 	help   string
 }
@@ -121,7 +122,7 @@ func annotations(s *settings) []annotation {
 			help: "Names the preferred subregion of each LBU. Without it, osc-ccm prefers those with the " +
 				"most nodes."},
 		{suffix: keySubnets, value: list(&s.subnets, subnetID),
-			freezes: model.Instances, trusted: true,
+			freezes: model.Instances, trusted: true, guards: true,
 			help: "Names the subnet of each LBU. It wins over `subregions`."},
 		{suffix: "retire-after-seconds", value: single(&s.RetireAfter, retirement),
 			preset:  fmt.Sprint(DefaultRetirement.Seconds()),
@@ -157,14 +158,15 @@ func annotations(s *settings) []annotation {
 			help: "Chooses which security group of a node gets the rules that admit the LBU: the one tagged `" +
 				cluster.TagRolePrefix + "<value>`. It does not choose the nodes.",
 		},
+		// This one does not guard. A frozen choice of nodes takes in no new node, which is worse than taking all.
 		{suffix: keyTargetLabels, value: nodeLabels(&s.TargetLabels, &s.TargetKeys),
 			freezes: model.BackendSet,
 			help:    "Makes only the Nodes that have all these labels backends. A key without `=` matches any value."},
 		{suffix: keyProxy, value: list(&s.proxyPorts, nodePorts),
-			freezes: model.Proxy,
-			help:    "Lists the ports on which the LBU sends the PROXY header, which carries the client's address."},
+			freezes: model.Proxy, guards: true,
+			help: "Lists the ports on which the LBU sends the PROXY header, which carries the client's address."},
 		{suffix: keyBackend, value: single(&s.backendProtocol, oneOf(protocols...)), preset: "tcp",
-			freezes: model.Listeners,
+			freezes: model.Listeners, guards: true,
 			help: "Says which protocol the pods speak. With `https` or `ssl`, a port that has no certificate " +
 				"forwards plain TCP."},
 		{suffix: keyCertificate, value: single(&s.certificate, certificate), guards: true,
@@ -178,23 +180,23 @@ func annotations(s *settings) []annotation {
 				"must be in `--tls-secret-namespaces`.",
 		},
 		{suffix: keyTLSPorts, value: list(&s.tlsPorts, frontPorts), preset: "*",
-			freezes: model.Listeners,
-			help:    "Lists the ports that use the certificate."},
+			freezes: model.Listeners, guards: true,
+			help: "Lists the ports that use the certificate."},
 		{suffix: keyCheckInterval, value: integer(&check.Interval, 5, 600, "seconds"), preset: "10",
 			freezes: model.CheckTiming, defaultable: true,
-			help: "Sets the time between two checks of a backend. A check of kube-proxy uses 5 if the interval, " +
-				"the time-out and the unhealthy threshold are all unset."},
+			help: "Sets the time between two checks of a backend. For a check of kube-proxy the default is 5, " +
+				"unless the time-out is longer than that."},
 		{suffix: keyCheckTimeout, value: integer(&check.Timeout, 2, 60, "seconds"), preset: "5",
 			freezes: model.CheckTiming, defaultable: true,
-			help: "Sets the time that a backend has to answer a check. A check of kube-proxy uses 2 if the " +
-				"interval, the time-out and the unhealthy threshold are all unset."},
+			help: "Sets the time that a backend has to answer a check. For a check of kube-proxy the " +
+				"default is 2."},
 		{suffix: "healthcheck-healthy-threshold", value: integer(&check.HealthyThreshold, 2, 10, ""), preset: "2",
 			freezes: model.CheckTiming, defaultable: true,
 			help: "Sets how many checks in a row a backend must pass to get traffic."},
 		{suffix: keyCheckFailures, value: integer(&check.UnhealthyThreshold, 2, 10, ""), preset: "3",
 			freezes: model.CheckTiming, defaultable: true,
-			help: "Sets how many checks in a row a backend must fail to get no more traffic. A check of " +
-				"kube-proxy uses 2 if the interval, the time-out and this threshold are all unset."},
+			help: "Sets how many checks in a row a backend must fail to get no more traffic. For a check of " +
+				"kube-proxy the default is 2."},
 		{suffix: keyCheckPort, value: single(&s.checkPort, checkPort),
 			freezes: model.HealthCheck,
 			help: "Names the port to check: a port of the Service by name or number, any other port of the " +

@@ -110,16 +110,16 @@ var effects = map[string]struct {
 		change: func(r *Result) { r.Listeners[0].Protocol, r.Listeners[0].Certificate = "TCP", "" }},
 	"healthcheck-interval": {value: "600", change: func(r *Result) {
 		r.HealthCheck.Interval = 600
-		r.CheckTimingSet = true
+		r.CheckTimingSet.Interval = true
 	}},
 	"healthcheck-timeout": {value: "2", change: func(r *Result) {
 		r.HealthCheck.Timeout = 2
-		r.CheckTimingSet = true
+		r.CheckTimingSet.Timeout = true
 	}},
 	"healthcheck-healthy-threshold": {value: "10", change: func(r *Result) { r.HealthCheck.HealthyThreshold = 10 }},
 	"healthcheck-unhealthy-threshold": {value: "6", change: func(r *Result) {
 		r.HealthCheck.UnhealthyThreshold = 6
-		r.CheckTimingSet = true
+		r.CheckTimingSet.UnhealthyThreshold = true
 	}},
 	"healthcheck-port": {
 		value:  "10254",

@@ -17,7 +17,11 @@ import (
 const trafficPort = "traffic-port"
 
 func (p *parser) buildHealthCheck() {
-	p.CheckTimingSet = p.has(keyCheckInterval) || p.has(keyCheckTimeout) || p.has(keyCheckFailures)
+	p.CheckTimingSet = model.TimingSet{
+		Interval:           p.hasNumber(keyCheckInterval),
+		Timeout:            p.hasNumber(keyCheckTimeout),
+		UnhealthyThreshold: p.hasNumber(keyCheckFailures),
+	}
 	if port := p.readCheckPort(); port != 0 {
 		p.buildCustomCheck(port)
 		return
@@ -36,6 +40,12 @@ func (p *parser) buildHealthCheck() {
 			p.warn(suffix, "is ignored without a port, set "+oscPrefix+keyCheckPort)
 		}
 	}
+}
+
+// hasNumber reports whether an annotation has a usable number other than 0, which means the default.
+func (p *parser) hasNumber(suffix string) bool {
+	_, err := parseInt(p.given[suffix].text)
+	return err == nil && !p.unreadable[suffix]
 }
 
 func (p *parser) isLocal() bool {

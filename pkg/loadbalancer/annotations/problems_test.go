@@ -241,6 +241,35 @@ func TestAMisspeltKeyThatWouldNarrowTheExposureFreezesItsSetting(t *testing.T) {
 	}
 }
 
+func TestAMisspeltKeyThatWouldChangeWhatAPortServesFreezesItsSetting(t *testing.T) {
+	for _, c := range []struct {
+		typed, value, meant string
+		frozen              model.Settings
+	}{
+		{"ssl-prots", "443", "ssl-ports", model.Listeners},
+		// This one is also two letters away from ssl-cert.
+		{"ssl-port", "443", "ssl-ports", model.Listeners},
+		{"backend-protocl", "https", "backend-protocol", model.Listeners},
+		{"proxy_protocol", "*", "proxy-protocol", model.Proxy},
+		{"subnet-ids", "subnet-0a1b2c3d", "subnet-id", model.Instances},
+	} {
+		got := Parse(service(keys{"ssl-cert": orn, c.typed: c.value}))
+		assert.Equal(t, c.frozen, got.Frozen, c.typed)
+		assert.Empty(t, got.Warnings, c.typed)
+		if assert.Len(t, got.Errors, 1, c.typed) {
+			assert.Contains(t, got.Errors[0], "cannot be applied; use "+osc+c.meant)
+		}
+	}
+}
+
+func TestEveryAnnotationForPortsClientsOrAddressesGuardsItsKey(t *testing.T) {
+	for _, a := range annotations(&settings{}) {
+		if a.freezes.Has(model.Listeners | model.Proxy | model.Sources | model.Groups | model.PublicIPs) {
+			assert.True(t, a.guards, a.suffix)
+		}
+	}
+}
+
 func TestBlankRangesDoNotHideAMisspeltKeyForThem(t *testing.T) {
 	for _, blank := range []string{"", " ", "\n"} {
 		assert.Equal(

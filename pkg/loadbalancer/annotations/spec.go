@@ -102,8 +102,8 @@ type Result struct {
 	TypeInDoubt bool
 	// DrainingSet and PolicySet are true if the Service or a default chose the draining or the deletion policy.
 	DrainingSet, PolicySet bool
-	// CheckTimingSet is true if the Service or a default chose how soon the check takes a backend down.
-	CheckTimingSet bool
+	// CheckTimingSet says which parts of the check's timing the Service or a default chose.
+	CheckTimingSet model.TimingSet
 	// Unserved are the ports that get no listener.
 	Unserved []v1.PortStatus
 	// NameErrors forbid creating an LBU. One that exists already, as v0 named it, is not affected.

@@ -28,8 +28,8 @@ const sourceRangesSuffix = "source-ranges"
 // A typo is at most this many letters away.
 const maxTypo = 2
 
-// checkUnknownKeys names every key that looks like ours and has no effect. If it was meant to narrow access or
-// to hold an address, it counts as a bad value of that annotation.
+// checkUnknownKeys names every key that looks like ours and has no effect. If the annotation that was meant is one
+// that guards, the key counts as a bad value of it.
 func (p *parser) checkUnknownKeys(remaining entries) {
 	for _, key := range slices.Sorted(maps.Keys(p.service.Annotations)) {
 		e := entry{key: key, text: clean(p.service.Annotations[key])}
@@ -106,17 +106,21 @@ func isTypo(typed, meant string) bool {
 // typosIn returns how many letters of a suffix may be wrong.
 func typosIn(suffix string) int { return min(maxTypo, len(suffix)/4) }
 
-func (p *parser) typoOf(suffix string) (annotation, bool) {
-	isMeant := func(meant string) bool { return isTypo(suffix, meant) }
-	for _, match := range []func(annotation) bool{
-		func(a annotation) bool { return a.suffix == suffix },
-		func(a annotation) bool { return slices.ContainsFunc(a.suffixes(), isMeant) },
-	} {
-		if i := slices.IndexFunc(p.table, match); i >= 0 {
-			return p.table[i], true
+// typoOf returns the annotation that a suffix is nearest to, if it may be a typo of any.
+func (p *parser) typoOf(suffix string) (nearest annotation, isNear bool) {
+	fewest := maxTypo + 1
+	for _, a := range p.table {
+		for _, meant := range a.suffixes() {
+			if !isTypo(suffix, meant) {
+				continue
+			}
+			if typos := levenshtein.ComputeDistance(suffix, meant); typos < fewest {
+				nearest = a
+				fewest = typos
+			}
 		}
 	}
-	return annotation{}, false
+	return nearest, fewest <= maxTypo
 }
 
 // suggest completes a message with the suffix that was probably meant. No suggestion is better than a far one.

@@ -106,7 +106,7 @@ func itemsOf(d model.Desired) map[model.Item]string {
 		{Setting: model.Type}:        fmt.Sprint(d.Internal, d.TypeSet),
 		model.NodeRuleSourceItem:     fmt.Sprint(d.Groups, d.Internal, d.NoNodeRules),
 		{Setting: model.Tags}:        fmt.Sprint(d.Tags, d.Retain),
-		{Setting: model.HealthCheck}: d.HealthCheck.String(),
+		{Setting: model.HealthCheck}: fmt.Sprint(d.HealthCheck, d.CheckTimingSet),
 		{Setting: model.Attributes}:  fmt.Sprint(d.Attributes, d.DrainingSet),
 		{Setting: model.AccessLog}:   fmt.Sprint(d.AccessLog),
 	}

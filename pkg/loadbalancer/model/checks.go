@@ -5,6 +5,9 @@ import "errors"
 // KubeProxyPath is where kube-proxy says whether it works.
 const KubeProxyPath = "/healthz"
 
+// TimingSet says which of the values that decide how soon a check takes a backend down were chosen by a user.
+type TimingSet struct{ Interval, Timeout, UnhealthyThreshold bool }
+
 // DefaultCheck is what LBUs check if a Service under the Cluster policy does not choose. It is the same for the whole
 // cluster. The zero value means that it is undecided, so that each LBU keeps the check that it has.
 type DefaultCheck string

@@ -49,8 +49,8 @@ type Desired struct {
 
 	// HealthCheck has the defaults that hold in any cluster. Package resolve may choose better ones.
 	HealthCheck outscale.HealthCheck
-	// CheckTimingSet is true if the Service or a default chose how soon the check takes a backend down.
-	CheckTimingSet bool
+	// CheckTimingSet says which parts of the check's timing the Service or a default chose.
+	CheckTimingSet TimingSet
 	// CustomCheck is true if annotations chose the port of the check, where nothing is known to answer.
 	CustomCheck bool
 	AccessLog   outscale.AccessLog

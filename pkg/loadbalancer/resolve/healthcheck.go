@@ -25,7 +25,7 @@ func (r *resolver) chooseCheck(lbu *model.LBU) outscale.HealthCheck {
 		return fromService
 	}
 	hasDefaults := r.isDefaultCheck(have)
-	isPaused := r.desired.PausedBy != "" && hasDefaults && !r.desired.CheckTimingSet && r.mayHaveClients(lbu)
+	isPaused := r.desired.PausedBy != "" && hasDefaults && r.mayHaveClients(lbu)
 
 	want := fromService
 	switch {
@@ -82,7 +82,7 @@ func (r *resolver) isDefaultCheck(check outscale.HealthCheck) bool {
 		candidates = append(candidates, withNodePort(fromService, check.Port))
 	}
 	return slices.ContainsFunc(candidates, func(candidate outscale.HealthCheck) bool {
-		return check == candidate || check == r.withQuickTiming(candidate)
+		return check == candidate || check == r.withDefaultTiming(candidate)
 	})
 }
 
@@ -100,22 +100,30 @@ func withNodePort(check outscale.HealthCheck, port outscale.Port) outscale.Healt
 	return check
 }
 
-// withDefaultTiming is withQuickTiming, unless the Service or the operator has chosen the timing.
+// The default timing of a check of kube-proxy, which notices a dead node within 12 s.
+const (
+	quickInterval  = 5
+	quickTimeout   = 2
+	quickThreshold = 2
+)
+
+// withDefaultTiming gives a check of kube-proxy the quick value for each part of the timing that nobody chose. No pod
+// answers such a check, so a slow pod cannot fail it. The Local policy's check is one too.
 func (r *resolver) withDefaultTiming(check outscale.HealthCheck) outscale.HealthCheck {
-	if r.desired.CheckTimingSet {
+	isLocal := !r.desired.CustomCheck && check.Protocol == outscale.ProtocolHTTP
+	if !isLocal && check.Port != network.KubeProxyPort {
 		return check
 	}
-	return r.withQuickTiming(check)
-}
-
-// withQuickTiming makes a check of kube-proxy notice a dead node within 12 s. No pod answers such a check, so a slow
-// pod cannot fail it. The Local policy's check is one too.
-func (r *resolver) withQuickTiming(check outscale.HealthCheck) outscale.HealthCheck {
-	isLocal := !r.desired.CustomCheck && check.Protocol == outscale.ProtocolHTTP
-	if isLocal || check.Port == network.KubeProxyPort {
-		check.Interval = 5
-		check.Timeout = 2
-		check.UnhealthyThreshold = 2
+	isSet := r.desired.CheckTimingSet
+	if !isSet.Timeout {
+		check.Timeout = quickTimeout
+	}
+	// The next check must not be due while the last one may still be answered.
+	if !isSet.Interval && check.Timeout <= quickInterval {
+		check.Interval = quickInterval
+	}
+	if !isSet.UnhealthyThreshold {
+		check.UnhealthyThreshold = quickThreshold
 	}
 	return check
 }
