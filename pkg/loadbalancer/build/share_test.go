@@ -152,3 +152,27 @@ func TestAServiceStaysWithTheOwnerWhereItHasSomething(t *testing.T) {
 		grants(balancerOf(t, build.Options{}, *InSync().Cloud, member("web", 80))),
 	)
 }
+
+// The digest is stored in the record, so these values must never change.
+func TestTheDigestOfTheSharedSettingsKeepsItsValue(t *testing.T) {
+	for want, annotations := range map[string][]string{
+		"a18321fb356f": nil,
+		"30b8ea31d1c6": {"retire-after-seconds", "60"},
+		"499579734e7b": {
+			"retire-after-seconds", "60", "target-node-labels", "pool=edge,gpu,fast", "target-role", "edge",
+		},
+		"2c71176bc272": {
+			"internal", "true", "instances", "2", "name", "a,b", "subregions", "eu-west-2a,eu-west-2b",
+			"extra-security-groups", "sg-02,sg-01", "additional-resource-tags", "team=web",
+			"healthcheck-port", "8080", "healthcheck-path", "/up", "healthcheck-interval", "20",
+			"connection-draining-enabled", "true", "access-log-enabled", "true",
+			"access-log-oos-bucket-name", "logs", "deletion-policy", "retain",
+		},
+		"a4fd516579a2": {
+			"ip-pool", "front", "ip-id", "192.0.2.1", "subnet-id", "subnet-01", "healthcheck-port", "8080",
+		},
+	} {
+		service := member("blog", 81, annotations...)
+		assert.Equal(t, want, balancerOf(t, build.Options{}, *InSync().Cloud, service).SharedSettings, annotations)
+	}
+}

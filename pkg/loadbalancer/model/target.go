@@ -81,7 +81,8 @@ type Target struct {
 type LBU struct {
 	// Index is the position of its instance. A retiring LBU comes after all instances.
 	Index int
-	// Actual is the LBU that exists. If IsNew, it is the LBU that the creation will give.
+	// Actual is the LBU that exists. If IsNew, resolve has made it up: it is the request that creates the LBU, and so
+	// what the cloud will have right after that call.
 	Actual *outscale.LBU
 	IsNew  bool
 	// Predecessor is set while the LBU's address is yet to be published beside another's, or in its place. That other

@@ -10,6 +10,26 @@ import (
 )
 
 // Phase says where an LBU stands while it replaces another, or is replaced. An LBU that simply serves has none.
+//
+// Package resolve works out all phases anew in each round, from the last ones and from the Service's status. A phase
+// that it does not set again has ended. This is the whole life of an LBU, with the function that makes each change:
+//
+//	From      To        When                                                             In package resolve
+//	(new)     Incoming  It is made for an instance, and its address is not published.    resolveIncoming
+//	Incoming  none      The report has published its address.                            resolveIncoming
+//	Incoming  (gone)    No instance needs it any more. It is deleted at once.            resolveSurplus
+//	none      Outgoing  It fits no instance, and its successor is not published yet.     resolveOutgoing
+//	none      Outgoing  It must not be public, and a bad value holds back the move.      leaveLBUsAsTheyAre
+//	Outgoing  none      The edit was undone, so it fits its instance again.              assign
+//	Outgoing  Retiring  The report has published its successor in its place.             retirementOf
+//	none      Retiring  The Service asks for fewer LBUs.                                 retirementOf
+//	Retiring  none      The edit was undone, and its address is published again.         assign, resolveIncoming
+//	Retiring  (gone)    Desired.RetireAfter is over. It is deleted, or else retained.    retire
+//
+// An undo can leave two LBUs that both fit. assign then prefers the retiring one to its Successor, and the Successor
+// retires in turn. An LBU that begins to retire although it fits gets no Successor, or the two would swap again.
+//
+// While the setting Instances is frozen, every LBU keeps the phase that it has.
 type Phase string
 
 // The phases.

@@ -108,8 +108,8 @@ func (r *resolver) isInOtherZone(instance model.Instance, lbu *outscale.LBU) boo
 	return instance.Subnet == "" && instance.Zone != "" && zone != "" && zone != instance.Zone
 }
 
-// pairings returns the reasons to pair an LBU with an instance, from the strongest to the weakest. What the user has
-// set counts before a derived name, which only says where in the list an LBU was at first.
+// pairings returns the reasons to pair an LBU with an instance, from the strongest to the weakest. Each is tried
+// for all instances before the next one. If a reason suits several LBUs, the one that is first in the status wins.
 func (r *resolver) pairings() []pairing {
 	hasName := func(i model.Instance, l *outscale.LBU) bool { return slices.Contains(i.Names, l.Name) }
 	hasChosenName := func(i model.Instance, l *outscale.LBU) bool { return r.desired.Named && hasName(i, l) }
@@ -134,12 +134,26 @@ func (r *resolver) pairings() []pairing {
 		return l.Tags.Has(cluster.TagServiceUID) && (isInSubnet(i, l) || isInZone(i, l) || hasIP(i, l))
 	}
 
-	var all []pairing
-	for _, suits := range []pairing{hasChosenName, hasSubnetAndName, isInSubnet, isInZone, hasIP, hasName} {
-		all = append(all, func(i model.Instance, l *outscale.LBU) bool { return suits(i, l) && mayStay(i, l) })
+	ifItMayStay := func(suits pairing) pairing {
+		return func(i model.Instance, l *outscale.LBU) bool { return suits(i, l) && mayStay(i, l) }
 	}
-	all = slices.Insert(all, 1, hasSuffixedName)
-	return append(all, isPublished, hasName, isAny)
+
+	return []pairing{
+		// The Service names the LBU, or the LBU has replaced one of that name.
+		ifItMayStay(hasChosenName),
+		hasSuffixedName,
+		// The Service names its place or its address.
+		ifItMayStay(hasSubnetAndName),
+		ifItMayStay(isInSubnet),
+		ifItMayStay(isInZone),
+		ifItMayStay(hasIP),
+		// Its name was derived from this position.
+		ifItMayStay(hasName),
+		// Any LBU is better than a new one, and one that clients use is best.
+		isPublished,
+		hasName,
+		isAny,
+	}
 }
 
 // checkSurplus freezes the instances if one has the name of one LBU and the subnet of another, so that one of the two

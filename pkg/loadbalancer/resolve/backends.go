@@ -24,9 +24,7 @@ func (r *resolver) resolveBackends() {
 	case r.desired.Selector == nil:
 		// The selector is unreadable, so the Nodes that are linked stay and no other joins.
 		r.Backends = nodes.Where(func(id cluster.VMID, _ model.Node) bool { return r.isLinked(id) })
-		for _, id := range r.Backends.Leaving {
-			r.StillNeeded[id] = selectorIsUnreadable
-		}
+		r.keepAllLeaving(r.Backends.Leaving, selectorIsUnreadable)
 	default:
 		r.Backends = r.withoutLeaving(nodes.Select(r.desired.Selector))
 		r.keepInheritedBackends()
@@ -45,10 +43,7 @@ func (r *resolver) keepInheritedBackends() {
 	for _, lbu := range r.owned.LBUs {
 		if len(lbu.Backends) > 0 && r.MayKeep.Has(model.BackendSet) {
 			r.Backends = r.linkedVMs(r.owned.LBUs)
-			// No selector would link a node again, so a leaving one stays.
-			for _, id := range r.Backends.IDs {
-				r.StillNeeded[id] = selectorIsKept
-			}
+			r.keepAllLeaving(r.Backends.IDs, selectorIsKept)
 			r.keep(model.BackendSet, 0, "LBU %s has backends although no Node has the labels of the annotation "+
 				"osc-load-balancer-target-node-labels", lbu.Name)
 			return

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
 	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
@@ -12,11 +11,14 @@ import (
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 )
 
-// This file has the whole rule for a node that is leaving. The node is unlinked if all of these hold:
+// This file has the rule for a node that is leaving a Service's LBUs. The node is unlinked if all of these hold:
 //
 //  1. A read of health, made since the node began to leave, shows a backend up that is not leaving.
 //  2. Under the Local policy, the node has no endpoint, or the nodes that are not leaving have at least half of them.
 //  3. With this node, no more than half of the balancer's nodes are out.
+//  4. If the Service is paused, the LBU's attributes have been read, so that draining can be turned on.
+//  5. The Service's selector chooses the backends. If it is unreadable, or a takeover has set it aside,
+//     resolveBackends calls keepAllLeaving in place of withoutLeaving.
 //
 // A node that is out is linked again if it works and every other backend is down, or if the Local policy needs its
 // endpoints. For both, a node that is leaving and still linked counts as a backend. So a node that is out does not
@@ -27,11 +29,19 @@ const (
 	noOtherIsUp       = "no other backend is known to be healthy"
 	hasTheEndpoints   = "the Local policy needs the node's endpoints"
 	tooManyWouldBeOut = "more than half of the Service's nodes would be out"
-	selectorIsKept    = "no Node matches osc-load-balancer-target-node-labels, so osc-ccm keeps the backends that it " +
-		"took over"
+	selectorIsKept    = "a takeover keeps the LBU's backends while no Node matches " +
+		"osc-load-balancer-target-node-labels"
 	attributesAreUnread  = "osc-ccm must first read the LBU's settings, which takes a moment"
 	selectorIsUnreadable = "the annotation osc-load-balancer-target-node-labels is unreadable"
 )
+
+// keepAllLeaving says why some backends stay linked even if they are leaving. With no selector that works, nothing
+// would link them again.
+func (r *resolver) keepAllLeaving(ids []cluster.VMID, why string) {
+	for _, id := range ids {
+		r.StillNeeded[id] = why
+	}
+}
 
 // withoutLeaving takes out of the backends the leaving nodes that can be spared. Those that are linked must still pass
 // leavingButNeeded on each LBU.
@@ -166,23 +176,17 @@ func (r *resolver) isSeenUp(lbu *outscale.LBU, id cluster.VMID, since time.Time)
 		return false
 	}
 	details := r.cloud.Details[lbu.Name]
-	timeToHealthy := lbu.HealthCheck.TimeToHealthy()
 
 	if details.HealthErr != nil {
 		// A failure that may pass is waited for, unless the last read that worked showed the node up.
 		if outscale.ClassOf(details.HealthErr) != outscale.Denied && details.Health[id] != outscale.HealthUp {
 			return false
 		}
-		// The node must have had twice the time of its checks, and the last read must not speak against it.
+		// The node must have had time for its checks, and the last read must not speak against it.
 		wasDown := details.Health[id] == outscale.HealthDown && !details.HealthAt.Before(node.ReadySince)
-		trustedAt := inventory.Later(node.ReadySince, r.actual.Health.ChangedAt).Add(2 * timeToHealthy)
-		if r.actual.Now.Before(trustedAt) {
-			r.DueAt = change.Earlier(r.DueAt, trustedAt)
-			return false
-		}
-		return !wasDown
+		return r.hasHadTimeToBeUp(lbu.HealthCheck, node.ReadySince) && !wasDown
 	}
 	// A node that has just come back may be up only by a verdict from before it left.
-	wasCheckedSinceReturn := !node.SawReturn || details.HealthAt.Sub(node.ReadySince) >= timeToHealthy
+	wasCheckedSinceReturn := !node.SawReturn || details.HealthAt.Sub(node.ReadySince) >= lbu.HealthCheck.TimeToHealthy()
 	return details.Health[id] == outscale.HealthUp && !details.HealthAt.Before(since) && wasCheckedSinceReturn
 }

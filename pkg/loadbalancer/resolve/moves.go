@@ -14,13 +14,8 @@ import (
 )
 
 // The cloud cannot change the type or the subnet of an LBU. After such an edit the old LBU fits no instance, so a new
-// one is made as for any instance that lacks one. This file takes the two through their phases:
-//
-//	the new LBU   Incoming   until it is ready and the report publishes its address
-//	the old LBU   Outgoing   until then. The report takes its address out of the status in the same write
-//	              Retiring   for Desired.RetireAfter. Then it is deleted, or retained and closed
-//
-// An instance that is added is only Incoming, and a surplus one only Retiring.
+// one is made as for any instance that lacks one. This file makes the new LBU Incoming and the old one Outgoing, and
+// retirement.go ends the old one. model.Phase describes the whole life of an LBU.
 
 // enter gives an LBU a phase. One that has this phase already keeps the time at which it began.
 func (r *resolver) enter(phase model.Phase, lbu *outscale.LBU, successor cluster.LBUName) {
@@ -118,7 +113,9 @@ func (r *resolver) endOf(transition model.Transition) time.Time {
 
 // closeOverduePublicLBUs closes a public LBU whose internal successor is late. It stays, so the edit can be undone.
 func (r *resolver) closeOverduePublicLBUs() {
-	// While the type is in doubt no new deadline begins, but what has closed or is retiring does not open again.
+	// A port is Private if its Service asks for an internal LBU, and also if its type is unreadable. mustClose holds
+	// only in the first case. So in the second, no new deadline begins, but a closed LBU does not open again, and a
+	// retiring one still closes.
 	mayBeInternal := slices.ContainsFunc(r.ports, func(port model.Port) bool { return port.Private })
 	for _, lbu := range r.LBUs {
 		if lbu.Actual.Internal || !mayBeInternal {

@@ -3,6 +3,7 @@ package resolve
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
 	"github.com/osc-ccm/osc-ccm/internal/cluster"
@@ -45,14 +46,19 @@ func (r *resolver) serves(lbu *model.LBU) bool {
 		r.WaitsForHealthSince = inventory.Later(r.WaitsForHealthSince, cmp.Or(since, r.actual.Health.ChangedAt))
 		return false
 	}
-	// Health cannot be read, so the backends get twice the time of their checks. A new process does not know when the
-	// last one linked them.
-	readyAt := inventory.Later(since, r.actual.Health.ChangedAt).Add(2 * lbu.HealthCheck.TimeToHealthy())
-	if r.actual.Now.Before(readyAt) {
-		r.DueAt = change.Earlier(r.DueAt, readyAt)
+	// A new process does not know when the last one linked the backends.
+	return r.hasHadTimeToBeUp(lbu.HealthCheck, since) && !r.actual.MayLackWrites
+}
+
+// hasHadTimeToBeUp stands in for health that cannot be read. It reports whether a backend has had twice the time that a
+// check needs, both since some moment and since the last change of the LBUs. If not, it sets the time to come back.
+func (r *resolver) hasHadTimeToBeUp(check outscale.HealthCheck, since time.Time) bool {
+	upAt := inventory.Later(since, r.actual.Health.ChangedAt).Add(2 * check.TimeToHealthy())
+	if r.actual.Now.Before(upAt) {
+		r.DueAt = change.Earlier(r.DueAt, upAt)
 		return false
 	}
-	return !r.actual.MayLackWrites
+	return true
 }
 
 func (r *resolver) hasBackendUp(lbu *outscale.LBU) bool {

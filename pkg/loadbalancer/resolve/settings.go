@@ -48,19 +48,25 @@ func (r *resolver) resolveSettings(lbu *model.LBU) {
 	lbu.PinnedIP = r.pinnedIPOf(lbu)
 	r.resolveTags(lbu)
 	r.resolveKeepLinked(lbu)
-
-	// For a new LBU, Actual is what the creation asks for.
 	if lbu.IsNew {
-		for i, first := range lbu.Actual.Listeners {
-			isSamePort := func(listener model.Listener) bool { return listener.Port == first.Port }
-			if j := slices.IndexFunc(lbu.Listeners, isSamePort); j >= 0 {
-				lbu.Actual.Listeners[i] = lbu.Listeners[j].Listener
-			}
-		}
-		lbu.Actual.Groups = lbu.Groups
-		lbu.Actual.PublicIP = lbu.PinnedIP
-		lbu.Actual.Tags = lbu.Tags
+		completeCreation(lbu)
 	}
+}
+
+// completeCreation puts the settings that the call to create an LBU can carry into lbu.Actual. A new LBU has nothing in
+// the cloud, so describeNewLBU has made up its Actual, and no snapshot shares that value. diff sends it as the request,
+// and then compares the target with it as with any LBU, which gives the steps for all other settings.
+func completeCreation(lbu *model.LBU) {
+	request := lbu.Actual
+	for i, first := range request.Listeners {
+		isSamePort := func(listener model.Listener) bool { return listener.Port == first.Port }
+		if j := slices.IndexFunc(lbu.Listeners, isSamePort); j >= 0 {
+			request.Listeners[i] = lbu.Listeners[j].Listener
+		}
+	}
+	request.Groups = lbu.Groups
+	request.PublicIP = lbu.PinnedIP
+	request.Tags = lbu.Tags
 }
 
 // sourceOfKeptSettings returns the LBU whose values count for a setting that is frozen or kept. A new LBU must serve
