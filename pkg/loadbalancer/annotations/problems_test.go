@@ -249,7 +249,7 @@ func TestAMisspeltKeyThatWouldChangeWhatAPortServesFreezesItsSetting(t *testing.
 		{"ssl-prots", "443", "ssl-ports", model.Listeners},
 		// This one is also two letters away from ssl-cert.
 		{"ssl-port", "443", "ssl-ports", model.Listeners},
-		{"backend-protocl", "https", "backend-protocol", model.Listeners},
+		{"backend-protocols", "https", "backend-protocol", model.Listeners},
 		{"proxy_protocol", "*", "proxy-protocol", model.Proxy},
 		{"subnet-ids", "subnet-0a1b2c3d", "subnet-id", model.Instances},
 	} {
