@@ -262,7 +262,10 @@ func (r *remarks) addConditions(name string, conditions []ConditionStatus, shown
 		for _, text := range shown {
 			rest = strings.ReplaceAll(rest, text, "")
 		}
-		if !c.needsAttention() || rest != c.Message && strings.Trim(rest, ";. \n") == "" {
+		// What is left may be punctuation, or the words that introduce those lines.
+		added := strings.Trim(rest, ";. \n")
+		isShown := rest != c.Message && (added == "" || strings.HasSuffix(added, ":"))
+		if !c.needsAttention() || isShown {
 			continue
 		}
 		line := fmt.Sprintf("%s: %s is %s since %s: %s", name, c.Type, c.Status, formatTime(c.Since), c.Message)

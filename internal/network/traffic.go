@@ -151,15 +151,20 @@ func checkForwarding(paths []Path, lbu *outscale.LBU, want outscale.Listener) {
 	}
 }
 
-// closedPort has the one finding on a port that is closed on purpose. Such a port lacks its rules too, which is no
-// further fault.
-func closedPort(lbu cluster.LBUName, port outscale.Port) PortPaths {
-	path := DeadEnd("clients", string(lbu), Hop{
+// ClosedOnPurpose is the hop that stops the traffic of a port that osc-ccm keeps closed.
+func ClosedOnPurpose(lbu cluster.LBUName, port outscale.Port) Hop {
+	return Hop{
 		Kind:     HopListener,
 		Resource: string(lbu),
+		State:    Broken,
 		Problem:  fmt.Sprintf("osc-ccm keeps port %d closed on purpose", port),
 		Fix:      "read why in the Service's condition LoadBalancerInSync",
-	})
+	}
+}
+
+// closedPort has the one finding on such a port. It lacks its rules too, which is no further fault.
+func closedPort(lbu cluster.LBUName, port outscale.Port) PortPaths {
+	path := DeadEnd("clients", string(lbu), ClosedOnPurpose(lbu, port))
 	path.Port = port
 	return PortPaths{Port: port, FromClients: []Path{path}}
 }

@@ -129,7 +129,7 @@ func (r round) finalAddresses(member *build.Member) (addresses model.Addresses, 
 // assignedLBUs returns the LBUs that an instance has. It leaves out those that are outgoing or retiring.
 func (r round) assignedLBUs() []*outscale.LBU {
 	return lists.Select(r.target.Serving, func(lbu *outscale.LBU) bool {
-		return !slices.ContainsFunc(r.target.LBUs, func(l *model.LBU) bool { return l.Actual == lbu && l.Leaving })
+		return !slices.ContainsFunc(r.target.LBUs, func(l *model.LBU) bool { return l.Actual == lbu && l.Unassigned })
 	})
 }
 
@@ -156,9 +156,8 @@ func (r round) withoutOthersAddresses(published model.Addresses) model.Addresses
 	return published
 }
 
-// isReady reports whether neither the LBU as a whole, which is port zero, nor a port of the Service is unready.
 func (r round) isReady(lbu *outscale.LBU, member *build.Member) bool {
-	for _, port := range append(member.FrontPorts(), 0) {
+	for _, port := range append(member.FrontPorts(), model.WholeLBU) {
 		if r.steps.Unready.Has(model.LBUPort{LBU: lbu.Name, Port: port}) {
 			return false
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/osc-ccm/osc-ccm/internal/change"
+	"github.com/osc-ccm/osc-ccm/internal/inventory"
 	"github.com/osc-ccm/osc-ccm/internal/lists"
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/build"
@@ -55,7 +56,7 @@ func (r *reconciliation) beginEdits(round round, due []change.Step) []*build.Mem
 
 // recordEdits writes in each Service's record that its edit has begun. Under a pause, that must come before the first
 // call. If the process died after the call and the edit were undone, the next process would take our write for drift,
-// and would hold back its repair.
+// and would hold back its repair. If this write fails, the edit goes on all the same, since it may take access away.
 func (r *reconciliation) recordEdits(ctx context.Context, round round, edited []*build.Member) {
 	forEach(edited, func(member *build.Member) {
 		record := round.record(member, round.isAddressDue(member, r.movedAddress))
@@ -80,8 +81,12 @@ func (r *reconciliation) rememberCalls(round round, tried change.Round) {
 			r.deletedGroup = !batch[0].WasGone
 		case change.CreateLBU:
 			r.quota.noteCreation(owner)
+			// The snapshot has the LBU now, so a reservation would count it twice.
+			r.releaseQuota()
 		case change.SetPublicIP:
-			r.wakeWaiters(true)
+			// Another Service may be waiting for the address that the LBU had.
+			r.env.Inventory.Invalidate(inventory.PublicIPs)
+			r.enqueueAll()
 		}
 	}
 

@@ -66,7 +66,7 @@ func New(env controller.Env, options Options) *Controller {
 	c.observer = &observer{
 		inv:     env.Inventory,
 		options: options,
-		cluster: watchedCluster{c.services, c.nodes, c.endpoints, c.secrets},
+		cluster: watchedCluster{c.services, c.nodes, c.endpoints, c.secrets, &c.memory},
 		monitor: health.NewMonitor(env.Inventory, time.Now()),
 	}
 	return c
@@ -207,14 +207,6 @@ func (c *Controller) enqueueAll() {
 	for _, owner := range c.services.owners() {
 		c.queue().Add(owner)
 	}
-}
-
-// wakeWaiters queues the Services that may be waiting for a name, an LBU, an address or room in a quota.
-func (c *Controller) wakeWaiters(releasedPublicIP bool) {
-	if releasedPublicIP {
-		c.env.Inventory.Invalidate(inventory.PublicIPs)
-	}
-	c.enqueueAll()
 }
 
 // sweep reads the cloud once, and has every balancer reconciled against that. One that matches costs no call.

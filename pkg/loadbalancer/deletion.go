@@ -24,7 +24,7 @@ func (r *reconciliation) beginDeletions() {
 			known.phase = idle
 		}
 	}
-	for _, service := range r.group.Leaving {
+	for _, service := range r.group.Finalizing {
 		if known := r.members[service.UID]; known.phase != deleting {
 			known.phase = deleting
 			r.event(service, reasonDeleting, "Deleting load balancer")
@@ -52,7 +52,9 @@ func (r *reconciliation) reportDeletion(ctx context.Context, s *summary) {
 		isDone = r.trustsEmptyReads(s)
 	}
 	notes, _ := s.failureNotes(func(change.Step) bool { return true })
-	forEach(s.desired.Leaving, func(member *build.Member) { r.leave(ctx, member.Service, s.round, notes, isDone) })
+	forEach(s.desired.Finalizing, func(member *build.Member) {
+		r.finalize(ctx, member.Service, s.round, notes, isDone)
+	})
 	if isDone {
 		// Services that waited for a port of a shared LBU now start afresh.
 		*r.balancer = balancer{}
@@ -64,7 +66,7 @@ func (r *reconciliation) trustsEmptyReads(s *summary) bool {
 	inv := r.env.Inventory
 	provenAt := inv.AbsenceProvenAt(r.group.Owner.ID)
 	wasServed := false
-	for _, service := range r.group.Leaving {
+	for _, service := range r.group.Finalizing {
 		wasServed = wasServed || len(service.Unshared.Owner.Published) > 0 || service.Record.WasApplied()
 		existedBefore := service.CreationTimestamp.Add(inventory.MaxLag).Before(inv.TakeoverEndsAt())
 		if existedBefore && mayHaveCreated(service) {
@@ -99,8 +101,8 @@ func mayHaveCreated(service *build.Service) bool {
 	return reason != model.Invalid && reason != model.Blocked
 }
 
-// reportLeaving lets a Service go once a shared LBU that others still use has nothing left of its ports.
-func (r *reconciliation) reportLeaving(ctx context.Context, member *build.Member, s summary) {
+// reportFinalizing lets a Service go once a shared LBU that others still use has nothing left of its ports.
+func (r *reconciliation) reportFinalizing(ctx context.Context, member *build.Member, s summary) {
 	isOpen := slices.ContainsFunc(member.Unshared.Ports, func(port model.Port) bool {
 		return port.IsForwardedBy(s.target.Serving...)
 	})
@@ -120,11 +122,11 @@ func (r *reconciliation) reportLeaving(ctx context.Context, member *build.Member
 	if !isDone {
 		notes, _ = s.failureNotes(func(change.Step) bool { return true })
 	}
-	r.leave(ctx, member.Service, s.round, notes, isDone)
+	r.finalize(ctx, member.Service, s.round, notes, isDone)
 }
 
-// leave lets a Service go if it has nothing left in the cloud. Otherwise it says what the Service waits for.
-func (r *reconciliation) leave(
+// finalize lets a Service go if it has nothing left in the cloud. Otherwise it says what the Service waits for.
+func (r *reconciliation) finalize(
 	ctx context.Context,
 	service *build.Service,
 	last round,
@@ -153,5 +155,10 @@ func (r *reconciliation) leave(
 	r.memory.mu.Lock()
 	r.forgetServiceLocked(service.Service)
 	r.memory.mu.Unlock()
-	r.wakeWaiters(len(service.Record.Pins) > 0)
+
+	// Other Services may be waiting for its name, its LBU, its address or its room in a quota.
+	if len(service.Record.Pins) > 0 {
+		r.env.Inventory.Invalidate(inventory.PublicIPs)
+	}
+	r.enqueueAll()
 }

@@ -193,18 +193,18 @@ func (l *listedCluster) nodePorts() model.PortRange {
 }
 
 // endpoints are unknown if they cannot be read.
-func (l *listedCluster) endpoints(ctx context.Context, service *v1.Service) model.Endpoints {
+func (l *listedCluster) endpoints(ctx context.Context, service *v1.Service) observedEndpoints {
 	if l.Client == nil {
-		return nil
+		return observedEndpoints{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	ofService := metav1.ListOptions{LabelSelector: discovery.LabelServiceName + "=" + service.Name}
 	list, err := l.Client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, ofService)
 	if err != nil {
-		return nil
+		return observedEndpoints{}
 	}
-	return endpointsIn(lists.Map(lists.Pointers(list.Items), trimSlice))
+	return observedEndpoints{ready: endpointsIn(lists.Map(lists.Pointers(list.Items), trimSlice))}
 }
 
 // secret is unknown if it cannot be read. That is no fault of the Service, since the controller has rights of its own.

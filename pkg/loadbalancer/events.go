@@ -97,23 +97,23 @@ func (r *reconciliation) announceRecreation(round round, step change.Step) {
 }
 
 // announceOutage tells when a Service goes down, and when its backends recover.
-func (r *reconciliation) announceOutage(member *build.Member, notes model.Notes, before, now availability) {
-	if now.health.IsDown {
+func (r *reconciliation) announceOutage(member *build.Member, notes model.Notes, before, current availability) {
+	if current.health.IsDown {
 		if !before.health.IsDown {
 			r.warning(member.Service, string(model.NoHealthyBackend),
-				"The Service gets no traffic: "+now.health.Condition.Message)
+				"The Service gets no traffic: "+current.health.Condition.Message)
 		}
 		return
 	}
-	if hadNoBackendUp(member, before.health) && now.health.Counts.Up > 0 {
-		r.event(member.Service, reasonRecovered, "The Service gets traffic again: "+now.health.Counts.String())
+	if hadNoBackendUp(member, before.health) && current.health.Counts.Up > 0 {
+		r.event(member.Service, reasonRecovered, "The Service gets traffic again: "+current.health.Counts.String())
 	}
 
 	// A Service that is out of sync has an event for that already, which names the cause.
 	isInSync := inSyncCondition(notes).Status == metav1.ConditionTrue
-	isUnreachable := now.reachable.Reason == string(model.Unreachable)
+	isUnreachable := current.reachable.Reason == string(model.Unreachable)
 	if isUnreachable && isInSync && !showsReason(member, build.ConditionReachable, model.Unreachable) {
-		r.warning(member.Service, now.reachable.Reason, now.reachable.Message)
+		r.warning(member.Service, current.reachable.Reason, current.reachable.Message)
 	}
 }
 

@@ -93,18 +93,16 @@ func (c *Controller) forgetServiceLocked(service *v1.Service) {
 // servesNobodyYet reports whether no client depends on the balancer, and no Service waits for its deletion.
 func (r *reconciliation) servesNobodyYet() bool {
 	isPublished := func(service *build.Service) bool { return len(service.Unshared.Owner.Published) > 0 }
-	return len(r.group.Leaving) == 0 && !slices.ContainsFunc(r.group.Staying, isPublished)
+	return len(r.group.Finalizing) == 0 && !slices.ContainsFunc(r.group.Staying, isPublished)
 }
 
-// endpointsAt returns when the ready endpoints of each Service last changed.
-func (r *reconciliation) endpointsAt() map[types.UID]time.Time {
-	r.memory.mu.Lock()
-	defer r.memory.mu.Unlock()
-	times := map[types.UID]time.Time{}
-	for uid, known := range r.members {
-		times[uid] = known.endpointsAt
+func (m *memory) endpointsAt(uid types.UID) time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if known := m.members[uid]; known != nil {
+		return known.endpointsAt
 	}
-	return times
+	return time.Time{}
 }
 
 func (r *reconciliation) noteStillNeeded(reasons map[cluster.VMID]string) {

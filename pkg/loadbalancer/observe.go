@@ -35,7 +35,7 @@ type observer struct {
 type clusterReader interface {
 	// nodes returns nil if they are unknown.
 	nodes(cloud inventory.Snapshot) *model.Nodes
-	endpoints(ctx context.Context, service *v1.Service) model.Endpoints
+	endpoints(ctx context.Context, service *v1.Service) observedEndpoints
 	// secret returns nil and no error if Secrets are unknown.
 	secret(ctx context.Context, namespace, name string) (*certs.Pair, error)
 	services() []*v1.Service
@@ -56,8 +56,6 @@ type question struct {
 	// resumed is true if an earlier process may have worked on the balancer.
 	resumed  bool
 	failures change.Failures
-	// endpointsAt is when the ready endpoints of each Service last changed.
-	endpointsAt map[types.UID]time.Time
 }
 
 // seldom returns the freshness for a kind that hardly changes, which is the usual one unless a Service was edited.
@@ -85,7 +83,8 @@ type observation struct {
 }
 
 type observedEndpoints struct {
-	ready     model.Endpoints
+	ready model.Endpoints
+	// changedAt is zero if this process has seen no change.
 	changedAt time.Time
 }
 
@@ -116,7 +115,7 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 	}
 
 	seen.Nodes = o.cluster.nodes(seen.Cloud)
-	o.readEndpoints(ctx, desired, q, &seen)
+	o.readEndpoints(ctx, desired, &seen)
 	seen.Health = o.monitor.Review(health.Subject{
 		Owner:     desired.Owner.ID,
 		LBUs:      resolve.OwnedLBUs(desired.Desired, seen.Cloud),
@@ -131,15 +130,15 @@ func (o *observer) observe(ctx context.Context, desired build.Balancer, q questi
 	return seen
 }
 
-func (o *observer) readEndpoints(ctx context.Context, desired build.Balancer, q question, seen *observation) {
+func (o *observer) readEndpoints(ctx context.Context, desired build.Balancer, seen *observation) {
 	seen.endpointsOf = map[types.UID]observedEndpoints{}
 	for _, member := range desired.Members {
-		ready := o.cluster.endpoints(ctx, member.Service.Service)
-		seen.endpointsOf[member.UID] = observedEndpoints{ready: ready, changedAt: q.endpointsAt[member.UID]}
-		seen.EndpointsAt = inventory.Later(seen.EndpointsAt, q.endpointsAt[member.UID])
+		endpoints := o.cluster.endpoints(ctx, member.Service.Service)
+		seen.endpointsOf[member.UID] = endpoints
+		seen.EndpointsAt = inventory.Later(seen.EndpointsAt, endpoints.changedAt)
 		// A shared LBU has the same backends for all its Services, so no Service's endpoints decide on them.
 		if !desired.Owner.IsShared() {
-			seen.Endpoints = ready
+			seen.Endpoints = endpoints.ready
 		}
 	}
 }
@@ -242,7 +241,7 @@ func (o *observer) confirmLosses(ctx context.Context, desired model.Desired) err
 // readCertificates is for balancers that use a Secret. The others find their old copies through readAccount.
 func (o *observer) readCertificates(ctx context.Context, desired build.Balancer, q question) error {
 	usesSecret := func(member *build.Member) bool { return member.Parsed.Secret != "" }
-	if !slices.ContainsFunc(desired.Members, usesSecret) && !slices.ContainsFunc(desired.Leaving, usesSecret) {
+	if !slices.ContainsFunc(desired.Members, usesSecret) && !slices.ContainsFunc(desired.Finalizing, usesSecret) {
 		return nil
 	}
 	err := o.read(ctx, inventory.Certificates, q.seldom(inventory.Slow), q)
@@ -279,6 +278,7 @@ type watchedCluster struct {
 	nodeWatch     *nodeWatch
 	endpointWatch *endpointWatch
 	secretWatch   *secretWatch
+	memory        *memory
 }
 
 func (w watchedCluster) nodes(cloud inventory.Snapshot) *model.Nodes {
@@ -288,8 +288,10 @@ func (w watchedCluster) services() []*v1.Service         { return w.serviceCache
 func (w watchedCluster) recordedLBUs() []cluster.LBUName { return w.serviceCache.recordedLBUs() }
 func (w watchedCluster) nodePorts() model.PortRange      { return w.serviceCache.nodePortRange() }
 
-func (w watchedCluster) endpoints(_ context.Context, service *v1.Service) model.Endpoints {
-	return w.endpointWatch.of(service)
+func (w watchedCluster) endpoints(_ context.Context, service *v1.Service) observedEndpoints {
+	// The time is read last. New endpoints with the time of an older change would get no grace.
+	ready := w.endpointWatch.of(service)
+	return observedEndpoints{ready: ready, changedAt: w.memory.endpointsAt(service.UID)}
 }
 
 func (w watchedCluster) secret(_ context.Context, namespace, name string) (*certs.Pair, error) {

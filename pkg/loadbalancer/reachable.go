@@ -40,23 +40,31 @@ func (r round) traffic(member *build.Member, lbu *outscale.LBU) network.Traffic 
 			listener = port.Listener
 		}
 		want.Listeners = append(want.Listeners, listener)
-		if r.keepsClosed(lbu, port.Port) {
-			want.KeptClosed = append(want.KeptClosed, port.Port)
-		}
 	}
+	want.KeptClosed = r.keptClosed(member, lbu)
 	for _, port := range r.target.Clients.Ports {
 		want.Clients[port.Port] = port.Sources
 	}
 	return want
 }
 
-// keepsClosed reports whether an LBU is meant to lack a port that its Service asks for. A public LBU does while the
-// Service asks for an internal one, and so does a port whose certificate cannot be had.
-func (r round) keepsClosed(lbu *outscale.LBU, port outscale.Port) bool {
-	hasPort := func(listener model.Listener) bool { return listener.Port == port }
-	return slices.ContainsFunc(r.target.LBUs, func(target *model.LBU) bool {
-		return target.Actual == lbu && !slices.ContainsFunc(target.Listeners, hasPort)
-	})
+// keptClosed returns the ports that a Service asks for, and that one of its LBUs must not open.
+func (r round) keptClosed(member *build.Member, lbu *outscale.LBU) []outscale.Port {
+	i := slices.IndexFunc(r.target.LBUs, func(target *model.LBU) bool { return target.Actual == lbu })
+	if i < 0 {
+		return nil
+	}
+	target := r.target.LBUs[i]
+	var closed []outscale.Port
+	for _, port := range member.Ports {
+		isThatPort := func(listener model.Listener) bool { return listener.Port == port.Port }
+		// The Secret is good for all we know. Its upload is under way, or a command may not read it.
+		awaitsSecret := port.Certificate == model.FromSecret && (port.Pair != nil || len(member.Parsed.Errors) == 0)
+		if target.Closed || !slices.ContainsFunc(target.Listeners, isThatPort) && !awaitsSecret {
+			closed = append(closed, port.Port)
+		}
+	}
+	return closed
 }
 
 // reach is what the walk of a Service's paths has found. It leaves out the health of the backends: one that is down
@@ -162,7 +170,7 @@ func (s summary) reachableCondition(member *build.Member, verdict health.Verdict
 	if why := s.whyPathsAreUnknown(member); why != "" {
 		return kube.UnknownCondition(kind, "CloudUnreadable", why), false
 	}
-	const allOpen = "The routes, security groups, listeners and backends in the cloud all let the traffic through"
+	const allOpen = "osc-ccm sees no route, security group or other setting in the cloud that stops the traffic"
 	return kube.TrueCondition(kind, "Reachable", allOpen), false
 }
 

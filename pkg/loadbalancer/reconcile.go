@@ -117,7 +117,7 @@ func (r *reconciliation) prepare(ctx context.Context) bool {
 		r.retries.Reset()
 		r.hasUnreadEdit = !r.isFirstCreation()
 	}
-	return len(r.group.Staying)+len(r.group.Leaving) > 0
+	return len(r.group.Staying)+len(r.group.Finalizing) > 0
 }
 
 // noticeEdits reports whether a Service differs from what the last reconcile saw or, after a restart, from what was
@@ -134,12 +134,11 @@ func (r *reconciliation) noticeEdits() bool {
 
 func (r *reconciliation) question(freshness inventory.Freshness) question {
 	return question{
-		endpointsAt: r.endpointsAt(),
-		freshness:   freshness,
-		since:       r.startedAt,
-		waitsOnLBU:  !r.waitingSince.IsZero(),
-		afterEdit:   r.hasUnreadEdit,
-		resumed:     r.resumed,
-		failures:    r.retries.Failures(),
+		freshness:  freshness,
+		since:      r.startedAt,
+		waitsOnLBU: !r.waitingSince.IsZero(),
+		afterEdit:  r.hasUnreadEdit,
+		resumed:    r.resumed,
+		failures:   r.retries.Failures(),
 	}
 }

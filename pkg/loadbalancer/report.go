@@ -67,7 +67,7 @@ func (r *reconciliation) report(ctx context.Context, last round, outcome change.
 		comeBackAt = change.Earlier(comeBackAt, recheckAt)
 	})
 	if last.actual.err == nil {
-		forEach(last.desired.Leaving, func(member *build.Member) { r.reportLeaving(ctx, member, s) })
+		forEach(last.desired.Finalizing, func(member *build.Member) { r.reportFinalizing(ctx, member, s) })
 	}
 	return r.comeBackAt(comeBackAt)
 }
@@ -203,16 +203,16 @@ func (r *reconciliation) reportMember(ctx context.Context, member *build.Member,
 	values.isPaused = s.desired.PausedBy != ""
 	// While the cloud cannot be seen, the conditions and the gauges that describe it stay as they are.
 	if !s.actual.isBlind() {
-		now := s.availabilityOf(member, notes, known.availability)
-		r.announceOutage(member, notes, known.availability, now)
-		known.availability = now
+		current := s.availabilityOf(member, notes, known.availability)
+		r.announceOutage(member, notes, known.availability, current)
+		known.availability = current
 		certificate := s.firstCertificateToExpire(member)
 
-		next.conditions = append(next.conditions, now.health.Condition, now.reachable)
+		next.conditions = append(next.conditions, current.health.Condition, current.reachable)
 		next.setOrRemove(certificate.condition(s.actual.Now))
-		comeBackAt = change.Earlier(comeBackAt, now.health.RecheckAt)
-		values.isDown = now.isDown
-		values.backends = now.health.Counts
+		comeBackAt = change.Earlier(comeBackAt, current.health.RecheckAt)
+		values.isDown = current.isDown
+		values.backends = current.health.Counts
 		values.expiry = certificate.expires
 	}
 	r.setGauges(member.Service, values, inSync)
@@ -251,8 +251,9 @@ func (s summary) failureNotes(concerns func(change.Step) bool) (notes model.Note
 		notes.Add(model.Failed, "%s. That change waits, and osc-ccm keeps trying", joinErrors(lasting))
 	}
 	if s.readsKeepFailing {
-		notes.Add(model.Failed, "a read of the cloud keeps failing: %v. What exists goes on serving, and "+
-			"changes wait; check osc-ccm's keys and its way to the Outscale API", s.readErr)
+		notes.Add(model.Failed, "a read of the cloud keeps failing: %v. That alone stops no traffic, but "+
+			"changes that need the read wait; check osc-ccm's keys, their policy, and its way to the Outscale API",
+			s.readErr)
 	}
 	if len(retrying) > 0 {
 		notes.Add(model.Waiting, "a call has failed, and osc-ccm is trying again: %s", joinErrors(retrying))

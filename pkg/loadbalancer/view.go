@@ -77,7 +77,7 @@ func (r round) serviceReports(settingsErr error) []ServiceReport {
 		}
 		reports = append(reports, report)
 	}
-	for _, member := range r.desired.Leaving {
+	for _, member := range r.desired.Finalizing {
 		reports = append(reports, r.serviceReport(member, r.target.Notes))
 	}
 	if r.actual.err == nil {

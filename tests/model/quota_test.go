@@ -1,6 +1,7 @@
 package model
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -75,6 +76,30 @@ func TestAFullAccountCostsFewCallsAndALostLBUGoesFirst(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnLBUThatWasJustCreatedCountsOnceAgainstTheQuota(t *testing.T) {
+	s := measured(2)
+	s.cloud.Quotas.LoadBalancers = 2
+	run(t, s, func(tc *testCluster) {
+		tc.start()
+		tc.Pass(period)
+		// The first Service's reconcile goes on for a while after it has its LBU.
+		resume := tc.Cloud.Inject(simulator.Fault{Kind: simulator.Hang, Action: "CreateSecurityGroupRule", Times: 1})
+		tc.create("first")
+		tc.Within(period, func() error {
+			if len(tc.liveLBUs()) == 0 {
+				return errors.New("there is no LBU")
+			}
+			return nil
+		})
+		tc.Pass(time.Second)
+		tc.create("second")
+		tc.Pass(5 * time.Second)
+		require.Empty(tc.T, tc.warnings())
+		resume()
+		tc.awaitServing("first", "second")
+	})
 }
 
 func TestOneServicesRefusalStaysItsOwn(t *testing.T) {

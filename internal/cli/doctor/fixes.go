@@ -41,8 +41,10 @@ var repairable = []network.HopKind{
 
 // serviceFix names what keeps the controller from repairing a hop of a Service.
 func (e *examination) serviceFix(service loadbalancer.ServiceReport, finding Finding) string {
-	lacksNodes := finding.Hop == network.NoRunningBackend(cluster.LBUName(finding.Hop.Resource))
-	if !slices.Contains(repairable, finding.Hop.Kind) || lacksNodes {
+	lbu := cluster.LBUName(finding.Hop.Resource)
+	lacksNodes := finding.Hop == network.NoRunningBackend(lbu)
+	isIntended := len(finding.Ports) > 0 && finding.Hop == network.ClosedOnPurpose(lbu, finding.Ports[0])
+	if !slices.Contains(repairable, finding.Hop.Kind) || lacksNodes || isIntended {
 		return ""
 	}
 	hasLBU := len(service.LBUs) > 0

@@ -22,16 +22,16 @@ const sharedNamespace = "(shared)"
 // Group is the Services of one balancer.
 type Group struct {
 	Owner model.Owner
-	// Staying want the balancer, and Leaving no longer do.
-	Staying, Leaving []*Service
+	// Staying want the balancer. Finalizing no longer do, because they are being deleted or have changed their type.
+	Staying, Finalizing []*Service
 }
 
 // Balancer is the desired state of a balancer, and each Service's part in it.
 type Balancer struct {
 	model.Desired
 	// Members are the Services that stay, oldest first. There are none while the balancer is being deleted.
-	Members []*Member
-	Leaving []*Member
+	Members    []*Member
+	Finalizing []*Member
 }
 
 // Member is a Service, and what it is granted of its balancer.
@@ -48,7 +48,7 @@ type Member struct {
 // Two things come from the last result, which may be empty. Its selector of nodes stands in for one that cannot be
 // read, and it has the released ports of a shared LBU that the LBU's tag may not have yet.
 func Build(group Group, last model.Desired, cloud inventory.Snapshot, now time.Time) Balancer {
-	b := Balancer{Members: membersOf(group.Staying), Leaving: membersOf(group.Leaving)}
+	b := Balancer{Members: membersOf(group.Staying), Finalizing: membersOf(group.Finalizing)}
 	for _, member := range b.Members {
 		if member.Parsed.Share != group.Owner.Share && !member.Parsed.Frozen.Has(model.Instances) {
 			member.Refusals.Add(model.NotApplied, "the annotation osc-load-balancer-share was added, changed or "+
@@ -58,12 +58,12 @@ func Build(group Group, last model.Desired, cloud inventory.Snapshot, now time.T
 	}
 	switch {
 	case group.Owner.IsShared():
-		b.Desired = share(group, b.Members, b.Leaving, last.Owner.Releases, cloud, now)
+		b.Desired = share(group, b.Members, b.Finalizing, last.Owner.Releases, cloud, now)
 	case len(b.Members) > 0:
 		b.Desired = b.Members[0].Unshared
 		b.Members[0].Ports = b.Ports
 	default:
-		b.Desired = b.Leaving[0].Unshared
+		b.Desired = b.Finalizing[0].Unshared
 		b.Deleting = true
 	}
 	if b.Deleting {

@@ -53,7 +53,7 @@ func (g *Group) Add(service *Service, options Options) {
 	if options.Wants(service.Service) {
 		g.Staying = append(g.Staying, service)
 	} else {
-		g.Leaving = append(g.Leaving, service)
+		g.Finalizing = append(g.Finalizing, service)
 	}
 }
 

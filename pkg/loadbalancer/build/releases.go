@@ -30,7 +30,7 @@ func (s *sharing) settleReleases(last model.Releases, now time.Time) {
 	// The tag has whole seconds.
 	at := time.Unix(now.Unix(), 0)
 	var accountedFor []outscale.Port
-	for _, m := range slices.Concat(s.members, s.leaving) {
+	for _, m := range slices.Concat(s.members, s.finalizing) {
 		had := m.portsOn(s.lbus)
 		accountedFor = append(accountedFor, had...)
 		if slices.Contains(s.members, m) {
@@ -48,7 +48,7 @@ func (s *sharing) settleReleases(last model.Releases, now time.Time) {
 // hasSeveralNamespaces reports whether any other namespace could get a port. If not, no release is recorded.
 func (s *sharing) hasSeveralNamespaces() bool {
 	involvesOtherNamespace := func(m *Member) bool { return !s.ownsKey(m.Namespace) || len(m.Parsed.Invited) > 0 }
-	all := slices.Concat(s.members, s.leaving)
+	all := slices.Concat(s.members, s.finalizing)
 	return len(s.owner.ShareOwners) > 1 || slices.ContainsFunc(all, involvesOtherNamespace)
 }
 

@@ -25,22 +25,22 @@ type sharing struct {
 	owner model.Owner
 	lbus  []*outscale.LBU
 	// members stay, and holders are those of them that have ports already. All lists are oldest first.
-	members, holders, leaving []*Member
+	members, holders, finalizing []*Member
 	// reference is the Service whose common settings are in force. It is nil while the holders disagree.
 	reference *Member
 }
 
 // share grants the members their ports, and returns the balancer that serves them.
 func share(
-	group Group, members, leaving []*Member, lastReleases model.Releases, cloud inventory.Snapshot, now time.Time,
+	group Group, members, finalizing []*Member, lastReleases model.Releases, cloud inventory.Snapshot, now time.Time,
 ) model.Desired {
-	s := sharing{owner: group.Owner, members: members, leaving: leaving}
+	s := sharing{owner: group.Owner, members: members, finalizing: finalizing}
 	s.settleOwner(cloud)
 	// Both lists are judged before either changes.
 	stayingTenants := s.tenantsAmong(members)
-	s.leaving = s.tenantsAmong(leaving)
+	s.finalizing = s.tenantsAmong(finalizing)
 	s.members = stayingTenants
-	if len(s.members)+len(s.leaving) == 0 {
+	if len(s.members)+len(s.finalizing) == 0 {
 		// The LBU is someone else's. Under an id that no resource has, the later stages find nothing to change.
 		nobody := group.Owner
 		nobody.ID += "-refused"
@@ -51,7 +51,7 @@ func share(
 	if s.isOver() {
 		// Since no policy is marked as set, an LBU whose tag says retain is retained too.
 		retains := func(m *Member) bool { return m.Parsed.Retain && m.hasPortsOn(s.lbus) }
-		return model.Desired{Owner: s.owner, Deleting: true, Retain: slices.ContainsFunc(s.leaving, retains)}
+		return model.Desired{Owner: s.owner, Deleting: true, Retain: slices.ContainsFunc(s.finalizing, retains)}
 	}
 
 	s.reference = s.chooseReference()
@@ -78,7 +78,7 @@ func (s *sharing) isOver() bool {
 		return true
 	}
 	hasPorts := func(m *Member) bool { return m.hasPortsOn(s.lbus) }
-	lastHolderLeaves := len(s.holders) == 0 && slices.ContainsFunc(s.leaving, hasPorts)
+	lastHolderLeaves := len(s.holders) == 0 && slices.ContainsFunc(s.finalizing, hasPorts)
 	return lastHolderLeaves && !slices.ContainsFunc(s.members, s.mayInherit)
 }
 

@@ -20,7 +20,7 @@ import (
 
 // settleOwner finds the LBUs of the key, and the namespaces and the class that the key belongs to.
 func (s *sharing) settleOwner(cloud inventory.Snapshot) {
-	all := slices.Concat(s.members, s.leaving)
+	all := slices.Concat(s.members, s.finalizing)
 	for _, m := range all {
 		if !m.Record.HasSharedPorts() {
 			continue

@@ -21,7 +21,7 @@ import (
 type Target struct {
 	Owner Owner
 
-	// LBUs are those to keep in line or to create, in the order of the instances. Those that are leaving come last.
+	// LBUs are those to keep in line or to create, in the order of the instances. The unassigned ones come last.
 	LBUs []*LBU
 	// Group is the owner's own security group, or nil if it cannot be had. A new one has the id change.NewGroup.
 	Group   *outscale.Group
@@ -88,8 +88,8 @@ type LBU struct {
 	// Predecessor is set while the LBU's address is yet to be published beside another's, or in its place. That other
 	// LBU is the predecessor.
 	Predecessor *outscale.LBU
-	// Leaving is true if no instance has the LBU any more. It is outgoing or retiring.
-	Leaving bool
+	// Unassigned is true if no instance has the LBU any more. It is outgoing or retiring.
+	Unassigned bool
 	// Closed is true for a public LBU that may have no listener any more, since its owner asks for an internal one.
 	Closed bool
 	// Details are its settings that no sweep reads, which may be unknown.
@@ -137,7 +137,10 @@ type Listener struct {
 	FromSecret bool
 }
 
-// LBUPort is one port of one LBU. Port zero stands for the whole LBU.
+// WholeLBU is the Port of an LBUPort that is about no single port.
+const WholeLBU outscale.Port = 0
+
+// LBUPort is one port of one LBU.
 type LBUPort struct {
 	LBU  cluster.LBUName
 	Port outscale.Port

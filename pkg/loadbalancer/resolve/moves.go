@@ -91,14 +91,14 @@ func (r *resolver) resolveOutgoing() {
 			successor = r.LBUs[i].Name()
 		}
 		r.enter(model.Outgoing, old, successor)
-		r.addLeavingLBU(index, old)
+		r.addUnassignedLBU(index, old)
 		r.Pending.AddAll(model.Type | model.Place | model.NodeRules)
 	}
 }
 
-// addLeavingLBU adds an LBU that keeps its address, and otherwise goes on following the Service.
-func (r *resolver) addLeavingLBU(index int, lbu *outscale.LBU) {
-	r.LBUs = append(r.LBUs, &model.LBU{Index: index, Actual: lbu, Leaving: true, PinnedIP: model.PinnedIP(lbu)})
+// addUnassignedLBU adds an LBU that keeps its address, and otherwise goes on following the Service.
+func (r *resolver) addUnassignedLBU(index int, lbu *outscale.LBU) {
+	r.LBUs = append(r.LBUs, &model.LBU{Index: index, Actual: lbu, Unassigned: true, PinnedIP: model.PinnedIP(lbu)})
 }
 
 // mustClose reports whether an LBU is public although its owner asks for an internal one.

@@ -39,7 +39,7 @@ func (r *resolver) retire(lbu *outscale.LBU) {
 
 	if r.Frozen.Has(model.Retirement) {
 		// The bad value has its own message.
-		r.addLeavingLBU(len(r.desired.Instances), lbu)
+		r.addUnassignedLBU(len(r.desired.Instances), lbu)
 		return
 	}
 	if !retains || len(lbu.Listeners) > 0 {
@@ -49,7 +49,7 @@ func (r *resolver) retire(lbu *outscale.LBU) {
 	why := "LBU " + string(lbu.Name) + " has retired"
 	switch {
 	case r.actual.Now.Before(end):
-		r.addLeavingLBU(len(r.desired.Instances), lbu)
+		r.addUnassignedLBU(len(r.desired.Instances), lbu)
 		r.DueAt = change.Earlier(r.DueAt, end)
 	case !retains:
 		r.remove(lbu, why)

@@ -91,7 +91,7 @@ func (r *resolver) ownTags(lbu *model.LBU, user cluster.Tags) cluster.Tags {
 }
 
 func (r *resolver) askedZonesOf(lbu *model.LBU) string {
-	if lbu.Leaving || !r.Matched {
+	if lbu.Unassigned || !r.Matched {
 		return lbu.Actual.Tags[model.TagAskedZones]
 	}
 	// A subregion that subnet-id overrides must not move the LBU if that annotation is lost.
