@@ -71,8 +71,8 @@ func TestABadServiceIsToldEveryProblemAndBreaksNothing(t *testing.T) {
 	s.deleteService("thief")
 	require.Empty(t, s.Cloud.Calls().Writes())
 
-	s.createService("web", keys{"proxyprotocol": "*"}.set)
-	require.Contains(t, s.awaitEvent("web", "SettingIgnored")[0], "did you mean osc-load-balancer-proxy-protocol?")
+	s.createService("web", keys{"targetnodelabels": "pool=web"}.set)
+	require.Contains(t, s.awaitEvent("web", "SettingIgnored")[0], "did you mean osc-load-balancer-target-node-labels?")
 	request := testbed.Request{Host: s.awaitLBU("web").DNSName, Port: 80}
 	s.awaitPages(request, first)
 	traffic := s.StartTraffic(s.ctx, request)
