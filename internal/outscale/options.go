@@ -40,7 +40,7 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 		"Most calls per second, over both Outscale APIs. 0 means the default.")
 	fs.IntVar(&o.Limits.Retries, "oapi-retry-count", DefaultLimits.Retries,
 		"Retries of a throttled call or a failed read. 0 turns them off. "+
-			"Other failed writes are planned again instead.")
+			"After any other failed write, osc-ccm first checks whether it is still needed.")
 	fs.DurationVar(&o.Limits.WaitMin, "oapi-retry-wait-min", DefaultLimits.WaitMin, "Wait before the first retry.")
 	fs.DurationVar(&o.Limits.WaitMax, "oapi-retry-wait-max", DefaultLimits.WaitMax,
 		"Longest wait between retries. Half of --drift-period caps it, so that work resumes soon after an outage.")

@@ -36,8 +36,8 @@ type Options struct {
 func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.lbu, "control-plane-lb", autoLBU,
 		"Name of the LBU in front of the API servers, or auto for the one that Cluster API made. "+
-			"An empty value turns this off, and the default yields to --control-plane-ip "+
-			"and to --classless-services=false.")
+			"An empty value turns this off, and so do --control-plane-ip "+
+			"and --classless-services=false if this flag is not given.")
 	o.lbuFlag = fs.Lookup("control-plane-lb")
 	fs.StringVar(&o.ip, "control-plane-ip", "",
 		"Floating public IP of the API servers, by address or id, for a cluster without such an LBU.")

@@ -15,7 +15,7 @@ import (
 var (
 	servicesOutOfSync = metrics.NewGauge(&metrics.GaugeOpts{
 		Name: "osc_ccm_services_out_of_sync",
-		Help: "Services whose LoadBalancerInSync condition is not true, but for a retiring LBU.",
+		Help: "Services that are not in sync. One that only waits for an LBU to retire does not count.",
 	})
 	backendsByHealth = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_backends",
@@ -46,7 +46,7 @@ var (
 	}, []string{"service_namespace", "service_name", "health"})
 	serviceInSync = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_service_in_sync",
-		Help: "1 if a Service is in sync, but for a retiring LBU, and otherwise 0.",
+		Help: "1 if a Service is in sync or only waits for an LBU to retire, else 0.",
 	}, []string{"service_namespace", "service_name"})
 	serviceDown = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Name: "osc_ccm_service_down",

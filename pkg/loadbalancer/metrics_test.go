@@ -18,7 +18,7 @@ func TestAnOldServiceNeitherOverwritesNorRemovesTheGaugesOfANewOneWithItsName(t 
 		assert.NoError(t, testutil.GatherAndCompare(legacyregistry.DefaultGatherer, strings.NewReader(text), metric))
 	}
 	const inSync = `
-		# HELP osc_ccm_service_in_sync [ALPHA] 1 if a Service is in sync, but for a retiring LBU, and otherwise 0.
+		# HELP osc_ccm_service_in_sync [ALPHA] 1 if a Service is in sync or only waits for an LBU to retire, else 0.
 		# TYPE osc_ccm_service_in_sync gauge
 		osc_ccm_service_in_sync{service_name="web",service_namespace="shop"} 1
 	`

@@ -155,7 +155,7 @@ func (e *examination) nameOf(id cluster.VMID) string {
 func (e *examination) addNodePath(subject *Subject, purpose string, path network.Path) {
 	path.To = e.nameOf(cluster.VMID(path.To))
 	if hop, _ := path.FirstBroken(); hop.Kind == network.HopVM {
-		e.warn("the paths to node %s were not walked: %s", path.To, hop)
+		e.warn("the paths to node %s were not checked: %s", path.To, hop)
 		return
 	}
 	subject.add(purpose, path)

@@ -332,7 +332,7 @@ func TestWhatBreaksNoPathIsAWarning(t *testing.T) {
 		"lack the EIM actions api:CreateTags, api:DeleteRoute;": func(c *healthyCluster) {
 			c.deny("CreateTags", "DeleteRoute", "LinkPublicIp", "RegisterVmsInLoadBalancer")
 		},
-		"the paths to node worker-0 were not walked": func(c *healthyCluster) { c.Cloud.StopVM(c.workers[0].ID) },
+		"the paths to node worker-0 were not checked": func(c *healthyCluster) { c.Cloud.StopVM(c.workers[0].ID) },
 		"no LBU made by Cluster API was found": func(c *healthyCluster) {
 			c.Cloud.EditLoadBalancer(c.Cluster.KubeAPI, func(lb *simulator.LoadBalancer) { lb.Tags = nil })
 		},

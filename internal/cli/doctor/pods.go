@@ -15,7 +15,7 @@ func (e *examination) examinePods(ctx context.Context) error {
 	survey, err := routes.Survey(ctx, e.inv, e.ClusterCIDR, e.Cluster.Nodes)
 	if apiFailed := outscale.ClassOf(err) != ""; apiFailed {
 		e.subjectSkipped = true
-		e.warn("the pods' paths were not walked: %v", err)
+		e.warn("the pods' paths were not checked: %v", err)
 		return nil
 	}
 	if err != nil {
