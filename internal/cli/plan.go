@@ -23,6 +23,7 @@ import (
 	"github.com/osc-ccm/osc-ccm/internal/outscale"
 	"github.com/osc-ccm/osc-ccm/pkg/controlplane"
 	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer"
+	"github.com/osc-ccm/osc-ccm/pkg/loadbalancer/model"
 	"github.com/osc-ccm/osc-ccm/pkg/routes"
 )
 
@@ -275,8 +276,7 @@ func (b *planBuilder) addWithPlan(subject PlanSubject, plan change.Plan) {
 	subject.Changes = []change.Entry{}
 	for _, batch := range plan.Batches() {
 		if b.LoadBalancers.ReportOnly && batch[0].Repair {
-			held := fmt.Sprintf("%s. osc-ccm would %s, but repairs are paused by --drift-repair=report; "+
-				"remove that to allow the repair", batch.Why(), batch)
+			held := model.DescribeHeld(batch.Why(), "--drift-repair=report", batch.String())
 			subject.Problems = append(subject.Problems, held)
 		} else {
 			subject.Changes = append(subject.Changes, batch.Entry())

@@ -1,5 +1,8 @@
 package network
 
+// NothingBroken is the message of a condition whose paths have no broken hop. Some hops may still be unknown.
+const NothingBroken = "osc-ccm sees no route, security group or other setting in the cloud that stops the traffic"
+
 // Blockage is one broken hop, with the paths that it stops.
 type Blockage[P any] struct {
 	Hop   Hop

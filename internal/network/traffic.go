@@ -17,7 +17,7 @@ import (
 // Traffic is what should get through an LBU.
 type Traffic struct {
 	Listeners []outscale.Listener
-	// KeptClosed are those of the Listeners' ports that osc-ccm does not open, so nobody should be told to.
+	// KeptClosed are those of the Listeners' ports that osc-ccm keeps closed on purpose. No fix says to open them.
 	KeptClosed []outscale.Port
 	// Clients has the ranges for each port. For a port that has none, the LBU's own rules tell who the clients are.
 	Clients map[outscale.Port][]netip.Prefix
@@ -162,7 +162,8 @@ func ClosedOnPurpose(lbu cluster.LBUName, port outscale.Port) Hop {
 	}
 }
 
-// closedPort has the one finding on such a port. It lacks its rules too, which is no further fault.
+// closedPort returns one broken path for a port that is closed on purpose. The port has no security group rules
+// either, and those are not reported.
 func closedPort(lbu cluster.LBUName, port outscale.Port) PortPaths {
 	path := DeadEnd("clients", string(lbu), ClosedOnPurpose(lbu, port))
 	path.Port = port

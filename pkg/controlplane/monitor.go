@@ -147,7 +147,7 @@ func (m *monitor) dueInOutage(actual actualState) []cluster.VMID {
 	if m.downSinceStart.Len() < 2 || slices.ContainsFunc(actual.lbu.Backends, serves) {
 		return nil
 	}
-	// Take the last, because the previous leader may just have linked the first again.
+	// Stuck backends are otherwise taken from the lowest id up, so the previous leader may just have tried that one.
 	return []cluster.VMID{slices.Max(m.downSinceStart.UnsortedList())}
 }
 

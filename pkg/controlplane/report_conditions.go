@@ -95,8 +95,7 @@ func (s summary) ready(reachable metav1.Condition) metav1.Condition {
 func (s summary) pathsOpen() metav1.Condition {
 	blockages := network.Blockages(s.found.Broken(), Path.FirstBroken)
 	if len(blockages) == 0 {
-		message := "osc-ccm sees no route, security group or other setting in the cloud that stops the traffic"
-		return kube.TrueCondition(conditionPathsOpen, "NoHopBroken", message)
+		return kube.TrueCondition(conditionPathsOpen, "NoHopBroken", network.NothingBroken)
 	}
 
 	var messages []string

@@ -129,7 +129,8 @@ func (r round) finalAddresses(member *build.Member) (addresses model.Addresses, 
 // assignedLBUs returns the LBUs that an instance has. It leaves out those that are outgoing or retiring.
 func (r round) assignedLBUs() []*outscale.LBU {
 	return lists.Select(r.target.Serving, func(lbu *outscale.LBU) bool {
-		return !slices.ContainsFunc(r.target.LBUs, func(l *model.LBU) bool { return l.Actual == lbu && l.Unassigned })
+		target := r.target.LBUOf(lbu)
+		return target == nil || !target.Unassigned
 	})
 }
 

@@ -30,7 +30,7 @@ func (s summary) availabilityOf(member *build.Member, notes model.Notes, before 
 	reachable, isCutOff := s.reachableCondition(member, verdict)
 
 	hasClients := len(member.Status.LoadBalancer.Ingress) > 0
-	// A port that the cloud is about to open begins no outage. It ends none either, until it is open.
+	// A port that the cloud is about to open does not count as an outage, unless the Service was down already.
 	isAboutToOpen := isWaiting && !isHeldUp && !before.isDown
 	isDown := verdict.IsDown || isCutOff && hasClients && !isAboutToOpen
 	return availability{health: verdict, reachable: reachable, isDown: isDown}
@@ -58,7 +58,8 @@ func (r round) judgeHealth(member *build.Member, before health.Verdict, isStalle
 	return health.Judge(service)
 }
 
-// hadNoBackendUp also asks the Service's status, so that an outage lasts through a restart of osc-ccm.
+// hadNoBackendUp reports whether the last verdict was an outage. It also looks at the Service's status, since a process
+// that has just started has no last verdict.
 func hadNoBackendUp(member *build.Member, before health.Verdict) bool {
 	return before.IsDown || showsReason(member, build.ConditionHealthy, model.NoHealthyBackend)
 }

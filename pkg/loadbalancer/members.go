@@ -245,7 +245,10 @@ func (r round) firstCertificateToExpire(member *build.Member) servedCertificate 
 		for _, listener := range r.listenersOf(member, lbu) {
 			for _, certificate := range r.actual.Cloud.Certificates {
 				isServed := listener.Certificate != "" && certificate.ORN == listener.Certificate
-				if isServed && !change.Earlier(first.expires, certificate.Expires).Equal(first.expires) {
+				if !isServed || certificate.Expires.IsZero() {
+					continue
+				}
+				if first.expires.IsZero() || certificate.Expires.Before(first.expires) {
 					first = servedCertificate{port: listener.Port, expires: certificate.Expires}
 				}
 			}

@@ -50,17 +50,20 @@ func (r round) traffic(member *build.Member, lbu *outscale.LBU) network.Traffic 
 
 // keptClosed returns the ports that a Service asks for, and that one of its LBUs must not open.
 func (r round) keptClosed(member *build.Member, lbu *outscale.LBU) []outscale.Port {
-	i := slices.IndexFunc(r.target.LBUs, func(target *model.LBU) bool { return target.Actual == lbu })
-	if i < 0 {
+	target := r.target.LBUOf(lbu)
+	if target == nil {
 		return nil
 	}
-	target := r.target.LBUs[i]
+	if target.Closed {
+		return member.FrontPorts()
+	}
 	var closed []outscale.Port
 	for _, port := range member.Ports {
-		isThatPort := func(listener model.Listener) bool { return listener.Port == port.Port }
-		// The Secret is good for all we know. Its upload is under way, or a command may not read it.
+		isWanted := slices.ContainsFunc(target.Listeners, func(l model.Listener) bool { return l.Port == port.Port })
+		// A port also lacks its listener while its Secret is being uploaded, or if a command may not read that Secret.
+		// Nothing is known to be wrong with the Secret then, so the port is not closed on purpose.
 		awaitsSecret := port.Certificate == model.FromSecret && (port.Pair != nil || len(member.Parsed.Errors) == 0)
-		if target.Closed || !slices.ContainsFunc(target.Listeners, isThatPort) && !awaitsSecret {
+		if !isWanted && !awaitsSecret {
 			closed = append(closed, port.Port)
 		}
 	}
@@ -170,8 +173,7 @@ func (s summary) reachableCondition(member *build.Member, verdict health.Verdict
 	if why := s.whyPathsAreUnknown(member); why != "" {
 		return kube.UnknownCondition(kind, "CloudUnreadable", why), false
 	}
-	const allOpen = "osc-ccm sees no route, security group or other setting in the cloud that stops the traffic"
-	return kube.TrueCondition(kind, "Reachable", allOpen), false
+	return kube.TrueCondition(kind, "Reachable", network.NothingBroken), false
 }
 
 // whyPathsAreUnknown returns "" if the reads that the walk rests on describe the present.

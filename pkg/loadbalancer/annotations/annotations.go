@@ -158,7 +158,7 @@ func annotations(s *settings) []annotation {
 			help: "Chooses which security group of a node gets the rules that admit the LBU: the one tagged `" +
 				cluster.TagRolePrefix + "<value>`. It does not choose the nodes.",
 		},
-		// This one does not guard. A frozen choice of nodes takes in no new node, which is worse than taking all.
+		// A misspelt key for this annotation only warns. An error would freeze the backends, so that no new node joins.
 		{suffix: keyTargetLabels, value: nodeLabels(&s.TargetLabels, &s.TargetKeys),
 			freezes: model.BackendSet,
 			help:    "Makes only the Nodes that have all these labels backends. A key without `=` matches any value."},

@@ -45,8 +45,8 @@ type Member struct {
 
 // Build returns what a group of Services asks for. The cloud says who has which port of a shared LBU already.
 //
-// Two things come from the last result, which may be empty. Its selector of nodes stands in for one that cannot be
-// read, and it has the released ports of a shared LBU that the LBU's tag may not have yet.
+// last is the result of the previous round, and is empty in the first. Build keeps its selector of nodes if the
+// Service's own is unreadable. It also keeps its released ports, which the tag of a shared LBU may not show yet.
 func Build(group Group, last model.Desired, cloud inventory.Snapshot, now time.Time) Balancer {
 	b := Balancer{Members: membersOf(group.Staying), Finalizing: membersOf(group.Finalizing)}
 	for _, member := range b.Members {

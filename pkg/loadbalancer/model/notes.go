@@ -80,7 +80,12 @@ func (n *Notes) AddFor(port outscale.Port, reason Reason, format string, args ..
 
 // AddHeld appends the note for a repair that a pause holds back.
 func (n *Notes) AddHeld(wrong, pausedBy, repair string) {
-	n.Add(Held, "%s. osc-ccm would %s, but repairs are paused by %s; remove that to allow the repair",
+	n.Add(Held, "%s", DescribeHeld(wrong, pausedBy, repair))
+}
+
+// DescribeHeld says what is wrong, and which repair a pause holds back.
+func DescribeHeld(wrong, pausedBy, repair string) string {
+	return fmt.Sprintf("%s. osc-ccm would %s, but repairs are paused by %s; remove that to allow the repair",
 		wrong, repair, pausedBy)
 }
 

@@ -267,6 +267,16 @@ type Removal struct {
 	CloseGroups []*outscale.Group
 }
 
+// LBUOf returns the target for an LBU of the cloud, or nil if there is none.
+func (t Target) LBUOf(actual *outscale.LBU) *LBU {
+	for _, lbu := range t.LBUs {
+		if lbu.Actual == actual {
+			return lbu
+		}
+	}
+	return nil
+}
+
 // PinnedIPs returns the addresses that the owner has, and has asked for.
 func (t Target) PinnedIPs() []netip.Addr {
 	return lists.Select(lists.Map(t.Serving, PinnedIP), netip.Addr.IsValid)
